@@ -1,0 +1,32 @@
+PYTHON ?= python3
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# Real recordings for tests and benchmarks; docs/quality.md says what the folder holds.
+export VALLE_SPEECH_DIR ?= $(abspath $(wildcard ../shared/speech))
+# Through the environment, so that no path is ever read by the shell.
+export CORPUS B
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint bench docs
+
+demo: $(INSTALLED)
+	.venv/bin/valle demo $${CORPUS:+--corpus "$$CORPUS"}
+
+test: lint
+	.venv/bin/pytest
+
+lint: $(INSTALLED)
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+	.venv/bin/lint-imports
+
+bench: $(INSTALLED)
+	.venv/bin/python -m benchmarks "$$B"
+
+docs: $(INSTALLED)
+	.venv/bin/python docs/params_reference.py > docs/params.md
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
+	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

@@ -1,0 +1,52 @@
+"""Muon (Jordan et al., 2024): momentum whose matrix is orthogonalised before the step.
+
+torch's own version computes in bf16, which is slow on processors that emulate it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_QUINTIC = (3.4445, -4.7750, 2.0315)
+_ITERATIONS = 5
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Push every singular value towards 1. matrices: (count, rows, columns)."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    a, b, c = _QUINTIC
+    x = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """Steps are scaled to AdamW's size (Liu et al., 2025), so one learning rate serves both."""
+
+    def __init__(
+        self, matrices: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.95
+    ) -> None:
+        super().__init__(matrices, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+            for matrix in group["params"]:
+                if not self.state[matrix]:
+                    self.state[matrix]["velocity"] = torch.zeros_like(matrix)
+                velocity = self.state[matrix]["velocity"].lerp_(matrix.grad, 1 - group["momentum"])
+                by_shape[matrix.shape].append(
+                    (matrix, matrix.grad.lerp(velocity, group["momentum"]))
+                )
+            for shape, pairs in by_shape.items():
+                updates = orthogonalise(torch.stack([direction for _, direction in pairs]))
+                for (matrix, _), update in zip(pairs, updates, strict=True):
+                    matrix.mul_(1 - group["lr"] * group["weight_decay"])
+                    matrix.sub_(update, alpha=group["lr"] * 0.2 * max(shape) ** 0.5)

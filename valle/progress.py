@@ -1,0 +1,58 @@
+"""Progress with an ETA: a bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import Self, TypeVar
+
+from rich import progress as bars
+from rich.console import Console
+
+T = TypeVar("T")
+_SECONDS_BETWEEN_LINES = 20
+
+
+class Progress:
+    def __init__(self, label: str, total: int, done: int = 0) -> None:
+        self._label, self._total = label, total
+        self._done = self._done_at_start = done
+        self._started = self._last_line = time.monotonic()
+        self._bar = bars.Progress(
+            bars.TextColumn(label, markup=False),
+            bars.BarColumn(),
+            bars.MofNCompleteColumn(),
+            bars.TextColumn("ETA"),
+            bars.TimeRemainingColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            console=Console(stderr=True),
+            disable=not sys.stderr.isatty(),
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task("", total=total, completed=done)
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def advance(self, count: int = 1, note: str = "") -> None:
+        self._done += count
+        self._bar.update(self._task, completed=self._done, description=note)
+        now = time.monotonic()
+        if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            pace = (now - self._started) / max(self._done - self._done_at_start, 1)
+            eta = timedelta(seconds=round(pace * (self._total - self._done)))
+            line = f"{self._label} {self._done}/{self._total} ETA {eta} {note}"
+            print(line.rstrip(), file=sys.stderr, flush=True)
+
+
+def counted(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+    with Progress(label, total) as progress:
+        for item in items:
+            yield item
+            progress.advance()
