@@ -1,0 +1,1 @@
+"""Atomic writes, content hashes, format versions and the state folder."""

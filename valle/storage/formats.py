@@ -1,0 +1,42 @@
+"""The version of everything that users store."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from valle.errors import ValleError
+
+# Raising a number needs a migration from every earlier one.
+VERSIONS = {"manifest": 1, "codec": 1, "dataset": 1, "checkpoint": 1, "bundle": 1, "metrics": 1}
+
+
+def check_version(kind: str, found: object, place: Path | str) -> None:
+    if found == VERSIONS[kind]:
+        return
+    if isinstance(found, int) and found > VERSIONS[kind]:
+        raise ValleError(
+            f"{place}: {kind} format {found} is newer than this valle reads "
+            f"({VERSIONS[kind]}). Upgrade valle."
+        )
+    raise damaged(kind, place, "it has no known format version")
+
+
+def damaged(kind: str, place: Path | str, cause: str) -> ValleError:
+    return ValleError(
+        f"{place}: the {kind} is damaged ({cause}). Restore it with `dvc checkout --force` "
+        "or from a copy, or make it again with `dvc repro`."
+    )
+
+
+def read_header(kind: str, path: Path) -> dict[str, Any]:
+    """Read a JSON object whose `format_version` this release understands."""
+    try:
+        header = json.loads(path.read_bytes())
+    except OSError as error:
+        raise damaged(kind, path, str(error.strerror).lower()) from error
+    except ValueError as error:
+        raise damaged(kind, path, f"invalid JSON: {error}") from error
+    if not isinstance(header, dict):
+        raise damaged(kind, path, "not a JSON object")
+    check_version(kind, header.get("format_version"), path)
+    return header

@@ -1,0 +1,39 @@
+"""Folders whose JSON header lists a hash for each file, so that damage is noticed on opening."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from valle.storage.atomic import atomic_folder, write_json
+from valle.storage.formats import VERSIONS, damaged, read_header
+from valle.storage.hashing import hash_file, hash_values
+
+
+@contextmanager
+def sealed_folder(kind: str, folder: Path, header: dict[str, Any]) -> Iterator[Path]:
+    """Yield a folder to fill. It then gets `<kind>.json`, and replaces `folder` in one step."""
+    with atomic_folder(folder) as scratch:
+        yield scratch
+        files = {
+            file.relative_to(scratch).as_posix(): hash_file(file)
+            for file in sorted(scratch.rglob("*"))
+            if file.is_file()
+        }
+        content = {"format_version": VERSIONS[kind], **header, "files": files}
+        write_json(scratch / f"{kind}.json", content | {"fingerprint": hash_values(content)})
+
+
+def open_sealed(kind: str, folder: Path, check_files: bool = True) -> dict[str, Any]:
+    """Return the header, whose `fingerprint` stands for all that the folder holds."""
+    path = folder / f"{kind}.json"
+    header = read_header(kind, path)
+    content = {key: value for key, value in header.items() if key != "fingerprint"}
+    if header.get("fingerprint") != hash_values(content):
+        raise damaged(kind, path, "it was changed after it was written")
+    for name, digest in header["files"].items():
+        if not (folder / name).is_file():
+            raise damaged(kind, folder / name, "the file is missing")
+        if check_files and hash_file(folder / name) != digest:
+            raise damaged(kind, folder / name, "the file's checksum differs")
+    return header

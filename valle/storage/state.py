@@ -1,0 +1,43 @@
+"""What outlives a run: DVC deletes a stage's outputs before it reruns the stage."""
+
+import os
+import sqlite3
+from pathlib import Path
+from typing import Self
+
+from valle.errors import ValleError
+
+
+def state_folder() -> Path:
+    return Path(os.environ.get("VALLE_STATE_DIR") or ".valle").resolve()
+
+
+class Memo:
+    """Results of slow, repeatable work, keyed by content and settings. Safe to delete."""
+
+    def __init__(self, topic: str | None) -> None:
+        """Open the memo of `topic`; with None, one that leaves nothing on disk."""
+        location = ":memory:"
+        if topic is not None:
+            path = state_folder() / "memo" / f"{topic}.sqlite"
+            path.parent.mkdir(parents=True, exist_ok=True)
+            location = str(path)
+        try:
+            self._database = sqlite3.connect(location, timeout=600)
+            self._database.execute("CREATE TABLE IF NOT EXISTS memo (key TEXT PRIMARY KEY, value)")
+        except sqlite3.DatabaseError as error:
+            raise ValleError(f"{location}: {error}. It is only a cache: delete it.") from error
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._database.close()
+
+    def get(self, key: str) -> bytes | None:
+        row = self._database.execute("SELECT value FROM memo WHERE key = ?", (key,)).fetchone()
+        return None if row is None else bytes(row[0])
+
+    def update(self, entries: dict[str, bytes]) -> None:
+        with self._database:
+            self._database.executemany("REPLACE INTO memo VALUES (?, ?)", entries.items())
