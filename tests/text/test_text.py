@@ -1,0 +1,86 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from valle import ValleError
+from valle.text.inventory import take_inventory
+from valle.text.languages import canonical_language
+from valle.text.passages import known_symbols, split_passages, with_familiar_marks
+from valle.text.phonemes import UnreadableTextError, phonemise
+from valle.text.symbols import SymbolTable
+
+
+def spoken(text, language="en-us"):
+    return " ".join(phonemise(text, language))
+
+
+def inventory_of(*texts):
+    return take_inventory((phonemise(text, "en-us"), "en-us", True) for text in texts)
+
+
+def test_words_end_in_a_gap_or_their_punctuation():
+    assert spoken("Two cats, one dog!") == "t ˈ uː _ k ˈ æ t s , w ˈ ʌ n _ d ˈ ɑː ɡ !"
+
+
+@pytest.mark.parametrize(
+    ("written", "plain"),
+    [
+        ("“It’s  here.”", "It's here."),
+        ("Dr. Smith", "Doctor Smith"),
+        ("a\0cat\n", "a cat"),
+        ("7", "seven"),
+    ],
+)
+def test_spellings_that_sound_alike(written, plain):
+    assert spoken(written) == spoken(plain)
+
+
+@pytest.mark.parametrize("written", ["en", "en-US", "en_us", "English"])
+def test_one_language_however_it_is_written(written):
+    assert canonical_language(written) == "en-us"
+
+
+def test_an_unknown_language_suggests_the_nearest():
+    with pytest.raises(ValleError, match="Did you mean 'german'"):
+        canonical_language("Germn")
+
+
+def test_language_switch_marks_never_become_symbols():
+    assert spoken("Das Baby", "de") == "d a s _ b ˈ eɪ b i _"
+
+
+@pytest.mark.parametrize(
+    ("text", "language"), [("漢字", "en-us"), ("漢字", "ja"), ("привет", "en-us")]
+)
+def test_a_script_that_the_language_cannot_read_is_an_error(text, language):
+    with pytest.raises(UnreadableTextError, match=text[0]):
+        phonemise(text, language)
+
+
+def test_an_unseen_symbol_is_named_with_its_word():
+    with pytest.raises(ValleError, match=r"'shoe' needs the symbol 'ʃ'"):
+        known_symbols("two shoe", "en-us", inventory_of("two one"))
+
+
+def test_punctuation_is_made_like_that_of_training():
+    plain, stopped = inventory_of("two one"), inventory_of("two one.")
+    assert with_familiar_marks(phonemise("one, two!", "en-us"), plain) == phonemise(
+        "one two", "en-us"
+    )
+    assert with_familiar_marks(phonemise("one two", "en-us"), stopped) == phonemise(
+        "one two.", "en-us"
+    )
+
+
+@given(st.lists(st.sampled_from("aaab_,."), min_size=1, max_size=80), st.integers(1, 30))
+def test_passages_fit_and_lose_nothing(symbols, longest):
+    passages = split_passages(symbols, longest)
+    assert [symbol for passage in passages for symbol in passage] == symbols
+    assert all(0 < len(passage) <= longest and "." not in passage[:-1] for passage in passages)
+
+
+def test_old_ids_keep_their_meaning_when_the_table_grows():
+    table = SymbolTable().extended(["<de>", "z", "m"])
+    grown = table.extended(["a", "z"])
+    assert grown.encode(["z", "m"], "de").tolist() == table.encode(["z", "m"], "de").tolist()
+    assert len(grown) == 4

@@ -1,0 +1,1 @@
+"""From written text to the symbols that the model reads."""

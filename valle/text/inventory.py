@@ -1,0 +1,37 @@
+"""What a corpus's texts contain, and so what a model trained on them can be asked to say."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from valle.config import Config
+from valle.text.symbols import language_symbol
+
+
+class Inventory(Config):
+    languages: tuple[str, ...]  # the commonest first
+    trained: tuple[str, ...]
+    held_out_only: tuple[str, ...]
+    endings: tuple[str, ...]  # the last symbols of training texts, the commonest first
+    longest: int
+
+
+def take_inventory(texts: Iterable[tuple[Sequence[str], str, bool]]) -> Inventory:
+    """Each text is its symbols, its language, and whether it is trained on."""
+    trained: set[str] = set()
+    held_out: set[str] = set()
+    languages: Counter[str] = Counter()
+    endings: Counter[str] = Counter()
+    longest = 0
+    for symbols, language, is_trained in texts:
+        (trained if is_trained else held_out).update(symbols, [language_symbol(language)])
+        if is_trained:
+            languages[language] += 1
+            endings[symbols[-1]] += 1
+            longest = max(longest, len(symbols))
+    return Inventory(
+        languages=tuple(language for language, _ in languages.most_common()),
+        trained=tuple(sorted(trained)),
+        held_out_only=tuple(sorted(held_out - trained)),
+        endings=tuple(ending for ending, _ in endings.most_common()),
+        longest=longest,
+    )
