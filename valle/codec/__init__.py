@@ -1,0 +1,1 @@
+"""Audio codecs: waveforms to discrete codes and back."""

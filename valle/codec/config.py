@@ -1,0 +1,47 @@
+"""The `codec` section of params.yaml."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from valle.config import Config
+
+
+class EmbeddedShape(Config):
+    """What must be known to rebuild an embedded codec from its weights."""
+
+    levels: int = Field(default=4, ge=2, le=16)
+    """Residual levels. The first carries the words, the others add detail."""
+    codebook_size: int = Field(default=256, ge=2, le=32768)
+    """Codes per level."""
+    width: int = Field(default=144, ge=8)
+    """Channels of the encoder and the decoder."""
+
+
+class EmbeddedConfig(EmbeddedShape):
+    steps: int = Field(default=2400, ge=1)
+    """Training steps."""
+    batch_seconds: int = Field(default=48, ge=1)
+    """Audio per training step."""
+    learning_rate: float = Field(default=6e-3, gt=0)
+    """The peak rate."""
+    max_hours: float = Field(default=2.0, gt=0)
+    """The most training audio to hold in memory (115 MB an hour); a larger corpus is sampled."""
+    seed: int = Field(default=0, ge=0)
+    """Seeds the initial weights and the batches."""
+
+
+class EncodecConfig(Config):
+    model: str = "facebook/encodec_24khz"
+    """A Hugging Face name or a local folder."""
+    bandwidth: float = Field(default=6.0, gt=0)
+    """Kilobits a second: 1.5, 3, 6, 12 or 24 give 2, 4, 8, 16 or 32 levels."""
+
+
+class CodecConfig(Config):
+    name: Literal["embedded", "encodec"] = "embedded"
+    """`embedded` is trained on the corpus; `encodec` is downloaded."""
+    source: str | None = Field(default=None, alias="from")
+    """A codec folder or a model bundle whose codec is used in place of making one."""
+    embedded: EmbeddedConfig = EmbeddedConfig()
+    encodec: EncodecConfig = EncodecConfig()

@@ -1,0 +1,51 @@
+"""A codec's folder, and the table of codecs."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from valle.codec.embedded import EmbeddedCodec
+from valle.codec.encodec import Encodec
+from valle.codec.protocol import Codec
+from valle.errors import ValleError
+from valle.storage.sealed import open_sealed, sealed_folder
+
+CODECS: dict[str, type[Codec]] = {"embedded": EmbeddedCodec, "encodec": Encodec}
+
+
+@dataclass(frozen=True)
+class CodecIdentity:
+    """What a dataset and a model record of the codec that made their codes."""
+
+    name: str
+    fingerprint: str
+    frame_rate: float
+    levels: int
+    codebook_size: int
+
+
+def save_codec(codec: Codec, folder: Path) -> None:
+    header = {
+        "name": codec.name,
+        "frame_rate": codec.frame_rate,
+        "levels": codec.levels,
+        "codebook_size": codec.codebook_size,
+        "settings": codec.settings(),
+    }
+    with sealed_folder("codec", folder, header) as scratch:
+        codec.save(scratch)
+
+
+def identify_codec(folder: Path) -> CodecIdentity:
+    if not folder.is_dir():
+        raise ValleError(f"{folder}: no such codec. Run `dvc repro`, or check codec.from.")
+    header = open_sealed("codec", folder)
+    return CodecIdentity(**{key: header[key] for key in CodecIdentity.__dataclass_fields__})
+
+
+def load_codec(folder: Path, device: torch.device) -> Codec:
+    header = open_sealed("codec", folder)
+    if header["name"] not in CODECS:
+        raise ValleError(f"{folder}: this valle has no codec {header['name']!r}. Upgrade valle.")
+    return CODECS[header["name"]].load(folder, header["settings"], device)
