@@ -1,0 +1,1 @@
+"""The AR and NAR transformer, and the layout of its input."""

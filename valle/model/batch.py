@@ -1,0 +1,82 @@
+"""Laid-out examples end to end, as flat tensors without padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from valle.model.layout import NO_TARGET, Layout
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Examples of one task and of like length, as the rows that attention runs over."""
+
+    causal: bool
+    positions: Tensor  # (examples, longest): indices into the batch
+    present: Tensor  # (examples, longest): false past an example's end
+    cells: Tensor  # the flat indices of `present`
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: Tensor  # (positions, slots)
+    times: Tensor  # (positions,)
+    grids: tuple[Grid, ...]
+    restore: Tensor  # (positions,): from the order of the grids to the order of the batch
+    scored: Tensor  # the positions that have a target, level by level
+    targets: Tensor  # in the order of `scored`
+    targets_per_level: tuple[int, ...]
+
+
+_SHORTEST_IN_GRID = 0.6  # of its longest example; bounds the attention spent on empty cells
+
+
+def collate(layouts: Sequence[Layout], levels: int, device: torch.device | None = None) -> Batch:
+    def tensor(array: np.ndarray) -> Tensor:
+        return torch.as_tensor(array, device=device)
+
+    lengths = np.array([len(layout) for layout in layouts])
+    starts = np.cumsum(lengths) - lengths
+    grids, order = [], []
+    for members in _like_examples(layouts):
+        steps = np.arange(lengths[members[0]])
+        present = steps < lengths[members, None]
+        positions = starts[members, None] + steps * present
+        causal = layouts[members[0]].level == 0
+        grids.append(Grid(causal, *map(tensor, (positions, present, np.flatnonzero(present)))))
+        order.append(positions[present])
+
+    targets = np.concatenate([layout.targets for layout in layouts])
+    level_at = np.repeat([layout.level for layout in layouts], lengths)
+    scored = np.flatnonzero(targets != NO_TARGET)
+    scored = scored[np.argsort(level_at[scored], kind="stable")]
+    return Batch(
+        rows=tensor(np.concatenate([layout.rows for layout in layouts])),
+        times=tensor(np.concatenate([layout.times for layout in layouts])),
+        grids=tuple(grids),
+        restore=tensor(np.argsort(np.concatenate(order))),
+        scored=tensor(scored),
+        targets=tensor(targets[scored]),
+        targets_per_level=tuple(np.bincount(level_at[scored], minlength=levels).tolist()),
+    )
+
+
+def _like_examples(layouts: Sequence[Layout]) -> list[list[int]]:
+    """Group the examples by task and length, each group's longest first."""
+    groups: list[list[int]] = []
+    for index in sorted(
+        range(len(layouts)), key=lambda i: (layouts[i].level > 0, -len(layouts[i]))
+    ):
+        layout = layouts[index]
+        longest = layouts[groups[-1][0]] if groups else None
+        if (
+            longest is None
+            or (longest.level > 0) != (layout.level > 0)
+            or len(layout) < _SHORTEST_IN_GRID * len(longest)
+        ):
+            groups.append([])
+        groups[-1].append(index)
+    return groups

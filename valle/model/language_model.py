@@ -1,0 +1,58 @@
+"""The VALL-E model: one embedding table, one transformer, one head per codec level."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from valle.model.attention import KVCache, within_examples
+from valle.model.batch import Batch
+from valle.model.config import ModelConfig, Vocabulary
+from valle.model.layout import EMPTY, Layout, head_size, table_rows
+from valle.model.transformer import Transformer
+
+
+class LanguageModel(nn.Module):
+    def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.config, self.vocabulary = config, vocabulary
+        self.embedding = nn.Embedding(table_rows(vocabulary), config.width, padding_idx=EMPTY)
+        self.transformer = Transformer(config)
+        self.heads = nn.ModuleList(
+            nn.Linear(config.width, head_size(vocabulary, level), bias=False)
+            for level in range(vocabulary.levels)
+        )
+        self._initialise()
+
+    @torch.no_grad()
+    def _initialise(self) -> None:
+        spread = (2 / (5 * self.config.width)) ** 0.5  # Nguyen and Salazar, 2019
+        for name, parameter in self.named_parameters():
+            if name.endswith(("attention_out.weight", "down.weight")):
+                parameter.normal_(std=spread / (2 * self.config.layers) ** 0.5)
+            elif parameter.ndim == 2:
+                parameter.normal_(std=spread)
+        self.embedding.weight[EMPTY] = 0
+
+    @property
+    def device(self) -> torch.device:
+        return self.embedding.weight.device
+
+    def forward(self, batch: Batch) -> list[Tensor]:
+        """Per level, the logits of the positions that have a target: (targets, codes)."""
+        x = self.transformer(self.embedding(batch.rows).sum(1), batch.times, within_examples(batch))
+        per_level = x.index_select(0, batch.scored).split(list(batch.targets_per_level))
+        return [head(states) for head, states in zip(self.heads, per_level, strict=True)]
+
+    def next_logits(self, layout: Layout, cache: KVCache) -> Tensor:
+        """Add the positions of `layout` to `cache`, and return the AR logits after the last."""
+        rows, times = (torch.as_tensor(x, device=self.device) for x in (layout.rows, layout.times))
+        x = self.transformer(self.embedding(rows).sum(1), times, cache)
+        logits: Tensor = self.heads[0](x[-1])
+        return logits
+
+
+def summed_losses(logits: list[Tensor], batch: Batch) -> Tensor:
+    """The cross-entropy, summed over each level's targets: (levels,)."""
+    targets = batch.targets.split(list(batch.targets_per_level))
+    pairs = zip(logits, targets, strict=True)
+    return torch.stack([F.cross_entropy(x.float(), y, reduction="sum") for x, y in pairs])

@@ -1,0 +1,170 @@
+"""From an example to positions. Training and inference both use `lay_out`, so they cannot differ.
+
+Each position is a few rows of one embedding table, to be summed: its segment's kind, the level
+being predicted, and its content (a symbol, a pace, or a frame's codes). The table holds, in
+order: an empty row, the kinds, the paces, the levels, the codes and the symbols. Symbols come
+last so that new ones leave every old id as it is.
+
+Text and audio share one clock for the rotary embedding: a frame stands at about the time of the
+symbol that it voices, and the prompt ends at zero. Attention then starts near the right symbol
+and need not learn to count. That takes the utterance's pace, so the AR model predicts it first:
+its targets are the pace, the codes of level 1, and a stop.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+from numpy.typing import NDArray
+
+from valle.model.config import Vocabulary
+
+Ids = NDArray[np.int64]
+
+EMPTY = 0
+NO_TARGET = -1
+PACES = 49  # from four times as fast as the corpus's mean to four times as slow
+_PACES_PER_DOUBLING = 12
+_KIND_ROWS = 16  # room for the kinds of other tasks
+_FIRST_PACE = 1 + _KIND_ROWS
+_FIRST_LEVEL = _FIRST_PACE + PACES
+_CONTENT = 2  # the first slot of a position that holds content
+
+
+class Kind(IntEnum):
+    """A segment's role. The value is its row in the embedding table."""
+
+    PROMPT_TEXT = 1
+    PROMPT = 2
+    TEXT = 3
+    AUDIO = 4
+
+
+@dataclass(frozen=True)
+class Segment:
+    kind: Kind
+    values: Ids  # symbols: (count,); codes: (frames, levels)
+    given_frames: int = 0  # leading frames that the prompt gives away, which are no targets
+
+
+@dataclass(frozen=True)
+class Example:
+    """Segments that end in a text and its audio. Level 0 is the AR task; the rest are NAR."""
+
+    segments: tuple[Segment, ...]
+    level: int
+    pace: int | None = None  # for audio that is not finished; otherwise its length tells
+
+
+@dataclass(frozen=True)
+class Layout:
+    rows: Ids  # (positions, slots)
+    times: NDArray[np.float32]  # (positions,)
+    targets: Ids  # (positions,)
+    level: int
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, span: slice) -> "Layout":
+        return Layout(self.rows[span], self.times[span], self.targets[span], self.level)
+
+
+def speech_example(
+    text: Ids, prompt: Ids, prompt_text: Ids | None, audio: Ids, level: int, given_frames: int = 0
+) -> Example:
+    """Say `text` in the voice of `prompt`. prompt, audio: (frames, levels)."""
+    transcript = () if prompt_text is None else (Segment(Kind.PROMPT_TEXT, prompt_text),)
+    context = (*transcript, Segment(Kind.PROMPT, prompt), Segment(Kind.TEXT, text))
+    return Example((*context, Segment(Kind.AUDIO, audio, given_frames)), level)
+
+
+def stop_code(vocabulary: Vocabulary) -> int:
+    """The AR head scores the codes, then the stop, then the paces."""
+    return vocabulary.codebook_size
+
+
+def head_size(vocabulary: Vocabulary, level: int) -> int:
+    return vocabulary.codebook_size + (1 + PACES if level == 0 else 0)
+
+
+def table_rows(vocabulary: Vocabulary) -> int:
+    return _first_symbol(vocabulary) + vocabulary.symbols
+
+
+def slowness(pace: int) -> float:
+    """How many times longer than the corpus's mean a symbol lasts."""
+    return float(2 ** ((pace - PACES // 2) / _PACES_PER_DOUBLING))
+
+
+def lay_out(example: Example, vocabulary: Vocabulary) -> Layout:
+    *context, audio = example.segments
+    level, pace = example.level, example.pace
+    if pace is None:
+        pace = _pace_of(len(audio.values), len(context[-1].values), vocabulary)
+    parts = [_lay_out_context(segment, level, vocabulary) for segment in context]
+    if level == 0:
+        parts[-1].targets[-1] = stop_code(vocabulary) + 1 + pace
+    parts.append(_lay_out_audio(audio, level, pace, vocabulary))
+    return Layout(
+        np.concatenate([part.rows for part in parts]),
+        np.concatenate([part.times for part in parts]).astype(np.float32),
+        np.concatenate([part.targets for part in parts]),
+        level,
+    )
+
+
+def hide_frames(layout: Layout, chosen: NDArray[np.bool_]) -> Layout:
+    """Blank the earlier frames that the AR model sees at the `chosen` positions."""
+    if layout.level > 0:
+        return layout
+    rows = layout.rows.copy()
+    rows[chosen & (rows[:, 0] == Kind.AUDIO) & (layout.times > 0), _CONTENT] = EMPTY
+    return replace(layout, rows=rows)
+
+
+def _pace_of(frames: int, symbols: int, vocabulary: Vocabulary) -> int:
+    doublings = math.log2(frames / (symbols * vocabulary.frames_per_symbol))
+    return min(max(round(doublings * _PACES_PER_DOUBLING) + PACES // 2, 0), PACES - 1)
+
+
+def _lay_out_context(segment: Segment, level: int, vocabulary: Vocabulary) -> Layout:
+    values, count = segment.values, len(segment.values)
+    is_text = values.ndim == 1
+    content = (
+        values[:, None] + _first_symbol(vocabulary) if is_text else _code_rows(values, vocabulary)
+    )
+    steps = np.arange(count, dtype=np.float32) - (0 if segment.kind is Kind.TEXT else count)
+    times = steps * vocabulary.frames_per_symbol if is_text else steps
+    return Layout(
+        _rows(segment.kind, level, content, vocabulary), times, np.full(count, NO_TARGET), level
+    )
+
+
+def _lay_out_audio(segment: Segment, level: int, pace: int, vocabulary: Vocabulary) -> Layout:
+    codes = segment.values
+    if level == 0:
+        content = np.concatenate([[[_FIRST_PACE + pace]], _code_rows(codes[:, :1], vocabulary)])
+        targets = np.append(codes[:, 0], stop_code(vocabulary))
+    else:
+        content, targets = _code_rows(codes[:, :level], vocabulary), codes[:, level].copy()
+    targets[: segment.given_frames] = NO_TARGET
+    times = np.arange(len(content), dtype=np.float32) / slowness(pace)
+    return Layout(_rows(segment.kind, level, content, vocabulary), times, targets, level)
+
+
+def _rows(kind: Kind, level: int, content: Ids, vocabulary: Vocabulary) -> Ids:
+    rows = np.full((len(content), _CONTENT + vocabulary.levels), EMPTY, np.int64)
+    rows[:, 0], rows[:, 1] = kind, _FIRST_LEVEL + level
+    rows[:, _CONTENT : _CONTENT + content.shape[1]] = content
+    return rows
+
+
+def _first_symbol(vocabulary: Vocabulary) -> int:
+    return _FIRST_LEVEL + vocabulary.levels * (1 + vocabulary.codebook_size)
+
+
+def _code_rows(codes: Ids, vocabulary: Vocabulary) -> Ids:
+    first_code = _FIRST_LEVEL + vocabulary.levels
+    return codes + first_code + np.arange(codes.shape[1]) * vocabulary.codebook_size

@@ -1,0 +1,60 @@
+"""A Llama-style transformer over flat positions: RMSNorm, RoPE, SwiGLU, grouped-query attention."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from valle.model.attention import Attend
+from valle.model.config import ModelConfig
+
+_ROPE_BASE = 10_000.0
+_NORM_EPSILON = 1e-6
+
+
+def _rotate(x: Tensor, turns: Tensor) -> Tensor:
+    """x: (positions, heads, head size); turns: (positions, 1, head size / 2), complex."""
+    pairs = torch.view_as_complex(x.float().unflatten(-1, (-1, 2)))
+    return torch.view_as_real(pairs * turns).flatten(-2).to(x.dtype)
+
+
+class Block(nn.Module):
+    def __init__(self, config: ModelConfig, layer: int) -> None:
+        super().__init__()
+        width, hidden = config.width, 32 * -(-config.width * 8 // (3 * 32))
+        self.layer = layer
+        self.heads, self.kv_heads = config.heads, config.kv_heads or config.heads
+        self.head_size = width // config.heads
+        self.attention_norm = nn.RMSNorm(width, _NORM_EPSILON)
+        self.qkv = nn.Linear(width, (self.heads + 2 * self.kv_heads) * self.head_size, bias=False)
+        self.attention_out = nn.Linear(width, width, bias=False)
+        self.feed_norm = nn.RMSNorm(width, _NORM_EPSILON)
+        self.gate_and_up = nn.Linear(width, 2 * hidden, bias=False)
+        self.down = nn.Linear(hidden, width, bias=False)
+
+    def forward(self, x: Tensor, turns: Tensor, attend: Attend) -> Tensor:
+        """x: (positions, width)."""
+        projected = self.qkv(self.attention_norm(x)).unflatten(-1, (-1, self.head_size))
+        q, k, v = projected.split([self.heads, self.kv_heads, self.kv_heads], dim=1)
+        mixed = attend(self.layer, _rotate(q, turns), _rotate(k, turns), v)
+        x = x + self.attention_out(mixed.flatten(1))
+        gate, up = self.gate_and_up(self.feed_norm(x)).chunk(2, dim=-1)
+        x = x + self.down(F.silu(gate) * up)
+        return x
+
+
+class Transformer(nn.Module):
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        self.head_size = config.width // config.heads
+        self.blocks = nn.ModuleList(Block(config, i) for i in range(config.layers))
+        self.norm = nn.RMSNorm(config.width, _NORM_EPSILON)
+
+    def forward(self, x: Tensor, times: Tensor, attend: Attend) -> Tensor:
+        """x: (positions, width); times: (positions,)."""
+        exponents = torch.arange(0, self.head_size, 2, device=x.device) / self.head_size
+        angles = times[:, None, None] * _ROPE_BASE**-exponents
+        turns = torch.polar(torch.ones_like(angles), angles)
+        for block in self.blocks:
+            x = block(x, turns, attend)
+        output: Tensor = self.norm(x)
+        return output
