@@ -1,0 +1,1 @@
+"""The HDF5 dataset, and the batches drawn from it."""
