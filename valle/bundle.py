@@ -1,0 +1,76 @@
+"""The saved model: a folder that speaks with nothing else beside it."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from valle.codec.pinned import FOLDER_IN_BUNDLE
+from valle.codec.protocol import Codec
+from valle.codec.store import identify_codec, load_codec
+from valle.config import Config
+from valle.errors import ValleError
+from valle.model.config import ModelConfig, Vocabulary
+from valle.model.language_model import LanguageModel
+from valle.storage.sealed import open_sealed, sealed_folder
+from valle.storage.tensors import read_tensors, write_tensors
+from valle.text.inventory import Inventory
+
+_WEIGHTS = "model.safetensors"
+
+
+class Description(Config):
+    """All of a bundle but its weights and its codec."""
+
+    model: ModelConfig
+    vocabulary: Vocabulary
+    symbols: tuple[str, ...]
+    text: Inventory
+    max_prompt_seconds: float
+    knows_prompt_text: bool
+    codec_fingerprint: str
+    provenance: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    description: Description
+    model: LanguageModel
+    codec: Codec
+    fingerprint: str
+
+
+def save_bundle(
+    folder: Path, description: Description, model: LanguageModel, codec_folder: Path
+) -> str:
+    """Return the new bundle's fingerprint."""
+    require_codec(codec_folder, description.codec_fingerprint)
+    with sealed_folder("bundle", folder, description.model_dump(mode="json")) as scratch:
+        write_tensors(scratch / _WEIGHTS, model.state_dict())
+        shutil.copytree(codec_folder, scratch / FOLDER_IN_BUNDLE, copy_function=shutil.copyfile)
+    return str(open_sealed("bundle", folder, check_files=False)["fingerprint"])
+
+
+def load_bundle(folder: Path, device: torch.device) -> Bundle:
+    if not folder.is_dir():
+        raise ValleError(
+            f"{folder}: no such model folder. Train one with `dvc repro`, or name another."
+        )
+    header = open_sealed("bundle", folder)
+    description = Description(**{key: header[key] for key in Description.model_fields})
+    require_codec(folder / FOLDER_IN_BUNDLE, description.codec_fingerprint)
+    with torch.device("meta"):  # the caller's random state stays as it was
+        model = LanguageModel(description.model, description.vocabulary)
+    model.load_state_dict(read_tensors("bundle", folder / _WEIGHTS), assign=True)
+    codec = load_codec(folder / FOLDER_IN_BUNDLE, device)
+    return Bundle(description, model.to(device).eval(), codec, header["fingerprint"])
+
+
+def require_codec(folder: Path, fingerprint: str) -> None:
+    if identify_codec(folder).fingerprint != fingerprint:
+        raise ValleError(
+            f"{folder}: not the codec that made the training codes, so the model would speak "
+            "noise. Run `dvc repro` to rebuild the dataset and the model."
+        )
