@@ -1,0 +1,187 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+import valle
+from tests.projects import run_stages, set_params
+from tests.samples import warble
+from valle.audio.clip import read_audio, resample
+from valle.codec.embedded import EmbeddedCodec
+from valle.data.dataset import Dataset
+from valle.infer.prompts import fit_prompt
+from valle.infer.sampling import sample
+from valle.model.language_model import LanguageModel
+from valle.stages import places
+
+
+@pytest.fixture(scope="module")
+def voice(trained):
+    return valle.load(trained / places.MODEL)
+
+
+@pytest.fixture
+def prompt(corpus):
+    return corpus / "m1/0000.flac"
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The codes that reach the codec."""
+    seen, decode = [], EmbeddedCodec.decode
+    monkeypatch.setattr(
+        EmbeddedCodec, "decode", lambda self, codes: seen.append(codes) or decode(self, codes)
+    )
+    return seen
+
+
+def test_a_tiny_model_overfits_and_reproduces_its_codes_through_load(project, corpus, decoded):
+    rows = (corpus / "metadata.csv").read_text().splitlines()
+    shutil.copytree(corpus / "m1", "few/m1")
+    Path("few/metadata.csv").write_text("\n".join([rows[0], *rows[1::5][:5]]))
+    set_params(
+        {
+            "corpus.path": "few",
+            "metadata.test_share": 0.01,
+            "metadata.validation_share": 0.01,
+            "model.width": 64,
+            "model.layers": 2,
+            "train.steps": 500,
+            "train.optimizer": "muon",
+            "train.learning_rate": 0.005,
+            "train.nar_share": 0.6,
+            "train.prompt.min_seconds": 1.5,
+            "train.prompt.max_seconds": 3.0,
+            "train.validate_every": 500,
+            "train.checkpoint_every": 500,
+        }
+    )
+    run_stages("metadata", "hdf5", "train")
+    dataset, voice = Dataset(places.DATASET), valle.load(places.MODEL)
+    manifest = [json.loads(line) for line in places.MANIFEST.read_text().splitlines()]
+    train = dataset.indices("train").tolist()
+    assert len(train) == 3
+    for target, other in zip(train, train[1:] + train[:1], strict=True):
+        for prompt_text in (None, manifest[other]["text"]):
+            voice.synthesize(
+                manifest[target]["text"],
+                manifest[other]["audio"],
+                prompt_text=prompt_text,
+                temperature=0,
+            )
+            np.testing.assert_array_equal(decoded.pop(), dataset.codes(target))
+
+
+def test_the_public_surface():
+    assert sorted(valle.__all__) == ["Audio", "ValleError", "Voice", "__version__", "load"]
+    assert all(hasattr(valle, name) for name in valle.__all__)
+    assert [name for name in vars(valle.Voice) if name[0] != "_"] == ["sample_rate", "synthesize"]
+
+
+def test_the_seed_the_prompt_and_its_text_each_decide_the_speech(voice, prompt, corpus):
+    def said(reference=prompt, seed=0, **options):
+        return voice.synthesize(
+            "we found flowers", prompt=reference, seed=seed, **options
+        ).samples.tobytes()
+
+    first = said()
+    assert first == said(read_audio(prompt))
+    others = [
+        said(seed=1),
+        said(seed=None),
+        said(corpus / "f2/0003.flac"),
+        said(prompt_text="we found"),
+        said(temperature=0),
+    ]
+    assert first not in others
+
+
+def test_a_bundle_speaks_with_nothing_beside_it(trained, voice, prompt):
+    shutil.copytree(trained / places.MODEL, "moved")
+    moved, original = (
+        v.synthesize("we found", prompt, seed=0) for v in (valle.load("moved"), voice)
+    )
+    assert np.array_equal(moved.samples, original.samples)
+    assert {file.suffix for file in Path("moved").rglob("*.*")} == {".json", ".safetensors"}
+    assert [path.name for path in Path().iterdir()] == ["moved"]
+
+
+@pytest.mark.parametrize(
+    "name", ["bundle.json", "model.safetensors", "codec/codec.json", "codec/codec.safetensors"]
+)
+@pytest.mark.parametrize("harm", ["delete", "truncate", "flip"])
+def test_a_damaged_bundle_names_the_file(trained, name, harm):
+    shutil.copytree(trained / places.MODEL, "m")
+    file = Path("m", name)
+    content = bytearray(file.read_bytes())
+    content[-20] ^= 1
+    file.unlink() if harm == "delete" else file.write_bytes(
+        content if harm == "flip" else content[:99]
+    )
+    with pytest.raises(valle.ValleError, match=f"m/{name}: the bundle is damaged"):
+        valle.load("m")
+
+
+def test_long_text_is_spoken_passage_by_passage(voice, prompt, decoded):
+    audio = voice.synthesize("We found flowers. " * 3, prompt, seed=0)
+    assert len(decoded) == 3
+    assert audio.duration == pytest.approx(sum(map(len, decoded)) / 25 + 2 * 0.15)
+
+
+@pytest.mark.parametrize(
+    ("bias", "warning"), [(-1e4, "did not stop"), (1e4, "tried to stop too early")]
+)
+def test_length_is_bounded_with_a_warning(voice, prompt, monkeypatch, caplog, bias, warning):
+    next_logits = LanguageModel.next_logits
+
+    def biased(self, layout, cache):
+        logits = next_logits(self, layout, cache)
+        logits[self.vocabulary.codebook_size] += bias
+        return logits
+
+    monkeypatch.setattr(LanguageModel, "next_logits", biased)
+    assert 0.3 < voice.synthesize("we found flowers", prompt, seed=0).duration < 4
+    assert warning in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("text", "reference", "message"),
+    [
+        ("...", warble(), "nothing to say"),
+        ("we", warble(0.2), "0.20 s, under the minimum"),
+        ("we", valle.Audio(np.zeros(16000, np.float32), 16000), "silent"),
+        ("we", "absent.wav", "absent.wav: no such file"),
+    ],
+)
+def test_bad_requests_get_a_message(voice, text, reference, message):
+    with pytest.raises(valle.ValleError, match=message):
+        voice.synthesize(text, reference)
+
+
+def test_a_long_stereo_prompt_is_cut_and_its_text_set_aside(voice, prompt, caplog):
+    samples = np.tile(resample(read_audio(prompt), 44100), 20)
+    soundfile.write("long.wav", np.stack([samples, samples], axis=1), 44100)
+    with_text, without = (
+        voice.synthesize("we", "long.wav", prompt_text=t, seed=0) for t in ("we", None)
+    )
+    assert np.array_equal(with_text.samples, without.samples)
+    assert "its text is not used" in caplog.text
+
+
+def test_a_long_prompt_is_cut_at_a_pause():
+    silence, sound = np.zeros(3200, np.float32), warble(2).samples
+    audio = valle.Audio(np.concatenate([*[silence] * 20, sound, silence, sound]), 16000)
+    cut, whole = fit_prompt(audio, max_seconds=3, name="")
+    assert (whole, 2.1 <= cut.duration <= 2.3) == (False, True)
+
+
+def test_sampling_keeps_to_the_nucleus():
+    logits, generator = torch.tensor([0.05, 0.6, 0.35]).log(), torch.Generator().manual_seed(0)
+    drawn = [sample(logits, 1.0, generator) for _ in range(500)]
+    assert 0 not in drawn
+    assert drawn.count(1) / 500 == pytest.approx(0.6 / 0.95, abs=0.06)
+    assert sample(logits, 0, generator) == sample(logits, 1e-40, generator) == 1

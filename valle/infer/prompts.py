@@ -1,0 +1,38 @@
+"""Making a user's recording fit to be a prompt."""
+
+import numpy as np
+
+from valle.audio.clip import SILENT_PEAK, Audio
+from valle.errors import ValleError
+
+SHORTEST_SECONDS = 0.3
+_WINDOW_SECONDS = 0.02
+_QUIET = 0.03  # of the loudest window's level: -30 dB
+_MARGIN_WINDOWS = 5
+
+
+def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool]:
+    """Trim the silence around the speech, and cut it at a pause if it is too long.
+
+    Also returns whether all of the speech was kept.
+    """
+    if audio.samples.ndim != 1 or not np.isfinite(audio.samples).all():
+        raise ValleError(f"{name}: the prompt must be one channel of finite samples.")
+    if audio.duration < SHORTEST_SECONDS:
+        raise ValleError(
+            f"{name}: the prompt lasts {audio.duration:.2f} s, under the minimum of "
+            f"{SHORTEST_SECONDS} s. Use a few seconds of speech."
+        )
+    window = round(_WINDOW_SECONDS * audio.sample_rate)
+    levels = audio.samples[: len(audio.samples) // window * window].reshape(-1, window).std(axis=1)
+    if levels.max() < SILENT_PEAK / 2:
+        raise ValleError(f"{name}: the prompt is silent. Use a few seconds of speech.")
+    loud = np.flatnonzero(levels >= _QUIET * levels.max())
+    start, end = max(loud[0] - _MARGIN_WINDOWS, 0), loud[-1] + 1 + _MARGIN_WINDOWS
+    most = max(2, int(max_seconds / _WINDOW_SECONDS))
+    whole = bool(min(end, len(levels)) - start <= most)
+    if not whole:
+        later_half = levels[start + most // 2 : start + most]
+        end = start + most - int(later_half[::-1].argmin())
+    samples = audio.samples[start * window : end * window].astype(np.float32)
+    return Audio(samples, audio.sample_rate), whole
