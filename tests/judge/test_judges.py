@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+from tests.random_models import random_encodec, random_wavlm
+from tests.samples import warble
+from valle.audio.clip import read_audio
+from valle.judge.recogniser import Recogniser
+from valle.judge.speaker import SpectralEncoder, WavLMEncoder, unit
+from valle.judge.words import comparable_words, word_errors
+from valle.pretrained import UnavailableModelError
+from valle.storage.state import Memo
+
+
+@pytest.mark.parametrize(
+    ("heard", "reference"),
+    [
+        ("42", "four two"),
+        ("42", "forty-two"),
+        ("4, 2.", "Four two"),
+        ("0400", "zero four zero zero"),
+        ("1-0-0-1", "one zero zero one"),
+        ("5 2.6", "five two six"),
+        ("1", "one"),
+        ("the 4th", "The fourth"),
+        ("Mr. Smith's", "mister smith's"),
+    ],
+)
+def test_spellings_that_sound_alike_are_no_errors(heard, reference):
+    assert comparable_words(heard, "en-us") == comparable_words(reference, "en-us") != []
+
+
+@pytest.mark.parametrize(
+    ("heard", "errors"),
+    [("427", 0), ("437", 1), ("47", 1), ("42777", 2), ("", 3), ("for to seven", 2)],
+)
+def test_each_wrong_missing_or_extra_word_counts(heard, errors):
+    assert word_errors("four two seven", heard, "en-us") == (errors, 3)
+
+
+def test_whisper_hears_real_speech_and_remembers(speech, whisper, monkeypatch):
+    clips = [read_audio(speech / f"digits_test/george/george_t00{n}.flac") for n in (1, 2, 1)]
+    recogniser = Recogniser(whisper, "en-us")
+    with Memo("transcripts") as memo:
+        heard = list(recogniser.transcribe(clips, memo))
+        monkeypatch.setattr(recogniser._model, "generate", None)
+        assert list(recogniser.transcribe(clips, memo)) == heard
+    texts = ["zero four zero zero", "six five zero five", "zero four zero zero"]
+    assert sum(word_errors(t, h, "en-us")[0] for t, h in zip(texts, heard, strict=True)) <= 2
+
+
+def test_the_spectral_judge_names_real_speakers(speech):
+    def read(name, count):
+        files = [
+            f
+            for folder in sorted((speech / name).glob("*/"))
+            for f in sorted(folder.iterdir())[:count]
+        ]
+        return [read_audio(file) for file in files], np.array([file.parent.name for file in files])
+
+    (enrolled, speakers), (clips, truth) = read("digits", 40), read("digits_test", 20)
+    encoder, names = SpectralEncoder(enrolled, speakers.tolist()), np.unique(speakers)
+    vectors = encoder.embed(enrolled)
+    centroids = unit(np.stack([vectors[speakers == name].mean(0) for name in names]))
+    assert (names[(encoder.embed(clips) @ centroids.T).argmax(1)] == truth).mean() >= 0.95
+
+
+def test_the_spectral_judge_declines_a_single_speaker():
+    with pytest.raises(UnavailableModelError, match="needs two speakers"):
+        SpectralEncoder([warble(), warble(2)], ["a", "a"])
+
+
+def test_wavlm_gives_each_clip_a_unit_vector_of_its_own():
+    encoder = WavLMEncoder(random_wavlm("wavlm"))
+    vectors = encoder.embed([warble(), warble(0.1, 8000), warble(2, pitch=900)])
+    np.testing.assert_allclose(np.linalg.norm(vectors, axis=1), 1)
+    np.testing.assert_allclose(vectors[0], encoder.embed([warble()])[0])
+    assert not np.allclose(vectors[0], vectors[2])
+
+
+def test_a_model_of_another_kind_is_not_filled_with_random_weights():
+    from valle.pretrained import load_pretrained_model
+
+    with pytest.raises(UnavailableModelError):
+        load_pretrained_model("WavLMForXVector", random_encodec("other"))

@@ -1,0 +1,1 @@
+"""Scoring a model's speech beside real speech."""

@@ -1,0 +1,72 @@
+"""The judges' verdict on each sentence. A judge that cannot be loaded gives none."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from valle.corpus.manifest import read_recording
+from valle.corpus.records import Utterance
+from valle.evaluate.config import SPECTRAL, EvaluateConfig
+from valle.evaluate.speaking import CONDITIONS, Spoken
+from valle.judge.recogniser import Recogniser
+from valle.judge.speaker import SpeakerEncoder, SpectralEncoder, WavLMEncoder, unit
+from valle.pretrained import UnavailableModelError
+from valle.progress import counted
+from valle.storage.state import Memo
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Verdicts:
+    """By condition, one entry per sentence."""
+
+    heard: dict[str, list[str]] = field(default_factory=dict)
+    similarity: dict[str, list[float]] = field(default_factory=dict)
+    nearest_speaker: dict[str, list[str]] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def warn(self, message: str) -> None:
+        log.warning("%s", message)
+        self.warnings.append(message)
+
+
+def judge(
+    spoken: Sequence[Spoken], enrolment: Sequence[Utterance], config: EvaluateConfig, memo: Memo
+) -> Verdicts:
+    verdicts = Verdicts()
+    try:
+        _judge_voices(spoken, enrolment, config.speaker_judge, verdicts)
+    except UnavailableModelError as error:
+        verdicts.warn(f"No speaker similarity: {error}")
+    try:
+        recogniser = Recogniser(config.recogniser, spoken[0].trial.target.language)
+    except UnavailableModelError as error:
+        verdicts.warn(f"No word error: {error}")
+        return verdicts
+    clips = [sentence.clips[condition] for condition in CONDITIONS for sentence in spoken]
+    heard = list(counted(recogniser.transcribe(clips, memo), "listening", len(clips)))
+    for index, condition in enumerate(CONDITIONS):
+        verdicts.heard[condition] = heard[index * len(spoken) : (index + 1) * len(spoken)]
+    return verdicts
+
+
+def _judge_voices(
+    spoken: Sequence[Spoken], enrolment: Sequence[Utterance], name: str, verdicts: Verdicts
+) -> None:
+    speakers = np.array([utterance.speaker for utterance in enrolment])
+    encoder: SpeakerEncoder
+    if name == SPECTRAL:
+        encoder = SpectralEncoder(map(read_recording, enrolment), speakers.tolist())
+    else:
+        encoder = WavLMEncoder(name)
+    enrolled, names = encoder.embed(map(read_recording, enrolment)), np.unique(speakers)
+    centroids = unit(np.stack([enrolled[speakers == speaker].mean(0) for speaker in names]))
+    prompts = encoder.embed(sentence.prompt for sentence in spoken)
+    for condition in CONDITIONS:
+        voices = encoder.embed(sentence.clips[condition] for sentence in spoken)
+        verdicts.similarity[condition] = (voices * prompts).sum(1).tolist()
+        if len(names) > 1:  # with one speaker there is no wrong answer
+            verdicts.nearest_speaker[condition] = names[(voices @ centroids.T).argmax(1)].tolist()

@@ -1,0 +1,77 @@
+"""From verdicts to the metrics, each with a bootstrap interval over sentences."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from valle.evaluate.judging import Verdicts
+from valle.evaluate.speaking import CONDITIONS
+from valle.evaluate.trials import Trial
+from valle.judge.words import word_errors
+
+SCORES = {"wer": "Word error", "similarity": "Similarity", "speaker_accuracy": "Right speaker"}
+_RESAMPLES = 2000
+
+Ratios = list[tuple[float, float]]  # a numerator and a denominator per sentence
+
+
+def metric_name(score: str, condition: str) -> str:
+    return score if condition == "generated" else f"{score}_{condition}"
+
+
+def pooled(ratios: Ratios, seed: int) -> tuple[float | None, dict[str, float] | None]:
+    """The ratio of the sums, and its 95% percentile interval."""
+    pairs = np.array(ratios, float).reshape(-1, 2)
+    if not pairs[:, 1].sum():
+        return None, None
+    value = round(float(pairs[:, 0].sum() / pairs[:, 1].sum()), 4)
+    if len(pairs) < 2:
+        return value, None
+    draws = np.random.default_rng(seed).integers(len(pairs), size=(_RESAMPLES, len(pairs)))
+    sums = pairs[draws].sum(1)
+    low, high = np.percentile(sums[:, 0] / sums[:, 1].clip(min=1), [2.5, 97.5])
+    return value, {"low": round(float(low), 4), "high": round(float(high), 4)}
+
+
+def score(trials: Sequence[Trial], verdicts: Verdicts, seed: int) -> dict[str, Any]:
+    ratios = _ratios(trials, verdicts)
+    metrics = _summary(ratios, range(len(trials)), seed)
+    if not all(trial.seen_speaker for trial in trials):
+        for name, seen in (("seen_speakers", True), ("unseen_speakers", False)):
+            members = [i for i, trial in enumerate(trials) if trial.seen_speaker == seen]
+            metrics[name] = _summary(ratios, members, seed)
+    return metrics
+
+
+def _summary(ratios: dict[str, Ratios], members: Sequence[int], seed: int) -> dict[str, Any]:
+    results = {
+        name: pooled([per_sentence[i] for i in members] if per_sentence else [], seed)
+        for name, per_sentence in ratios.items()
+    }
+    return {
+        **{name: value for name, (value, _) in results.items()},
+        "sentences": len(members),
+        "intervals": {name: interval for name, (_, interval) in results.items()},
+    }
+
+
+def _ratios(trials: Sequence[Trial], verdicts: Verdicts) -> dict[str, Ratios]:
+    """Empty where the judge gave no verdict."""
+    targets = [trial.target for trial in trials]
+    ratios: dict[str, Ratios] = {}
+    for condition in CONDITIONS:
+        heard = zip(targets, verdicts.heard.get(condition, []), strict=False)
+        named = zip(targets, verdicts.nearest_speaker.get(condition, []), strict=False)
+        ratios |= {
+            metric_name("wer", condition): [word_errors(u.text, h, u.language) for u, h in heard],
+            metric_name("similarity", condition): [
+                (s, 1) for s in verdicts.similarity.get(condition, [])
+            ],
+            metric_name("speaker_accuracy", condition): [(u.speaker == n, 1) for u, n in named],
+        }
+    # The control: scored against another sentence's text, speech that follows its text must fail.
+    transcripts = verdicts.heard.get("generated", []) if len(trials) > 1 else []
+    shuffled = zip([*targets[1:], targets[0]], transcripts, strict=False)
+    ratios["wer_shuffled"] = [word_errors(u.text, h, u.language) for u, h in shuffled]
+    return ratios

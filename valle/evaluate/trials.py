@@ -1,0 +1,65 @@
+"""Which sentences are spoken, with which prompts: fixed by the manifest and the seed."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import zip_longest
+
+from valle.corpus.records import Utterance
+from valle.storage.hashing import hash_fraction
+
+_ENROLLED_PER_SPEAKER, _MOST_RIVAL_SPEAKERS = 40, 50
+
+
+@dataclass(frozen=True)
+class Trial:
+    target: Utterance
+    prompt: Utterance  # the target itself only where its speaker has no other recording
+    seen_speaker: bool
+    seed: int
+
+
+def _by_speaker(utterances: Iterable[Utterance], seed: int) -> dict[str, list[Utterance]]:
+    groups = defaultdict(list)
+    for utterance in sorted(utterances, key=lambda u: hash_fraction("trial", seed, u.id)):
+        groups[utterance.speaker].append(utterance)
+    return groups
+
+
+def choose_trials(utterances: Sequence[Utterance], count: int, seed: int) -> list[Trial]:
+    """Test sentences, taken in turn from each speaker, and from seen and unseen ones."""
+    trained = [utterance for utterance in utterances if utterance.split == "train"]
+    seen, trained_texts = {u.speaker for u in trained}, {u.spoken_form for u in trained}
+    held_out = [utterance for utterance in utterances if utterance.split == "test"]
+    # An unseen speaker may read a text that others read in training.
+    fresh = _by_speaker((u for u in held_out if u.spoken_form not in trained_texts), seed)
+    kinds = (
+        _in_turn(g for name, g in fresh.items() if (name in seen) == kind) for kind in (True, False)
+    )
+    everything = _by_speaker(utterances, seed)
+
+    trials = []
+    for target in _in_turn(kinds)[:count]:
+        others = [u for u in everything[target.speaker] if u.id != target.id] or [target]
+        draw = hash_fraction("prompt", seed, target.id)
+        prompt = others[int(draw * len(others))]
+        trials.append(Trial(target, prompt, target.speaker in seen, int(draw * 2**48)))
+    return trials
+
+
+def _in_turn(groups: Iterable[list[Utterance]]) -> list[Utterance]:
+    return [item for turn in zip_longest(*groups) for item in turn if item is not None]
+
+
+def choose_enrolment(
+    utterances: Sequence[Utterance], trials: Sequence[Trial], seed: int
+) -> list[Utterance]:
+    """The real recordings that define each speaker's voice for the judge, rivals included."""
+    scored, wanted = {t.target.id for t in trials}, {t.target.speaker for t in trials}
+    groups = _by_speaker(utterances, seed)
+    rivals = [speaker for speaker in groups if speaker not in wanted][:_MOST_RIVAL_SPEAKERS]
+    enrolment = []
+    for speaker in sorted(wanted.union(rivals)):
+        unscored = [utterance for utterance in groups[speaker] if utterance.id not in scored]
+        enrolment += (unscored or groups[speaker])[:_ENROLLED_PER_SPEAKER]
+    return enrolment

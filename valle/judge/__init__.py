@@ -1,0 +1,1 @@
+"""The models that score speech: a recogniser and a speaker encoder."""

@@ -1,0 +1,79 @@
+"""Whisper as the judge of what was said."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+
+from valle.audio.clip import Audio, Samples, resample
+from valle.hardware import best_device
+from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
+from valle.storage.hashing import hash_bytes, hash_values
+from valle.storage.state import Memo
+
+_RATE = 16_000
+_WINDOW = 30 * _RATE
+_BATCH = 4  # keeps whisper-small within 3 GB
+_DECODING_VERSION = 1  # raise it when a change here alters transcripts, to retire memo entries
+_WHISPER_CODES = {"cmn": "zh", "nb": "no"}
+
+
+class Recogniser:
+    """Greedy Whisper, given the language and nothing of the expected text."""
+
+    def __init__(self, name: str, language: str) -> None:
+        self._processor = load_pretrained("WhisperProcessor", name)
+        self._model = load_pretrained_model(
+            "WhisperForConditionalGeneration", name, dtype=torch.float32
+        ).to(best_device())
+        self._options = self._language_options(name, language)
+        # A name can come to mean other weights, so a sample of them is part of the memo key.
+        weights = self._model.get_encoder().conv1.weight.detach().cpu().numpy()
+        self._identity = (name, hash_bytes(weights.tobytes()), self._options, _DECODING_VERSION)
+
+    def _language_options(self, name: str, language: str) -> dict[str, str]:
+        code = language.split("-")[0]
+        code = _WHISPER_CODES.get(code, code)
+        settings = self._model.generation_config
+        if getattr(settings, "is_multilingual", False):
+            if f"<|{code}|>" in settings.lang_to_id:
+                return {"language": code, "task": "transcribe"}
+        elif code == "en":
+            return {}
+        raise UnavailableModelError(f"{name} does not know {language}. Name a Whisper that does.")
+
+    def transcribe(self, clips: Sequence[Audio], memo: Memo) -> Iterator[str]:
+        for start in range(0, len(clips), _BATCH):
+            batch = [resample(clip, _RATE) for clip in clips[start : start + _BATCH]]
+            keys = [hash_values(self._identity, hash_bytes(samples.tobytes())) for samples in batch]
+            new = {
+                k: samples for k, samples in zip(keys, batch, strict=True) if memo.get(k) is None
+            }
+            windows = [
+                (key, samples[offset : offset + _WINDOW])
+                for key, samples in new.items()
+                for offset in range(0, len(samples), _WINDOW)
+            ]
+            heard = dict.fromkeys(new, b"")
+            for (key, _), text in zip(windows, self._decode([w for _, w in windows]), strict=True):
+                heard[key] += text.encode()
+            memo.update(heard)
+            yield from ((memo.get(key) or b"").decode().strip() for key in keys)
+
+    @torch.inference_mode()
+    def _decode(self, windows: list[Samples]) -> list[str]:
+        if not windows:
+            return []
+        # Whisper can loop on one word. Nobody speaks this fast, so the limit cuts only loops.
+        limits = [12 + 12 * len(window) // _RATE for window in windows]
+        features = self._processor(windows, sampling_rate=_RATE, return_tensors="pt")
+        tokens = self._model.generate(
+            features.input_features.to(self._model.device),
+            max_new_tokens=max(limits),
+            do_sample=False,
+            num_beams=1,
+            **self._options,
+        )
+        return [
+            self._processor.decode(row[:limit], skip_special_tokens=True)
+            for row, limit in zip(tokens, limits, strict=True)
+        ]

@@ -1,0 +1,39 @@
+"""Word errors, after spelling differences that cannot be heard are removed."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+
+import jiwer
+
+_DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_NUMERAL = re.compile(r"\d+(?!\d|st\b|nd\b|rd\b|th\b|s\b)", re.ASCII)
+
+
+@cache
+def _whisper_normaliser(english: bool) -> Callable[[str], str]:
+    from transformers.models.whisper import english_normalizer as whisper
+
+    return whisper.EnglishTextNormalizer({}) if english else whisper.BasicTextNormalizer()
+
+
+def _spell(digits: re.Match[str]) -> str:
+    return f" {' '.join(_DIGITS[int(digit)] for digit in digits[0])} "
+
+
+def comparable_words(text: str, language: str) -> list[str]:
+    """Whisper's normal form, with English numbers digit by digit: 42, 4-2 and four two agree."""
+    if language.split("-")[0] != "en":
+        return _whisper_normaliser(False)(text).split()
+    # Spelt out first, because Whisper's normaliser would drop the zero of 0400.
+    text = _whisper_normaliser(True)(_NUMERAL.sub(_spell, text))
+    return re.findall(r"\w+", re.sub(r"[0-9]", _spell, text))
+
+
+def word_errors(reference: str, heard: str, language: str) -> tuple[int, int]:
+    """The substitutions, deletions and insertions, and the number of words in `reference`."""
+    expected, found = comparable_words(reference, language), comparable_words(heard, language)
+    if not expected:
+        return len(found), 0
+    edits = jiwer.process_words(" ".join(expected), " ".join(found))
+    return edits.substitutions + edits.deletions + edits.insertions, len(expected)
