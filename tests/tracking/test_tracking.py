@@ -1,0 +1,130 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.projects import run_stages, set_params
+from valle.data.dataset import Dataset
+from valle.stages import places
+from valle.storage.sealed import open_sealed
+from valle.tracking.run import Run
+from valle.tracking.store import connect
+
+
+def all_runs():
+    client, experiment = connect()
+    return client, client.search_runs([experiment])
+
+
+def git(*arguments):
+    command = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+
+@pytest.fixture
+def port(monkeypatch):
+    """A loopback port that this test holds, on which nothing listens yet."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{holder.getsockname()[1]}")
+        yield holder.getsockname()[1]
+
+
+@contextmanager
+def mlflow_server(port):
+    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
+    command += ["--workers", "1", "--backend-store-uri", f"sqlite:///{Path('server.db').resolve()}"]
+    with Path("server.log").open("w") as log:
+        server = subprocess.Popen(
+            command,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            env=os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"},
+        )
+    try:
+        yield
+    finally:
+        os.killpg(server.pid, signal.SIGKILL)
+        server.wait()
+
+
+def test_one_run_holds_a_training_and_its_evaluation(project):
+    git("init"), git("add", "params.yaml"), git("commit", "-m", "Start")
+    set_params({"train.steps": 9})
+    run_stages("train", "evaluate")
+    client, (run,) = all_runs()
+    run_id, tags = run.info.run_id, run.data.tags
+    assert run.info.status == "FINISHED"
+    assert (run.data.params["train.steps"], run.data.params["train.weight_decay"]) == ("9", "0.1")
+    assert tags["mlflow.source.git.commit"] == git("rev-parse", "HEAD")
+    assert tags["valle.dataset"] == Dataset(places.DATASET).fingerprint
+    curve = client.get_metric_history(run_id, "validation_loss")
+    assert [point.step for point in curve] == [4, 8, 9]
+    metrics = json.loads((places.EVALUATION / "metrics.json").read_text())
+    assert run.data.metrics["similarity"] == metrics["similarity"]
+    assert "wer" not in run.data.metrics  # its judge could not be loaded
+
+    files = Path(client.download_artifacts(run_id, ""))
+    assert not Path("mlruns").exists()
+    assert "+  steps: 9" in (files / "source/dirty.diff").read_text()
+    assert "\ntorch==" in (files / "source/packages.txt").read_text()
+    assert open_sealed("checkpoint", files / "checkpoints/last")["step"] == 9
+    assert (
+        open_sealed("checkpoint", files / "checkpoints/best")["step"]
+        == min(curve, key=lambda p: p.value).step
+    )
+    assert (files / "evaluation/report.html").read_bytes() == places.REPORT.read_bytes()
+    assert len(list(files.glob("evaluation/samples/*.wav"))) == 3
+
+
+def test_a_repeat_continues_its_run_and_a_longer_training_gets_the_whole_curve(project):
+    run_stages("train", "train")
+    assert len(all_runs()[1]) == 1
+    set_params({"train.steps": 12})
+    run_stages("train")
+    client, runs = all_runs()
+    curves = [client.get_metric_history(run.info.run_id, "validation_loss") for run in runs]
+    assert [sorted(point.step for point in curve) for curve in curves] == [[4, 8, 12], [4, 8, 10]]
+
+
+def test_records_wait_for_a_server_that_is_down(port):
+    Path("checkpoint").mkdir()
+    run = Run("tag", "value", reuse=False, patience=120)
+    for step in range(3):
+        run.log_metrics({"loss": 3 - step}, step)
+        Path("checkpoint/weights").unlink(missing_ok=True)
+        Path("checkpoint/weights").write_text(f"step {step}")
+        run.log_folder(Path("checkpoint"), "last")
+    Path("checkpoint/weights").unlink()
+
+    with mlflow_server(port):
+        run.__exit__(None)
+        client, (found,) = all_runs()
+        history = client.get_metric_history(found.info.run_id, "loss")
+        assert [point.value for point in history] == [3, 2, 1]
+        assert (
+            Path(client.download_artifacts(found.info.run_id, "last/weights", ".")).read_text()
+            == "step 2"
+        )
+
+
+def test_a_server_that_stays_down_costs_a_warning(port, caplog):
+    with Run("tag", "value", reuse=False, patience=0.5) as run:
+        run.log_metrics({"loss": 1}, 0)
+    assert "3 records did not reach MLflow" in caplog.text
+
+
+def test_a_wrong_address_does_not_cost_the_model(project, monkeypatch, caplog):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://")
+    set_params({"train.steps": 2})
+    run_stages("train")
+    assert open_sealed("bundle", places.MODEL)["provenance"]["train"]["steps"] == 2
+    assert "did not reach MLflow" in caplog.text

@@ -1,0 +1,76 @@
+"""Delivering work in the background, in order, through an outage."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from valle.errors import first_line
+
+log = logging.getLogger(__name__)
+
+_FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
+
+
+class Courier:
+    """Runs jobs on one thread. A job whose error `is_transient` is tried until it succeeds."""
+
+    def __init__(self, is_transient: Callable[[Exception], bool]) -> None:
+        self._is_transient = is_transient
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._changed = threading.Condition()
+        self._failing_since: float | None = None
+        self._closed, self._refused = False, 0
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def send(self, job: Callable[[], object]) -> None:
+        with self._changed:
+            self._jobs.append(job)
+            self._changed.notify_all()
+
+    def close(self, patience: float) -> int:
+        """Wait for the jobs, but only `patience` seconds into an outage. Return the number lost."""
+        began = time.monotonic()
+        with self._changed:
+            self._changed.notify_all()  # cut short a wait between tries
+            while self._jobs:
+                since = self._failing_since
+                if since is not None and time.monotonic() - max(since, began) > patience:
+                    break
+                self._changed.wait(0.1)
+            self._closed = True
+            self._changed.notify_all()
+            return len(self._jobs) + self._refused
+
+    def _work(self) -> None:
+        wait = _FIRST_WAIT
+        while job := self._next_job():
+            done = self._attempt(job)
+            with self._changed:
+                if done:
+                    self._jobs.popleft()
+                    self._changed.notify_all()
+                else:
+                    self._changed.wait(wait)
+            wait = _FIRST_WAIT if done else min(2 * wait, _LONGEST_WAIT)
+
+    def _next_job(self) -> Callable[[], object] | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._jobs or self._closed)
+            return None if self._closed else self._jobs[0]
+
+    def _attempt(self, job: Callable[[], object]) -> bool:
+        try:
+            job()
+        except Exception as error:
+            if self._is_transient(error):
+                if self._failing_since is None:
+                    self._failing_since = time.monotonic()
+                    log.warning("MLflow is not answering; will keep trying. %s", first_line(error))
+                return False
+            self._refused += 1
+            if self._refused == 1:
+                log.warning("MLflow refused a record: %s", first_line(error))
+        self._failing_since = None
+        return True

@@ -1,0 +1,28 @@
+"""Where a run came from: the commit, what differed from it, and the installed packages."""
+
+import subprocess
+from importlib import metadata
+
+
+def _git(*arguments: str) -> str:
+    """Git's output, or nothing outside a repository or without git."""
+    try:
+        result = subprocess.run(
+            ["git", *arguments], capture_output=True, stdin=subprocess.DEVNULL, check=False
+        )
+    except OSError:
+        return ""
+    return result.stdout.decode(errors="replace") if result.returncode == 0 else ""
+
+
+def git_commit() -> str:
+    return _git("rev-parse", "--verify", "HEAD").strip()
+
+
+def git_diff() -> str:
+    return _git("diff", "--no-ext-diff", "--no-color", "HEAD")
+
+
+def package_versions() -> str:
+    pins = {f"{package.name}=={package.version}" for package in metadata.distributions()}
+    return "".join(f"{pin}\n" for pin in sorted(pins, key=str.lower))
