@@ -1,0 +1,40 @@
+# The demo preset: a small model that two CPU cores can train. Every param is in docs/params.md.
+
+corpus:
+  path: data/demo  # a folder with metadata.csv, or audio with a .txt beside each file
+  language: en-us
+
+metadata:
+  min_duration: 0.5  # seconds
+  max_duration: 20.0
+  min_utterances_per_speaker: 1
+  test_share: 0.04
+
+codec:
+  name: embedded  # trained on the corpus; encodec is downloaded
+  embedded:
+    steps: 2400
+
+dataset:
+  shard_utterances: 10000
+
+model:
+  width: 128
+  heads: 4
+  layers: 4
+
+train:
+  steps: 1800
+  pack_tokens: 2400  # positions per forward pass
+  packs_per_step: 1
+  optimizer: muon
+  learning_rate: 0.005
+  precision: auto  # bf16 where the hardware has it
+  validate_every: 200
+  checkpoint_every: 200
+  seed: 0
+
+evaluate:
+  sentences: 40
+  recogniser: openai/whisper-base
+  speaker_judge: spectral  # fitted to the corpus, so it needs no download

@@ -1,0 +1,107 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.projects import error_of, output_of, set_params, valle, write_params
+from tests.samples import record
+from valle import load
+from valle.audio.clip import read_audio
+from valle.stages import places
+
+
+def test_help_loads_nothing_heavy():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "valle", "--help"],
+        capture_output=True,
+        text=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "say" in output_of(result)
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "pydantic", "mlflow", "dvc", "transformers"}
+
+
+def test_inspect_gives_a_summary_json_or_rows_and_writes_nothing(corpus):
+    shutil.copytree(corpus, "c")
+    Path("c/m1/0000.flac").write_text("garbage")
+    summary = json.loads(output_of(valle("inspect", "c", "--json")))
+    rows = [json.loads(line) for line in output_of(valle("inspect", "c", "--rows")).splitlines()]
+    assert (summary["utterances"], summary["speakers"], len(rows)) == (39, 5, 39)
+    assert summary["hours"] == pytest.approx(sum(row["duration"] for row in rows) / 3600)
+    assert {"id", "audio", "text", "speaker", "language", "duration"} <= set(rows[0])
+    (reject,) = summary["rejected"]
+    assert (reject["path"], reject["reason"].split(":")[0]) == ("c/m1/0000.flac", "corrupt audio")
+    assert "c/m1/0000.flac: corrupt audio" in output_of(valle("inspect", "c"))
+    assert [path.name for path in Path().iterdir()] == ["c"]
+
+
+def test_file_names_cannot_steer_the_terminal():
+    record("c/good.wav", text="hello"), record("c/\x1b[2Jbad.wav")
+    assert "\\x1b[2Jbad" in output_of(valle("inspect", "c"))
+
+
+@pytest.mark.parametrize("command", [["inspect", "c"], ["fingerprint"], ["metadata"]])
+def test_a_missing_or_empty_corpus(command):
+    write_params({"corpus.path": "c"})
+    assert "c: no such corpus" in error_of(valle(*command))
+    Path("c").mkdir()
+    assert "c: the corpus is empty" in error_of(valle(*command))
+
+
+def test_a_corrupt_file_is_listed_and_the_run_goes_on(corpus):
+    shutil.copytree(corpus, "c")
+    Path("c/m1/0000.flac").write_text("garbage")
+    write_params({"corpus.path": "c"})
+    result = valle("metadata")
+    assert result.returncode == 0
+    assert "1 corrupt audio (c/m1/0000.flac: cannot be decoded" in result.stderr
+    assert json.loads(places.REJECTED.read_text())["path"] == "c/m1/0000.flac"
+
+
+def test_an_unknown_param():
+    write_params({"train.step": 5})
+    assert "Did you mean train.steps?" in error_of(valle("fingerprint"))
+
+
+def test_a_stage_outside_a_project():
+    assert "valle init" in error_of(valle("train"))
+
+
+def test_say_gives_what_python_gives_and_refuses_a_damaged_bundle(project, corpus):
+    prompt = corpus / "m1/0000.flac"
+    command = [
+        "say",
+        "we found",
+        "--prompt",
+        prompt,
+        "--prompt-text",
+        "we",
+        "--seed",
+        3,
+        "-o",
+        "out.wav",
+    ]
+    output_of(valle(*command))
+    expected = load(places.MODEL).synthesize("we found", prompt, prompt_text="we", seed=3)
+    assert read_audio(Path("out.wav")).samples == pytest.approx(expected.samples, abs=1e-4)
+    (places.MODEL / "model.safetensors").write_bytes(b"")
+    assert "model.safetensors: the bundle is damaged" in error_of(valle(*command))
+
+
+def test_init_neither_overwrites_nor_accepts_a_missing_corpus():
+    assert "no such corpus" in error_of(valle("init", "p", "--corpus", "absent"))
+    assert not Path("p").exists()
+    set_params({"train.steps": 1})
+    assert "params.yaml exists" in error_of(valle("init", "."))
+
+
+def test_init_inside_a_repository_makes_no_commit_there():
+    subprocess.run(["git", "init", "-q"], check=True)
+    assert "Put the recordings in" in output_of(valle("init", "p", "--preset", "half"))
+    assert Path("p/.dvc").is_dir()
+    assert not Path("p/.git").exists()
+    assert subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True).returncode != 0

@@ -1,0 +1,84 @@
+import os
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+from tests.projects import run_stages, write_params
+from valle.corpus.synthetic import synthesise_corpus
+
+os.environ.update(
+    MLFLOW_DISABLE_TELEMETRY="true", DVC_NO_ANALYTICS="1", HF_HUB_DISABLE_TELEMETRY="1"
+)
+for inherited in (
+    "MLFLOW_TRACKING_URI",
+    "MLFLOW_EXPERIMENT_NAME",
+    "VALLE_STATE_DIR",
+    "VALLE_WORKERS",
+):
+    os.environ.pop(inherited, None)
+settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def speech():
+    folder = os.environ.get("VALLE_SPEECH_DIR")
+    if not folder:
+        pytest.skip("VALLE_SPEECH_DIR does not name a folder of real recordings")
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def corpus(tmp_path_factory):
+    """40 synthetic sentences in 5 voices. Read only."""
+    folder = tmp_path_factory.mktemp("synthetic") / "corpus"
+    synthesise_corpus(folder, sentences=40)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, corpus):
+    """A project with a barely trained model. Read only."""
+    folder = tmp_path_factory.mktemp("trained")
+    with chdir(folder):
+        write_params({"corpus.path": str(corpus)})
+        run_stages("metadata", "codec", "hdf5", "train")
+    return folder
+
+
+@pytest.fixture
+def project(trained, tmp_path):
+    """The working folder, holding a copy of the trained project without its checkpoints."""
+    shutil.copytree(
+        trained,
+        tmp_path,
+        dirs_exist_ok=True,
+        ignore=shutil.ignore_patterns("checkpoints", "mlartifacts", "mlflow.db"),
+    )
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    from valle.judge.recogniser import Recogniser
+    from valle.pretrained import UnavailableModelError
+
+    try:
+        Recogniser("openai/whisper-tiny", "en-us")
+    except UnavailableModelError as error:
+        pytest.skip(str(error))
+    return "openai/whisper-tiny"

@@ -1,0 +1,107 @@
+"""The product as users get it: installed outside the checkout, and run by the real DVC."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+from pathlib import Path
+
+import pytest
+
+from tests.projects import REPOSITORY, output_of, run_module, set_params, write_params
+from valle.audio.clip import read_audio
+from valle.stages import places
+
+ALL_STAGES = ["fingerprint", "metadata", "codec", "hdf5", "train", "evaluate"]
+
+
+class Installation:
+    """A new environment that holds valle, and borrows its dependencies from this one."""
+
+    def __init__(self, folder, source):
+        venv.create(folder)
+        self.python = str(folder / "bin/python")
+        output_of(run_module("pip", "--python", self.python, "install", "--no-deps", source))
+        (self.packages,) = folder.glob("lib/*/site-packages")
+        (self.packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        self.env = os.environ | {"PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+
+    def valle(self, *arguments):
+        command = ["valle", *map(str, arguments)]
+        return output_of(subprocess.run(command, env=self.env, capture_output=True, text=True))
+
+    def dvc(self, *arguments):
+        return output_of(run_module("dvc", *arguments, python=self.python, env=self.env))
+
+    def repro(self, *command):
+        return re.findall(r"Running stage '(\w+)'", self.dvc(*command or ["repro"]))
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """The working tree as a git repository of its own."""
+    folder = tmp_path_factory.mktemp("clone")
+    for name in ("pyproject.toml", "README.md", "LICENSE", "dvc.yaml", "params.yaml", ".gitignore"):
+        shutil.copy(REPOSITORY / name, folder)
+    shutil.copytree(REPOSITORY / "valle", folder / "valle")
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
+        subprocess.run(["git", *identity, *command], cwd=folder, check=True, capture_output=True)
+    return folder
+
+
+def start_project(installed, corpus, monkeypatch):
+    installed.valle("init", "my project", "--corpus", corpus)
+    monkeypatch.chdir("my project")
+    write_params({})
+
+
+def test_from_a_wheel_each_change_reruns_only_what_depends_on_it(
+    clone, corpus, tmp_path, monkeypatch
+):
+    output_of(run_module("build", "--outdir", "dist", clone, python=sys.executable))
+    installed = Installation(tmp_path / "env", next(Path("dist").resolve().glob("*.whl")))
+    recordings = Path(shutil.copytree(corpus, tmp_path / "recordings"))
+    start_project(installed, "recordings", monkeypatch)
+
+    assert installed.repro() == ALL_STAGES
+    installed.valle("say", "we found", "--prompt", recordings / "m1/0000.flac", "-o", "out.wav")
+    assert read_audio(Path("out.wav")).duration > 0.1
+    assert "similarity" in installed.dvc("metrics", "show")
+    plots = json.loads(installed.dvc("plots", "show", "--json"))
+    assert (len(plots["data"]), plots.get("errors")) == (3, None)
+
+    (recordings / "m1/0000.flac").touch()
+    assert installed.repro() == ["fingerprint"]
+
+    assert installed.repro("exp", "run", "-S", "train.steps=12") == [
+        "fingerprint",
+        "train",
+        "evaluate",
+    ]
+
+    with (installed.packages / "valle/evaluate/scores.py").open("a") as source:
+        source.write("_RESAMPLES = 1000\n")
+    assert installed.repro() == ["fingerprint", "evaluate"]
+
+    table = recordings / "metadata.csv"
+    table.write_text(table.read_text().replace(".,m1", " today.,m1", 1))
+    assert installed.repro("repro", "metadata") == ["fingerprint", "metadata"]
+    assert " today." in places.MANIFEST.read_text()
+
+
+def test_from_a_git_url_the_demo_runs_and_speaks(clone, corpus, tmp_path, monkeypatch):
+    installed = Installation(tmp_path / "env", f"git+{clone.as_uri()}")
+    start_project(installed, corpus, monkeypatch)
+    set_params({"corpus.path": "elsewhere"})
+    printed = installed.valle("demo", "--corpus", corpus)
+    assert re.findall(r"Running stage '(\w+)'", printed) == ALL_STAGES
+    audio, report = (re.search(f"{label}: +(.*)", printed)[1] for label in ("Audio", "Report"))
+    assert read_audio(Path(audio)).duration > 0.3
+    assert "<audio" in Path(report).read_text()
+    installed.valle("say", "we found", "--prompt", corpus / "m1/0000.flac", "-o", "out.wav")
+    assert read_audio(Path("out.wav")).duration > 0.1

@@ -1,0 +1,80 @@
+"""Tiny projects, and ways to run them."""
+
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+from valle.params import PARAMS_FILE, read_document, read_params
+from valle.project.presets import as_yaml
+from valle.project.tools import environment
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+NO_RECOGNISER = "./no/such/whisper"  # not a valid hub name, so it fails without the network
+TINY = {
+    "metadata.test_share": 0.15,
+    "metadata.validation_share": 0.1,
+    "codec.embedded.steps": 40,
+    "codec.embedded.width": 32,
+    "codec.embedded.levels": 3,
+    "codec.embedded.codebook_size": 32,
+    "codec.embedded.batch_seconds": 8,
+    "dataset.shard_utterances": 12,
+    "model.width": 32,
+    "model.heads": 2,
+    "model.layers": 1,
+    "train.steps": 10,
+    "train.pack_tokens": 600,
+    "train.warmup_steps": 2,
+    "train.validate_every": 4,
+    "train.checkpoint_every": 4,
+    "train.precision": "fp32",
+    "evaluate.sentences": 3,
+    "evaluate.recogniser": NO_RECOGNISER,
+}
+
+
+def set_params(changes):
+    document = read_document(PARAMS_FILE) if PARAMS_FILE.exists() else {}
+    for name, value in changes.items():
+        *sections, key = name.split(".")
+        place = document
+        for section in sections:
+            place = place.setdefault(section, {})
+        place[key] = value
+    PARAMS_FILE.write_text(as_yaml(document))
+
+
+def write_params(changes):
+    set_params(TINY | changes)
+
+
+def run_stages(*stages):
+    for stage in stages:
+        import_module(f"valle.stages.{stage}").run(read_params())
+
+
+def run_module(module, *arguments, python=sys.executable, env=None):
+    return subprocess.run(
+        [python, "-m", module, *map(str, arguments)],
+        env=env or environment(),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+
+
+def valle(*arguments):
+    return run_module("valle", *arguments)
+
+
+def output_of(result):
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def error_of(result):
+    assert result.returncode != 0
+    assert "Traceback" not in result.stderr
+    assert result.stderr.count("error: ") == 1
+    return result.stderr

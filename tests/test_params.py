@@ -1,0 +1,75 @@
+import runpy
+from pathlib import Path
+
+import pytest
+
+from tests.projects import REPOSITORY
+from valle import ValleError
+from valle.params import Params, param_fields, read_document, read_params
+from valle.project.presets import Preset, params_text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "train:\n  seed: 1\n  stepz: 5\n",
+            "line 3: unknown param train.stepz. Did you mean train.steps?",
+        ),
+        ("model:\n  learning_rate: 1\n", "Did you mean train.learning_rate?"),
+        ("trian:\n  steps: 5\n", "line 1: unknown param trian. Did you mean train?"),
+        ("model:\n  zzz: 1\n", "use one of: heads, kv_heads, layers, width"),
+        ("train:\n  steps: many\n", "line 2: train.steps is 'many'. It should be a valid integer"),
+        ("train:\n  steps: 0\n", "greater than or equal to 1"),
+        ("train:\n  learning_rate: .nan\n", "finite"),
+        ("train:\n", "train must hold indented"),
+        ("model:\n  heads: 5\n", "in model, width must be a multiple of twice the heads"),
+        ("train:\n  steps: 1\n  steps: 2\n", "line 3: invalid YAML"),
+        ("train: [\n", "invalid YAML"),
+        ("", "holds no params"),
+    ],
+)
+def test_a_mistake_is_named_with_its_line(text, message):
+    Path("params.yaml").write_text(text)
+    with pytest.raises(ValleError) as caught:
+        read_params()
+    assert message in str(caught.value)
+
+
+def test_numbers_read_as_dvc_reads_them():
+    Path("params.yaml").write_text(
+        "\ufeffcorpus:\r\n  language: no\r\ntrain:\r\n  learning_rate: 1e-4\r\n"
+    )
+    params = read_params()
+    assert (params.corpus.language, params.train.learning_rate) == ("no", 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("preset", "size"),
+    [
+        ("quarter", (256, 4, 12)),
+        ("half", (512, 8, 12)),
+        ("full", (1024, 16, 12)),
+        ("double", (1024, 16, 24)),
+    ],
+)
+def test_the_gpu_presets(preset, size):
+    Path("params.yaml").write_text(params_text(Preset(preset), "a: #b"))
+    params = read_params()
+    assert (params.model.width, params.model.heads, params.model.layers) == size
+    assert (params.codec.name, params.corpus.path) == ("encodec", "a: #b")
+    assert "wavlm" in params.evaluate.speaker_judge
+    assert set(read_document(Path("params.yaml"))) == set(Params.model_fields)
+
+
+def test_dvc_watches_every_section():
+    stages = read_document(REPOSITORY / "dvc.yaml")["stages"].values()
+    assert {name for stage in stages for name in stage.get("params", [])} == set(
+        Params.model_fields
+    )
+
+
+def test_the_reference_is_current_and_explains_every_param():
+    reference = runpy.run_path(str(REPOSITORY / "docs/params_reference.py"))["reference"]
+    assert (REPOSITORY / "docs/params.md").read_text() == reference() + "\n", "run `make docs`"
+    assert all(field.description for _, field in param_fields())

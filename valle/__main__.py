@@ -1,0 +1,3 @@
+from valle.cli.main import main
+
+main()

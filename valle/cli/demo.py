@@ -1,0 +1,25 @@
+"""valle demo"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from valle.cli.terminal import printable
+
+
+def demo(
+    corpus: Annotated[
+        Path | None, typer.Option(help="The recordings. Default: synthetic ones.")
+    ] = None,
+) -> None:
+    """Set corpus.path, run dvc repro here, and say a sentence."""
+    from valle.project.demo import SPEECH, run_demo
+    from valle.stages.places import REPORT
+
+    said = run_demo(corpus)
+    again = shlex.join(["valle", "say", said.text, "--prompt", said.prompt, "-o", "out.wav"])
+    print(printable(f"\nSaid:    {said.text}"))
+    print(f"Audio:   {SPEECH.resolve()}\nReport:  {REPORT.resolve()}")
+    print(printable(f"Try:     {again}"))

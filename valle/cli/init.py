@@ -1,0 +1,28 @@
+"""valle init"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from valle.project.presets import Preset
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project folder to make.")],
+    preset: Annotated[
+        Preset, typer.Option(help="demo suits a CPU; the others need a GPU.")
+    ] = Preset.DEMO,
+    corpus: Annotated[
+        Path | None,
+        typer.Option(help="The recordings. Without it, the demo preset synthesises some."),
+    ] = None,
+) -> None:
+    """Make a project: dvc.yaml, params.yaml and a DVC repository."""
+    from valle.project.scaffold import create_project
+
+    location = create_project(folder, preset, corpus)
+    if not (folder / location).exists():
+        print(f"Put the recordings in {folder / location}, or set corpus.path in params.yaml.")
+    print(f"Next: cd {shlex.quote(str(folder))} && dvc repro")

@@ -1,0 +1,98 @@
+"""params.yaml: every component's config, read with messages that name the line."""
+
+import difflib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+from ruamel.yaml import YAML, YAMLError
+
+from valle.codec.config import CodecConfig
+from valle.config import Config
+from valle.corpus.config import CorpusConfig, MetadataConfig
+from valle.data.config import DatasetConfig
+from valle.errors import ValleError, first_line
+from valle.evaluate.config import EvaluateConfig
+from valle.model.config import ModelConfig
+from valle.train.config import TrainConfig
+
+PARAMS_FILE = Path("params.yaml")
+
+
+class Params(Config):
+    corpus: CorpusConfig = CorpusConfig()
+    metadata: MetadataConfig = MetadataConfig()
+    codec: CodecConfig = CodecConfig()
+    dataset: DatasetConfig = DatasetConfig()
+    model: ModelConfig = ModelConfig()
+    train: TrainConfig = TrainConfig()
+    evaluate: EvaluateConfig = EvaluateConfig()
+
+
+def param_fields(
+    config: type[Config] = Params, prefix: str = ""
+) -> Iterator[tuple[str, FieldInfo]]:
+    """Every param, under its dotted name."""
+    for name, field in config.model_fields.items():
+        if isinstance(field.default, Config):
+            yield from param_fields(type(field.default), f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{field.alias or name}", field
+
+
+def read_document(path: Path) -> Any:
+    """The file with its comments and line numbers, read as YAML 1.2 like DVC does."""
+    if not path.is_file():
+        raise ValleError(
+            f"{path}: no such file. Work in a project folder; `valle init DIR` makes one."
+        )
+    try:
+        return YAML().load(path.read_bytes())
+    except YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f"{path}, line {mark.line + 1}" if mark else path
+        cause = getattr(error, "problem", None) or first_line(error)
+        raise ValleError(f"{place}: invalid YAML ({cause}). Correct it.") from error
+
+
+def read_params(path: Path = PARAMS_FILE) -> Params:
+    document = read_document(path)
+    if not isinstance(document, Mapping):
+        raise ValleError(f"{path}: holds no params. Copy the file that `valle init DIR` writes.")
+    try:
+        return Params.model_validate(document)
+    except ValidationError as error:
+        problems = (_explain(path, document, problem) for problem in error.errors())
+        raise ValleError("\n".join(problems)) from error
+
+
+def _explain(path: Path, document: Any, problem: Mapping[str, Any]) -> str:
+    name, line = ".".join(map(str, problem["loc"])), 1
+    for key in problem["loc"]:
+        if isinstance(document, Mapping) and key in document and hasattr(document, "lc"):
+            line = document.lc.data.get(key, [line - 1])[0] + 1
+            document = document[key]
+    place = f"{path}, line {line}"
+    if problem["type"] in ("extra_forbidden", "invalid_key"):
+        return f"{place}: unknown param {name}. {_suggestion(name)}"
+    if problem["type"] == "model_type":
+        return f"{place}: {name} must hold indented `key: value` lines, or {{}}."
+    if problem["type"] == "value_error":
+        return f"{place}: in {name}, {problem['ctx']['error']}."
+    return f"{place}: {name} is {problem['input']!r}. {problem['msg'].replace('Input', 'It')}."
+
+
+def _suggestion(unknown: str) -> str:
+    names = [name for name, _ in param_fields()]
+    names += {name.rpartition(".")[0] for name in names}
+    section, _, key = unknown.rpartition(".")
+    misplaced = [name for name in names if name.rpartition(".")[2] == key]
+    siblings = {n.rpartition(".")[2]: n for n in names if n.rpartition(".")[0] == section}
+    near = misplaced or [siblings[k] for k in difflib.get_close_matches(key, siblings, n=1)]
+    return (
+        f"Did you mean {near[0]}?"
+        if near
+        else f"Remove it, or use one of: {', '.join(sorted(siblings))}."
+    )

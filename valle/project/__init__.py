@@ -1,0 +1,1 @@
+"""Making a project folder, and running the demo in one."""

@@ -1,0 +1,56 @@
+"""`make demo`: from a corpus, or from nothing, to a spoken sentence."""
+
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from valle.corpus.files import corpus_root
+from valle.corpus.manifest import read_manifest
+from valle.corpus.synthetic import synthesise_corpus
+from valle.errors import ValleError
+from valle.params import PARAMS_FILE, read_document, read_params
+from valle.project.presets import as_yaml
+from valle.project.scaffold import DEMO_CORPUS, path_from
+from valle.project.tools import DVC, environment
+from valle.stages import places
+from valle.storage.atomic import write_text
+
+SPEECH = places.ARTIFACTS / "demo.wav"
+
+
+@dataclass(frozen=True)
+class Said:
+    text: str
+    prompt: str
+
+
+def run_demo(corpus: Path | None) -> Said:
+    """Works in the current folder, whose `corpus.path` it sets."""
+    params = read_params()
+    if corpus is not None:
+        corpus_root(corpus)
+    elif not Path(DEMO_CORPUS).is_dir():
+        synthesise_corpus(Path(DEMO_CORPUS))
+    location = DEMO_CORPUS if corpus is None else path_from(Path.cwd(), corpus)
+    if params.corpus.path != location:
+        document = read_document(PARAMS_FILE)
+        document.setdefault("corpus", {})["path"] = location
+        write_text(PARAMS_FILE, as_yaml(document))
+    if subprocess.run([*DVC, "repro"], env=environment(), check=False).returncode:
+        raise ValleError("`dvc repro` failed. The cause is above.")
+    return _say_a_sentence()
+
+
+def _say_a_sentence() -> Said:
+    from valle.api import load
+
+    utterances, voice = read_manifest(places.MANIFEST), load(places.MODEL)
+    trained = [utterance for utterance in utterances if utterance.split == "train"]
+    sounds = {symbol for utterance in trained for symbol in utterance.phonemes.split()}
+    # A tiny corpus may have no held-out sentence whose sounds were all trained on.
+    held_out = (
+        u for u in utterances if u.split == "test" and sounds.issuperset(u.phonemes.split())
+    )
+    said = Said(next(held_out, trained[-1]).text, trained[0].audio)
+    voice.synthesize(said.text, said.prompt, seed=0).save(SPEECH)
+    return said

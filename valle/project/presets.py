@@ -1,0 +1,52 @@
+"""The presets. Each is a params.yaml: the demo's, or the GPU recipe at one of four sizes."""
+
+import io
+from enum import StrEnum
+from pathlib import Path
+from typing import Any
+
+
+class Preset(StrEnum):
+    DEMO = "demo"
+    QUARTER = "quarter"
+    HALF = "half"
+    FULL = "full"
+    DOUBLE = "double"
+
+
+# width, heads, layers, learning rate
+_SIZES = {
+    Preset.QUARTER: (256, 4, 12, 1e-3),
+    Preset.HALF: (512, 8, 12, 6e-4),
+    Preset.FULL: (1024, 16, 12, 4e-4),
+    Preset.DOUBLE: (1024, 16, 24, 3e-4),
+}
+_HERE = Path(__file__).resolve().parent
+
+
+def template(name: str) -> Path:
+    """A wheel carries the repository's root files; an editable install finds them in place."""
+    carried = _HERE / "template" / name
+    return carried if carried.is_file() else _HERE.parent.parent / name
+
+
+def params_text(preset: Preset, corpus: str) -> str:
+    from ruamel.yaml import YAML
+
+    source = template("params.yaml") if preset is Preset.DEMO else _HERE / "gpu_params.yaml"
+    document = YAML().load(source.read_bytes())
+    document["corpus"]["path"] = corpus
+    if preset in _SIZES:
+        width, heads, layers, rate = _SIZES[preset]
+        document["model"].update(width=width, heads=heads, layers=layers)
+        document["train"]["learning_rate"] = rate
+    return as_yaml(document)
+
+
+def as_yaml(document: Any) -> str:
+    from ruamel.yaml import YAML
+
+    writer, text = YAML(), io.StringIO()
+    writer.width = 4096
+    writer.dump(document, text)
+    return text.getvalue()

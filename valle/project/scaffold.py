@@ -1,0 +1,79 @@
+"""`valle init`: a folder in which `dvc repro` runs."""
+
+from pathlib import Path
+
+from valle.corpus.config import CorpusConfig
+from valle.corpus.files import corpus_root
+from valle.corpus.synthetic import synthesise_corpus
+from valle.errors import ValleError
+from valle.project.presets import Preset, params_text, template
+from valle.project.tools import DVC, attempt, require
+from valle.storage.atomic import write_text
+
+DEMO_CORPUS = "data/demo"
+_IGNORED = ("/artifacts/", "/data/", "/.valle/")
+_FILES = ("dvc.yaml", "params.yaml")
+
+
+def create_project(folder: Path, preset: Preset, corpus: Path | None) -> str:
+    """Return the corpus path that the project's params name."""
+    if folder.exists() and not folder.is_dir():
+        raise ValleError(f"{folder}: a file is in the way. Choose another folder.")
+    for name in _FILES:
+        if (folder / name).exists():
+            raise ValleError(f"{folder / name} exists, and would be lost. Choose another folder.")
+    if corpus is not None:
+        corpus_root(corpus)
+        location = path_from(folder, corpus)
+    else:
+        location = DEMO_CORPUS if preset is Preset.DEMO else CorpusConfig().path
+
+    folder.mkdir(parents=True, exist_ok=True)
+    new_repository = _start_git(folder)
+    _start_dvc(folder)
+    _ignore_outputs(folder / ".gitignore")
+    if location == DEMO_CORPUS and not (folder / location).exists():
+        synthesise_corpus(folder / location)
+    write_text(folder / "dvc.yaml", template("dvc.yaml").read_text())
+    write_text(folder / "params.yaml", params_text(preset, location))
+    if new_repository:
+        _first_commit(folder)
+    return location
+
+
+def path_from(project: Path, corpus: Path) -> str:
+    """Relative inside the project, so that the two can move together; else absolute."""
+    project, corpus = project.resolve(), corpus.parent.resolve() / corpus.name
+    return str(corpus.relative_to(project) if corpus.is_relative_to(project) else corpus)
+
+
+def _start_git(folder: Path) -> bool:
+    inside = attempt(folder, "git", "rev-parse", "--git-dir").returncode == 0
+    ignored = attempt(folder, "git", "check-ignore", "-q", "dvc.yaml").returncode == 0
+    if inside and not ignored:
+        return False
+    require(folder, "git", "init", "-q")
+    return True
+
+
+def _start_dvc(folder: Path) -> None:
+    if (folder / ".dvc").is_dir():
+        return
+    require(folder, *DVC, "init", "-q", *([] if (folder / ".git").exists() else ["--subdir"]))
+    write_text(
+        folder / ".dvc" / "config", "[core]\n    analytics = false\n    check_update = false\n"
+    )
+
+
+def _ignore_outputs(path: Path) -> None:
+    lines = path.read_text().splitlines() if path.is_file() else []
+    write_text(path, "\n".join(lines + [entry for entry in _IGNORED if entry not in lines]) + "\n")
+
+
+def _first_commit(folder: Path) -> None:
+    """`dvc exp run` needs a commit, and so does the record of a run's origin."""
+    known = attempt(folder, "git", "var", "GIT_COMMITTER_IDENT").returncode == 0
+    identity = () if known else ("-c", "user.name=valle", "-c", "user.email=valle@localhost")
+    require(folder, "git", "add", "-f", *_FILES, ".gitignore")
+    require(folder, "git", "add", ".dvc", ".dvcignore")
+    require(folder, "git", *identity, "commit", "-q", "-m", "Start a valle project")

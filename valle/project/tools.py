@@ -1,0 +1,38 @@
+"""Running git and DVC on a project."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from valle.errors import ValleError
+
+DVC = (sys.executable, "-m", "dvc")
+
+
+def environment() -> dict[str, str]:
+    """dvc.yaml calls `valle`, which must be this installation's even if it is not activated."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+    return os.environ | {"PATH": path, "DVC_NO_ANALYTICS": "1"}
+
+
+def attempt(folder: Path, *command: str) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command,
+            cwd=folder,
+            env=environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+    except FileNotFoundError as error:
+        raise ValleError(f"{command[0]} is not installed. Install it and try again.") from error
+
+
+def require(folder: Path, *command: str) -> None:
+    result = attempt(folder, *command)
+    if result.returncode:
+        raise ValleError(f"{folder}: `{' '.join(command)}` failed.\n{result.stderr.strip()}")

@@ -1,0 +1,38 @@
+"""The scores and the report."""
+
+import logging
+
+from valle.bundle import load_bundle
+from valle.corpus.manifest import read_manifest
+from valle.evaluate.evaluation import evaluate
+from valle.evaluate.outputs import summary_lines, write_evaluation
+from valle.hardware import best_device
+from valle.params import Params
+from valle.stages import places
+from valle.storage.state import Memo
+from valle.tracking.run import Run, flatten
+from valle.tracking.tags import MODEL_TAG
+
+log = logging.getLogger(__name__)
+
+
+def run(params: Params) -> None:
+    bundle, config = load_bundle(places.MODEL, best_device()), params.evaluate
+    with Memo("transcripts") as memo:
+        evaluation = evaluate(bundle, read_manifest(places.MANIFEST), config, memo)
+    write_evaluation(evaluation, places.EVALUATION, config.report_sentences)
+    log.info("%s\nReport: %s", "\n".join(summary_lines(evaluation.metrics)), places.REPORT)
+    if evaluation.verdicts.warnings:
+        log.info("Once the judge can be loaded, score again with `dvc repro -f -s evaluate`.")
+
+    scores = {
+        name: value
+        for name, value in flatten(evaluation.metrics).items()
+        if isinstance(value, int | float) and name != "format_version"
+    }
+    with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as tracked:
+        # Tags, because MLflow's params cannot change, and a model can be judged again.
+        settings = flatten({"evaluate": config.model_dump()})
+        tracked.set_tags({name: str(value) for name, value in settings.items()})
+        tracked.log_metrics(scores, bundle.description.provenance["train"]["steps"])
+        tracked.log_folder(places.EVALUATION, "evaluation")

@@ -1,0 +1,93 @@
+"""The stage that always runs: it turns what DVC cannot see into files that it can."""
+
+import json
+from collections.abc import Iterator
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from valle.codec.pinned import pinned_folder
+from valle.corpus.layouts import read_claims
+from valle.corpus.probe import content_hash
+from valle.corpus.records import Claim
+from valle.errors import ValleError
+from valle.params import Params
+from valle.stages import places
+from valle.storage.atomic import atomic_folder, write_json
+from valle.storage.hashing import hash_values
+from valle.storage.sealed import open_sealed
+from valle.storage.source import source_hash
+from valle.storage.state import Memo
+from valle.text.languages import canonical_language
+
+_HASHES_PER_WRITE = 1000
+
+
+def run(params: Params) -> None:
+    canonical_language(params.corpus.language)
+    judges = (params.evaluate.recogniser, params.evaluate.speaker_judge)
+    with Memo("hashes") as memo, atomic_folder(places.FINGERPRINT) as folder:
+        outside: dict[str, dict[str, Any]] = {
+            "metadata": {"espeak": metadata.version("espeakng-loader")},
+            "codec": {"source": _codec_source(params, memo)},
+            "hdf5": {},
+            "train": {},
+            "evaluate": {"judges": [_local_model(name, memo) for name in judges]},
+        }
+        for stage, inputs in outside.items():
+            write_json(
+                folder / f"{stage}.json", {"code": source_hash(f"valle.stages.{stage}"), **inputs}
+            )
+        with (folder / "corpus.jsonl").open("w") as listing:
+            listing.writelines(
+                json.dumps(row) + "\n" for row in _listing(Path(params.corpus.path), memo)
+            )
+
+
+def _listing(corpus: Path, memo: Memo) -> Iterator[dict[str, str]]:
+    entries = read_claims(corpus)
+    if Path.cwd().is_relative_to(corpus.resolve()):
+        raise ValleError(f"{corpus}: the corpus holds the project itself. Give it its own folder.")
+    hashes = _content_hashes([entry.audio for entry in entries if isinstance(entry, Claim)], memo)
+    for entry in entries:
+        if isinstance(entry, Claim):
+            path, text, speaker = entry.audio, entry.text, entry.speaker
+            yield {"audio": str(path), "sha256": hashes[path], "text": text, "speaker": speaker}
+        else:
+            yield entry.row()
+
+
+def _content_hashes(paths: list[Path], memo: Memo) -> dict[Path, str]:
+    """Only files that were touched since the last run are read."""
+    hashes, new = {}, {}
+    for path in paths:
+        stat = path.stat() if path.is_file() else None
+        stamp = stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
+        key = hash_values(str(path.absolute()), stamp)
+        if (known := memo.get(key)) is None:
+            known = new[key] = content_hash(path).encode()
+        hashes[path] = known.decode()
+        if len(new) >= _HASHES_PER_WRITE:
+            memo.update(new)
+            new = {}
+    memo.update(new)
+    return hashes
+
+
+def _codec_source(params: Params, memo: Memo) -> str | None:
+    if params.codec.source is not None:
+        folder = pinned_folder(Path(params.codec.source))
+        if folder.resolve() == places.CODEC.resolve():
+            raise ValleError(f"codec.from: DVC deletes {folder} before it makes it. Pin a copy.")
+        return str(open_sealed("codec", folder, check_files=False)["fingerprint"])
+    return (
+        _local_model(params.codec.encodec.model, memo) if params.codec.name == "encodec" else None
+    )
+
+
+def _local_model(name: str, memo: Memo) -> str | None:
+    """A model given as a folder can change under the same name."""
+    if not name or not Path(name).is_dir():
+        return None
+    files = sorted(file for file in Path(name).iterdir() if file.is_file())
+    return hash_values(list(_content_hashes(files, memo).values()))

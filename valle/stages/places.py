@@ -1,0 +1,14 @@
+"""Where the stages' outputs lie, as dvc.yaml declares them."""
+
+from pathlib import Path
+
+ARTIFACTS = Path("artifacts")
+FINGERPRINT = ARTIFACTS / "fingerprint"
+MANIFEST = ARTIFACTS / "metadata" / "manifest.jsonl"
+REJECTED = ARTIFACTS / "metadata" / "rejected.jsonl"
+CODEC = ARTIFACTS / "codec"
+DATASET = ARTIFACTS / "dataset"
+MODEL = ARTIFACTS / "model"
+CURVES = ARTIFACTS / "training" / "curves.json"
+EVALUATION = ARTIFACTS / "evaluation"
+REPORT = EVALUATION / "report.html"
