@@ -1,0 +1,94 @@
+"""Run the demo on recordings of digits, and score it on texts and recordings that it never saw."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from benchmarks.results import FOLDER, Result, at_least, at_most
+from valle.allocator import keep_freed_memory
+from valle.bundle import load_bundle
+from valle.corpus.config import CorpusConfig, MetadataConfig
+from valle.corpus.records import Utterance
+from valle.corpus.survey import survey
+from valle.errors import ValleError
+from valle.evaluate.config import EvaluateConfig
+from valle.evaluate.evaluation import Evaluation, evaluate_trials
+from valle.evaluate.outputs import write_evaluation
+from valle.evaluate.trials import choose_enrolment, choose_trials
+from valle.hardware import best_device
+from valle.project.presets import Preset
+from valle.project.scaffold import create_project
+from valle.stages import places
+from valle.storage.state import Memo
+
+JUDGES = EvaluateConfig(recogniser="openai/whisper-small", sentences=300)
+
+
+def run() -> list[Result]:
+    speech, folder = speech_folder(), FOLDER / "quality"
+    minutes = run_demo(folder / "project", speech / "digits")
+    evaluation = score_on_digits(folder / "project" / places.MODEL, speech)
+    write_evaluation(evaluation, folder / "evaluation", JUDGES.report_sentences)
+    return [at_most("demo_minutes", round(minutes, 1), 25), *results_of(evaluation.metrics)]
+
+
+def speech_folder() -> Path:
+    folder = Path(os.environ.get("VALLE_SPEECH_DIR", ""))
+    if not all((folder / name).is_dir() for name in ("digits", "digits_test")):
+        raise ValleError(
+            "Set VALLE_SPEECH_DIR to a folder that holds digits and digits_test. "
+            "docs/quality.md describes them."
+        )
+    return folder.resolve()
+
+
+def run_demo(project: Path, corpus: Path) -> float:
+    """The minutes that `make demo CORPUS=...` takes, with no cache and no checkpoint."""
+    shutil.rmtree(project, ignore_errors=True)
+    create_project(project, Preset.DEMO, corpus)
+    command = [sys.executable, "-m", "valle", "demo", "--corpus", str(corpus)]
+    fresh = os.environ | {"VALLE_STATE_DIR": str(project.resolve() / ".valle")}
+    started = time.monotonic()
+    if subprocess.run(command, cwd=project, env=fresh, check=False).returncode:
+        raise ValleError("The demo failed. The cause is above.")
+    return (time.monotonic() - started) / 60
+
+
+def score_on_digits(model: Path, speech: Path, config: EvaluateConfig = JUDGES) -> Evaluation:
+    """Texts and prompts come from digits_test; the speaker judge learns only from digits."""
+    keep_freed_memory()
+    held_out = [replace(u, split="test") for u in _utterances(speech / "digits_test")]
+    trials = choose_trials(held_out, config.sentences, config.seed)
+    trials = [replace(trial, seen_speaker=True) for trial in trials]
+    enrolment = choose_enrolment(_utterances(speech / "digits"), trials, config.seed)
+    with Memo("transcripts") as memo:
+        return evaluate_trials(load_bundle(model, best_device()), trials, enrolment, config, memo)
+
+
+def _utterances(corpus: Path) -> list[Utterance]:
+    with Memo(None) as memo:
+        found = survey(CorpusConfig(path=str(corpus)), MetadataConfig(), memo)
+    if found.rejects:
+        raise ValleError("\n".join([f"{corpus} is not whole:", *found.reject_counts()]))
+    return found.utterances
+
+
+def results_of(metrics: dict[str, Any]) -> list[Result]:
+    def gap(worse: str, better: str) -> float | None:
+        return None if metrics[worse] is None else round(metrics[worse] - metrics[better], 4)
+
+    reported = ("wer_real", "wer_codec", "wer_ar", "wer", "wer_shuffled", "similarity")
+    return [
+        at_least("sentences", metrics["sentences"], JUDGES.sentences),
+        *(Result(name, metrics[name]) for name in reported),
+        at_most("wer_codec_minus_real", gap("wer_codec", "wer_real"), 0.05),
+        at_most("wer_minus_codec", gap("wer", "wer_codec"), 0.10),
+        at_most("wer_minus_without_nar", gap("wer", "wer_ar"), 0),
+        at_least("speaker_accuracy_codec", metrics["speaker_accuracy_codec"], 0.95),
+        at_least("speaker_accuracy", metrics["speaker_accuracy"], 0.90),
+    ]

@@ -1,0 +1,34 @@
+"""A benchmark's results: a table on the terminal and a JSON file."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from valle.storage.atomic import write_json
+
+FOLDER = Path("artifacts/benchmarks")
+
+
+@dataclass(frozen=True)
+class Result:
+    name: str
+    value: float | None
+    target: str | None = None
+    met: bool | None = None
+
+
+def at_most(name: str, value: float | None, limit: float) -> Result:
+    return Result(name, value, f"<= {limit:g}", value is not None and value <= limit)
+
+
+def at_least(name: str, value: float | None, limit: float) -> Result:
+    return Result(name, value, f">= {limit:g}", value is not None and value >= limit)
+
+
+def publish(benchmark: str, results: list[Result]) -> None:
+    path = FOLDER / f"{benchmark}.json"
+    write_json(path, [asdict(result) for result in results])
+    for result in results:
+        value = "not measured" if result.value is None else f"{result.value:.4g}"
+        verdict = {True: "met", False: "MISSED", None: ""}[result.met]
+        print(f"{result.name:32}{value:>14}  {result.target or '':10}{verdict}")
+    print(f"Written to {path}")
