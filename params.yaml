@@ -13,7 +13,7 @@ metadata:
 codec:
   name: embedded  # trained on the corpus; encodec is downloaded
   embedded:
-    steps: 2400
+    steps: 1600
 
 dataset:
   shard_utterances: 10000
@@ -29,12 +29,16 @@ train:
   packs_per_step: 1
   optimizer: muon
   learning_rate: 0.005
+  anneal_share: 0.4
+  nar_share: 0.45
+  prompt:
+    max_seconds: 2.5
   precision: auto  # bf16 where the hardware has it
   validate_every: 200
   checkpoint_every: 200
   seed: 0
 
 evaluate:
-  sentences: 40
+  sentences: 32
   recogniser: openai/whisper-base
   speaker_judge: spectral  # fitted to the corpus, so it needs no download

@@ -18,6 +18,7 @@ for inherited in (
     "MLFLOW_EXPERIMENT_NAME",
     "VALLE_STATE_DIR",
     "VALLE_WORKERS",
+    "DVC_ROOT",
 ):
     os.environ.pop(inherited, None)
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)

@@ -105,3 +105,9 @@ def test_init_inside_a_repository_makes_no_commit_there():
     assert Path("p/.dvc").is_dir()
     assert not Path("p/.git").exists()
     assert subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True).returncode != 0
+
+
+@pytest.mark.parametrize("output", ["artifacts/model", "artifacts/codec"])
+def test_a_codec_cannot_be_pinned_where_dvc_will_delete_it(project, output):
+    set_params({"codec.from": output})
+    assert "Pin a copy" in error_of(valle("fingerprint"))

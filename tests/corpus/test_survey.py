@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -141,3 +142,17 @@ def test_real_corpora_are_read_whole(speech, name, utterances, speakers):
     found = surveyed(speech / name)
     assert (len(found.utterances), found.rejects) == (utterances, [])
     assert len({u.speaker for u in found.utterances}) == speakers
+
+
+def test_odd_files_are_rejects_that_can_be_written():
+    record("c/good.wav"), record("c/a.wav").rename(os.fsdecode(b"c/caf\xe9.wav"))
+    record("c/a.wav").rename("c/headless.raw")
+    dither = np.random.default_rng(0).normal(size=16000).round().astype(np.int16)
+    soundfile.write("c/dither.wav", dither, 16000)
+    Path("c/metadata.csv").write_text("file_name,text\ngood,hi\nheadless.raw,hi\ndither,hi\n")
+    rows = [reject.row() for reject in surveyed().rejects]
+    assert [(row["path"].encode(), row["kind"]) for row in rows] == [
+        (rb"c/caf\udce9.wav", Fault.UNLISTED),
+        (b"c/dither.wav", Fault.SILENT),
+        (b"c/headless.raw", Fault.CORRUPT),
+    ]

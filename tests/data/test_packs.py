@@ -83,3 +83,8 @@ def test_a_lone_utterance_prompts_itself_and_that_part_is_no_target(dataset):
 def test_an_example_too_long_for_a_pack_is_refused_at_the_start(dataset):
     with pytest.raises(ValleError, match=r"train\.pack_tokens is 100"):
         packs_of(dataset, pack_tokens=100)
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(0.6, False), (3, True)])
+def test_prompt_texts_are_known_only_if_a_whole_utterance_fits(dataset, seconds, expected):
+    assert packs_of(dataset, prompt=PromptConfig(max_seconds=seconds)).has_prompt_texts == expected

@@ -81,7 +81,7 @@ def test_trials_are_held_out_texts_with_another_recording_as_the_prompt():
 
 def test_scores_pool_words_and_set_unseen_speakers_apart():
     texts = {"a": "red green blue", "b": "cat"}
-    targets = [replace(utterance(0, speaker), text=text) for speaker, text in texts.items()]
+    targets = [replace(utterance(len(text), speaker), text=text) for speaker, text in texts.items()]
     trials = [Trial(target, target, target.speaker == "a", 0) for target in targets]
     heard = dict.fromkeys(CONDITIONS, ("red green blue", "cat")) | {
         "generated": ("red green blue", "hat")

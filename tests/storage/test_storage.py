@@ -8,7 +8,7 @@ from valle import ValleError
 from valle.storage.atomic import atomic_file, write_text
 from valle.storage.sealed import open_sealed, sealed_folder
 from valle.storage.source import PACKAGE, source_hash
-from valle.storage.state import Memo
+from valle.storage.state import Memo, state_folder
 
 STAGES = ("metadata", "codec", "hdf5", "train", "evaluate")
 
@@ -70,3 +70,14 @@ def test_changed_code_changes_the_hash_of_the_stages_that_use_it(changed, stages
         file.write("\n")
     modules = {stage: f"valle.stages.{stage}" for stage in STAGES}
     assert {s for s, m in modules.items() if source_hash(m, package) != source_hash(m)} == stages
+
+
+def test_a_queued_experiment_shares_its_projects_state(monkeypatch, tmp_path):
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path / "project"))
+    assert state_folder() == tmp_path / "project/.valle"
+
+
+def test_a_damaged_memo_says_that_it_can_go():
+    write_text(Path(".valle/memo/topic.sqlite"), "not a database" * 99)
+    with pytest.raises(ValleError, match="delete it"):
+        Memo("topic")

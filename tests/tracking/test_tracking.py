@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ from tests.projects import run_stages, set_params
 from valle.data.dataset import Dataset
 from valle.stages import places
 from valle.storage.sealed import open_sealed
+from valle.tracking.courier import Courier
 from valle.tracking.run import Run
 from valle.tracking.store import connect
 
@@ -128,3 +130,23 @@ def test_a_wrong_address_does_not_cost_the_model(project, monkeypatch, caplog):
     run_stages("train")
     assert open_sealed("bundle", places.MODEL)["provenance"]["train"]["steps"] == 2
     assert "did not reach MLflow" in caplog.text
+
+
+def test_a_continued_run_gets_missing_history_and_loses_a_retracted_score():
+    with Run("tag", "value", reuse=True) as run:
+        run.log_metrics({"learning_rate": 1, "wer": 0.1}, 1)
+    with Run("tag", "value", reuse=True) as run:
+        for step in (1, 2):
+            run.log_metrics({"learning_rate": 1}, step, unless_present=True)
+        run.retract_metrics(["wer", "similarity"], 1)
+    client, (found,) = all_runs()
+    assert [p.step for p in client.get_metric_history(found.info.run_id, "learning_rate")] == [1, 2]
+    assert math.isnan(found.data.metrics["wer"])
+    assert "similarity" not in found.data.metrics
+
+
+def test_a_job_that_keeps_failing_does_not_hold_up_the_rest():
+    courier, delivered = Courier(is_transient=lambda error: True), []
+    for job in (lambda: delivered.append(1), lambda: 1 / 0, lambda: delivered.append(2)):
+        courier.send(job)
+    assert (courier.close(patience=1), delivered) == (1, [1, 2])

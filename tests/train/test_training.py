@@ -100,6 +100,10 @@ def test_a_short_trial_leaves_a_longer_runs_checkpoints(project, steps_taken):
     assert trained_weights(steps=3) != long
     steps_taken.clear()
     assert (trained_weights(steps=10), steps_taken) == (long, [])
+    trained_weights(steps=9)
+    steps_taken.clear()
+    trained_weights(steps=20)
+    assert steps_taken[0] == 7
 
 
 def test_other_params_never_resume_a_stale_checkpoint(project, steps_taken):

@@ -15,7 +15,6 @@ from valle.storage.atomic import write_bytes
 
 Samples = NDArray[np.float32]
 
-SILENT_PEAK = 1e-4  # -80 dB: three steps of 16-bit audio
 _FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}
 _BLOCK_FRAMES = 1 << 18
 
@@ -74,6 +73,8 @@ def read_audio(path: Path, max_seconds: float = float("inf")) -> Audio:
     """Decode and mix down `path`, stopping soon after `max_seconds` to bound the memory."""
     if not path.is_file():
         raise AudioError(path, "no such file")
+    if path.suffix.lower() == ".raw":
+        raise AudioError(path, "has no header to give its sample rate")
     blocks: list[Samples] = []
     try:
         with soundfile.SoundFile(os.fsencode(path)) as file:

@@ -12,14 +12,14 @@ class EmbeddedShape(Config):
 
     levels: int = Field(default=4, ge=2, le=16)
     """Residual levels. The first carries the words, the others add detail."""
-    codebook_size: int = Field(default=256, ge=2, le=32768)
+    codebook_size: int = Field(default=64, ge=2, le=32768)
     """Codes per level."""
     width: int = Field(default=144, ge=8)
     """Channels of the encoder and the decoder."""
 
 
 class EmbeddedConfig(EmbeddedShape):
-    steps: int = Field(default=2400, ge=1)
+    steps: int = Field(default=1600, ge=1)
     """Training steps."""
     batch_seconds: int = Field(default=48, ge=1)
     """Audio per training step."""

@@ -6,9 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
-import numpy as np
-
 from valle.audio.clip import AudioError, read_audio
+from valle.audio.levels import is_silent
 from valle.storage.hashing import hash_file, hash_values
 from valle.storage.state import Memo
 from valle.workers import worker_count
@@ -20,7 +19,7 @@ _CHUNK = 256
 class Probe:
     sha256: str
     duration: float = 0.0  # counted only to a little past the limit given
-    peak: float = 0.0
+    silent: bool = False
     fault: str | None = None
 
 
@@ -58,4 +57,4 @@ def _probe(path: Path, digest: str, max_seconds: float) -> Probe:
         audio = read_audio(path, max_seconds)
     except AudioError as error:
         return Probe(digest, fault=error.cause)
-    return Probe(digest, audio.duration, float(np.ptp(audio.samples)) / 2)
+    return Probe(digest, audio.duration, is_silent(audio))

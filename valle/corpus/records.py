@@ -71,4 +71,6 @@ class Reject:
     detail: str
 
     def row(self) -> dict[str, str]:
-        return {"path": self.path, "reason": f"{self.fault}: {self.detail}", "kind": self.fault}
+        row = {"path": self.path, "reason": f"{self.fault}: {self.detail}", "kind": self.fault}
+        # A file name need not be UTF-8.
+        return {key: text.encode(errors="backslashreplace").decode() for key, text in row.items()}

@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from valle.audio.clip import SILENT_PEAK
 from valle.corpus.config import CorpusConfig, MetadataConfig
 from valle.corpus.files import corpus_root
 from valle.corpus.layouts import read_claims
@@ -93,15 +92,14 @@ def _check(
 ) -> Utterance | Reject:
     path, seconds = str(claim.audio), probe.duration
     if any("\ud800" <= character <= "\udfff" for character in path):
-        shown = path.encode(errors="backslashreplace").decode()
-        return Reject(shown, Fault.CORRUPT, "its name is not UTF-8; rename it")
+        return Reject(path, Fault.CORRUPT, "its name is not UTF-8; rename it")
     if probe.fault:
         return Reject(path, Fault.CORRUPT, probe.fault)
     if seconds < config.min_duration:
         return Reject(path, Fault.TOO_SHORT, f"{seconds:.2f} s, under {config.min_duration:g} s")
     if seconds > config.max_duration:
         return Reject(path, Fault.TOO_LONG, f"over {config.max_duration:g} s")
-    if probe.peak < SILENT_PEAK:
+    if probe.silent:
         return Reject(path, Fault.SILENT, "nothing above -80 dB")
     try:
         symbols = phonemise(claim.text, language)

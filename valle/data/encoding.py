@@ -18,7 +18,7 @@ from valle.storage.hashing import hash_values
 from valle.storage.state import Memo
 from valle.workers import worker_count
 
-_CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 30.0, 240.0
+_CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 30.0, 120.0
 
 
 def length_sorted_batches(
@@ -75,6 +75,8 @@ class Encoder:
         codec = self._idle.get()
         try:
             encoded = codec.encode(clips)
+        except torch.OutOfMemoryError:
+            encoded = [codec.encode([clip])[0] for clip in clips]
         finally:
             self._idle.put(codec)
         for utterance, codes in zip(batch, encoded, strict=True):

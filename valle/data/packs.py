@@ -7,7 +7,7 @@ import numpy as np
 
 from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
-from valle.data.plan import Plan, plan_epoch, require_room
+from valle.data.plan import Plan, can_give_transcripts, plan_epoch, require_room
 from valle.model.config import Vocabulary
 from valle.model.layout import Ids, Layout, hide_frames, lay_out, speech_example
 from valle.text.symbols import SymbolTable
@@ -32,6 +32,7 @@ class Packs:
         self._train, self._validation = dataset.indices("train"), dataset.indices("validation")
         self._not_test = np.concatenate([self._train, self._validation])
         require_room(dataset, self._not_test, config)
+        self.has_prompt_texts = can_give_transcripts(dataset, self._train, config)
         self._plan = lru_cache(maxsize=2)(self._plan_epoch)
         self._epoch_starts = [0]
 

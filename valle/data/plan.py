@@ -71,6 +71,14 @@ def require_room(dataset: Dataset, voices: Ids, config: BatchConfig) -> None:
         )
 
 
+def can_give_transcripts(dataset: Dataset, voices: Ids, config: BatchConfig) -> bool:
+    """Only an utterance that fits a prompt whole, and prompts another, brings its transcript."""
+    speakers = dataset.speakers[voices]
+    fits = dataset.frames[voices] <= _prompt_range(dataset, config)[1]
+    has_company = np.bincount(speakers)[speakers] > 1
+    return config.prompt.transcript_share > 0 and bool((fits & has_company).any())
+
+
 def _prompt_range(dataset: Dataset, config: BatchConfig) -> tuple[int, int]:
     rate, prompt = dataset.codec.frame_rate, config.prompt
     return max(1, round(prompt.min_seconds * rate)), max(1, round(prompt.max_seconds * rate))

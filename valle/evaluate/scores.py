@@ -71,7 +71,9 @@ def _ratios(trials: Sequence[Trial], verdicts: Verdicts) -> dict[str, Ratios]:
             metric_name("speaker_accuracy", condition): [(u.speaker == n, 1) for u, n in named],
         }
     # The control: scored against another sentence's text, speech that follows its text must fail.
-    transcripts = verdicts.heard.get("generated", []) if len(trials) > 1 else []
-    shuffled = zip([*targets[1:], targets[0]], transcripts, strict=False)
+    texts = {target.spoken_form: target for target in targets}
+    following = dict(zip(texts, [*list(texts.values())[1:], targets[0]], strict=True))
+    transcripts = verdicts.heard.get("generated", []) if len(texts) > 1 else []
+    shuffled = zip((following[u.spoken_form] for u in targets), transcripts, strict=False)
     ratios["wer_shuffled"] = [word_errors(u.text, h, u.language) for u, h in shuffled]
     return ratios

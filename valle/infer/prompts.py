@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from valle.audio.clip import SILENT_PEAK, Audio
+from valle.audio.clip import Audio
+from valle.audio.levels import WINDOW_SECONDS, is_silent, window_levels
 from valle.errors import ValleError
 
 SHORTEST_SECONDS = 0.3
-_WINDOW_SECONDS = 0.02
 _QUIET = 0.03  # of the loudest window's level: -30 dB
 _MARGIN_WINDOWS = 5
 
@@ -23,13 +23,12 @@ def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool
             f"{name}: the prompt lasts {audio.duration:.2f} s, under the minimum of "
             f"{SHORTEST_SECONDS} s. Use a few seconds of speech."
         )
-    window = round(_WINDOW_SECONDS * audio.sample_rate)
-    levels = audio.samples[: len(audio.samples) // window * window].reshape(-1, window).std(axis=1)
-    if levels.max() < SILENT_PEAK / 2:
+    if is_silent(audio):
         raise ValleError(f"{name}: the prompt is silent. Use a few seconds of speech.")
+    window, levels = round(WINDOW_SECONDS * audio.sample_rate), window_levels(audio)
     loud = np.flatnonzero(levels >= _QUIET * levels.max())
     start, end = max(loud[0] - _MARGIN_WINDOWS, 0), loud[-1] + 1 + _MARGIN_WINDOWS
-    most = max(2, int(max_seconds / _WINDOW_SECONDS))
+    most = max(2, int(max_seconds / WINDOW_SECONDS))
     whole = bool(min(end, len(levels)) - start <= most)
     if not whole:
         later_half = levels[start + most // 2 : start + most]

@@ -26,9 +26,11 @@ class Recogniser:
             "WhisperForConditionalGeneration", name, dtype=torch.float32
         ).to(best_device())
         self._options = self._language_options(name, language)
-        # A name can come to mean other weights, so a sample of them is part of the memo key.
-        weights = self._model.get_encoder().conv1.weight.detach().cpu().numpy()
-        self._identity = (name, hash_bytes(weights.tobytes()), self._options, _DECODING_VERSION)
+        # A name can come to mean other weights, so a sample of each tensor is in the memo key.
+        sample = torch.cat([p.detach().flatten()[::101] for p in self._model.parameters()])
+        settings = self._model.generation_config.to_json_string()
+        weights = hash_bytes(sample.cpu().numpy().tobytes())
+        self._identity = hash_values(weights, settings, self._options, _DECODING_VERSION)
 
     def _language_options(self, name: str, language: str) -> dict[str, str]:
         code = language.split("-")[0]

@@ -1,5 +1,6 @@
 """`make demo`: from a corpus, or from nothing, to a spoken sentence."""
 
+import logging
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +15,8 @@ from valle.project.scaffold import DEMO_CORPUS, path_from
 from valle.project.tools import DVC, environment
 from valle.stages import places
 from valle.storage.atomic import write_text
+
+log = logging.getLogger(__name__)
 
 SPEECH = places.ARTIFACTS / "demo.wav"
 
@@ -36,6 +39,7 @@ def run_demo(corpus: Path | None) -> Said:
         document = read_document(PARAMS_FILE)
         document.setdefault("corpus", {})["path"] = location
         write_text(PARAMS_FILE, as_yaml(document))
+        log.info("corpus.path was %s, and is now %s.", params.corpus.path, location)
     if subprocess.run([*DVC, "repro"], env=environment(), check=False).returncode:
         raise ValleError("`dvc repro` failed. The cause is above.")
     return _say_a_sentence()

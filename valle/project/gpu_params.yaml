@@ -48,4 +48,3 @@ evaluate:
   sentences: 200
   recogniser: openai/whisper-large-v3-turbo
   speaker_judge: microsoft/wavlm-base-plus-sv
-  temperature: 1.0

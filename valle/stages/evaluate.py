@@ -25,14 +25,17 @@ def run(params: Params) -> None:
     if evaluation.verdicts.warnings:
         log.info("Once the judge can be loaded, score again with `dvc repro -f -s evaluate`.")
 
+    flat = flatten(evaluation.metrics)
     scores = {
         name: value
-        for name, value in flatten(evaluation.metrics).items()
+        for name, value in flat.items()
         if isinstance(value, int | float) and name != "format_version"
     }
     with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as tracked:
         # Tags, because MLflow's params cannot change, and a model can be judged again.
         settings = flatten({"evaluate": config.model_dump()})
         tracked.set_tags({name: str(value) for name, value in settings.items()})
-        tracked.log_metrics(scores, bundle.description.provenance["train"]["steps"])
+        step = bundle.description.provenance["train"]["steps"]
+        tracked.log_metrics(scores, step)
+        tracked.retract_metrics([name for name, value in flat.items() if value is None], step)
         tracked.log_folder(places.EVALUATION, "evaluation")

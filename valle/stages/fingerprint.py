@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from valle.codec.pinned import pinned_folder
+from valle.corpus.files import corpus_root
 from valle.corpus.layouts import read_claims
 from valle.corpus.probe import content_hash
 from valle.corpus.records import Claim
@@ -46,7 +47,7 @@ def run(params: Params) -> None:
 
 def _listing(corpus: Path, memo: Memo) -> Iterator[dict[str, str]]:
     entries = read_claims(corpus)
-    if Path.cwd().is_relative_to(corpus.resolve()):
+    if Path.cwd().is_relative_to(corpus_root(corpus).resolve()):
         raise ValleError(f"{corpus}: the corpus holds the project itself. Give it its own folder.")
     hashes = _content_hashes([entry.audio for entry in entries if isinstance(entry, Claim)], memo)
     for entry in entries:
@@ -64,7 +65,7 @@ def _content_hashes(paths: list[Path], memo: Memo) -> dict[Path, str]:
         stat = path.stat() if path.is_file() else None
         stamp = stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
         key = hash_values(str(path.absolute()), stamp)
-        if (known := memo.get(key)) is None:
+        if not (known := memo.get(key)):  # an empty hash is a failed read: try again
             known = new[key] = content_hash(path).encode()
         hashes[path] = known.decode()
         if len(new) >= _HASHES_PER_WRITE:
@@ -77,7 +78,9 @@ def _content_hashes(paths: list[Path], memo: Memo) -> dict[Path, str]:
 def _codec_source(params: Params, memo: Memo) -> str | None:
     if params.codec.source is not None:
         folder = pinned_folder(Path(params.codec.source))
-        if folder.resolve() == places.CODEC.resolve():
+        if any(
+            folder.resolve().is_relative_to(out.resolve()) for out in (places.CODEC, places.MODEL)
+        ):
             raise ValleError(f"codec.from: DVC deletes {folder} before it makes it. Pin a copy.")
         return str(open_sealed("codec", folder, check_files=False)["fingerprint"])
     return (

@@ -37,7 +37,7 @@ def run(params: Params) -> None:
     )
 
     code = source_hash("valle.train.loop")
-    key = training_key(dataset.fingerprint, code, params.model, config)
+    key = training_key(dataset.fingerprint, code, params.model, config, trainer.bf16)
     checkpoints = Checkpoints(key, config)
     resumed = checkpoints.latest()
     # The evaluation logs its own params, so that judging anew continues the same run.
@@ -54,7 +54,7 @@ def run(params: Params) -> None:
             symbols=symbols.symbols,
             text=dataset.inventory,
             max_prompt_seconds=config.prompt.max_seconds,
-            knows_prompt_text=config.prompt.transcript_share > 0,
+            knows_prompt_text=packs.has_prompt_texts,
             codec_fingerprint=dataset.codec.fingerprint,
             provenance={
                 "valle": __version__,
@@ -85,7 +85,7 @@ def _log_past(tracked: Run, resumed: Checkpoint, checkpoints: Checkpoints) -> No
     """Give a run that starts from a checkpoint the curves and checkpoints up to there."""
     for row in resumed.history:
         values = {name: value for name, value in row.items() if name != "step"}
-        tracked.log_metrics(values, int(row["step"]), only_if_new=True)
+        tracked.log_metrics(values, int(row["step"]), unless_present=True)
     for name, step in (("last", resumed.step), ("best", best_step(resumed.history))):
         if step is not None and checkpoints.folder_of(step).is_dir():
             tracked.log_folder(checkpoints.folder_of(step), f"checkpoints/{name}")

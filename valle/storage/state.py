@@ -2,6 +2,8 @@
 
 import os
 import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
@@ -9,7 +11,9 @@ from valle.errors import ValleError
 
 
 def state_folder() -> Path:
-    return Path(os.environ.get("VALLE_STATE_DIR") or ".valle").resolve()
+    # A queued experiment runs in a throw-away copy; DVC_ROOT still names the project itself.
+    project = Path(os.environ.get("DVC_ROOT", ""))
+    return (project / (os.environ.get("VALLE_STATE_DIR") or ".valle")).resolve()
 
 
 class Memo:
@@ -22,11 +26,10 @@ class Memo:
             path = state_folder() / "memo" / f"{topic}.sqlite"
             path.parent.mkdir(parents=True, exist_ok=True)
             location = str(path)
-        try:
+        self._location = location
+        with self._explained():
             self._database = sqlite3.connect(location, timeout=600)
             self._database.execute("CREATE TABLE IF NOT EXISTS memo (key TEXT PRIMARY KEY, value)")
-        except sqlite3.DatabaseError as error:
-            raise ValleError(f"{location}: {error}. It is only a cache: delete it.") from error
 
     def __enter__(self) -> Self:
         return self
@@ -35,9 +38,19 @@ class Memo:
         self._database.close()
 
     def get(self, key: str) -> bytes | None:
-        row = self._database.execute("SELECT value FROM memo WHERE key = ?", (key,)).fetchone()
+        with self._explained():
+            row = self._database.execute("SELECT value FROM memo WHERE key = ?", (key,)).fetchone()
         return None if row is None else bytes(row[0])
 
     def update(self, entries: dict[str, bytes]) -> None:
-        with self._database:
+        with self._explained(), self._database:
             self._database.executemany("REPLACE INTO memo VALUES (?, ?)", entries.items())
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.DatabaseError as error:
+            raise ValleError(
+                f"{self._location}: {error}. Check the free space, or delete it: it is a cache."
+            ) from error

@@ -1,4 +1,4 @@
-"""Delivering work in the background, in order, through an outage."""
+"""Delivering work in the background, through an outage."""
 
 import logging
 import threading
@@ -14,14 +14,18 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
 
 
 class Courier:
-    """Runs jobs on one thread. A job whose error `is_transient` is tried until it succeeds."""
+    """Runs jobs on one thread. A job whose error `is_transient` is tried until it succeeds.
+
+    The first job finishes before any other starts. After that, a failing job steps back in the
+    queue, so that a broken artifact store does not hold up the metrics.
+    """
 
     def __init__(self, is_transient: Callable[[Exception], bool]) -> None:
         self._is_transient = is_transient
         self._jobs: deque[Callable[[], object]] = deque()
         self._changed = threading.Condition()
         self._failing_since: float | None = None
-        self._closed, self._refused = False, 0
+        self._closed, self._warned, self._refused = False, False, 0
         threading.Thread(target=self._work, daemon=True).start()
 
     def send(self, job: Callable[[], object]) -> None:
@@ -44,14 +48,16 @@ class Courier:
             return len(self._jobs) + self._refused
 
     def _work(self) -> None:
-        wait = _FIRST_WAIT
+        wait, past_first = _FIRST_WAIT, False
         while job := self._next_job():
             done = self._attempt(job)
             with self._changed:
                 if done:
                     self._jobs.popleft()
+                    past_first = True
                     self._changed.notify_all()
                 else:
+                    self._jobs.rotate(-1 if past_first else 0)
                     self._changed.wait(wait)
             wait = _FIRST_WAIT if done else min(2 * wait, _LONGEST_WAIT)
 
@@ -65,8 +71,9 @@ class Courier:
             job()
         except Exception as error:
             if self._is_transient(error):
-                if self._failing_since is None:
-                    self._failing_since = time.monotonic()
+                self._failing_since = self._failing_since or time.monotonic()
+                if not self._warned:
+                    self._warned = True
                     log.warning("MLflow is not answering; will keep trying. %s", first_line(error))
                 return False
             self._refused += 1

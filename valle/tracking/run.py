@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_METRIC_OF_EVERY_REPORT = "learning_rate"
+
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested mappings as one, with dotted keys."""
@@ -44,7 +46,8 @@ class Run:
         self._outbox = Path(tempfile.mkdtemp(dir=outbox))
         self._newest: dict[str, Path] = {}
         self._opened: tuple[MlflowClient, str] | None = None
-        self._is_new = True
+        self._steps_before: set[int] = set()
+        self._metrics_before: set[str] = set()
         self._courier = Courier(is_transient)
         self._courier.send(lambda: self._open(tag, value, reuse))
 
@@ -77,17 +80,26 @@ class Run:
         self._send(lambda client, run: client.log_batch(run, tags=records))
 
     def log_metrics(
-        self, values: Mapping[str, float], step: int, only_if_new: bool = False
+        self, values: Mapping[str, float], step: int, unless_present: bool = False
     ) -> None:
-        """`only_if_new` is for history that a continued run already has."""
+        """`unless_present` is for history that a continued run may already have."""
         from mlflow.entities import Metric
 
         now = round(time.time() * 1000)
         records = [Metric(key, float(value), now, step) for key, value in values.items()]
 
         def deliver(client: "MlflowClient", run: str) -> None:
-            if self._is_new or not only_if_new:
+            if not (unless_present and step in self._steps_before):
                 client.log_batch(run, metrics=records)
+
+        self._send(deliver)
+
+    def retract_metrics(self, names: list[str], step: int) -> None:
+        """Overwrite earlier values with NaN, since MLflow cannot delete a metric."""
+
+        def deliver(client: "MlflowClient", run: str) -> None:
+            for name in self._metrics_before.intersection(names):
+                client.log_metric(run, name, float("nan"), step=step)
 
         self._send(deliver)
 
@@ -124,7 +136,10 @@ class Run:
         )
         run = found[0] if found else client.create_run(experiment, tags={tag: value})
         client.update_run(run.info.run_id, status="RUNNING")
-        self._opened, self._is_new = (client, run.info.run_id), not found
+        curve = client.get_metric_history(run.info.run_id, _METRIC_OF_EVERY_REPORT)
+        self._steps_before = {point.step for point in curve}
+        self._metrics_before = set(run.data.metrics)
+        self._opened = client, run.info.run_id
 
     def _send(self, job: Callable[["MlflowClient", str], object]) -> None:
         def deliver() -> None:

@@ -22,8 +22,16 @@ log = logging.getLogger(__name__)
 
 History = list[dict[str, float]]  # one row per report, each with its `step`
 
-_NOT_IN_KEY = {"steps", "anneal_share", "checkpoint_every", "validate_every", "validation_packs"}
+_NOT_IN_KEY = {
+    "precision",
+    "steps",
+    "anneal_share",
+    "checkpoint_every",
+    "validate_every",
+    "validation_packs",
+}
 _MODEL, _OPTIMISER = "model.safetensors", "optimiser.safetensors"
+_KEEP = "before-anneal"  # marks a checkpoint from which any longer run can continue
 
 
 @dataclass(frozen=True)
@@ -34,14 +42,16 @@ class Checkpoint:
     history: History
 
 
-def training_key(dataset: str, code: str, model: ModelConfig, train: TrainConfig) -> str:
-    return hash_values(dataset, code, model.model_dump(), train.model_dump(exclude=_NOT_IN_KEY))[
-        :16
-    ]
+def training_key(
+    dataset: str, code: str, model: ModelConfig, train: TrainConfig, bf16: bool
+) -> str:
+    return hash_values(
+        dataset, code, model.model_dump(), train.model_dump(exclude=_NOT_IN_KEY), bf16
+    )[:16]
 
 
 class Checkpoints:
-    """Keeps the last checkpoint, the best, and the one before the anneal."""
+    """Keeps the last checkpoint, the best, and the one before each run's anneal."""
 
     def __init__(self, key: str, config: TrainConfig) -> None:
         self.folder = state_folder() / "checkpoints" / key
@@ -57,11 +67,12 @@ class Checkpoints:
         with sealed_folder("checkpoint", folder, header) as scratch:
             write_tensors(scratch / _MODEL, checkpoint.model)
             write_tensors(scratch / _OPTIMISER, checkpoint.optimiser)
-        steps = (best_step(checkpoint.history) or 0, anneal_start(self._config))
-        kept = {self.folder_of(step) for step in steps}
+            if checkpoint.step == anneal_start(self._config) or (folder / _KEEP).exists():
+                (scratch / _KEEP).touch()
+        best = self.folder_of(best_step(checkpoint.history) or 0)
         for other in self.folder.iterdir():
             # Later steps belong to a longer run, which a short trial must not wipe out.
-            if other < folder and other not in kept:
+            if other < folder and other != best and not (other / _KEEP).exists():
                 shutil.rmtree(other, ignore_errors=True)
         return folder
 
@@ -78,7 +89,7 @@ class Checkpoints:
                 tensors = (read_tensors("checkpoint", folder / n) for n in (_MODEL, _OPTIMISER))
                 return Checkpoint(step, next(tensors), next(tensors), header["history"])
         if any(self.folder.parent.glob("*/step-*")):
-            log.info("Starting afresh: earlier checkpoints have other data, params or code.")
+            log.info("Starting afresh: no checkpoint fits this data, these params and this code.")
         return None
 
     def folder_of(self, step: int) -> Path:

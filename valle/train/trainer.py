@@ -63,8 +63,13 @@ class Trainer:
         self.model.zero_grad()
         sums = []
         for batch in batches:
-            losses = self._losses(batch)
-            (losses.sum() / targets).backward()
+            try:
+                losses = self._losses(batch)
+                (losses.sum() / targets).backward()
+            except torch.OutOfMemoryError as error:
+                raise ValleError(
+                    "Out of memory. Lower train.pack_tokens, and raise train.packs_per_step."
+                ) from error
             sums.append(losses.detach())
         norm = float(
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), self._config.max_grad_norm)
