@@ -14,7 +14,7 @@ from valle.audio.clip import read_audio, resample
 from valle.codec.embedded import EmbeddedCodec
 from valle.data.dataset import Dataset
 from valle.infer.prompts import fit_prompt
-from valle.infer.sampling import sample
+from valle.infer.sampling import sample, sample_unstuck
 from valle.model.language_model import LanguageModel
 from valle.stages import places
 
@@ -185,3 +185,12 @@ def test_sampling_keeps_to_the_nucleus():
     assert 0 not in drawn
     assert drawn.count(1) / 500 == pytest.approx(0.6 / 0.95, abs=0.06)
     assert sample(logits, 0, generator) == sample(logits, 1e-40, generator) == 1
+
+
+def test_a_repeating_code_is_drawn_again_so_that_a_pause_can_end():
+    logits, generator = torch.tensor([0.8, 0.2]).log(), torch.Generator().manual_seed(0)
+    fresh, stuck = (
+        [sample_unstuck(logits, recent, 0.3, generator) for _ in range(500)] for recent in ([], [0])
+    )
+    assert sum(fresh) == 0
+    assert sum(stuck) / 500 == pytest.approx(0.2, abs=0.05)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from valle.infer.sampling import sample
+from valle.infer.sampling import sample, sample_unstuck
 from valle.model.attention import KVCache
 from valle.model.batch import collate
 from valle.model.language_model import LanguageModel
@@ -68,7 +68,7 @@ def _first_level(
     for frame in range(most):
         newest = request.layout(model, codes[:frame], level=0, pace=pace)[-1:]
         logits = model.next_logits(newest, cache)[: stop + 1].cpu()
-        code = sample(logits, temperature, generator)
+        code = sample_unstuck(logits, codes[:frame, 0].tolist(), temperature, generator)
         if code == stop and frame >= least:
             return Decoded(codes[:frame], fault)
         if code == stop:
