@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 
 from tests.random_models import random_encodec, random_wavlm
 from tests.samples import warble
@@ -38,14 +39,16 @@ def test_each_wrong_missing_or_extra_word_counts(heard, errors):
 
 
 def test_whisper_hears_real_speech_and_remembers(speech, whisper, monkeypatch):
-    clips = [read_audio(speech / f"digits_test/george/george_t00{n}.flac") for n in (1, 2, 1)]
+    files = [speech / f"excerpts/HS/HS-{number}.flac" for number in ("02", "06", "02")]
+    clips = [read_audio(file) for file in files]
     recogniser = Recogniser(whisper, "en-us")
     with Memo("transcripts") as memo:
         heard = list(recogniser.transcribe(clips, memo))
         monkeypatch.setattr(recogniser._model, "generate", None)
         assert list(recogniser.transcribe(clips, memo)) == heard
-    texts = ["zero four zero zero", "six five zero five", "zero four zero zero"]
-    assert sum(word_errors(t, h, "en-us")[0] for t, h in zip(texts, heard, strict=True)) <= 2
+    for file, transcript in zip(files, heard, strict=True):
+        errors, words = word_errors(file.with_suffix(".txt").read_text(), transcript, "en-us")
+        assert errors / words < 0.3, transcript
 
 
 def test_the_spectral_judge_names_real_speakers(speech):
@@ -82,3 +85,15 @@ def test_a_model_of_another_kind_is_not_filled_with_random_weights():
 
     with pytest.raises(UnavailableModelError):
         load_pretrained_model("WavLMForXVector", random_encodec("other"))
+
+
+def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
+    recogniser = Recogniser(whisper, "en-us")
+    word = recogniser._processor.tokenizer.encode(" seven", add_special_tokens=False)
+
+    def generate(features, num_beams, max_new_tokens, **options):
+        return torch.tensor([word * (max_new_tokens if num_beams == 1 else 2)])
+
+    monkeypatch.setattr(recogniser._model, "generate", generate)
+    with Memo(None) as memo:
+        assert list(recogniser.transcribe([warble()], memo)) == ["seven seven"]

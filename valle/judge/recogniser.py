@@ -12,8 +12,9 @@ from valle.storage.state import Memo
 
 _RATE = 16_000
 _WINDOW = 30 * _RATE
+_BEAMS_AFTER_A_LOOP = 3
 _BATCH = 4  # keeps whisper-small within 3 GB
-_DECODING_VERSION = 1  # raise it when a change here alters transcripts, to retire memo entries
+_DECODING_VERSION = 2  # raise it when a change here alters transcripts, to retire memo entries
 _WHISPER_CODES = {"cmn": "zh", "nb": "no"}
 
 
@@ -62,20 +63,26 @@ class Recogniser:
             yield from ((memo.get(key) or b"").decode().strip() for key in keys)
 
     @torch.inference_mode()
-    def _decode(self, windows: list[Samples]) -> list[str]:
+    def _decode(self, windows: list[Samples], beams: int = 1) -> list[str]:
         if not windows:
             return []
-        # Whisper can loop on one word. Nobody speaks this fast, so the limit cuts only loops.
+        # Whisper can loop on a few words. Nobody speaks this fast, so only a loop meets the limit.
         limits = [12 + 12 * len(window) // _RATE for window in windows]
         features = self._processor(windows, sampling_rate=_RATE, return_tensors="pt")
         tokens = self._model.generate(
             features.input_features.to(self._model.device),
             max_new_tokens=max(limits),
             do_sample=False,
-            num_beams=1,
+            num_beams=beams,
+            **({"length_penalty": 0.0} if beams > 1 else {}),
             **self._options,
         )
-        return [
-            self._processor.decode(row[:limit], skip_special_tokens=True)
-            for row, limit in zip(tokens, limits, strict=True)
-        ]
+        texts = []
+        for row, limit, window in zip(tokens, limits, windows, strict=True):
+            words = row[row < self._processor.tokenizer.eos_token_id]  # special tokens come last
+            if len(words) >= limit and beams == 1:
+                # A loop is likely word by word but not as a whole, so a search gets past it.
+                texts += self._decode([window], _BEAMS_AFTER_A_LOOP)
+            else:
+                texts.append(self._processor.decode(words[:limit]))
+        return texts
