@@ -16,7 +16,7 @@ from valle.project.presets import Preset, params_text
             "train:\n  seed: 1\n  stepz: 5\n",
             "line 3: unknown param train.stepz. Did you mean train.steps?",
         ),
-        ("model:\n  learning_rate: 1\n", "Did you mean train.learning_rate?"),
+        ("model:\n  learning_rate: 1\n", "or train.learning_rate?"),
         ("trian:\n  steps: 5\n", "line 1: unknown param trian. Did you mean train?"),
         ("model:\n  zzz: 1\n", "use one of: heads, kv_heads, layers, width"),
         ("train:\n  steps: many\n", "line 2: train.steps is 'many'. It should be a valid integer"),

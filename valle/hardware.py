@@ -10,5 +10,5 @@ def best_device() -> torch.device:
 def has_native_bf16(device: torch.device) -> bool:
     """Emulated bf16 is several times slower than fp32, so only real instructions count."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())

@@ -7,7 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
-from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
 
 from valle.codec.config import CodecConfig
 from valle.config import Config
@@ -92,7 +93,7 @@ def _suggestion(unknown: str) -> str:
     siblings = {n.rpartition(".")[2]: n for n in names if n.rpartition(".")[0] == section}
     near = misplaced or [siblings[k] for k in difflib.get_close_matches(key, siblings, n=1)]
     return (
-        f"Did you mean {near[0]}?"
+        f"Did you mean {' or '.join(near)}?"
         if near
         else f"Remove it, or use one of: {', '.join(sorted(siblings))}."
     )

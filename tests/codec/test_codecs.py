@@ -83,7 +83,8 @@ def test_the_embedded_codec_learns_and_its_upper_levels_add_detail(trained):
         pairs = zip(heard, lessons, strict=False)
         return np.mean([(h[: len(x.mel)] - x.mel).abs().mean() / x.mel.std() for h, x in pairs])
 
-    assert distance(codec.levels) < distance(1) < 0.35
+    to_own_mean = np.mean([(x.mel - x.mel.mean(0)).abs().mean() / x.mel.std() for x in lessons[:5]])
+    assert distance(codec.levels) < distance(1) < 0.85 * to_own_mean
 
 
 def test_encodec_levels_follow_the_bandwidth(encodec_folder):

@@ -64,8 +64,9 @@ def test_an_unseen_symbol_is_named_with_its_word():
 
 def test_punctuation_is_made_like_that_of_training():
     plain, stopped = inventory_of("two one"), inventory_of("two one.")
-    assert with_familiar_marks(phonemise("one, two!", "en-us"), plain) == phonemise(
-        "one two", "en-us"
+    assert with_familiar_marks(["t", "uː", ",", "t", "uː", "!"], plain) == ["t", "uː", "_"] * 2
+    assert with_familiar_marks(["t", "ˌ", "uː", "_"], inventory_of("two")) == phonemise(
+        "two", "en-us"
     )
     assert with_familiar_marks(phonemise("one two", "en-us"), stopped) == phonemise(
         "one two.", "en-us"

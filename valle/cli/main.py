@@ -1,5 +1,6 @@
 """The `valle` command. Commands import what is heavy only when they run."""
 
+import io
 import logging
 import os
 import sys
@@ -48,6 +49,8 @@ class _Formatter(logging.Formatter):
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must still get the message
+        sys.stdout.reconfigure(errors="backslashreplace")
     handler, log = logging.StreamHandler(), logging.getLogger("valle")
     handler.setFormatter(_Formatter())
     log.handlers, log.propagate = [handler], False

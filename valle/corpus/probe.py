@@ -30,7 +30,10 @@ def probe_all(paths: Sequence[Path], max_seconds: float, memo: Memo, code: str) 
         for start in range(0, len(paths), _CHUNK):
             chunk = paths[start : start + _CHUNK]
             digests = list(pool.map(content_hash, chunk))
-            keys = [hash_values(digest, max_seconds, code) for digest in digests]
+            keys = [
+                hash_values(digest, path.suffix, max_seconds, code)
+                for digest, path in zip(digests, chunk, strict=True)
+            ]
             pending = {
                 key: pool.submit(_probe, path, digest, max_seconds)
                 for key, path, digest in zip(keys, chunk, digests, strict=True)

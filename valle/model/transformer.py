@@ -38,8 +38,8 @@ class Block(nn.Module):
         mixed = attend(self.layer, _rotate(q, turns), _rotate(k, turns), v)
         x = x + self.attention_out(mixed.flatten(1))
         gate, up = self.gate_and_up(self.feed_norm(x)).chunk(2, dim=-1)
-        x = x + self.down(F.silu(gate) * up)
-        return x
+        output: Tensor = x + self.down(F.silu(gate) * up)
+        return output
 
 
 class Transformer(nn.Module):

@@ -103,5 +103,5 @@ def speak(text: str, language: str, variant: str, words_per_minute: int, pitch: 
             library.c.espeak_SetParameter(parameter, value, 0)
         size = ctypes.c_size_t(len(source) + 1)
         library.c.espeak_Synth(source, size, 0, _BY_CHARACTER, 0, _UTF8, None, None)
-    samples = np.frombuffer(b"".join(chunks), np.int16).astype(np.float32) / 32768
+    samples = (np.frombuffer(b"".join(chunks), np.int16) / 32768).astype(np.float32)
     return Audio(samples, library.sample_rate)

@@ -11,7 +11,9 @@ from valle.train.config import TrainConfig
 
 class Optimiser:
     def __init__(self, model: nn.Module, config: TrainConfig) -> None:
-        self._names = {parameter: name for name, parameter in model.named_parameters()}
+        self._names: dict[Tensor, str] = {
+            parameter: name for name, parameter in model.named_parameters()
+        }
         for_muon = {
             parameter: name
             for parameter, name in self._names.items()
