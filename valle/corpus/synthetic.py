@@ -21,12 +21,10 @@ _DIGITS = "zero one two three four five six seven eight nine"
 _SLOTS = (
     "I,we,you,he,she,people,someone,everyone,my sister,my friend,your family,the children,"
     "the company,the president",
-    "found,lost,ordered,created,delivered,visited,wanted,counted,finished,checked,collected,"
-    "needed,enjoyed,shared",
-    "beautiful,different,famous,important,large,simple,wonderful,new,special,small,perfect,"
-    "yellow,amazing,unusual",
+    "found,lost,ordered,created,delivered,visited,wanted,counted,finished",
+    "beautiful,different,famous,important,large,simple,wonderful,new,special,small,perfect",
     "boxes,flowers,machines,papers,tables,computers,tickets,messages,pictures,stories,windows,"
-    "animals,books,houses",
+    "animals,books",
 )
 
 
