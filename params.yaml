@@ -1,4 +1,5 @@
-# The demo preset: a small model that two CPU cores can train. Every param is in docs/params.md.
+# The demo preset: a small model that two CPU cores can train.
+# Every param is explained in docs/params.md of valle's repository.
 
 corpus:
   path: data/demo  # a folder with metadata.csv, or audio with a .txt beside each file
@@ -6,7 +7,7 @@ corpus:
 
 metadata:
   min_duration: 0.5  # seconds
-  max_duration: 20.0
+  max_duration: 30.0
   min_utterances_per_speaker: 1
   test_share: 0.04
 

@@ -16,5 +16,7 @@ def load(model: str | os.PathLike[str], *, device: str | None = None) -> Voice:
     try:
         target = best_device() if device is None else torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
-        raise ValleError(f"Device {device!r}: {first_line(error)}. Use cpu or cuda.") from error
+        raise ValleError(
+            f"Device {device!r}: {first_line(error)}. Use cpu, or a GPU that torch finds."
+        ) from error
     return Voice(load_bundle(Path(model), target))

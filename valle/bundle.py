@@ -54,9 +54,9 @@ def save_bundle(
 
 
 def load_bundle(folder: Path, device: torch.device) -> Bundle:
-    if not folder.is_dir():
+    if not any((folder / name).is_file() for name in ("bundle.json", _WEIGHTS)):
         raise ValleError(
-            f"{folder}: no such model folder. Train one with `dvc repro`, or name another."
+            f"{folder}: no model there. Name a local model folder, or train one with `dvc repro`."
         )
     header = open_sealed("bundle", folder)
     description = Description(**{key: header[key] for key in Description.model_fields})

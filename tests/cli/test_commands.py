@@ -94,6 +94,7 @@ def test_say_gives_what_python_gives_and_refuses_a_damaged_bundle(project, corpu
 
 def test_init_neither_overwrites_nor_accepts_a_missing_corpus():
     assert "no such corpus" in error_of(valle("init", "p", "--corpus", "absent"))
+    assert "holds the project itself" in error_of(valle("init", "p", "--corpus", "."))
     assert not Path("p").exists()
     set_params({"train.steps": 1})
     assert "params.yaml exists" in error_of(valle("init", "."))

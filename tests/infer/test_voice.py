@@ -89,7 +89,7 @@ def test_the_seed_the_prompt_and_its_text_each_decide_the_speech(voice, prompt, 
         ).samples.tobytes()
 
     first = said()
-    assert first == said(read_audio(prompt))
+    assert first == said(read_audio(prompt), seed=np.int64(0))
     others = [
         said(seed=1),
         said(seed=None),
@@ -126,6 +126,11 @@ def test_a_damaged_bundle_names_the_file(trained, name, harm):
         valle.load("m")
 
 
+def test_a_folder_that_is_no_model_is_not_called_damaged():
+    with pytest.raises(valle.ValleError, match="no model there"):
+        valle.load(".")
+
+
 def test_long_text_is_spoken_passage_by_passage(voice, prompt, decoded):
     audio = voice.synthesize("We found flowers. " * 3, prompt, seed=0)
     assert len(decoded) == 3
@@ -154,6 +159,8 @@ def test_length_is_bounded_with_a_warning(voice, prompt, monkeypatch, caplog, bi
         ("...", warble(), "nothing to say"),
         ("we", warble(0.2), "0.20 s, under the minimum"),
         ("we", valle.Audio(np.zeros(16000, np.float32), 16000), "silent"),
+        ("we", warble().samples, "valle.Audio"),
+        ("we", valle.Audio([0.0, 1.0], 0), "1 kHz or more"),
         ("we", "absent.wav", "absent.wav: no such file"),
     ],
 )

@@ -51,8 +51,8 @@ def inspect(
         summary = {"utterances": len(found.utterances), "speakers": len(speakers), "hours": hours}
         print(json.dumps(summary | {"rejected": rejected}, indent=2))
     elif not rows:
-        size = f"{len(found.utterances)} utterances, {len(speakers)} speakers, {hours:.2f} hours"
-        print(f"{size}, {len(rejected)} left out")
+        size = f"utterances: {len(found.utterances)}, speakers: {len(speakers)}, hours: {hours:.2f}"
+        print(f"{size}, left out: {len(rejected)}")
         for reject in rejected[:_REJECTS_SHOWN]:
             print(printable(f"  {reject['path']}: {reject['reason']}"))
         if len(rejected) > _REJECTS_SHOWN:

@@ -24,7 +24,7 @@ class MetadataConfig(Config):
     max_utterances_per_speaker: int | None = Field(default=None, ge=1)
     """Keep at most this many of each speaker."""
     max_faulty_share: float = Field(default=0.2, ge=0, le=1)
-    """Stop when more than this share is faulty. What the four filters above drop is not counted."""
+    """Stop when more than this share is faulty. Filtered and unlisted files do not count."""
     validation_share: float = Field(default=0.02, gt=0, le=0.3)
     """The share of texts held out for the validation loss."""
     test_share: float = Field(default=0.03, gt=0, le=0.3)

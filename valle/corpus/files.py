@@ -11,12 +11,15 @@ AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus")
 _OTHER_AUDIO_SUFFIXES = (".m4a", ".aac", ".wma", ".aif", ".aiff", ".webm")
 
 
+LAYOUTS = "a metadata.csv with the header file_name,text,speaker, or a .txt beside each recording"
+
+
 def corpus_root(path: Path) -> Path:
     if not path.exists():
-        remote = path.parts and path.parts[0].endswith(":")
-        cause = "only local corpora can be read" if remote else "no such corpus"
+        if path.parts and path.parts[0].endswith(":"):
+            raise ValleError(f"{path.parts[0]}// addresses cannot be read. Name a local folder.")
         raise ValleError(
-            f"{path}: {cause}. Name a folder of recordings (corpus.path in params.yaml)."
+            f"{path}: no such corpus. Name a folder of recordings (corpus.path in params.yaml)."
         )
     return path if path.is_dir() else path.parent
 

@@ -19,7 +19,7 @@ def assign_splits(utterances: list[Utterance], config: MetadataConfig) -> list[U
     ranked = sorted({draws[u.id] for u in utterances if u.speaker not in unseen})
     if len(ranked) < _FEWEST_TEXTS:
         raise ValleError(
-            f"The corpus has {len(ranked)} different texts, and the minimum is {_FEWEST_TEXTS}: "
+            f"Different texts in the corpus: {len(ranked)}, and the minimum is {_FEWEST_TEXTS}: "
             "one each for training, validation and test. Add recordings."
         )
     # The bounds give way only in a corpus so small that a split would be empty.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from valle.corpus.config import CorpusConfig, MetadataConfig
-from valle.corpus.files import corpus_root
+from valle.corpus.files import LAYOUTS, corpus_root
 from valle.corpus.layouts import read_claims
 from valle.corpus.probe import Probe, probe_all
 from valle.corpus.records import FILTERS, Claim, Fault, Reject, Utterance
@@ -40,9 +40,10 @@ class Survey:
 
     def require_any(self, corpus: str) -> None:
         if not self.utterances:
-            raise ValleError(
-                "\n".join([f"{corpus}: no utterance is usable.", *self.reject_counts()])
-            )
+            lines = [f"{corpus}: no utterance is usable.", *self.reject_counts()]
+            if any(reject.fault is Fault.NO_TEXT for reject in self.rejects):
+                lines.append(f"A corpus needs {LAYOUTS}.")
+            raise ValleError("\n".join(lines))
 
 
 def survey(corpus: CorpusConfig, config: MetadataConfig, memo: Memo, code: str = "") -> Survey:

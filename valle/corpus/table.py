@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from valle.corpus.files import AUDIO_SUFFIXES, is_audio, read_text
+from valle.corpus.files import AUDIO_SUFFIXES, LAYOUTS, is_audio, read_text
 from valle.corpus.records import Claim, Fault, Reject
 from valle.corpus.sidecar import speaker_of
 from valle.errors import ValleError
@@ -67,8 +67,7 @@ def _find_header(table: Path, lines: list[str]) -> _Header:
                     raise ValleError(f"{table}, line {number}: two {column} columns. Remove one.")
             return _Header(number, delimiter, columns)
     raise ValleError(
-        f"{table}, line 1: no header with the columns file_name and text. "
-        "Start the table with the line file_name,text,speaker."
+        f"{table}, line 1: no header with the columns file_name and text. A corpus needs {LAYOUTS}."
     )
 
 

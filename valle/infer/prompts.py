@@ -16,8 +16,11 @@ def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool
 
     Also returns whether all of the speech was kept.
     """
-    if audio.samples.ndim != 1 or not np.isfinite(audio.samples).all():
-        raise ValleError(f"{name}: the prompt must be one channel of finite samples.")
+    audio = Audio(np.asarray(audio.samples, np.float32), audio.sample_rate)
+    if audio.samples.ndim != 1 or not np.isfinite(audio.samples).all() or audio.sample_rate < 1000:
+        raise ValleError(
+            f"{name}: the prompt must be one channel of finite samples, at 1 kHz or more."
+        )
     if audio.duration < SHORTEST_SECONDS:
         raise ValleError(
             f"{name}: the prompt lasts {audio.duration:.2f} s, under the minimum of "
@@ -33,5 +36,4 @@ def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool
     if not whole:
         later_half = levels[start + most // 2 : start + most]
         end = start + most - int(later_half[::-1].argmin())
-    samples = audio.samples[start * window : end * window].astype(np.float32)
-    return Audio(samples, audio.sample_rate), whole
+    return Audio(audio.samples[start * window : end * window], audio.sample_rate), whole

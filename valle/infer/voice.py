@@ -68,12 +68,16 @@ class Voice:
         seed: int | None,
         temperature: float,
     ) -> list[Codes]:
+        if not isinstance(text, str) or not isinstance(prompt, str | os.PathLike | Audio):
+            raise ValleError(
+                "Give the text as a string, and the prompt as a path or a valle.Audio."
+            )
         if not 0 <= temperature < math.inf:
             raise ValleError(f"The temperature is {temperature}. Use a number from 0 up.")
         symbols = known_symbols(text, self._language, self._inventory)
         prompt_codes, transcript = self._read_prompt(prompt, prompt_text)
         generator = torch.Generator().manual_seed(
-            secrets.randbits(63) if seed is None else seed % 2**63
+            secrets.randbits(63) if seed is None else int(seed) % 2**63
         )
         passages = []
         for number, passage in enumerate(split_passages(symbols, self._inventory.longest), start=1):
@@ -99,7 +103,10 @@ class Voice:
         elif not description.knows_prompt_text:
             log.warning("The model was trained without prompt texts, so this one is not used.")
         else:
-            return codes, self._ids(known_symbols(text, self._language, self._inventory))
+            try:
+                return codes, self._ids(known_symbols(text, self._language, self._inventory))
+            except ValleError as error:
+                raise ValleError(f"In the prompt's text, which may be left out: {error}") from error
         return codes, None
 
     def _ids(self, symbols: list[str]) -> Ids:

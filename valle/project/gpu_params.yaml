@@ -1,5 +1,5 @@
-# A GPU preset. It is a starting point that has not been run on a GPU. Every param is in
-# docs/params.md.
+# A GPU preset. It is a starting point that has not been run on a GPU.
+# Every param is explained in docs/params.md of valle's repository.
 
 corpus:
   path: data/corpus  # a folder with metadata.csv, or audio with a .txt beside each file
@@ -7,7 +7,7 @@ corpus:
 
 metadata:
   min_duration: 1.0  # seconds
-  max_duration: 20.0
+  max_duration: 30.0
   min_utterances_per_speaker: 2
   validation_share: 0.005
   test_share: 0.005

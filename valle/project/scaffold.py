@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from valle.corpus.config import CorpusConfig
-from valle.corpus.files import corpus_root
+from valle.corpus.layouts import require_apart
 from valle.corpus.synthetic import synthesise_corpus
 from valle.errors import ValleError
 from valle.project.presets import Preset, params_text, template
@@ -23,7 +23,7 @@ def create_project(folder: Path, preset: Preset, corpus: Path | None) -> str:
         if (folder / name).exists():
             raise ValleError(f"{folder / name} exists, and would be lost. Choose another folder.")
     if corpus is not None:
-        corpus_root(corpus)
+        require_apart(corpus, folder)
         location = path_from(folder, corpus)
     else:
         location = DEMO_CORPUS if preset is Preset.DEMO else CorpusConfig().path

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from valle.codec.pinned import pinned_folder
-from valle.corpus.files import corpus_root
-from valle.corpus.layouts import read_claims
+from valle.corpus.layouts import read_claims, require_apart
 from valle.corpus.probe import content_hash
 from valle.corpus.records import Claim
 from valle.errors import ValleError
@@ -47,8 +46,7 @@ def run(params: Params) -> None:
 
 def _listing(corpus: Path, memo: Memo) -> Iterator[dict[str, str]]:
     entries = read_claims(corpus)
-    if Path.cwd().is_relative_to(corpus_root(corpus).resolve()):
-        raise ValleError(f"{corpus}: the corpus holds the project itself. Give it its own folder.")
+    require_apart(corpus, Path.cwd())
     hashes = _content_hashes([entry.audio for entry in entries if isinstance(entry, Claim)], memo)
     for entry in entries:
         if isinstance(entry, Claim):
