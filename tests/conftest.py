@@ -73,13 +73,23 @@ def project(trained, tmp_path):
     return tmp_path
 
 
-@pytest.fixture(scope="session")
-def whisper():
+def available(recogniser):
     from valle.judge.recogniser import Recogniser
     from valle.pretrained import UnavailableModelError
 
     try:
-        Recogniser("openai/whisper-tiny", "en-us")
+        Recogniser(recogniser, "en-us")
     except UnavailableModelError as error:
         pytest.skip(str(error))
-    return "openai/whisper-tiny"
+    return recogniser
+
+
+@pytest.fixture(scope="session")
+def whisper():
+    return available("openai/whisper-tiny")
+
+
+@pytest.fixture(scope="session")
+def demo_judge():
+    """The Whisper for which the synthetic corpus's words were chosen; tiny mishears half."""
+    return available("openai/whisper-base")

@@ -22,11 +22,11 @@ def evaluated(**changes):
     return json.loads((places.EVALUATION / "metrics.json").read_text())
 
 
-def test_a_barely_trained_model_scores_far_below_real_speech(project, whisper):
-    metrics = evaluated(recogniser=whisper)
+def test_a_barely_trained_model_scores_far_below_real_speech(project, demo_judge):
+    metrics = evaluated(recogniser=demo_judge, sentences=5)
     assert metrics["wer_real"] < 0.5 < 0.8 < metrics["wer"]
     assert metrics["similarity"] < metrics["similarity_real"]
-    assert metrics["judges"] == {"recogniser": whisper, "speaker": "spectral"}
+    assert metrics["judges"] == {"recogniser": demo_judge, "speaker": "spectral"}
     for name in ("wer", "wer_real", "wer_codec", "similarity", "similarity_codec"):
         assert (
             metrics["intervals"][name]["low"] <= metrics[name] <= metrics["intervals"][name]["high"]
