@@ -1,11 +1,25 @@
-"""The one exception that users see."""
+"""The exceptions that users see."""
 
 
 class ValleError(Exception):
     """A fault that the user can mend. The message gives the place, the cause and the remedy."""
 
 
+class StoppedError(ValleError):
+    """Work that was asked to stop, and can be taken up again."""
+
+    exit_code = 75  # EX_TEMPFAIL, which a scheduler can tell from a failure
+
+
 def first_line(error: BaseException) -> str:
     """Shorten a library's error so that it fits inside one of ours."""
     lines = str(error).strip().splitlines()
     return lines[0].rstrip(".") if lines else type(error).__name__
+
+
+def explain(error: ValleError | OSError) -> str:
+    """The one message that a user gets for an error."""
+    if isinstance(error, ValleError):
+        return str(error)
+    place = f"{error.filename}: " if error.filename else ""
+    return f"{place}{error.strerror or error}. Check the path, its permissions and the free space."

@@ -43,6 +43,15 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
+def remove_leftovers(folder: Path, name: str = "*") -> None:
+    """Delete what killed writers left. The caller must be the only writer of `name`."""
+    for scratch in folder.glob(f".{name}.*.partial"):
+        if scratch.is_dir():
+            shutil.rmtree(scratch, ignore_errors=True)
+        else:
+            scratch.unlink(missing_ok=True)
+
+
 def write_bytes(path: Path, content: bytes) -> None:
     with atomic_file(path) as scratch:
         scratch.write_bytes(content)

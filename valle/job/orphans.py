@@ -1,0 +1,46 @@
+"""Stopping a stage whose starter is gone. DVC does not pass SIGTERM on: it only dies."""
+
+import os
+import signal
+import threading
+import time
+
+import psutil
+
+from valle.job.seat import SUPERVISOR_PID, number_in
+
+_SECONDS_BETWEEN_LOOKS = 0.2
+
+
+def stop_with_starter() -> None:
+    """Send this process SIGTERM when the DVC or the launcher that started it has ended."""
+    threading.Thread(target=_watch, daemon=True).start()
+
+
+def _watch() -> None:
+    try:
+        if (starter := _starter()) is None:
+            return
+        while starter.is_running() and starter.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+    except psutil.AccessDenied:  # a scheduler's daemon, which sends its own signals
+        return
+    except psutil.NoSuchProcess:
+        pass
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def _starter() -> psutil.Process | None:
+    if SUPERVISOR_PID in os.environ:
+        return psutil.Process(number_in(SUPERVISOR_PID))
+    if "TORCHELASTIC_RUN_ID" in os.environ:
+        return psutil.Process().parent()
+    if "DVC_STAGE" not in os.environ:
+        return None
+    # A shell may stand between us and DVC. Only DVC's descendants have the variable.
+    for ancestor in psutil.Process().parents():
+        if ancestor.pid == 1 and not any("dvc" in word for word in ancestor.cmdline()):
+            raise psutil.NoSuchProcess(ancestor.pid)  # DVC died first, and init adopted us
+        if "DVC_STAGE" not in ancestor.environ():
+            return ancestor
+    return None
