@@ -12,7 +12,7 @@ demo: $(INSTALLED)
 	.venv/bin/valle demo $${CORPUS:+--corpus "$$CORPUS"}
 
 test: lint
-	.venv/bin/pytest
+	.venv/bin/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .

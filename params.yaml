@@ -38,6 +38,13 @@ train:
   validate_every: 200
   checkpoint_every: 200
   seed: 0
+  engine: torch  # or deepspeed
+  processes: 1  # on each host; raise packs_per_step with it
+  zero_stage: 0  # for deepspeed
+
+monitor:  # DVC reruns nothing for these
+  samples: 2
+  sample_every: 700
 
 evaluate:
   sentences: 32

@@ -28,7 +28,8 @@ def reference() -> str:
                 "| --- | --- | --- |",
             ]
         default = json.dumps(field.default).strip('"')
-        lines.append(f"| `{name}` | `{default}` | {field.description} |")
+        meaning = " ".join(str(field.description).split())
+        lines.append(f"| `{name}` | `{default}` | {meaning} |")
     return "\n".join(lines)
 
 

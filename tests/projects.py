@@ -29,20 +29,26 @@ TINY = {
     "train.validate_every": 4,
     "train.checkpoint_every": 4,
     "train.precision": "fp32",
+    "monitor.samples": 0,
     "evaluate.sentences": 3,
     "evaluate.recogniser": NO_RECOGNISER,
 }
 
 
-def set_params(changes):
-    document = read_document(PARAMS_FILE) if PARAMS_FILE.exists() else {}
+def nested(changes, document=None):
+    document = {} if document is None else document
     for name, value in changes.items():
         *sections, key = name.split(".")
         place = document
         for section in sections:
             place = place.setdefault(section, {})
         place[key] = value
-    PARAMS_FILE.write_text(as_yaml(document))
+    return document
+
+
+def set_params(changes):
+    document = read_document(PARAMS_FILE) if PARAMS_FILE.exists() else {}
+    PARAMS_FILE.write_text(as_yaml(nested(changes, document)))
 
 
 def write_params(changes):

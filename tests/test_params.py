@@ -22,6 +22,16 @@ from valle.project.presets import Preset, params_text
         ("train:\n  steps: many\n", "line 2: train.steps is 'many'. It should be a valid integer"),
         ("train:\n  steps: 0\n", "greater than or equal to 1"),
         ("train:\n  learning_rate: .nan\n", "finite"),
+        (
+            "train:\n  processes: all\n",
+            "line 2: train.processes is 'all'. It should be a valid int",
+        ),
+        ("train:\n  freeze: embedding\n", "line 2: train.freeze must be a list"),
+        ("train:\n  phases:\n  - nar_share: 1\n", "line 3: train.phases.0.from_step is missing"),
+        (
+            "train:\n  phases:\n  - from_step: 1\n    seed: 1\n",
+            "line 4: unknown param train.phases.0.seed. A phase",
+        ),
         ("train:\n", "train must hold indented"),
         ("model:\n  heads: 5\n", "in model, width must be a multiple of twice the heads"),
         ("train:\n  steps: 1\n  steps: 2\n", "line 3: invalid YAML"),
@@ -58,15 +68,17 @@ def test_the_gpu_presets(preset, size):
     params = read_params()
     assert (params.model.width, params.model.heads, params.model.layers) == size
     assert (params.codec.name, params.corpus.path) == ("encodec", "a: #b")
+    assert (params.train.engine, params.train.packs_per_step % 8) == ("deepspeed", 0)
+    assert not list(params.train.doubts())
     assert "wavlm" in params.evaluate.speaker_judge
     assert set(read_document(Path("params.yaml"))) == set(Params.model_fields)
 
 
-def test_dvc_watches_every_section():
+def test_dvc_watches_every_section_that_changes_an_output():
     stages = read_document(REPOSITORY / "dvc.yaml")["stages"].values()
     assert {name for stage in stages for name in stage.get("params", [])} == set(
         Params.model_fields
-    )
+    ) - {"monitor"}
 
 
 def test_the_reference_is_current_and_explains_every_param():

@@ -13,7 +13,7 @@ from valle.codec.store import identify_codec, load_codec
 from valle.config import Config
 from valle.errors import ValleError
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.language_model import LanguageModel
+from valle.model.language_model import LanguageModel, model_with
 from valle.storage.sealed import open_sealed, sealed_folder
 from valle.storage.tensors import read_tensors, write_tensors
 from valle.text.inventory import Inventory
@@ -53,19 +53,27 @@ def save_bundle(
     return str(open_sealed("bundle", folder, check_files=False)["fingerprint"])
 
 
-def load_bundle(folder: Path, device: torch.device) -> Bundle:
+def open_bundle(folder: Path, check_files: bool = True) -> tuple[Description, str]:
+    """The description and the fingerprint."""
     if not any((folder / name).is_file() for name in ("bundle.json", _WEIGHTS)):
         raise ValleError(
             f"{folder}: no model there. Name a local model folder, or train one with `dvc repro`."
         )
-    header = open_sealed("bundle", folder)
+    header = open_sealed("bundle", folder, check_files)
     description = Description(**{key: header[key] for key in Description.model_fields})
+    return description, header["fingerprint"]
+
+
+def read_weights(folder: Path) -> dict[str, torch.Tensor]:
+    return read_tensors("bundle", folder / _WEIGHTS)
+
+
+def load_bundle(folder: Path, device: torch.device) -> Bundle:
+    description, fingerprint = open_bundle(folder)
     require_codec(folder / FOLDER_IN_BUNDLE, description.codec_fingerprint)
-    with torch.device("meta"):  # the caller's random state stays as it was
-        model = LanguageModel(description.model, description.vocabulary)
-    model.load_state_dict(read_tensors("bundle", folder / _WEIGHTS), assign=True)
+    model = model_with(read_weights(folder), description.model, description.vocabulary)
     codec = load_codec(folder / FOLDER_IN_BUNDLE, device)
-    return Bundle(description, model.to(device).eval(), codec, header["fingerprint"])
+    return Bundle(description, model.to(device), codec, fingerprint)
 
 
 def require_codec(folder: Path, fingerprint: str) -> None:

@@ -1,5 +1,7 @@
 """The base of every component's settings."""
 
+from typing import Any
+
 from pydantic import BaseModel, ConfigDict
 
 
@@ -14,3 +16,13 @@ class Config(BaseModel):
         validate_by_name=True,
         serialize_by_alias=True,
     )
+
+    def flat(self, prefix: str = "") -> dict[str, Any]:
+        """Every setting's JSON value, under its dotted name."""
+        dumped = self.model_dump(mode="json")
+        flat: dict[str, Any] = {}
+        for name, field in type(self).model_fields.items():
+            value, key = getattr(self, name), field.alias or name
+            nested = isinstance(value, Config)
+            flat |= value.flat(f"{prefix}{key}.") if nested else {prefix + key: dumped[key]}
+        return flat

@@ -37,16 +37,21 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+            directions = {}
             for matrix in group["params"]:
                 if not self.state[matrix]:
                     self.state[matrix]["velocity"] = torch.zeros_like(matrix)
                 velocity = self.state[matrix]["velocity"].lerp_(matrix.grad, 1 - group["momentum"])
-                by_shape[matrix.shape].append(
-                    (matrix, matrix.grad.lerp(velocity, group["momentum"]))
-                )
-            for shape, pairs in by_shape.items():
-                updates = orthogonalise(torch.stack([direction for _, direction in pairs]))
-                for (matrix, _), update in zip(pairs, updates, strict=True):
-                    matrix.mul_(1 - group["lr"] * group["weight_decay"])
-                    matrix.sub_(update, alpha=group["lr"] * 0.2 * max(shape) ** 0.5)
+                directions[matrix] = matrix.grad.lerp(velocity, group["momentum"])
+                matrix.mul_(1 - group["lr"] * group["weight_decay"])
+            self.move(directions, group["lr"])
+
+    def move(self, directions: dict[Tensor, Tensor], rate: float) -> None:
+        """Move each matrix against its orthogonalised direction."""
+        by_shape: dict[torch.Size, list[Tensor]] = defaultdict(list)
+        for matrix in directions:
+            by_shape[matrix.shape].append(matrix)
+        for shape, matrices in by_shape.items():
+            updates = orthogonalise(torch.stack([directions[matrix] for matrix in matrices]))
+            for matrix, update in zip(matrices, updates, strict=True):
+                matrix.sub_(update, alpha=rate * 0.2 * max(shape) ** 0.5)

@@ -13,11 +13,11 @@ from ruamel.yaml.error import YAMLError
 from valle.codec.config import CodecConfig
 from valle.config import Config
 from valle.corpus.config import CorpusConfig, MetadataConfig
-from valle.data.config import DatasetConfig
+from valle.data.config import DatasetConfig, Phase
 from valle.errors import ValleError, first_line
 from valle.evaluate.config import EvaluateConfig
 from valle.model.config import ModelConfig
-from valle.train.config import TrainConfig
+from valle.train.config import MonitorConfig, TrainConfig
 
 PARAMS_FILE = Path("params.yaml")
 
@@ -29,6 +29,7 @@ class Params(Config):
     dataset: DatasetConfig = DatasetConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
+    monitor: MonitorConfig = MonitorConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
 
 
@@ -65,30 +66,46 @@ def read_params(path: Path = PARAMS_FILE) -> Params:
     try:
         return Params.model_validate(document)
     except ValidationError as error:
-        problems = (_explain(path, document, problem) for problem in error.errors())
-        raise ValleError("\n".join(problems)) from error
+        # A value that fits no side of a union is reported once for each.
+        problems = dict(_explain(path, document, problem) for problem in error.errors()[::-1])
+        raise ValleError("\n".join(reversed(problems.values()))) from error
 
 
-def _explain(path: Path, document: Any, problem: Mapping[str, Any]) -> str:
-    name, line = ".".join(map(str, problem["loc"])), 1
+def _explain(path: Path, document: Any, problem: Mapping[str, Any]) -> tuple[str, str]:
+    """The param's name, and the message."""
+    keys, line = [], 1
     for key in problem["loc"]:
-        if isinstance(document, Mapping) and key in document and hasattr(document, "lc"):
-            line = document.lc.data.get(key, [line - 1])[0] + 1
-            document = document[key]
-    place = f"{path}, line {line}"
+        if isinstance(document, Mapping) or (isinstance(document, list) and isinstance(key, int)):
+            keys.append(str(key))
+            if marks := getattr(getattr(document, "lc", None), "data", None):
+                line = marks.get(key, [line - 1])[0] + 1
+            document = (dict(enumerate(document)) if isinstance(document, list) else document).get(
+                key
+            )
+    name = ".".join(keys)
+    return name, f"{path}, line {line}: {_complaint(name, problem)}"
+
+
+def _complaint(name: str, problem: Mapping[str, Any]) -> str:
     if problem["type"] in ("extra_forbidden", "invalid_key"):
-        return f"{place}: unknown param {name}. {_suggestion(name)}"
-    if problem["type"] == "model_type":
-        return f"{place}: {name} must hold indented `key: value` lines, or {{}}."
+        return f"unknown param {name}. {_suggestion(name)}"
+    if problem["type"] in ("model_type", "dict_type"):
+        return f"{name} must hold indented `key: value` lines, or {{}}."
+    if problem["type"] == "tuple_type":
+        return f"{name} must be a list, such as [a, b]."
+    if problem["type"] == "missing":
+        return f"{name} is missing. Add it."
     if problem["type"] == "value_error":
-        return f"{place}: in {name}, {problem['ctx']['error']}."
-    return f"{place}: {name} is {problem['input']!r}. {problem['msg'].replace('Input', 'It')}."
+        return f"in {name}, {problem['ctx']['error']}."
+    return f"{name} is {problem['input']!r}. {problem['msg'].replace('Input', 'It')}."
 
 
 def _suggestion(unknown: str) -> str:
     names = [name for name, _ in param_fields()]
     names += {name.rpartition(".")[0] for name in names}
     section, _, key = unknown.rpartition(".")
+    if section.startswith("train.phases."):
+        return f"A phase can set: {', '.join(Phase.model_fields)}."
     misplaced = [name for name in names if name.rpartition(".")[2] == key]
     siblings = {n.rpartition(".")[2]: n for n in names if n.rpartition(".")[0] == section}
     near = misplaced or [siblings[k] for k in difflib.get_close_matches(key, siblings, n=1)]

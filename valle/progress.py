@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from typing import Self, TypeVar
 
@@ -14,8 +15,8 @@ _SECONDS_BETWEEN_LINES = 20
 
 
 class Progress:
-    def __init__(self, label: str, total: int, done: int = 0) -> None:
-        self._label, self._total = label, total
+    def __init__(self, label: str, total: int, done: int = 0, shown: bool = True) -> None:
+        self._label, self._total, self._shown = label, total, shown
         self._done = self._done_at_start = done
         self._started = self._last_line = time.monotonic()
         self._bar = bars.Progress(
@@ -26,7 +27,7 @@ class Progress:
             bars.TimeRemainingColumn(),
             bars.TextColumn("{task.description}", markup=False),
             console=Console(stderr=True),
-            disable=not sys.stderr.isatty(),
+            disable=not (shown and sys.stderr.isatty()),
             refresh_per_second=2,
         )
         self._task = self._bar.add_task("", total=total, completed=done)
@@ -43,12 +44,13 @@ class Progress:
         self._done += count
         self._bar.update(self._task, completed=self._done, description=note)
         now = time.monotonic()
-        if self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
+        if self._shown and self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             pace = (now - self._started) / max(self._done - self._done_at_start, 1)
             eta = timedelta(seconds=round(pace * (self._total - self._done)))
             line = f"{self._label} {self._done}/{self._total} ETA {eta} {note}"
-            print(line.rstrip(), file=sys.stderr, flush=True)
+            with suppress(OSError):  # a closed pipe must not cost the work
+                print(line.rstrip(), file=sys.stderr, flush=True)
 
 
 def counted(items: Iterable[T], label: str, total: int) -> Iterator[T]:

@@ -1,4 +1,9 @@
+import fcntl
+import multiprocessing
+import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import h5py
@@ -88,3 +93,25 @@ def test_a_damaged_shard_is_named(project):
     shard.write_bytes(shard.read_bytes()[:-100])
     with pytest.raises(ValleError, match=f"{shard.name}: the dataset is damaged"):
         Dataset(places.DATASET)
+
+
+def test_forks_and_threads_share_a_dataset_that_is_read_only_and_locked(project):
+    expected = [Dataset(places.DATASET).codes(index).tolist() for index in range(40)]
+    with ExitStack() as stack:
+        for shard in places.DATASET.glob("*.h5"):
+            shard.chmod(0o444)
+            fcntl.flock(stack.enter_context(shard.open("rb")), fcntl.LOCK_EX)  # refuses HDF5's own
+        dataset = Dataset(places.DATASET)
+
+        def reads_all():
+            with ThreadPoolExecutor(4) as pool:
+                return [codes.tolist() for codes in pool.map(dataset.codes, range(40))] == expected
+
+        fork = multiprocessing.get_context("fork")
+        workers = [fork.Process(target=lambda: os._exit(not reads_all())) for _ in range(2)]
+        for worker in workers:
+            worker.start()
+        assert reads_all()
+        for worker in workers:
+            worker.join()
+    assert [worker.exitcode for worker in workers] == [0, 0]

@@ -1,90 +1,149 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
+from tests.data.plans import count, layouts_at, layouts_of, packs_of, plans_of
 from valle import ValleError
-from valle.data.config import BatchConfig, PromptConfig
-from valle.data.dataset import Dataset
-from valle.data.packs import Packs
-from valle.data.plan import plan_epoch
+from valle.data.config import BatchConfig
 from valle.model.layout import EMPTY, NO_TARGET, Kind
-from valle.stages import places
-from valle.text.symbols import SymbolTable
 
-
-@pytest.fixture
-def dataset(trained):
-    return Dataset(trained / places.DATASET)
-
-
-def packs_of(dataset, **settings):
-    symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
-    return Packs(dataset, symbols, BatchConfig(**{"pack_tokens": 600} | settings))
-
-
-def layouts_of(dataset, **settings):
-    packs = packs_of(dataset, **settings)
-    return [layout for step in range(40) for layout in packs.of_step(step)[0]]
+VARIED = {"join": {"share": 0.5}, "prompt": {"pieces": 3}, "sampling": {"by": "speaker"}}
 
 
 def test_an_epoch_uses_each_utterance_once_with_another_of_its_speaker(dataset):
-    train = dataset.indices("train")
-    first, second = (plan_epoch(dataset, train, train, BatchConfig(), epoch) for epoch in (0, 1))
+    train, (first, second) = dataset.indices("train"), plans_of(dataset, epochs=2)
+    prompts = first.prompts.source[:, 0]
     assert sorted(first.target) == sorted(second.target) == train.tolist()
     assert first.target.tolist() != second.target.tolist()
-    assert (first.prompt != first.target).all()
-    assert (dataset.speakers[first.prompt] == dataset.speakers[first.target]).all()
-    assert set(first.prompt) <= set(train)
+    assert (prompts != first.target).all()
+    assert (dataset.speakers[prompts] == dataset.speakers[first.target]).all()
+    assert set(prompts) <= set(train)
 
 
-def test_packs_are_as_the_plan_counts_them_and_nearly_full(dataset):
-    train, packs = dataset.indices("train"), packs_of(dataset)
-    plan = plan_epoch(dataset, train, train, BatchConfig(pack_tokens=600), epoch=0)
-    lengths = [[len(layout) for layout in packs.of_step(step)[0]] for step in range(plan.packs)]
-    assert [length for pack in lengths for length in pack] == plan.positions.tolist()
-    assert all(600 - plan.positions.max() < sum(pack) <= 600 for pack in lengths[:-1])
+@pytest.mark.parametrize("settings", [{}, VARIED], ids=["plain", "varied"])
+def test_packs_are_as_the_plan_counts_them_and_nearly_full(dataset, settings):
+    packs = packs_of(dataset, **settings)
+    plan = packs.epochs.plan(0, 0)
+    steps = [layouts_at(packs, [step]) for step in range(plan.packs)]
+    layouts = [layout for step in steps for layout in step]
+    assert [len(layout) for layout in layouts] == plan.positions.tolist()
+    assert [(layout.targets != NO_TARGET).sum() for layout in layouts] == plan.scored.tolist()
+    assert all(600 - plan.positions.max() < sum(map(len, step)) <= 600 for step in steps[:-1])
+    assert plan.positions.max() <= packs.phases[0].longest()
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 7])
+def test_any_number_of_ranks_share_the_same_packs_in_equal_counts(dataset, ranks):
+    def real(shares):
+        packs = (pack for share in shares for pack in share.packs if pack.counts)
+        return sorted((pack.seed, [x.rows.tolist() for x in pack.layouts]) for pack in packs)
+
+    packs = packs_of(dataset, pack_tokens=300, packs_per_step=5)
+    for step in range(8):
+        whole, shares = packs.of_step(step), [packs.of_step(step, n, ranks) for n in range(ranks)]
+        assert real(shares) == real([whole])
+        assert len({(len(share.packs), share.targets) for share in shares}) == 1
+        assert len(whole.packs) >= 4  # an epoch's last step is no runt
 
 
 def test_a_step_depends_only_on_its_number_and_the_seed(dataset):
-    def rows(packs, step):
-        return [layout.rows.tolist() for pack in packs.of_step(step) for layout in pack]
+    def rows(step, packs=None, **changes):
+        packs = packs or packs_of(dataset, **settings | changes)
+        return [layout.rows.tolist() for layout in layouts_at(packs, [step])]
 
-    walked = packs_of(dataset, packs_per_step=2)
-    in_order = [rows(walked, step) for step in range(30)]
-    assert rows(packs_of(dataset, packs_per_step=2), 29) == in_order[29]
-    assert rows(packs_of(dataset, packs_per_step=2, seed=1), 29) != in_order[29]
+    settings = VARIED | {"packs_per_step": 2, "phases": [{"from_step": 9, "packs_per_step": 3}]}
+    walked = packs_of(dataset, **settings)
+    in_order = [rows(step, walked) for step in range(30)]
+    assert rows(29) == in_order[29] != rows(29, seed=1)
+    assert rows(8, phases=[]) == in_order[8]
+
+
+def test_each_phase_brings_its_durations_batch_size_and_mixes(dataset):
+    phases = [
+        {"from_step": 10, "min_duration": 2, "max_duration": 9, "packs_per_step": 2},
+        {"from_step": 20, "pack_tokens": 300, "nar_share": 1, "level_weights": [0, 1]},
+    ]
+    packs = packs_of(dataset, max_duration=1.99, nar_share=0, phases=phases)
+    short, long, last = (layouts_at(packs, range(start, start + 10)) for start in (0, 10, 20))
+    assert max(count(x, Kind.AUDIO) - 1 for x in short) < 50
+    assert min(count(x, Kind.AUDIO) - 1 for x in long) >= 50
+    assert min(count(x, Kind.AUDIO) for x in last) >= 50
+    assert [{x.level for x in layouts} for layouts in (short, long, last)] == [{0}, {0}, {2}]
+    shares = [packs.of_step(step) for step in range(30)]
+    assert [max(len(s.packs) for s in shares[n : n + 10]) for n in (0, 10, 20)] == [1, 2, 2]
+    sizes = [sum(map(len, pack.layouts)) for share in shares[20:] for pack in share.packs]
+    assert max(sizes) <= 300 < sum(map(len, shares[0].packs[0].layouts))
+
+
+def test_epochs_are_counted_through_phases(dataset):
+    epochs = packs_of(dataset, phases=[{"from_step": 3, "packs_per_step": 2}]).epochs
+    first, second = epochs.at(0), epochs.at(3)
+    assert second.epochs_done(3 + second.steps) == pytest.approx(1 + 3 / first.steps)
+    for wanted in (0.01, 1, 2.5):
+        steps = epochs.steps_for(wanted, most=1000)
+        done = [epochs.at(max(n - 1, 0)).epochs_done(n) for n in (steps - 1, steps)]
+        assert done[0] < wanted <= done[1]
+    assert epochs.steps_for(10**9, most=7) == 7
 
 
 @pytest.mark.parametrize("share", [0.1, 0.8])
 def test_the_shares_have_their_effect(dataset, share):
-    prompt = PromptConfig(transcript_share=share, max_seconds=4)
+    prompt = {"transcript_share": share, "max_seconds": 4}
     layouts = layouts_of(dataset, nar_share=share, code_dropout=share, prompt=prompt)
     frames = np.concatenate([x.rows[x.rows[:, 0] == Kind.AUDIO] for x in layouts if x.level == 0])
+    with_text = [count(x, Kind.PROMPT_TEXT) > 0 for x in layouts]
     assert np.mean([x.level > 0 for x in layouts]) == pytest.approx(share, abs=0.1)
-    assert np.mean([Kind.PROMPT_TEXT in x.rows[:, 0] for x in layouts]) == pytest.approx(
-        share, abs=0.1
-    )
+    assert np.mean(with_text) == pytest.approx(share, abs=0.1)
     assert np.mean(frames[:, 2] == EMPTY) == pytest.approx(share, abs=0.05)
 
 
-def test_prompts_keep_to_their_range(dataset):
-    layouts = layouts_of(dataset, prompt=PromptConfig(min_seconds=0.4, max_seconds=0.8))
-    assert {(x.rows[:, 0] == Kind.PROMPT).sum() for x in layouts} == set(range(10, 21))
+def test_levels_are_drawn_by_their_weights(dataset):
+    plans = plans_of(dataset, epochs=60, nar_share=0.8, level_weights=[3, 1])
+    levels = Counter(level for plan in plans for level in plan.level)
+    assert [levels[n] / levels.total() for n in range(3)] == pytest.approx(
+        [0.2, 0.6, 0.2], abs=0.04
+    )
 
 
 def test_a_lone_utterance_prompts_itself_and_that_part_is_no_target(dataset):
     dataset.speakers = np.arange(len(dataset))
-    for layout in packs_of(dataset).validation(1)[0]:
-        prompt = (layout.rows[:, 0] == Kind.PROMPT).sum()
-        targets = layout.targets[layout.rows[:, 0] == Kind.AUDIO]
+    packs = packs_of(dataset, **VARIED)
+    for layout in layouts_at(packs, [0]) + packs.validation(1)[0]:
+        prompt, targets = (
+            count(layout, Kind.PROMPT),
+            layout.targets[layout.rows[:, 0] == Kind.AUDIO],
+        )
         assert 0 < prompt <= len(targets) / 3
         assert (targets == NO_TARGET).tolist() == [i < prompt for i in range(len(targets))]
+    assert packs.of_step(0).targets == sum((x.targets >= 0).sum() for x in layouts_at(packs, [0]))
 
 
-def test_an_example_too_long_for_a_pack_is_refused_at_the_start(dataset):
-    with pytest.raises(ValleError, match=r"train\.pack_tokens is 100"):
-        packs_of(dataset, pack_tokens=100)
+def test_validation_is_the_same_under_any_sampling_and_any_number_of_ranks(dataset):
+    def rows(packs, *place):
+        return [[x.rows.tolist() for x in pack] for pack in packs.validation(16, *place)]
+
+    plain = rows(packs_of(dataset, pack_tokens=300))
+    varied = packs_of(dataset, pack_tokens=300, max_duration=2, **VARIED)
+    assert len(plain) > 1
+    assert sorted(rows(varied, 0, 2) + rows(varied, 1, 2)) == sorted(plain)
 
 
-@pytest.mark.parametrize(("seconds", "expected"), [(0.6, False), (3, True)])
-def test_prompt_texts_are_known_only_if_a_whole_utterance_fits(dataset, seconds, expected):
-    assert packs_of(dataset, prompt=PromptConfig(max_seconds=seconds)).has_prompt_texts == expected
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"pack_tokens": 100}, r"train\.pack_tokens is 100\."),
+        ({"phases": [{"from_step": 900, "pack_tokens": 100}]}, "is 100 from step 900 on"),
+        ({"phases": [{"from_step": 900, "min_duration": 20}]}, "No utterance lasts 20 to inf s"),
+        ({"level_weights": [1, 1, 1]}, "the codec has 2 NAR levels"),
+        ({"sampling": {"weights": {"m": 2}}}, "no recording lies in 'm'"),
+    ],
+)
+def test_what_would_fail_later_is_refused_at_the_start(dataset, settings, message):
+    with pytest.raises(ValleError, match=message):
+        packs_of(dataset, **settings)
+
+
+def test_phases_must_be_in_order():
+    with pytest.raises(ValueError, match="a later from_step"):
+        BatchConfig(phases=[{"from_step": 5}, {"from_step": 5}])

@@ -7,7 +7,7 @@ import torch
 from valle.model.attention import KVCache
 from valle.model.batch import collate
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.language_model import LanguageModel, summed_losses
+from valle.model.language_model import LanguageModel
 from valle.model.layout import NO_TARGET, Kind, hide_frames, lay_out, speech_example, table_rows
 
 VOCABULARY = Vocabulary(symbols=9, levels=3, codebook_size=11, frames_per_symbol=2.0)
@@ -96,7 +96,7 @@ def test_nar_sees_the_whole_of_the_levels_below(model):
 
 def test_every_parameter_gets_a_gradient_even_from_one_task(model):
     batch = collate([lay_out(example(0), VOCABULARY)], 3)
-    summed_losses(model(batch), batch).sum().backward()
+    torch.cat([logits.flatten() for logits in model(batch)]).sum().backward()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
 
 

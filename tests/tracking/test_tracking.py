@@ -11,17 +11,12 @@ from pathlib import Path
 import pytest
 
 from tests.projects import run_stages, set_params
+from tests.tracking.runs import all_runs
 from valle.data.dataset import Dataset
 from valle.stages import places
 from valle.storage.sealed import open_sealed
 from valle.tracking.courier import Courier
 from valle.tracking.run import Run
-from valle.tracking.store import connect
-
-
-def all_runs():
-    client, experiment = connect()
-    return client, client.search_runs([experiment])
 
 
 def git(*arguments):
@@ -87,14 +82,37 @@ def test_one_run_holds_a_training_and_its_evaluation(project):
     assert len(list(files.glob("evaluation/samples/*.wav"))) == 3
 
 
-def test_a_repeat_continues_its_run_and_a_longer_training_gets_the_whole_curve(project):
+def test_a_longer_training_continues_its_run_and_a_shorter_one_gets_its_own(project):
+    def curves():
+        client, runs = all_runs()
+        found = (client.get_metric_history(run.info.run_id, "validation_loss") for run in runs)
+        return [sorted(point.step for point in curve) for curve in found]
+
+    set_params({"train.schedule": "constant", "train.keep_checkpoints": 9})
     run_stages("train", "train")
-    assert len(all_runs()[1]) == 1
-    set_params({"train.steps": 12})
+    set_params({"train.steps": 12, "train.engine": "deepspeed"})
     run_stages("train")
-    client, runs = all_runs()
-    curves = [client.get_metric_history(run.info.run_id, "validation_loss") for run in runs]
-    assert [sorted(point.step for point in curve) for curve in curves] == [[4, 8, 12], [4, 8, 10]]
+    assert curves() == [[4, 8, 10, 12]]
+    data = all_runs()[1][0].data
+    assert (data.params["train.steps"], data.tags["train.steps"]) == ("10", "12")
+    assert (data.tags["train.engine"], "train.seed" in data.tags) == ("deepspeed", False)
+    set_params({"train.steps": 9})
+    run_stages("train")
+    assert curves() == [[4, 8, 9], [4, 8, 10, 12]]
+
+
+def test_a_local_store_whose_creation_was_cut_short_is_made_again(monkeypatch):
+    from mlflow.store.db import utils
+
+    def cut_short(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(utils, "_upgrade_db", cut_short)
+        with pytest.raises(KeyboardInterrupt):
+            all_runs()
+    assert not Path(".valle/mlflow.db").exists()
+    assert all_runs()[1] == []
 
 
 def test_records_wait_for_a_server_that_is_down(port):
@@ -132,15 +150,15 @@ def test_a_wrong_address_does_not_cost_the_model(project, monkeypatch, caplog):
     assert "did not reach MLflow" in caplog.text
 
 
-def test_a_continued_run_gets_missing_history_and_loses_a_retracted_score():
+def test_a_continued_run_gets_missing_history_and_loses_a_retracted_score(project):
     with Run("tag", "value", reuse=True) as run:
-        run.log_metrics({"learning_rate": 1, "wer": 0.1}, 1)
+        run.log_metrics({"train_loss": 1, "wer": 0.1}, 1)
     with Run("tag", "value", reuse=True) as run:
         for step in (1, 2):
-            run.log_metrics({"learning_rate": 1}, step, unless_present=True)
+            run.log_metrics({"train_loss": 1}, step)
         run.retract_metrics(["wer", "similarity"], 1)
     client, (found,) = all_runs()
-    assert [p.step for p in client.get_metric_history(found.info.run_id, "learning_rate")] == [1, 2]
+    assert [p.step for p in client.get_metric_history(found.info.run_id, "train_loss")] == [1, 2]
     assert math.isnan(found.data.metrics["wer"])
     assert "similarity" not in found.data.metrics
 

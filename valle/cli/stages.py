@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from importlib import import_module
 
+from valle.errors import ValleError
+
 SUMMARIES = {
     "fingerprint": "hash the corpus and the installed code.",
     "metadata": "check, phonemise and split the corpus.",
@@ -15,11 +17,37 @@ SUMMARIES = {
 
 def command_for(stage: str) -> Callable[[], None]:
     def command() -> None:
-        from valle.allocator import keep_freed_memory
-        from valle.params import read_params
+        from valle.job.orphans import stop_with_starter
 
-        params = read_params()
-        keep_freed_memory()
-        import_module(f"valle.stages.{stage}").run(params)
+        stop_with_starter()
+        if stage == "train":
+            _train()
+        else:
+            _run(stage)
 
     return command
+
+
+def _train() -> None:
+    """Launch the ranks, or be one."""
+    from valle.job.launch import launch
+    from valle.job.seat import given_seat
+    from valle.job.supervisor import leave
+    from valle.params import read_params
+
+    if given_seat() is None:
+        config = read_params().train
+        return launch(config.processes, config.nodes)
+    try:
+        _run("train")
+    except (ValleError, OSError) as error:
+        leave(error)
+
+
+def _run(stage: str) -> None:
+    from valle.allocator import keep_freed_memory
+    from valle.params import read_params
+
+    params = read_params()
+    keep_freed_memory()
+    import_module(f"valle.stages.{stage}").run(params)

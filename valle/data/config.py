@@ -1,10 +1,13 @@
 """The `dataset` section of params.yaml, and the settings of batches."""
 
-from typing import Self
+from itertools import pairwise
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 
 from valle.config import Config
+
+LevelWeights = Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)]
 
 
 class DatasetConfig(Config):
@@ -19,6 +22,10 @@ class PromptConfig(Config):
     """The longest. A longer prompt given to the model is cut to this."""
     transcript_share: float = Field(default=0.3, ge=0, le=1)
     """How often a prompt that fits whole comes with its transcript."""
+    pieces: int = Field(default=1, ge=1)
+    """A prompt is joined from up to this many utterances of the speaker."""
+    most_similar: int | None = Field(default=None, ge=1)
+    """Draw prompts from only this many utterances: those whose codes are most like the target's."""
 
     @model_validator(mode="after")
     def _range_is_open(self) -> Self:
@@ -27,15 +34,77 @@ class PromptConfig(Config):
         return self
 
 
+class SamplingConfig(Config):
+    by: Literal["utterance", "speaker", "group"] = "utterance"
+    """What gets an equal share of an epoch. A group is the `a` of a speaker named `a/b`, or else
+    the recording's top folder."""
+    weights: dict[str, NonNegativeFloat] = Field(default={})
+    """How often to draw from folders of the corpus, such as `{vctk: 2, noisy: 0.5}`. The rest
+    have 1."""
+    max_per_speaker: int | None = Field(default=None, ge=1)
+    """The most utterances of one speaker in an epoch. Each epoch draws others."""
+
+
+class JoinConfig(Config):
+    share: float = Field(default=0.0, ge=0, le=1)
+    """The share of an epoch's utterances that are paired, within a speaker, into one target."""
+    max_seconds: float = Field(default=20.0, gt=0)
+    """Longer pairs stay apart."""
+
+
+class Phase(Config):
+    from_step: int = Field(ge=1)
+    """The phase begins, with a new epoch, when this many steps are done."""
+    min_duration: float | None = Field(default=None, ge=0)
+    max_duration: float | None = Field(default=None, gt=0)
+    pack_tokens: int | None = Field(default=None, ge=16)
+    packs_per_step: int | None = Field(default=None, ge=1)
+    nar_share: float | None = Field(default=None, ge=0, le=1)
+    level_weights: LevelWeights | None = None
+
+
 class BatchConfig(Config):
     pack_tokens: int = Field(default=2400, ge=16)
     """Positions in one forward pass. Memory grows with it."""
     packs_per_step: int = Field(default=1, ge=1)
-    """Packs whose gradients make one step."""
-    nar_share: float = Field(default=0.3, gt=0, lt=1)
-    """The share of examples that train a NAR level, not the AR one."""
+    """Packs whose gradients make one step, over all processes together. Each process accumulates
+    its share."""
+    nar_share: float = Field(default=0.3, ge=0, le=1)
+    """The task mix: the share of examples that train a NAR level, not the AR one."""
+    level_weights: LevelWeights | None = None
+    """The level mix: one weight for each NAR level, from level 2 up. Unset: all alike."""
     code_dropout: float = Field(default=0.15, ge=0, lt=1)
     """The share of earlier frames hidden from the AR model, which must then heed the text."""
+    min_duration: float = Field(default=0.0, ge=0)
+    """Shorter utterances are no targets (seconds)."""
+    max_duration: float | None = Field(default=None, gt=0)
+    """Longer utterances are no targets (seconds)."""
     prompt: PromptConfig = PromptConfig()
+    sampling: SamplingConfig = SamplingConfig()
+    join: JoinConfig = JoinConfig()
+    phases: tuple[Phase, ...] = ()
+    """Changes from a step on, such as `[{from_step: 500, max_duration: 30}]`. A phase can set
+    `min_duration`, `max_duration`, `pack_tokens`, `packs_per_step`, `nar_share` and
+    `level_weights`, and keeps the rest from the one before."""
     seed: int = Field(default=0, ge=0)
-    """Seeds the initial weights, the batches and the hidden frames."""
+    """Seeds the initial weights, the batches and all dropout."""
+
+    def by_phase(self) -> dict[int, Self]:
+        """The settings that hold from each phase's start, the first being step 0."""
+        settings, current = {0: self}, self
+        for phase in self.phases:
+            changes = phase.model_dump(exclude={"from_step"}, exclude_none=True)
+            current = settings[phase.from_step] = current.model_copy(update=changes)
+        return settings
+
+    @model_validator(mode="after")
+    def _phases_make_sense(self) -> Self:
+        if any(a.from_step >= b.from_step for a, b in pairwise(self.phases)):
+            raise ValueError("each of the phases needs a later from_step than the one before")
+        for start, phase in self.by_phase().items():
+            when = f" from step {start} on" if start else ""
+            if phase.max_duration is not None and phase.min_duration >= phase.max_duration:
+                raise ValueError(f"min_duration must be less than max_duration{when}")
+            if phase.level_weights and not any(phase.level_weights):
+                raise ValueError(f"level_weights must not all be 0{when}")
+        return self

@@ -27,13 +27,13 @@ class Dataset:
         self._starts = np.cumsum([0, *(len(shard.frames) for shard in self._shards)])
         self.frames: NDArray[np.int64] = np.concatenate([s.frames for s in self._shards])
         self.phoneme_counts = np.concatenate([s.phoneme_counts for s in self._shards])
-        self.speakers = np.unique(self._labels("speaker"), return_inverse=True)[1]
+        self.speakers = np.unique(self.labels("speaker"), return_inverse=True)[1]
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def indices(self, split: Split) -> NDArray[np.int64]:
-        return np.flatnonzero(self._labels("split") == split.encode())
+        return np.flatnonzero(self.labels("split") == split.encode())
 
     def codes(self, index: int) -> Codes:
         shard, row = self._locate(index)
@@ -48,7 +48,7 @@ class Dataset:
         shard, row = self._locate(index)
         return str(shard.labels[name][row].decode())
 
-    def _labels(self, name: str) -> NDArray[np.bytes_]:
+    def labels(self, name: str) -> NDArray[np.bytes_]:
         return np.concatenate([shard.labels[name] for shard in self._shards])
 
     def _locate(self, index: int) -> tuple[Shard, int]:

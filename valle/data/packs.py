@@ -1,18 +1,36 @@
 """The packs of any step, computed from its number alone, so that resuming needs no state."""
 
-from bisect import bisect_right
-from functools import lru_cache
+import math
+from dataclasses import dataclass
 
 import numpy as np
 
-from valle.data.config import BatchConfig
+from valle.data.config import BatchConfig, PromptConfig
 from valle.data.dataset import Dataset
-from valle.data.plan import Plan, can_give_transcripts, plan_epoch, require_room
+from valle.data.epochs import Epoch, Epochs
+from valle.data.plan import NO_SEQUEL, Plan, Planner
+from valle.data.prompting import Prompter
+from valle.errors import ValleError
 from valle.model.config import Vocabulary
 from valle.model.layout import Ids, Layout, hide_frames, lay_out, speech_example
 from valle.text.symbols import SymbolTable
 
 Pack = list[Layout]
+
+
+@dataclass(frozen=True)
+class Dealt:
+    layouts: Pack
+    seed: int  # for dropout; the same on whichever rank the pack lands
+    counts: bool = True  # false for one that only keeps a rank in step with the others
+
+
+@dataclass(frozen=True)
+class Share:
+    """One rank's part of a step. All ranks get equally many packs."""
+
+    packs: list[Dealt]
+    targets: int  # in the whole step
 
 
 def vocabulary_of(dataset: Dataset, symbols: SymbolTable) -> Vocabulary:
@@ -26,55 +44,78 @@ def vocabulary_of(dataset: Dataset, symbols: SymbolTable) -> Vocabulary:
 
 
 class Packs:
-    def __init__(self, dataset: Dataset, symbols: SymbolTable, config: BatchConfig) -> None:
+    def __init__(
+        self, dataset: Dataset, symbols: SymbolTable, vocabulary: Vocabulary, config: BatchConfig
+    ) -> None:
         self._dataset, self._symbols, self._config = dataset, symbols, config
-        self.vocabulary = vocabulary_of(dataset, symbols)
-        self._train, self._validation = dataset.indices("train"), dataset.indices("validation")
-        self._not_test = np.concatenate([self._train, self._validation])
-        require_room(dataset, self._not_test, config)
-        self.has_prompt_texts = can_give_transcripts(dataset, self._train, config)
-        self._plan = lru_cache(maxsize=2)(self._plan_epoch)
-        self._epoch_starts = [0]
+        self._vocabulary, train = vocabulary, dataset.indices("train")
+        prompter = Prompter(dataset, train, config.prompt)
+        self.phases = {
+            start: Planner(dataset, train, prompter, settings)
+            for start, settings in config.by_phase().items()
+        }
+        for start, planner in self.phases.items():
+            _require_room(planner, start)
+        self.epochs = Epochs(self.phases, config.seed)
 
-    def of_step(self, step: int) -> list[Pack]:
-        first = step * self._config.packs_per_step
-        return [self._training_pack(first + i) for i in range(self._config.packs_per_step)]
+    def of_step(self, step: int, rank: int = 0, ranks: int = 1) -> Share:
+        epoch = self.epochs.at(step)
+        plan, numbers = self.epochs.plan(epoch.phase, epoch.number), epoch.packs_of(step)
+        first, end = plan.pack_starts[[numbers.start, numbers.stop]]
+        packs = [self._training_pack(epoch, plan, number) for number in numbers[rank::ranks]]
+        if len(packs) < math.ceil(len(numbers) / ranks):
+            packs.append(Dealt([self._layout(plan, first)], seed=0, counts=False))
+        return Share(packs, int(plan.scored[first:end].sum()))
 
-    def validation(self, most: int) -> list[Pack]:
-        """The same packs at every call, with nothing hidden."""
-        plan = plan_epoch(self._dataset, self._validation, self._not_test, self._config, epoch=0)
-        return [self._pack(plan, number) for number in range(min(most, plan.packs))]
+    def validation(self, most: int, rank: int = 0, ranks: int = 1) -> list[Pack]:
+        """The same packs at every call: no hiding, weighting, joining or limit of duration."""
+        dataset, config = self._dataset, self._config
+        prompt = config.prompt.model_dump(exclude={"pieces", "most_similar"})
+        plain = BatchConfig(pack_tokens=config.pack_tokens, nar_share=config.nar_share)
+        held_out = dataset.indices("validation")
+        voices = np.concatenate([dataset.indices("train"), held_out])
+        planner = Planner(
+            dataset, held_out, Prompter(dataset, voices, PromptConfig(**prompt)), plain
+        )
+        plan = planner.plan(np.random.default_rng([config.seed, 0]))
+        return [self._pack(plan, number) for number in range(rank, min(most, plan.packs), ranks)]
 
-    def _plan_epoch(self, epoch: int) -> Plan:
-        return plan_epoch(self._dataset, self._train, self._train, self._config, epoch)
-
-    def _training_pack(self, number: int) -> Pack:
-        starts = self._epoch_starts
-        while starts[-1] <= number:
-            starts.append(starts[-1] + self._plan(len(starts) - 1).packs)
-        epoch = bisect_right(starts, number) - 1
-        random = np.random.default_rng([self._config.seed, epoch, number + 1])
-        return [
+    def _training_pack(self, epoch: Epoch, plan: Plan, number: int) -> Dealt:
+        key = [self._config.seed, epoch.number, epoch.first_pack + number + 1, epoch.phase]
+        random = np.random.default_rng(key)
+        layouts = [
             hide_frames(layout, random.random(len(layout)) < self._config.code_dropout)
-            for layout in self._pack(self._plan(epoch), number - starts[epoch])
+            for layout in self._pack(plan, number)
         ]
+        return Dealt(layouts, int(random.integers(2**63)))
 
     def _pack(self, plan: Plan, number: int) -> Pack:
         return [self._layout(plan, i) for i in range(*plan.pack_starts[number : number + 2])]
 
     def _layout(self, plan: Plan, i: int) -> Layout:
-        target, prompt = plan.target[i], plan.prompt[i]
-        start, frames = plan.prompt_start[i], plan.prompt_frames[i]
+        codes, prompts = self._dataset.codes, plan.prompts
+        spoken = [index for index in (plan.target[i], plan.sequel[i]) if index != NO_SEQUEL]
+        pieces = zip(prompts.source[i], prompts.start[i], prompts.frames[i], strict=True)
         example = speech_example(
-            text=self._text(target),
-            prompt=self._dataset.codes(prompt)[start : start + frames],
-            prompt_text=self._text(prompt) if plan.with_transcript[i] else None,
-            audio=self._dataset.codes(target),
+            text=self._text(*spoken),
+            prompt=np.concatenate([codes(j)[at : at + size] for j, at, size in pieces if size]),
+            prompt_text=self._text(prompts.source[i, 0]) if prompts.with_transcript[i] else None,
+            audio=np.concatenate([codes(index) for index in spoken]),
             level=int(plan.level[i]),
-            given_frames=frames if prompt == target else 0,
+            given_frames=int(plan.given_frames[i]),
         )
-        return lay_out(example, self.vocabulary)
+        return lay_out(example, self._vocabulary)
 
-    def _text(self, index: int) -> Ids:
-        language = self._dataset.label(index, "language")
-        return self._symbols.encode(self._dataset.phonemes(index), language)
+    def _text(self, *indices: int) -> Ids:
+        phonemes = [symbol for index in indices for symbol in self._dataset.phonemes(index)]
+        return self._symbols.encode(phonemes, self._dataset.label(indices[0], "language"))
+
+
+def _require_room(planner: Planner, start: int) -> None:
+    """Fail now, not in a later epoch, if any example could exceed a pack."""
+    if (longest := planner.longest()) > planner.config.pack_tokens:
+        raise ValleError(
+            f"An example can take {longest} positions, and train.pack_tokens is "
+            f"{planner.config.pack_tokens}{f' from step {start} on' if start else ''}. "
+            "Raise it, or lower train.max_duration."
+        )

@@ -1,15 +1,19 @@
-"""An epoch's examples and packs, as a pure function of the seed, the dataset and the epoch."""
+"""An epoch's examples and packs, as a pure function of the dataset, the settings and a seed."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
+from valle.data.prompting import Prompter, Prompts
+from valle.data.sampling import Sampler, turns
 from valle.errors import ValleError
 from valle.model.layout import Ids
 
-_OWN_PROMPT_SHARE = 3  # an utterance that prompts itself gives at most a third
+NO_SEQUEL = -1
+_FEWEST_TO_JOIN = 3  # of one speaker: the pair, and its prompt
 
 
 @dataclass(frozen=True)
@@ -17,12 +21,12 @@ class Plan:
     """Arrays with one entry per example, in training order."""
 
     target: Ids
+    sequel: Ids  # the utterance that is joined to the target's end
     level: Ids
-    prompt: Ids  # equal to `target` where the speaker has no other utterance
-    prompt_start: Ids
-    prompt_frames: Ids
-    with_transcript: Ids
+    prompts: Prompts
+    given_frames: Ids  # of a target that prompts itself
     positions: Ids
+    scored: Ids  # the positions that predict audio
     pack_starts: Ids  # one more than there are packs
 
     @property
@@ -30,71 +34,79 @@ class Plan:
         return len(self.pack_starts) - 1
 
 
-def plan_epoch(
-    dataset: Dataset, targets: Ids, voices: Ids, config: BatchConfig, epoch: int
-) -> Plan:
-    """Use each of `targets` once, prompted by another of `voices` (a superset) of its speaker."""
-    random = np.random.default_rng([config.seed, epoch])
-    target = random.permutation(targets)
-    count, levels = len(target), dataset.codec.levels
-    is_nar = (random.random(count) < config.nar_share) & (levels > 1)
-    level = np.where(is_nar, random.integers(1, max(levels, 2), count), 0)
+class Planner:
+    def __init__(
+        self, dataset: Dataset, utterances: Ids, prompter: Prompter, config: BatchConfig
+    ) -> None:
+        self._dataset, self._prompter, self.config = dataset, prompter, config
+        self.targets = _within_durations(dataset, utterances, config)
+        self._sampler = Sampler(dataset, self.targets, config.sampling)
+        self._lengths = dataset.phoneme_counts + dataset.frames
+        self._overhead = 2 + prompter.most_positions  # with the language and the pace
+        levels, weights = dataset.codec.levels, config.level_weights
+        if weights is not None and len(weights) != levels - 1:
+            raise ValleError(
+                f"train.level_weights has {len(weights)} weights, and the codec has {levels - 1} "
+                "NAR levels. Give one weight for each."
+            )
 
-    prompt = _other_of_same_speaker(dataset.speakers, target, voices, random)
-    own, available = prompt == target, dataset.frames[prompt]
-    least, most = _prompt_range(dataset, config)
-    with_transcript = (
-        (random.random(count) < config.prompt.transcript_share) & (available <= most) & ~own
-    )
-    limit = np.where(own, np.maximum(available // _OWN_PROMPT_SHARE, 1), available)
-    drawn = np.minimum(random.integers(least, most + 1, count), limit)
-    frames = np.where(with_transcript, available, drawn)
-    start = np.where(own, 0, random.integers(0, available - frames + 1))
+    def longest(self) -> int:
+        """No example of any epoch takes more positions."""
+        single = int(self._lengths[self.targets].max())
+        joined = min(2 * single + self._overhead, self.config.pack_tokens)
+        return max(single + self._overhead, joined if self.config.join.share else 0)
 
-    symbols = dataset.phoneme_counts + 1  # with the language
-    positions = with_transcript * symbols[prompt] + frames + symbols[target]
-    positions += dataset.frames[target] + (level == 0)
-    packs = _pack_starts(positions, config.pack_tokens)
-    return Plan(target, level, prompt, start, frames, with_transcript, positions, packs)
+    def plan(self, random: np.random.Generator) -> Plan:
+        frames, symbols = self._dataset.frames, self._dataset.phoneme_counts
+        target, sequel = self._joined(self._sampler.draw(random), random)
+        level = self._levels(len(target), random)
+        prompts = self._prompter.choose(target, sequel, random)
+
+        joined, is_ar, source = sequel != NO_SEQUEL, level == 0, prompts.source[:, 0]
+        audio = frames[target] + joined * frames[sequel]
+        text = 1 + symbols[target] + joined * symbols[sequel]  # with the language
+        prompt = prompts.frames.sum(1) + prompts.with_transcript * (1 + symbols[source])
+        given = (source == target) * prompts.frames[:, 0]
+        positions = prompt + text + audio + is_ar  # with the pace
+        scored = audio - given + 2 * is_ar  # with the pace and the stop
+        packs = _pack_starts(positions, self.config.pack_tokens)
+        return Plan(target, sequel, level, prompts, given, positions, scored, packs)
+
+    def _levels(self, count: int, random: np.random.Generator) -> Ids:
+        levels, weights = self._dataset.codec.levels, self.config.level_weights
+        is_nar = (random.random(count) < self.config.nar_share) & (levels > 1)
+        if weights is None:
+            return is_nar * random.integers(1, max(levels, 2), count)
+        return is_nar * (1 + random.choice(levels - 1, count, p=np.divide(weights, sum(weights))))
+
+    def _joined(self, drawn: Ids, random: np.random.Generator) -> tuple[Ids, Ids]:
+        """Pair some of `drawn`, so that each is still trained on exactly once."""
+        sequel, config, dataset = np.full(len(drawn), NO_SEQUEL), self.config, self._dataset
+        if not config.join.share:
+            return drawn, sequel
+        willing = random.random(len(drawn)) < config.join.share
+        offered = np.flatnonzero(willing & (self._prompter.company[drawn] >= _FEWEST_TO_JOIN))
+        offered = offered[np.argsort(dataset.speakers[drawn[offered]], kind="stable")]
+        seconds = np.flatnonzero(turns(dataset.speakers[drawn[offered]]) % 2)
+        pairs = np.stack([offered[seconds - 1], offered[seconds]], 1)
+
+        most_seconds = min(config.join.max_seconds, config.max_duration or math.inf)
+        fits = dataset.frames[drawn[pairs]].sum(1) <= most_seconds * dataset.codec.frame_rate
+        fits &= self._lengths[drawn[pairs]].sum(1) + self._overhead <= config.pack_tokens
+        first, second = pairs[fits].T
+        sequel[first] = drawn[second]
+        return np.delete(drawn, second), np.delete(sequel, second)
 
 
-def require_room(dataset: Dataset, voices: Ids, config: BatchConfig) -> None:
-    """Fail now, not in a later epoch, if any example could exceed a pack."""
-    symbols, (_, most) = dataset.phoneme_counts[voices] + 1, _prompt_range(dataset, config)
-    frames = dataset.frames[voices]
-    prompts = np.where(frames <= most, frames + symbols, most)
-    longest = int((symbols + frames).max() + 1 + prompts.max())
-    if longest > config.pack_tokens:
+def _within_durations(dataset: Dataset, utterances: Ids, config: BatchConfig) -> Ids:
+    seconds = dataset.frames[utterances] / dataset.codec.frame_rate
+    least, most = config.min_duration, config.max_duration or math.inf
+    if not (inside := (least <= seconds) & (seconds <= most)).any():
         raise ValleError(
-            f"An example can take {longest} positions, and train.pack_tokens is "
-            f"{config.pack_tokens}. Raise it, or lower metadata.max_duration."
+            f"No utterance lasts {least:g} to {most:g} s: they last {seconds.min():.1f} to "
+            f"{seconds.max():.1f} s. Change min_duration or max_duration in train or its phases."
         )
-
-
-def can_give_transcripts(dataset: Dataset, voices: Ids, config: BatchConfig) -> bool:
-    """Only an utterance that fits a prompt whole, and prompts another, brings its transcript."""
-    speakers = dataset.speakers[voices]
-    fits = dataset.frames[voices] <= _prompt_range(dataset, config)[1]
-    has_company = np.bincount(speakers)[speakers] > 1
-    return config.prompt.transcript_share > 0 and bool((fits & has_company).any())
-
-
-def _prompt_range(dataset: Dataset, config: BatchConfig) -> tuple[int, int]:
-    rate, prompt = dataset.codec.frame_rate, config.prompt
-    return max(1, round(prompt.min_seconds * rate)), max(1, round(prompt.max_seconds * rate))
-
-
-def _other_of_same_speaker(
-    speakers: Ids, target: Ids, voices: Ids, random: np.random.Generator
-) -> Ids:
-    grouped = voices[np.argsort(speakers[voices], kind="stable")]
-    place = np.zeros(len(speakers), np.int64)
-    place[grouped] = np.arange(len(grouped))
-    first = np.searchsorted(speakers[grouped], speakers[target])
-    size = np.searchsorted(speakers[grouped], speakers[target], side="right") - first
-    hop = random.integers(1, np.maximum(size, 2))
-    chosen: Ids = grouped[first + (place[target] - first + hop) % size]
-    return chosen
+    return utterances[inside]
 
 
 def _pack_starts(positions: Ids, budget: int) -> Ids:

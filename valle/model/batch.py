@@ -31,7 +31,7 @@ class Batch:
     targets_per_level: tuple[int, ...]
 
 
-_SHORTEST_IN_GRID = 0.6  # of its longest example; bounds the attention spent on empty cells
+SHORTEST_IN_GRID = 0.6  # of its longest example; bounds the attention spent on empty cells
 
 
 def collate(layouts: Sequence[Layout], levels: int, device: torch.device | None = None) -> Batch:
@@ -75,7 +75,7 @@ def _like_examples(layouts: Sequence[Layout]) -> list[list[int]]:
         if (
             longest is None
             or (longest.level > 0) != (layout.level > 0)
-            or len(layout) < _SHORTEST_IN_GRID * len(longest)
+            or len(layout) < SHORTEST_IN_GRID * len(longest)
         ):
             groups.append([])
         groups[-1].append(index)

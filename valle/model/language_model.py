@@ -1,7 +1,8 @@
 """The VALL-E model: one embedding table, one transformer, one head per codec level."""
 
+from collections.abc import Mapping
+
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from valle.model.attention import KVCache, within_examples
@@ -39,9 +40,18 @@ class LanguageModel(nn.Module):
 
     def forward(self, batch: Batch) -> list[Tensor]:
         """Per level, the logits of the positions that have a target: (targets, codes)."""
-        x = self.transformer(self.embedding(batch.rows).sum(1), batch.times, within_examples(batch))
-        per_level = x.index_select(0, batch.scored).split(list(batch.targets_per_level))
-        return [head(states) for head, states in zip(self.heads, per_level, strict=True)]
+        return self.audio_logits(self.states(batch), batch)
+
+    def states(self, batch: Batch) -> Tensor:
+        """(positions, width)."""
+        x = self.embedding(batch.rows).sum(1)
+        states: Tensor = self.transformer(x, batch.times, within_examples(batch))
+        return states
+
+    def audio_logits(self, states: Tensor, batch: Batch) -> list[Tensor]:
+        """Every head is called, even with no target: ZeRO needs the same calls on all ranks."""
+        per_level = states.index_select(0, batch.scored).split(list(batch.targets_per_level))
+        return [head(x) for head, x in zip(self.heads, per_level, strict=True)]
 
     def next_logits(self, layout: Layout, cache: KVCache) -> Tensor:
         """Add the positions of `layout` to `cache`, and return the AR logits after the last."""
@@ -51,8 +61,11 @@ class LanguageModel(nn.Module):
         return logits
 
 
-def summed_losses(logits: list[Tensor], batch: Batch) -> Tensor:
-    """The cross-entropy, summed over each level's targets: (levels,)."""
-    targets = batch.targets.split(list(batch.targets_per_level))
-    pairs = zip(logits, targets, strict=True)
-    return torch.stack([F.cross_entropy(x.float(), y, reduction="sum") for x, y in pairs])
+def model_with(
+    weights: Mapping[str, Tensor], config: ModelConfig, vocabulary: Vocabulary
+) -> LanguageModel:
+    """Shares the memory of `weights`, and leaves the caller's random state as it was."""
+    with torch.device("meta"):
+        model = LanguageModel(config, vocabulary)
+    model.load_state_dict(weights, assign=True)
+    return model.eval()

@@ -28,8 +28,8 @@ PACES = 49  # from four times as fast as the corpus's mean to four times as slow
 _PACES_PER_DOUBLING = 12
 _KIND_ROWS = 16  # room for the kinds of other tasks
 _FIRST_PACE = 1 + _KIND_ROWS
-_FIRST_LEVEL = _FIRST_PACE + PACES
-_CONTENT = 2  # the first slot of a position that holds content
+FIRST_LEVEL = _FIRST_PACE + PACES
+CONTENT = 2  # the first slot of a position that holds content
 
 
 class Kind(IntEnum):
@@ -89,8 +89,16 @@ def head_size(vocabulary: Vocabulary, level: int) -> int:
     return vocabulary.codebook_size + (1 + PACES if level == 0 else 0)
 
 
+def first_code(vocabulary: Vocabulary) -> int:
+    return FIRST_LEVEL + vocabulary.levels
+
+
+def first_symbol(vocabulary: Vocabulary) -> int:
+    return first_code(vocabulary) + vocabulary.levels * vocabulary.codebook_size
+
+
 def table_rows(vocabulary: Vocabulary) -> int:
-    return _first_symbol(vocabulary) + vocabulary.symbols
+    return first_symbol(vocabulary) + vocabulary.symbols
 
 
 def slowness(pace: int) -> float:
@@ -120,7 +128,7 @@ def hide_frames(layout: Layout, chosen: NDArray[np.bool_]) -> Layout:
     if layout.level > 0:
         return layout
     rows = layout.rows.copy()
-    rows[chosen & (rows[:, 0] == Kind.AUDIO) & (layout.times > 0), _CONTENT] = EMPTY
+    rows[chosen & (rows[:, 0] == Kind.AUDIO) & (layout.times > 0), CONTENT] = EMPTY
     return replace(layout, rows=rows)
 
 
@@ -133,7 +141,7 @@ def _lay_out_context(segment: Segment, level: int, vocabulary: Vocabulary) -> La
     values, count = segment.values, len(segment.values)
     is_text = values.ndim == 1
     content = (
-        values[:, None] + _first_symbol(vocabulary) if is_text else _code_rows(values, vocabulary)
+        values[:, None] + first_symbol(vocabulary) if is_text else _code_rows(values, vocabulary)
     )
     steps = np.arange(count, dtype=np.float32) - (0 if segment.kind is Kind.TEXT else count)
     times = steps * vocabulary.frames_per_symbol if is_text else steps
@@ -155,16 +163,11 @@ def _lay_out_audio(segment: Segment, level: int, pace: int, vocabulary: Vocabula
 
 
 def _rows(kind: Kind, level: int, content: Ids, vocabulary: Vocabulary) -> Ids:
-    rows = np.full((len(content), _CONTENT + vocabulary.levels), EMPTY, np.int64)
-    rows[:, 0], rows[:, 1] = kind, _FIRST_LEVEL + level
-    rows[:, _CONTENT : _CONTENT + content.shape[1]] = content
+    rows = np.full((len(content), CONTENT + vocabulary.levels), EMPTY, np.int64)
+    rows[:, 0], rows[:, 1] = kind, FIRST_LEVEL + level
+    rows[:, CONTENT : CONTENT + content.shape[1]] = content
     return rows
 
 
-def _first_symbol(vocabulary: Vocabulary) -> int:
-    return _FIRST_LEVEL + vocabulary.levels * (1 + vocabulary.codebook_size)
-
-
 def _code_rows(codes: Ids, vocabulary: Vocabulary) -> Ids:
-    first_code = _FIRST_LEVEL + vocabulary.levels
-    return codes + first_code + np.arange(codes.shape[1]) * vocabulary.codebook_size
+    return codes + first_code(vocabulary) + np.arange(codes.shape[1]) * vocabulary.codebook_size

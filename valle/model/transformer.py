@@ -3,6 +3,7 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from valle.model.attention import Attend
 from valle.model.config import ModelConfig
@@ -31,15 +32,14 @@ class Block(nn.Module):
         self.gate_and_up = nn.Linear(width, 2 * hidden, bias=False)
         self.down = nn.Linear(hidden, width, bias=False)
 
-    def forward(self, x: Tensor, turns: Tensor, attend: Attend) -> Tensor:
+    def forward(self, x: Tensor, turns: Tensor, attend: Attend, dropout: float) -> Tensor:
         """x: (positions, width)."""
         projected = self.qkv(self.attention_norm(x)).unflatten(-1, (-1, self.head_size))
         q, k, v = projected.split([self.heads, self.kv_heads, self.kv_heads], dim=1)
         mixed = attend(self.layer, _rotate(q, turns), _rotate(k, turns), v)
-        x = x + self.attention_out(mixed.flatten(1))
+        x = x + F.dropout(self.attention_out(mixed.flatten(1)), dropout)
         gate, up = self.gate_and_up(self.feed_norm(x)).chunk(2, dim=-1)
-        output: Tensor = x + self.down(F.silu(gate) * up)
-        return output
+        return x + F.dropout(self.down(F.silu(gate) * up), dropout)
 
 
 class Transformer(nn.Module):
@@ -48,6 +48,7 @@ class Transformer(nn.Module):
         self.head_size = config.width // config.heads
         self.blocks = nn.ModuleList(Block(config, i) for i in range(config.layers))
         self.norm = nn.RMSNorm(config.width, _NORM_EPSILON)
+        self.dropout, self.recompute = 0.0, False  # set by training, on its own copy
 
     def forward(self, x: Tensor, times: Tensor, attend: Attend) -> Tensor:
         """x: (positions, width); times: (positions,)."""
@@ -55,6 +56,11 @@ class Transformer(nn.Module):
         angles = times[:, None, None] * _ROPE_BASE**-exponents
         turns = torch.polar(torch.ones_like(angles), angles)
         for block in self.blocks:
-            x = block(x, turns, attend)
+            inputs = (x, turns, attend, self.dropout)
+            x = (
+                checkpoint(block, *inputs, use_reentrant=False)
+                if self.recompute
+                else block(*inputs)
+            )
         output: Tensor = self.norm(x)
         return output

@@ -1,4 +1,4 @@
-# A GPU preset. It is a starting point that has not been run on a GPU.
+# A GPU preset: a recipe for 555 hours of speech on 8 GPUs. It has NOT been run.
 # Every param is explained in docs/params.md of valle's repository.
 
 corpus:
@@ -26,23 +26,35 @@ model:
   heads: 4
   layers: 12
 
+# With 555 hours of speech (LibriTTS, say), a step is about 20 minutes of audio and 100,000 steps
+# are about 55 epochs. The 16 packs divide evenly among 1, 2, 4, 8 or 16 GPUs.
 train:
-  steps: 200000
-  pack_tokens: 8192  # positions per forward pass; lower it if memory runs out
-  packs_per_step: 8
+  engine: deepspeed
+  zero_stage: 1
+  processes: auto  # one per GPU
+  nodes: 1
+  steps: 100000
+  pack_tokens: 10240  # positions per forward pass; `valle plan` shows what fits
+  packs_per_step: 16  # over all GPUs
   optimizer: adamw
   learning_rate: 0.001
   warmup_steps: 2000
   anneal_share: 0.2
+  dropout: 0.1
   nar_share: 0.5
   code_dropout: 0.05
   prompt:
     min_seconds: 2.0
     max_seconds: 8.0
   precision: auto  # bf16 where the hardware has it
-  validate_every: 2000
-  checkpoint_every: 2000
+  validate_every: 1000
+  checkpoint_every: 1000
   seed: 0
+
+monitor:  # DVC reruns nothing for these
+  samples: 8
+  sample_every: 5000
+  recogniser: openai/whisper-small
 
 evaluate:
   sentences: 200

@@ -35,7 +35,7 @@ def run(params: Params) -> None:
         # Tags, because MLflow's params cannot change, and a model can be judged again.
         settings = flatten({"evaluate": config.model_dump()})
         tracked.set_tags({name: str(value) for name, value in settings.items()})
-        step = bundle.description.provenance["train"]["steps"]
+        step = bundle.description.provenance["last_step"]
         tracked.log_metrics(scores, step)
         tracked.retract_metrics([name for name, value in flat.items() if value is None], step)
         tracked.log_folder(places.EVALUATION, "evaluation")

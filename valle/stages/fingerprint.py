@@ -15,7 +15,7 @@ from valle.params import Params
 from valle.stages import places
 from valle.storage.atomic import atomic_folder, write_json
 from valle.storage.hashing import hash_values
-from valle.storage.sealed import open_sealed
+from valle.storage.sealed import named_fingerprint
 from valle.storage.source import source_hash
 from valle.storage.state import Memo
 from valle.text.languages import canonical_language
@@ -31,7 +31,7 @@ def run(params: Params) -> None:
             "metadata": {"espeak": metadata.version("espeakng-loader")},
             "codec": {"source": _codec_source(params, memo)},
             "hdf5": {},
-            "train": {},
+            "train": {"initial_weights": _initial_weights(params)},
             "evaluate": {"judges": [_local_model(name, memo) for name in judges]},
         }
         for stage, inputs in outside.items():
@@ -76,14 +76,24 @@ def _content_hashes(paths: list[Path], memo: Memo) -> dict[Path, str]:
 def _codec_source(params: Params, memo: Memo) -> str | None:
     if params.codec.source is not None:
         folder = pinned_folder(Path(params.codec.source))
-        if any(
-            folder.resolve().is_relative_to(out.resolve()) for out in (places.CODEC, places.MODEL)
-        ):
-            raise ValleError(f"codec.from: DVC deletes {folder} before it makes it. Pin a copy.")
-        return str(open_sealed("codec", folder, check_files=False)["fingerprint"])
+        return _pinned("codec", folder, "codec.from")
     return (
         _local_model(params.codec.encodec.model, memo) if params.codec.name == "encodec" else None
     )
+
+
+def _initial_weights(params: Params) -> str | None:
+    if (checkpoint := params.train.resume_from) is not None:
+        return _pinned("checkpoint", Path(checkpoint), "train.resume_from")
+    if (bundle := params.train.warm_start.source) is not None:
+        return _pinned("bundle", Path(bundle), "train.warm_start.from")
+    return None
+
+
+def _pinned(kind: str, folder: Path, param: str) -> str:
+    if any(folder.resolve().is_relative_to(out.resolve()) for out in (places.CODEC, places.MODEL)):
+        raise ValleError(f"{param}: DVC deletes {folder} before it makes it. Pin a copy.")
+    return named_fingerprint(kind, folder, param)
 
 
 def _local_model(name: str, memo: Memo) -> str | None:

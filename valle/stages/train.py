@@ -1,91 +1,113 @@
-"""The model: trained, tracked and bundled."""
+"""The model: trained, tracked and bundled. Every rank of a job runs this."""
 
 import logging
+from contextlib import ExitStack, suppress
 
 from valle import __version__
-from valle.bundle import Description, require_codec, save_bundle
+from valle.bundle import open_bundle, require_codec, save_bundle
 from valle.data.dataset import Dataset
-from valle.data.packs import Packs
+from valle.errors import ValleError
+from valle.job.desk import Desk, Request
+from valle.job.exhaustion import explained_exhaustion
+from valle.job.inbox import Inbox
+from valle.job.joining import join_world
+from valle.job.world import World
+from valle.model.language_model import LanguageModel
 from valle.params import Params
 from valle.stages import places
-from valle.storage.atomic import write_json
-from valle.storage.hashing import hash_values
-from valle.storage.source import source_hash
-from valle.text.symbols import SymbolTable
-from valle.tracking.environment import git_commit, git_diff, package_versions
-from valle.tracking.run import Run
-from valle.tracking.tags import MODEL_TAG, TRAINING_TAG
-from valle.train.checkpoints import Checkpoint, Checkpoints, best_step, training_key
-from valle.train.loop import train
+from valle.stages.train_reports import reporters
+from valle.storage.atomic import remove_leftovers, write_json
+from valle.tracking.store import quieten_mlflow
+from valle.tracking.tags import MODEL_TAG
+from valle.train.announcing import announce
+from valle.train.engines.config import EngineConfig
+from valle.train.meter import Meter, ModelFlops, timed_peak
+from valle.train.monitor import Monitor, Reporter
+from valle.train.precision import DTYPES
+from valle.train.samples import Samples
+from valle.train.state import RunState
 from valle.train.trainer import Trainer
-
-log = logging.getLogger(__name__)
+from valle.train.training import Training
 
 
 def run(params: Params) -> None:
-    dataset, config = Dataset(places.DATASET), params.train
-    require_codec(places.CODEC, dataset.codec.fingerprint)
-    symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
-    packs = Packs(dataset, symbols, config)
-    trainer = Trainer(params.model, packs.vocabulary, config)
-    size = sum(parameter.numel() for parameter in trainer.model.parameters())
-    log.info(
-        "Training %.1f M parameters in %s on %s.",
-        size / 1e6,
-        "bf16" if trainer.bf16 else "fp32",
-        trainer.model.device,
+    quieten_mlflow()
+    with join_world(params.train.engine == "deepspeed") as world, explained_exhaustion():
+        if not world.is_leader:  # it would only repeat the leader
+            logging.getLogger("valle").setLevel(logging.ERROR)
+        dataset = Dataset(places.DATASET)
+        require_codec(places.CODEC, dataset.codec.fingerprint)
+        _train(params, dataset, Training(dataset, params.model, params.train, world), world)
+
+
+def _train(params: Params, dataset: Dataset, training: Training, world: World) -> None:
+    inbox = Inbox(world, desk := Desk(training.key))
+    with ExitStack() as stack:
+        if world.is_leader:
+            stack.enter_context(desk.occupied())
+        meter = _meter(params, training, world)
+        trainer, state, resumed = _start(params, dataset, training, world)
+        tracked, everyone = None, list[Reporter]()
+        if world.is_leader:
+            tracked, everyone = stack.enter_context(reporters(params, training, state, resumed))
+        samples = Samples(
+            dataset, training.description, places.CODEC, places.MANIFEST, params.monitor
+        )
+        monitor = Monitor(everyone, meter, samples, lambda: inbox.knows_of(Request.STOP))
+        with inbox.catching_signals():
+            model, step = training.run(trainer, state, inbox, monitor)
+            fingerprint = _export(training, model, step, state, world)
+        if tracked is not None:
+            tracked.set_tags({MODEL_TAG: fingerprint})
+
+
+def _start(
+    params: Params, dataset: Dataset, training: Training, world: World
+) -> tuple[Trainer, RunState, bool]:
+    """Also returns whether it resumes. The checkpoint's tensors are freed on return."""
+    checkpoint = training.own_checkpoint()
+    if world.is_leader:
+        announce(training, params.train, dataset, checkpoint, world)
+    return *training.start(checkpoint), checkpoint is not None
+
+
+def _meter(params: Params, training: Training, world: World) -> Meter:
+    given = params.monitor.peak_tflops
+    peak = given * 1e12 if given else timed_peak(world.device, DTYPES[training.config.precision])
+    return Meter(ModelFlops(params.model, training.description.vocabulary), peak, world)
+
+
+def _export(
+    training: Training, model: LanguageModel, step: int, state: RunState, world: World
+) -> str:
+    """Leave the bundle in every working folder of the job, and return its fingerprint."""
+    provenance = {
+        "valle": __version__,
+        "dataset": training.ingredients["the dataset"],
+        "code": training.code,
+        "initial_weights": training.ingredients["the initial weights"],
+        "train": training.config.model_dump(mode="json", exclude=set(EngineConfig.model_fields)),
+        "step": step,
+        "last_step": state.step,
+    }
+    description = training.description.model_copy(
+        update={"provenance": world.from_leader(provenance)}
     )
 
-    code = source_hash("valle.train.loop")
-    key = training_key(dataset.fingerprint, code, params.model, config, trainer.bf16)
-    checkpoints = Checkpoints(key, config)
-    resumed = checkpoints.latest()
-    # The evaluation logs its own params, so that judging anew continues the same run.
-    resolved = params.model_dump(exclude={"evaluate"})
+    def write() -> str:
+        remove_leftovers(places.MODEL.parent, places.MODEL.name)
+        write_json(places.CURVES, state.validations())
+        return save_bundle(places.MODEL, description, model, places.CODEC)
 
-    with Run(TRAINING_TAG, hash_values(key, resolved), reuse=resumed is not None) as tracked:
-        _log_origin(tracked, resolved, dataset)
-        if resumed is not None:
-            _log_past(tracked, resumed, checkpoints)
-        history = train(trainer, packs, config, checkpoints, resumed, tracked)
-        description = Description(
-            model=params.model,
-            vocabulary=packs.vocabulary,
-            symbols=symbols.symbols,
-            text=dataset.inventory,
-            max_prompt_seconds=config.prompt.max_seconds,
-            knows_prompt_text=packs.has_prompt_texts,
-            codec_fingerprint=dataset.codec.fingerprint,
-            provenance={
-                "valle": __version__,
-                "dataset": dataset.fingerprint,
-                "code": code,
-                "train": config.model_dump(),
-            },
-        )
-        tracked.set_tags(
-            {MODEL_TAG: save_bundle(places.MODEL, description, trainer.model, places.CODEC)}
-        )
-        write_json(places.CURVES, [row for row in history if "validation_loss" in row])
+    fingerprint: str = world.from_leader(write() if world.is_leader else None)
+    for turn in range(1, world.size):  # one at a time, since ranks may share a folder
+        if turn == world.rank and _bundle_here() != fingerprint:
+            write()
+        world.sum(0)
+    return fingerprint
 
 
-def _log_origin(tracked: Run, resolved: dict[str, object], dataset: Dataset) -> None:
-    commit, diff = git_commit(), git_diff()
-    tracked.log_params(resolved)
-    tracked.set_tags({"valle.dataset": dataset.fingerprint, "valle.version": __version__})
-    if commit:
-        tracked.set_tags(
-            {"mlflow.source.git.commit": commit, "valle.git_dirty": str(bool(diff)).lower()}
-        )
-        tracked.log_text(diff, "source/dirty.diff")
-    tracked.log_text(package_versions(), "source/packages.txt")
-
-
-def _log_past(tracked: Run, resumed: Checkpoint, checkpoints: Checkpoints) -> None:
-    """Give a run that starts from a checkpoint the curves and checkpoints up to there."""
-    for row in resumed.history:
-        values = {name: value for name, value in row.items() if name != "step"}
-        tracked.log_metrics(values, int(row["step"]), unless_present=True)
-    for name, step in (("last", resumed.step), ("best", best_step(resumed.history))):
-        if step is not None and checkpoints.folder_of(step).is_dir():
-            tracked.log_folder(checkpoints.folder_of(step), f"checkpoints/{name}")
+def _bundle_here() -> str | None:
+    with suppress(ValleError):
+        return open_bundle(places.MODEL, check_files=False)[1]
+    return None

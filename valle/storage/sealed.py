@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from valle.errors import ValleError
 from valle.storage.atomic import atomic_folder, write_json
 from valle.storage.formats import VERSIONS, damaged, read_header
 from valle.storage.hashing import hash_file, hash_values
@@ -37,3 +38,14 @@ def open_sealed(kind: str, folder: Path, check_files: bool = True) -> dict[str, 
         if check_files and hash_file(folder / name) != digest:
             raise damaged(kind, folder / name, "the file's checksum differs")
     return header
+
+
+def named_fingerprint(kind: str, folder: Path, param: str) -> str:
+    """That of a folder which the user has named in `param`."""
+    if not (folder / f"{kind}.json").is_file():
+        inside = sorted(folder.glob(f"[!.]*/{kind}.json"))
+        remedy = (
+            f"Did you mean {inside[-1].parent}?" if inside else "Name one, or remove the param."
+        )
+        raise ValleError(f"{param}: {folder} is no {kind} folder. {remedy}")
+    return str(open_sealed(kind, folder, check_files=False)["fingerprint"])

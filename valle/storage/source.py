@@ -6,8 +6,9 @@ from pathlib import Path
 from valle.storage.hashing import hash_file, hash_values
 
 PACKAGE = Path(__file__).resolve().parent.parent
-# These two name every component. A stage reaches those that it uses by its own imports.
-_NOT_FOLLOWED = ("valle", "valle.params")
+# The first two name every component; a stage reaches those that it uses by its own imports.
+# The third only reports, and a new sampler or judge must not retrain a model.
+_NOT_FOLLOWED = ("valle", "valle.params", "valle.train.samples")
 
 
 def reachable_files(module: str, package: Path = PACKAGE) -> list[Path]:

@@ -14,6 +14,17 @@ class Inventory(Config):
     endings: tuple[str, ...]  # the last symbols of training texts, the commonest first
     longest: int
 
+    def after(self, earlier: "Inventory") -> "Inventory":
+        """What a model knows that was trained on `earlier` first."""
+        trained = {*self.trained, *earlier.trained}
+        return Inventory(
+            languages=tuple(dict.fromkeys(self.languages + earlier.languages)),
+            trained=tuple(sorted(trained)),
+            held_out_only=tuple(sorted({*self.held_out_only, *earlier.held_out_only} - trained)),
+            endings=tuple(dict.fromkeys(self.endings + earlier.endings)),
+            longest=max(self.longest, earlier.longest),
+        )
+
 
 def take_inventory(texts: Iterable[tuple[Sequence[str], str, bool]]) -> Inventory:
     """Each text is its symbols, its language, and whether it is trained on."""

@@ -1,6 +1,7 @@
 """Delivering work in the background, through an outage."""
 
 import logging
+import math
 import threading
 import time
 from collections import deque
@@ -33,12 +34,15 @@ class Courier:
             self._jobs.append(job)
             self._changed.notify_all()
 
-    def close(self, patience: float) -> int:
-        """Wait for the jobs, but only `patience` seconds into an outage. Return the number lost."""
+    def close(self, patience: float, limit: float = math.inf) -> int:
+        """Wait `limit` seconds for the jobs, but only `patience` into an outage.
+
+        Return the number lost.
+        """
         began = time.monotonic()
         with self._changed:
             self._changed.notify_all()  # cut short a wait between tries
-            while self._jobs:
+            while self._jobs and time.monotonic() - began < limit:
                 since = self._failing_since
                 if since is not None and time.monotonic() - max(since, began) > patience:
                     break

@@ -1,6 +1,7 @@
 """Where a run came from: the commit, what differed from it, and the installed packages."""
 
 import subprocess
+from functools import cache
 from importlib import metadata
 
 
@@ -23,6 +24,7 @@ def git_diff() -> str:
     return _git("diff", "--no-ext-diff", "--no-color", "HEAD")
 
 
+@cache
 def package_versions() -> str:
     pins = {f"{package.name}=={package.version}" for package in metadata.distributions()}
     return "".join(f"{pin}\n" for pin in sorted(pins, key=str.lower))

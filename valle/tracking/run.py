@@ -1,17 +1,16 @@
 """One MLflow run. Every call returns at once, and no tracking fault can stop a training."""
 
 import logging
-import os
+import math
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from valle.errors import ValleError
-from valle.storage.state import state_folder
+from valle.errors import StoppedError, ValleError
 from valle.tracking.courier import Courier
+from valle.tracking.outbox import Outbox
 from valle.tracking.store import connect, import_mlflow, is_transient
 
 if TYPE_CHECKING:
@@ -19,7 +18,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_METRIC_OF_EVERY_REPORT = "learning_rate"
+Point = tuple[str, int, float]  # a metric's name, step and value
+
+_CURVES = ("train_loss", "validation_loss")  # which tell one report from another
+_SECONDS_AFTER_A_STOP = 6.0
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -35,43 +37,57 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 class Run:
-    def __init__(self, tag: str, value: str, reuse: bool, patience: float = 30.0) -> None:
-        """Start a run that bears the tag; with `reuse`, continue the newest that does.
+    def __init__(
+        self, tag: str, value: str, reuse: bool, last_step: float = math.inf, patience: float = 30.0
+    ) -> None:
+        """Continue a run that bears the tag and has not passed `last_step`, or start one.
 
-        On closing, an outage is waited out for `patience` seconds.
+        Without `reuse`, only one that never finished is continued. On closing, an outage is waited
+        out for `patience` seconds.
         """
         import_mlflow()  # on this thread, since imports on two threads can deadlock
-        self._patience = patience
-        (outbox := state_folder() / "outbox").mkdir(parents=True, exist_ok=True)
-        self._outbox = Path(tempfile.mkdtemp(dir=outbox))
+        self._patience, self._outbox = patience, Outbox()
         self._newest: dict[str, Path] = {}
         self._opened: tuple[MlflowClient, str] | None = None
-        self._steps_before: set[int] = set()
-        self._metrics_before: set[str] = set()
+        self._points: set[Point] = set()
         self._courier = Courier(is_transient)
-        self._courier.send(lambda: self._open(tag, value, reuse))
+        self._courier.send(lambda: self._open(tag, value, reuse, last_step))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        status = (
-            "FINISHED" if kind is None else "FAILED" if issubclass(kind, Exception) else "KILLED"
-        )
+        failed = kind and issubclass(kind, Exception) and not issubclass(kind, StoppedError)
+        status = "FINISHED" if kind is None else "FAILED" if failed else "KILLED"
         self._send(lambda client, run: client.set_terminated(run, status))
-        if lost := self._courier.close(self._patience if kind is None else 0):
+        if kind is not None:  # the run that resumes sends whatever is missing
+            self._newest.clear()
+            self._courier.close(patience=0, limit=_SECONDS_AFTER_A_STOP)
+        elif lost := self._courier.close(self._patience):
             log.warning(
                 "%d records did not reach MLflow; the stage's own outputs are whole. Check "
                 "MLFLOW_TRACKING_URI, then run `valle train` and `valle evaluate` to resend.",
                 lost,
             )
-        shutil.rmtree(self._outbox, ignore_errors=True)
+        self._outbox.close()
 
     def log_params(self, params: Mapping[str, Any]) -> None:
-        from mlflow.entities import Param
+        """MLflow's params cannot change, so a new value of one becomes a tag of its name."""
+        from mlflow.entities import Param, RunTag
 
-        records = [Param(key, str(value)) for key, value in flatten(params).items()]
-        self._send(lambda client, run: client.log_batch(run, params=records))
+        texts = {name: str(value) for name, value in params.items()}
+
+        def deliver(client: "MlflowClient", run: str) -> None:
+            before = client.get_run(run).data
+            new = [Param(name, text) for name, text in texts.items() if name not in before.params]
+            changed = [
+                RunTag(name, text)
+                for name, text in texts.items()
+                if before.tags.get(name, before.params.get(name, text)) != text
+            ]
+            client.log_batch(run, params=new, tags=changed)
+
+        self._send(deliver)
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         from mlflow.entities import RunTag
@@ -79,17 +95,16 @@ class Run:
         records = [RunTag(key, value) for key, value in tags.items()]
         self._send(lambda client, run: client.log_batch(run, tags=records))
 
-    def log_metrics(
-        self, values: Mapping[str, float], step: int, unless_present: bool = False
-    ) -> None:
-        """`unless_present` is for history that a continued run may already have."""
+    def log_metrics(self, values: Mapping[str, float], step: int) -> None:
+        """A report that the run already has is not sent again."""
         from mlflow.entities import Metric
 
         now = round(time.time() * 1000)
         records = [Metric(key, float(value), now, step) for key, value in values.items()]
+        points = {(name, step, value) for name, value in values.items() if name in _CURVES}
 
         def deliver(client: "MlflowClient", run: str) -> None:
-            if not (unless_present and step in self._steps_before):
+            if not points or not points <= self._points:
                 client.log_batch(run, metrics=records)
 
         self._send(deliver)
@@ -98,7 +113,7 @@ class Run:
         """Overwrite earlier values with NaN, since MLflow cannot delete a metric."""
 
         def deliver(client: "MlflowClient", run: str) -> None:
-            for name in self._metrics_before.intersection(names):
+            for name in client.get_run(run).data.metrics.keys() & names:
                 client.log_metric(run, name, float("nan"), step=step)
 
         self._send(deliver)
@@ -108,8 +123,7 @@ class Run:
 
     def log_folder(self, folder: Path, name: str) -> None:
         """Upload the folder as it is now. A newer one of that name replaces one still waiting."""
-        snapshot = Path(tempfile.mkdtemp(dir=self._outbox))
-        shutil.copytree(folder, snapshot, copy_function=_link_or_copy, dirs_exist_ok=True)
+        snapshot = self._outbox.snapshot(folder)
         if waiting := self._newest.pop(name, None):
             shutil.rmtree(waiting, ignore_errors=True)
         self._newest[name] = snapshot
@@ -128,18 +142,23 @@ class Run:
 
         self._send(deliver)
 
-    def _open(self, tag: str, value: str, reuse: bool) -> None:
+    def log_samples(self, folder: Path, step: int) -> None:
+        self.log_folder(folder, f"samples/step-{step:09d}")
+
+    def _open(self, tag: str, value: str, reuse: bool, last_step: float) -> None:
         client, experiment = connect()
         query, newest = f"tags.`{tag}` = '{value}'", ["attributes.start_time DESC"]
-        found = (
-            client.search_runs([experiment], query, max_results=1, order_by=newest) if reuse else []
-        )
-        run = found[0] if found else client.create_run(experiment, tags={tag: value})
-        client.update_run(run.info.run_id, status="RUNNING")
-        curve = client.get_metric_history(run.info.run_id, _METRIC_OF_EVERY_REPORT)
-        self._steps_before = {point.step for point in curve}
-        self._metrics_before = set(run.data.metrics)
-        self._opened = client, run.info.run_id
+        found = client.search_runs([experiment], query, max_results=10, order_by=newest)
+        ids = [run.info.run_id for run in found if reuse or run.info.status != "FINISHED"]
+        points = {run: _points_of(client, run) for run in ids}
+        reached = {run: max((step for _, step, _ in points[run]), default=0) for run in ids}
+        if fitting := [run for run in ids if reached[run] <= last_step]:
+            run = max(fitting, key=reached.__getitem__)
+            client.update_run(run, status="RUNNING")
+            self._points = points[run]
+        else:
+            run = client.create_run(experiment, tags={tag: value}).info.run_id
+        self._opened = client, run
 
     def _send(self, job: Callable[["MlflowClient", str], object]) -> None:
         def deliver() -> None:
@@ -150,8 +169,6 @@ class Run:
         self._courier.send(deliver)
 
 
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)
+def _points_of(client: "MlflowClient", run: str) -> set[Point]:
+    curves = (client.get_metric_history(run, name) for name in _CURVES)
+    return {(point.key, point.step, point.value) for curve in curves for point in curve}

@@ -1,107 +1,112 @@
-"""Checkpoints, filed in the state folder under a key of all that shapes the weights."""
+"""One key's checkpoints in the state folder: writing, finding and pruning them."""
 
 import logging
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
+from valle.bundle import Description
 from valle.errors import ValleError
-from valle.model.config import ModelConfig
-from valle.storage.hashing import hash_values
+from valle.storage.atomic import remove_leftovers
 from valle.storage.sealed import open_sealed, sealed_folder
 from valle.storage.state import state_folder
 from valle.storage.tensors import read_tensors, write_tensors
 from valle.train.config import TrainConfig
-from valle.train.schedule import anneal_start
+from valle.train.key import Ingredients, course_until, forks, key_of
+from valle.train.state import RunState
 
 log = logging.getLogger(__name__)
 
-History = list[dict[str, float]]  # one row per report, each with its `step`
-
-_NOT_IN_KEY = {
-    "precision",
-    "steps",
-    "anneal_share",
-    "checkpoint_every",
-    "validate_every",
-    "validation_packs",
-}
 _MODEL, _OPTIMISER = "model.safetensors", "optimiser.safetensors"
-_KEEP = "before-anneal"  # marks a checkpoint from which any longer run can continue
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    step: int
+    state: RunState
     model: Mapping[str, Tensor]
     optimiser: Mapping[str, Tensor]
-    history: History
 
 
-def training_key(
-    dataset: str, code: str, model: ModelConfig, train: TrainConfig, bf16: bool
-) -> str:
-    return hash_values(
-        dataset, code, model.model_dump(), train.model_dump(exclude=_NOT_IN_KEY), bf16
-    )[:16]
+def read_checkpoint(folder: Path) -> tuple[Checkpoint, dict[str, Any]]:
+    """With its header."""
+    header = open_sealed("checkpoint", folder)
+    model, optimiser = (read_tensors("checkpoint", folder / name) for name in (_MODEL, _OPTIMISER))
+    return Checkpoint(RunState.from_json(header["state"]), model, optimiser), header
+
+
+def checkpoint_folders(key_folder: Path) -> list[Path]:
+    """The earliest first."""
+    return sorted(key_folder.glob(f"step-{'[0-9]' * 9}-*/"))
 
 
 class Checkpoints:
-    """Keeps the last checkpoint, the best, and the one before each run's anneal."""
+    """For the leader alone, while it holds the run's lock."""
 
-    def __init__(self, key: str, config: TrainConfig) -> None:
-        self.folder = state_folder() / "checkpoints" / key
-        self._config = config
+    def __init__(
+        self, ingredients: Ingredients, description: Description, config: TrainConfig
+    ) -> None:
+        self.folder = state_folder() / "checkpoints" / key_of(ingredients)
+        self._ingredients, self._description, self._config = ingredients, description, config
+
+    def folder_of(self, step: int) -> Path:
+        return self.folder / f"step-{step:09d}-{course_until(step, self._config)}"
 
     def save(self, checkpoint: Checkpoint) -> Path:
+        state, best = checkpoint.state, checkpoint.state.best_step()
         header = {
-            "step": checkpoint.step,
-            "schedule": self._schedule_until(checkpoint.step),
-            "history": checkpoint.history,
+            "step": state.step,
+            "best": None if best is None else self.folder_of(best).name,
+            "ingredients": self._ingredients,
+            "description": self._description.model_dump(mode="json"),
+            "state": asdict(state),
         }
-        folder = self.folder_of(checkpoint.step)
-        with sealed_folder("checkpoint", folder, header) as scratch:
+        remove_leftovers(self.folder)
+        with sealed_folder("checkpoint", self.folder_of(state.step), header) as scratch:
             write_tensors(scratch / _MODEL, checkpoint.model)
             write_tensors(scratch / _OPTIMISER, checkpoint.optimiser)
-            if checkpoint.step == anneal_start(self._config) or (folder / _KEEP).exists():
-                (scratch / _KEEP).touch()
-        best = self.folder_of(best_step(checkpoint.history) or 0)
-        for other in self.folder.iterdir():
-            # Later steps belong to a longer run, which a short trial must not wipe out.
-            if other < folder and other != best and not (other / _KEEP).exists():
-                shutil.rmtree(other, ignore_errors=True)
-        return folder
+        self._prune(state.step, header["best"])
+        return self.folder_of(state.step)
 
     def latest(self) -> Checkpoint | None:
         """The furthest checkpoint that an unbroken run with these params would have passed."""
-        for folder in sorted(self.folder.glob("step-*"), reverse=True):
-            try:
-                header = open_sealed("checkpoint", folder)
-            except ValleError as error:
-                log.warning("Passing over a checkpoint. %s", error)
-                continue
-            step = header["step"]
-            if step <= self._config.steps and header["schedule"] == self._schedule_until(step):
-                tensors = (read_tensors("checkpoint", folder / n) for n in (_MODEL, _OPTIMISER))
-                return Checkpoint(step, next(tensors), next(tensors), header["history"])
-        if any(self.folder.parent.glob("*/step-*")):
-            log.info("Starting afresh: no checkpoint fits this data, these params and this code.")
+        for folder in reversed(self._on_course(self._config.steps)):
+            if checkpoint := self.at(_step_of(folder)):
+                return checkpoint
         return None
 
-    def folder_of(self, step: int) -> Path:
-        return self.folder / f"step-{step:09d}"
+    def at(self, step: int) -> Checkpoint | None:
+        try:
+            return read_checkpoint(self.folder_of(step))[0]
+        except ValleError as error:
+            log.warning("Passing over a checkpoint. %s", error)
+            return None
 
-    def _schedule_until(self, step: int) -> Any:
-        start = anneal_start(self._config)
-        return None if step <= start else [start, self._config.steps]
+    def _on_course(self, until: int) -> list[Path]:
+        folders = (f for f in checkpoint_folders(self.folder) if _step_of(f) <= until)
+        return [folder for folder in folders if folder == self.folder_of(_step_of(folder))]
+
+    def _prune(self, step: int, best: object) -> None:
+        for fork in map(self.folder_of, forks(self._config)):
+            if fork.is_dir():  # marked, so that later runs keep it too
+                fork.with_suffix(".keep").touch()
+        folders = checkpoint_folders(self.folder)
+        # Later steps belong to a longer run, which a short trial must not wipe out.
+        lasting = [f for f in folders if _step_of(f) > step or f.with_suffix(".keep").exists()]
+        recent = self._on_course(step)[-self._config.keep_checkpoints :]
+        kept = {best, *(folder.name for folder in lasting + recent)}
+        if self._config.patience:  # a run that goes on from one of those may end at its best
+            for folder in lasting + recent:
+                with suppress(ValleError):
+                    kept.add(open_sealed("checkpoint", folder, check_files=False)["best"])
+        for folder in folders:
+            if folder.name not in kept:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
-def best_step(history: History) -> int | None:
-    validated = [row for row in history if "validation_loss" in row]
-    return (
-        int(min(validated, key=lambda row: row["validation_loss"])["step"]) if validated else None
-    )
+def _step_of(folder: Path) -> int:
+    return int(folder.name.split("-")[1])

@@ -1,32 +1,155 @@
-"""The `train` section of params.yaml."""
+"""The `train` and `monitor` sections of params.yaml."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from valle.config import Config
 from valle.data.config import BatchConfig
+from valle.train.engines.config import EngineConfig
+
+Beta = Annotated[float, Field(gt=0, lt=1)]
 
 
-class TrainConfig(BatchConfig):
-    steps: int = Field(default=2000, ge=1)
-    """Optimiser steps. Raising it continues the run from before its anneal."""
-    optimizer: Literal["adamw", "muon"] = "adamw"
-    """`muon` updates the transformer's matrices with Muon, and the rest with AdamW."""
-    learning_rate: float = Field(default=1e-3, gt=0)
-    """The rate that is held between warm-up and anneal."""
-    warmup_steps: int = Field(default=50, ge=0)
-    """Steps over which the rate rises from zero."""
-    anneal_share: float = Field(default=0.3, ge=0, le=1)
-    """The last share of the steps, over which the rate falls to zero."""
+class OptimiserConfig(Config):
+    optimizer: Literal["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free"] = "adamw"
+    """`adamw`, `adam`, `sgd`, `muon`, `prodigy` or `schedule_free`. The last two need
+    `valle[optimisers]`."""
+    betas: tuple[Beta, Beta] = (0.9, 0.95)
+    """The decay of Adam's two moments. The first is SGD's momentum."""
     weight_decay: float = Field(default=0.1, ge=0)
-    """Decoupled decay of the matrices."""
+    """Decay of the matrices. `adam` and `sgd` add it to the gradient, and need a far lower one."""
     max_grad_norm: float = Field(default=1.0, gt=0)
     """Gradients are clipped to this norm."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """`auto` is bf16 where the hardware has it, and fp32 elsewhere. Weights stay in fp32."""
+    freeze: tuple[str, ...] = ()
+    """Parameters that do not train, such as `[embedding, "transformer.blocks.[0-3]"]`."""
+
+
+class ScheduleConfig(Config):
+    steps: int = Field(default=2000, ge=1)
+    """Optimiser steps. Raising it continues the run, except under `cosine`."""
+    schedule: Literal["anneal", "constant", "inverse_sqrt", "cosine"] = "anneal"
+    """After the warm-up: `anneal` (hold, then fall), `constant`, `inverse_sqrt` or `cosine`."""
+    learning_rate: float = Field(default=1e-3, gt=0)
+    """The rate at the end of the warm-up. `prodigy` multiplies its own estimate by it: use 1."""
+    warmup_steps: int = Field(default=50, ge=0)
+    """Steps over which the rate rises."""
+    warmup_start_rate: float = Field(default=0.0, ge=0)
+    """The rate that the warm-up rises from."""
+    min_learning_rate: float = Field(default=0.0, ge=0)
+    """The floor that the rate falls to."""
+    anneal_share: float = Field(default=0.3, ge=0, le=1)
+    """Under `anneal`, the last share of the steps, over which the rate falls."""
+
+    @model_validator(mode="after")
+    def _rates_are_in_order(self) -> Self:
+        if max(self.warmup_start_rate, self.min_learning_rate) > self.learning_rate:
+            raise ValueError(
+                "warmup_start_rate and min_learning_rate must not exceed learning_rate"
+            )
+        return self
+
+
+class LossWeights(Config):
+    audio: float = Field(default=1.0, gt=0)
+    """The weight of each target of the audio."""
+    text: float = Field(default=0.0, ge=0)
+    """Above 0, AR examples also learn to predict their next phoneme."""
+    prompt: float = Field(default=0.0, ge=0)
+    """Above 0, AR examples also learn to predict their prompt's next code."""
+
+
+class ObjectiveConfig(Config):
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Dropout after each attention and feed-forward layer."""
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    """The share of each target that is spread over all codes. Reported losses leave it out."""
+    loss_weights: LossWeights = LossWeights()
+    activation_checkpointing: bool = False
+    """Compute each block again in the backward pass: far less memory, and one more forward pass."""
+
+
+class LimitConfig(Config):
+    """When a run is looked at, saved and ended. None of it changes a step."""
+
+    epochs: float | None = Field(default=None, gt=0)
+    """End after this many passes over the data, if `steps` allows. The schedule ends there too."""
+    hours: float | None = Field(default=None, gt=0)
+    """End after this much training, counted across resumes, wherever the schedule stands."""
+    patience: int | None = Field(default=None, ge=1)
+    """End after this many validations without a new best, and export the best weights."""
     validate_every: int = Field(default=250, ge=1)
-    """Steps between validations."""
+    """Steps between validations. Curves get ten points between two."""
+    validate_at_start: bool = False
+    """Validate before the first step too."""
     validation_packs: int = Field(default=16, ge=1)
     """The most packs that a validation reads."""
     checkpoint_every: int = Field(default=250, ge=1)
     """Steps between checkpoints."""
+    keep_checkpoints: int = Field(default=2, ge=1)
+    """How many of the last checkpoints stay, beside the best."""
+
+
+class WarmStartConfig(Config):
+    source: str | None = Field(default=None, alias="from")
+    """A model bundle whose weights begin the training."""
+    blocks: tuple[str, ...] = Field(default=("*",), min_length=1)
+    """The parameters to take from it, named as in `freeze`."""
+
+
+class TrainConfig(
+    EngineConfig, LimitConfig, ObjectiveConfig, BatchConfig, OptimiserConfig, ScheduleConfig
+):
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """`fp32`, `bf16`, `fp16` (with loss scaling), or `auto`: bf16 where the hardware has it, and
+    fp32 elsewhere. Weights stay in fp32."""
+    warm_start: WarmStartConfig = WarmStartConfig()
+    resume_from: str | None = None
+    """A checkpoint folder to continue from, although the data, the params or the code differ."""
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.optimizer == "prodigy" and self.shards_optimiser:
+            raise ValueError(
+                "prodigy estimates its rate from all weights at once, and ZeRO would give it "
+                "pieces. Set zero_stage to 0, or choose another optimizer"
+            )
+        if self.resume_from is not None and self.warm_start.source is not None:
+            raise ValueError("resume_from and warm_start.from both give the weights. Remove one")
+        return self
+
+    def doubts(self) -> Iterator[str]:
+        """Settings that are allowed, but cannot do what their author hoped."""
+        if self.engine == "torch":
+            for name in ("zero_stage", "offload", "deepspeed"):
+                if getattr(self, name) != EngineConfig.model_fields[name].default:
+                    yield f"train.{name} has no effect under train.engine torch."
+        if self.schedule == "constant" and self.min_learning_rate:
+            yield "train.min_learning_rate has no effect under train.schedule constant."
+        if self.warmup_start_rate and not self.warmup_steps:
+            yield "train.warmup_start_rate has no effect without train.warmup_steps."
+        if self.warm_start.source is None and self.warm_start != WarmStartConfig():
+            yield "train.warm_start.blocks has no effect without train.warm_start.from."
+        if self.optimizer == "prodigy" and self.learning_rate < 0.1:
+            yield "prodigy will hardly learn at this train.learning_rate. Set it to 1."
+        if self.optimizer in ("adam", "sgd") and self.weight_decay > 0.01:
+            yield f"train.weight_decay swamps the gradient of {self.optimizer}. Try 0.0001."
+        shares = {phase.nar_share for phase in self.by_phase().values()}
+        if shares in ({0}, {1}):
+            yield f"At this train.nar_share, {'AR' if 1 in shares else 'NAR'} never trains."
+
+
+class MonitorConfig(Config):
+    samples: int = Field(default=4, ge=0)
+    """Validation sentences that are spoken and scored during training."""
+    sample_every: int = Field(default=1000, ge=1)
+    """Steps between samples."""
+    recogniser: str = "openai/whisper-base"
+    """The Whisper that hears the samples. It is loaded beside the model in training."""
+    peak_tflops: float | None = Field(default=None, gt=0)
+    """One device's peak, for the FLOP utilisation. Unset: a matrix product is timed."""
+    tensorboard: bool = False
+    """Also write to `tensorboard/` in the state folder. Needs `valle[tensorboard]`."""
+    wandb: bool = False
+    """Also report to Weights & Biases, as its `WANDB_*` variables say. Needs `valle[wandb]`."""

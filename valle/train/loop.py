@@ -1,114 +1,134 @@
-"""The training loop: resume, step, validate, save, report."""
+"""The training loop: step, validate, save, report, stop. Every rank runs it in step."""
 
 import logging
-import operator
 import time
-from functools import reduce
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-import numpy as np
-
-from valle.data.packs import Packs
-from valle.errors import ValleError
+from valle.data.packs import Packs, Share
+from valle.errors import StoppedError
+from valle.job.desk import Request
+from valle.job.inbox import Inbox
+from valle.job.world import World
+from valle.model.language_model import LanguageModel
 from valle.progress import Progress
-from valle.train.checkpoints import Checkpoint, Checkpoints, History, best_step
+from valle.train.checkpoints import Checkpoint, Checkpoints
 from valle.train.config import TrainConfig
-from valle.train.schedule import anneal_start, learning_rate
-from valle.train.trainer import Losses, Trainer
+from valle.train.key import forks
+from valle.train.objective import means
+from valle.train.schedule import learning_rate
+from valle.train.state import Row, RunState
+from valle.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 _REPORTS_PER_VALIDATION = 10
-_MOST_SKIPS_IN_A_ROW = 5
 
 
-class Reporter(Protocol):
-    def log_metrics(self, values: dict[str, float], step: int) -> None: ...
+class Watcher(Protocol):
+    """Sees a training, and changes nothing in it. It is called on every rank."""
 
-    def log_folder(self, folder: Path, name: str) -> None:
+    def saw_step(self, share: Share, seconds: float) -> None: ...
+
+    def saw_row(self, row: Row) -> None: ...
+
+    def saw_checkpoint(self, folder: Path, is_best: bool) -> None:
         """`folder` may be deleted as soon as this returns."""
 
+    def wants_to_listen(self, step: int) -> bool: ...
 
-def train(
-    trainer: Trainer,
-    packs: Packs,
-    config: TrainConfig,
-    checkpoints: Checkpoints,
-    resumed: Checkpoint | None,
-    reporter: Reporter,
-) -> History:
-    done, history = 0, []
-    if resumed is not None:
-        trainer.model.load_state_dict(resumed.model)
-        trainer.optimiser.restore(resumed.optimiser)
-        done, history = resumed.step, list(resumed.history)
-        log.info("Resuming from step %d.", done)
-    validation = packs.validation(config.validation_packs)
-    report_every = max(1, config.validate_every // _REPORTS_PER_VALIDATION)
-    window, note = _Window(), ""
-
-    with Progress("training", config.steps, done) as progress:
-        for step in range(done + 1, config.steps + 1):
-            drawn = packs.of_step(step - 1)
-            window.add(trainer.step(step - 1, drawn), sum(len(x) for pack in drawn for x in pack))
-            last = step == config.steps
-            validating = last or step % config.validate_every == 0
-            saving = last or step % config.checkpoint_every == 0 or step == anneal_start(config)
-
-            if validating or saving or step % report_every == 0:
-                row, speed = window.close()
-                row["learning_rate"] = learning_rate(step - 1, config)
-                if validating:
-                    row |= trainer.validate(validation).means("validation")
-                history.append({"step": step, **row})
-                reporter.log_metrics(row | speed, step)
-                note = f"loss {row['train_loss']:.2f}" if "train_loss" in row else note
-
-            best = validating and best_step(history) == step
-            if saving or best:
-                state = Checkpoint(
-                    step, trainer.model.state_dict(), trainer.optimiser.state(), history
-                )
-                folder = checkpoints.save(state)
-                for name in ("last", "best") if best else ("last",):
-                    reporter.log_folder(folder, f"checkpoints/{name}")
-            progress.advance(note=note)
-    return history
+    def listen(self, model: LanguageModel, step: int) -> None: ...
 
 
-class _Window:
-    """The steps since the last report."""
+def is_out_of_patience(state: RunState, config: TrainConfig) -> bool:
+    return config.patience is not None and state.validations_since_best() >= config.patience
 
-    def __init__(self) -> None:
-        self._skips_in_a_row = 0
-        self._open()
 
-    def _open(self) -> None:
-        self._results: list[tuple[Losses, float]] = []
-        self._skipped, self._tokens, self._opened = 0, 0, time.perf_counter()
+def is_out_of_time(state: RunState, config: TrainConfig) -> bool:
+    return config.hours is not None and state.seconds >= config.hours * 3600
 
-    def add(self, result: tuple[Losses, float] | None, tokens: int) -> None:
-        self._tokens += tokens
-        if result is not None:
-            self._results.append(result)
-            self._skips_in_a_row = 0
-            return
-        log.warning("Skipped a step whose gradient was not finite.")
-        self._skipped += 1
-        self._skips_in_a_row += 1
-        if self._skips_in_a_row >= _MOST_SKIPS_IN_A_ROW:
-            raise ValleError(
-                f"The gradient was not finite for {self._skips_in_a_row} steps in a row. "
-                "Lower train.learning_rate, or set train.precision to fp32."
-            )
 
-    def close(self) -> tuple[dict[str, float], dict[str, float]]:
-        """What any rerun would repeat, and the speed, which it would not."""
-        row: dict[str, float] = {"skipped_steps": self._skipped}
-        if self._results:
-            row |= reduce(operator.add, (losses for losses, _ in self._results)).means("train")
-            row["gradient_norm"] = float(np.mean([norm for _, norm in self._results]))
-        speed = {"tokens_per_second": self._tokens / (time.perf_counter() - self._opened)}
-        self._open()
-        return row, speed
+def is_over(state: RunState, config: TrainConfig) -> bool:
+    limits = (is_out_of_time(state, config), is_out_of_patience(state, config))
+    return state.step >= config.steps or any(limits)
+
+
+@dataclass
+class Loop:
+    trainer: Trainer
+    packs: Packs
+    config: TrainConfig
+    state: RunState
+    checkpoints: Checkpoints
+    world: World
+    inbox: Inbox
+    watcher: Watcher
+
+    def run(self) -> None:
+        state, config, world = self.state, self.config, self.world
+        self._held_out = self.packs.validation(config.validation_packs, world.rank, world.size)
+        self._started = time.monotonic() - state.seconds
+        if config.validate_at_start and not state.history:
+            self._record(self._validate())
+            self._save()
+        with Progress("training", config.steps, state.step, shown=world.is_leader) as progress:
+            while not is_over(state, config):
+                self._step()
+                self._tend(self.inbox.agreed())
+                loss = state.history[-1].get("train_loss") if state.history else None
+                progress.advance(note="" if loss is None else f"loss {loss:.2f}")
+
+    def _step(self) -> None:
+        began, world = time.monotonic(), self.world
+        share = self.packs.of_step(self.state.step, world.rank, world.size)
+        self.state.count(self.trainer.step(self.state.step, share))
+        now = time.monotonic()
+        self.watcher.saw_step(share, now - began)
+        self.state.seconds = float(world.sum((now - self._started) * world.is_leader))
+
+    def _tend(self, requests: set[Request]) -> None:
+        """All that is due between two steps."""
+        state, config, step = self.state, self.config, self.state.step
+        validating = is_over(state, config) or step % config.validate_every == 0
+        if validating or step % max(1, config.validate_every // _REPORTS_PER_VALIDATION) == 0:
+            self._record(self._training_row() | (self._validate() if validating else {}))
+
+        stopping = Request.STOP in requests and not is_over(state, config)
+        due = is_over(state, config) or step % config.checkpoint_every == 0 or step in forks(config)
+        if due or stopping or Request.SAVE in requests or state.best_step() == step:
+            self._save(report=not stopping)
+        if stopping:
+            raise StoppedError(f"Saved and stopped at step {step}. `dvc repro` goes on from there.")
+
+        if Request.EVALUATE in requests and not validating:
+            # Not for the history: a look must not change which weights count as the best.
+            self.watcher.saw_row(row := {"step": step} | self._validate())
+            log.info("Step %d: validation loss %.3f.", step, row["validation_loss"])
+        if Request.EVALUATE in requests or self.watcher.wants_to_listen(step):
+            self.watcher.listen(self.trainer.speaking_model(), step)
+        self.inbox.settle(requests)
+
+    def _training_row(self) -> Row:
+        step = self.state.step
+        return self.state.close_window() | {
+            "learning_rate": learning_rate(step - 1, self.config),
+            "epoch": self.packs.epochs.at(step - 1).epochs_done(step),
+        }
+
+    def _validate(self) -> Row:
+        tally = self.trainer.validate(self.trainer.speaking_model(), self._held_out)
+        return means(tally, "validation")
+
+    def _record(self, values: Row) -> None:
+        self.state.history.append({"step": self.state.step} | values)
+        self.watcher.saw_row(self.state.history[-1])
+
+    def _save(self, report: bool = True) -> None:
+        weights, slots = self.trainer.engine.weights(), self.trainer.optimiser.named_state()
+        # All ranks help to gather each tensor, and only the leader keeps it.
+        optimiser = {name: tensor.cpu() for name, tensor in slots if self.world.is_leader}
+        if self.world.is_leader:
+            folder = self.checkpoints.save(Checkpoint(self.state, weights, optimiser))
+            if report:  # a stop has no time for an upload; the resumed run makes it
+                self.watcher.saw_checkpoint(folder, self.state.best_step() == self.state.step)

@@ -1,15 +1,26 @@
-"""The learning rate: warm-up, hold, anneal."""
+"""The learning rate of each step."""
 
-from valle.train.config import TrainConfig
+import math
 
-
-def anneal_start(config: TrainConfig) -> int:
-    """Up to this many steps, a run is the same as any longer one."""
-    return config.steps - round(config.steps * config.anneal_share)
+from valle.train.config import ScheduleConfig
 
 
-def learning_rate(step: int, config: TrainConfig) -> float:
+def anneal_start(config: ScheduleConfig) -> int | None:
+    """Up to this many steps, a run is the same as any longer one. None if it has no anneal."""
+    length = round(config.steps * config.anneal_share) if config.schedule == "anneal" else 0
+    return config.steps - length if length else None
+
+
+def learning_rate(step: int, config: ScheduleConfig) -> float:
     """The rate of the update that follows `step` finished ones."""
-    warming = (step + 1) / max(config.warmup_steps, 1)
-    annealing = (config.steps - step) / max(config.steps - anneal_start(config), 1)
-    return config.learning_rate * min(warming, 1.0) * min(annealing, 1.0)
+    peak, start, floor = config.learning_rate, config.warmup_start_rate, config.min_learning_rate
+    warmup = max(config.warmup_steps, 1)
+    rate = start + (peak - start) * min((step + 1) / warmup, 1.0)
+    if config.schedule == "inverse_sqrt" and step >= warmup:
+        return max(peak * math.sqrt(warmup / (step + 1)), floor)
+    if config.schedule == "cosine" and step >= warmup:
+        done = (step + 1 - warmup) / (config.steps + 1 - warmup)
+        return floor + (peak - floor) * (1 + math.cos(math.pi * done)) / 2
+    if (begun := anneal_start(config)) is not None and step >= begun:
+        return floor + (rate - floor) * ((config.steps - step) / (config.steps - begun))
+    return rate

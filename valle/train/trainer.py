@@ -1,100 +1,104 @@
-"""One optimiser step, and one validation."""
+"""One optimiser step and one validation, on any engine. Every rank makes every call."""
 
-import logging
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from valle.data.packs import Pack
+from valle.data.packs import Dealt, Pack, Share
+from valle.data.worst import SHORTEST_EXAMPLE, worst_pack
 from valle.errors import ValleError
-from valle.hardware import best_device, has_native_bf16
+from valle.job.world import World
 from valle.model.batch import Batch, collate
-from valle.model.config import ModelConfig, Vocabulary
-from valle.model.language_model import LanguageModel, summed_losses
-from valle.train.config import TrainConfig
+from valle.model.language_model import LanguageModel, model_with
+from valle.train.config import ObjectiveConfig, TrainConfig
+from valle.train.engines.deepspeed_engine import DeepSpeedEngine
+from valle.train.engines.protocol import Engine
+from valle.train.engines.torch_engine import TorchEngine
+from valle.train.objective import Objective, Tally, empty_tally
 from valle.train.optimiser import Optimiser
+from valle.train.precision import DTYPES, LossScale
 from valle.train.schedule import learning_rate
-
-log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Losses:
-    """Cross-entropy summed per level, with the number of targets. Both: (levels,)."""
-
-    sums: np.ndarray
-    counts: np.ndarray
-
-    def __add__(self, other: "Losses") -> "Losses":
-        return Losses(self.sums + other.sums, self.counts + other.counts)
-
-    def means(self, prefix: str) -> dict[str, float]:
-        parts = {"loss": slice(None), "loss_ar": slice(1), "loss_nar": slice(1, None)}
-        return {
-            f"{prefix}_{name}": float(self.sums[levels].sum() / self.counts[levels].sum())
-            for name, levels in parts.items()
-            if self.counts[levels].sum()
-        }
-
-
-def uses_bf16(precision: str, device: torch.device) -> bool:
-    native = has_native_bf16(device)
-    if precision == "bf16" and not native:
-        log.warning(
-            "This %s emulates bf16, which is slow. Set train.precision to auto.", device.type
-        )
-    return precision == "bf16" or (precision == "auto" and native)
+class Outcome:
+    tally: Tally  # of all ranks
+    gradient_norm: float  # not finite for a step that was skipped
 
 
 class Trainer:
-    def __init__(self, model: ModelConfig, vocabulary: Vocabulary, config: TrainConfig) -> None:
-        self._config, self._device = config, best_device()
-        self.bf16 = uses_bf16(config.precision, self._device)
-        torch.manual_seed(config.seed)
-        self.model = LanguageModel(model, vocabulary).to(self._device)
-        self.optimiser = Optimiser(self.model, config)
-
-    def step(self, step: int, packs: list[Pack]) -> tuple[Losses, float] | None:
-        """Return the losses and the gradient norm, or None for a step that was not finite."""
-        batches = [self._collate(pack) for pack in packs]
-        targets = sum(len(batch.targets) for batch in batches)
-        self.model.zero_grad()
-        sums = []
-        for batch in batches:
-            try:
-                losses = self._losses(batch)
-                (losses.sum() / targets).backward()
-            except torch.OutOfMemoryError as error:
-                raise ValleError(
-                    "Out of memory. Lower train.pack_tokens, and raise train.packs_per_step."
-                ) from error
-            sums.append(losses.detach())
-        norm = float(
-            torch.nn.utils.clip_grad_norm_(self.model.parameters(), self._config.max_grad_norm)
+    def __init__(
+        self, model: LanguageModel, config: TrainConfig, world: World, scale: LossScale | None
+    ) -> None:
+        self._model, self._config, self._world, self._scale = model, config, world, scale
+        objective = Objective(model.to(world.device), config, DTYPES[config.precision])
+        self.optimiser = Optimiser(model, config)
+        for parameter in model.parameters():
+            if scale is not None and parameter.requires_grad:
+                parameter.register_hook(lambda gradient: gradient * (world.size / scale.value))
+        self.engine: Engine = (
+            DeepSpeedEngine(objective, self.optimiser, config, config.max_grad_norm, world)
+            if config.engine == "deepspeed"
+            else TorchEngine(objective, self.optimiser, config.max_grad_norm, world)
         )
-        if not np.isfinite(norm):
-            return None
-        self.optimiser.step(learning_rate(step, self._config))
-        return _totals(sums, batches), norm
+
+    def step(self, step: int, share: Share) -> Outcome:
+        """The update that follows `step` finished ones."""
+        # The engines average over the ranks, and the loss is a mean over the whole step.
+        # Under fp16 the hooks bring in the ranks, so that their number causes no overflow.
+        factor = self._scale.value if self._scale else self._world.size
+        tallies = self._learn(share.packs, factor / share.targets)
+        self.optimiser.set_rate(learning_rate(step, self._config))
+        norm = self.engine.update()
+        return Outcome(self._total(tallies), norm)
+
+    def rehearse(self, extremes: Iterable[tuple[int, int]]) -> None:
+        """Allocate the optimiser's state, then try each phase's worst step. Nothing is learnt.
+
+        `extremes` holds the positions of a pack, and of its longest example.
+        """
+        vocabulary = self._model.vocabulary
+        with self.optimiser.idling():
+            for tokens, longest in [(SHORTEST_EXAMPLE, SHORTEST_EXAMPLE), *extremes]:
+                tasks = (0, vocabulary.levels - 1)
+                packs = [Dealt(worst_pack(vocabulary, tokens, longest, n), 0) for n in tasks]
+                self._learn(packs, weight=0.0)
+                if not math.isfinite(self.engine.update()):
+                    raise ValleError(
+                        "The loss is not finite before the first step. Set train.precision to "
+                        "fp32, or start from other weights."
+                    )
+
+    def speaking_model(self) -> LanguageModel:
+        """The whole model as it would be exported now. Valid until the next step."""
+        weights = self.optimiser.averaged(self.engine.weights())
+        return model_with(weights, self._model.config, self._model.vocabulary)
 
     @torch.no_grad()
-    def validate(self, packs: list[Pack]) -> Losses:
-        batches = [self._collate(pack) for pack in packs]
-        losses = _totals([self._losses(batch) for batch in batches], batches)
-        if not np.isfinite(losses.sums).all():
+    def validate(self, model: LanguageModel, packs: Sequence[Pack]) -> Tally:
+        plain = ObjectiveConfig(loss_weights=self._config.loss_weights)
+        objective = Objective(model, plain, DTYPES[self._config.precision])
+        tally = self._total([objective(self._collate(pack), 1.0)[1] for pack in packs])
+        if not np.isfinite(tally).all():
             raise ValleError("The validation loss is not finite. Lower train.learning_rate.")
-        return losses
+        return tally
+
+    def _learn(self, packs: Sequence[Dealt], weight: float) -> list[Tensor]:
+        tallies = []
+        for pack in packs:
+            torch.manual_seed(pack.seed)
+            batch = self._collate(pack.layouts)
+            tally = self.engine.learn(batch, weight * pack.counts, last=pack is packs[-1])
+            tallies += [tally] if pack.counts else []
+        return tallies
 
     def _collate(self, pack: Pack) -> Batch:
-        return collate(pack, self.model.vocabulary.levels, self._device)
+        return collate(pack, self._model.vocabulary.levels, self._world.device)
 
-    def _losses(self, batch: Batch) -> Tensor:
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self.bf16):
-            return summed_losses(self.model(batch), batch)
-
-
-def _totals(sums: list[Tensor], batches: list[Batch]) -> Losses:
-    counts = np.sum([batch.targets_per_level for batch in batches], axis=0)
-    return Losses(torch.stack(sums).sum(0).cpu().numpy(), counts)
+    def _total(self, tallies: list[Tensor]) -> Tally:
+        own = empty_tally(self._model.vocabulary.levels)
+        return self._world.sum(sum((tally.cpu().numpy() for tally in tallies), own))

@@ -1,0 +1,28 @@
+import numpy as np
+
+from valle.data.config import BatchConfig
+from valle.data.packs import Packs, vocabulary_of
+from valle.text.symbols import SymbolTable
+
+
+def packs_of(dataset, **settings):
+    symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
+    config = BatchConfig(**{"pack_tokens": 600} | settings)
+    return Packs(dataset, symbols, vocabulary_of(dataset, symbols), config)
+
+
+def plans_of(dataset, epochs=1, **settings):
+    packs = packs_of(dataset, **settings)
+    return [packs.epochs.plan(0, number) for number in range(epochs)]
+
+
+def layouts_at(packs, steps):
+    return [x for step in steps for pack in packs.of_step(step).packs for x in pack.layouts]
+
+
+def layouts_of(dataset, **settings):
+    return layouts_at(packs_of(dataset, **settings), range(40))
+
+
+def count(layout, kind):
+    return int(np.sum(layout.rows[:, 0] == kind))

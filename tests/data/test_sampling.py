@@ -1,0 +1,126 @@
+"""Which utterances become targets and prompts."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from tests.data.plans import count, layouts_at, layouts_of, packs_of, plans_of
+from valle import ValleError
+from valle.data.config import PromptConfig
+from valle.data.plan import NO_SEQUEL
+from valle.data.prompting import Prompter
+from valle.model.layout import Kind
+
+
+@pytest.fixture
+def lopsided(dataset, monkeypatch):
+    """Speaker a/big has most of the utterances; a/small and b/small have three each."""
+    names = np.full(len(dataset), b"a/big", "S8")
+    train, labels = dataset.indices("train"), dataset.labels
+    names[train[:3]], names[train[3:6]] = b"a/small", b"b/small"
+    monkeypatch.setattr(
+        dataset, "labels", lambda name: names if name == "speaker" else labels(name)
+    )
+    dataset.speakers = np.unique(names, return_inverse=True)[1]
+    return dataset
+
+
+def draws(dataset, **sampling):
+    return [plan.target for plan in plans_of(dataset, epochs=40, sampling=sampling)]
+
+
+@pytest.mark.parametrize(
+    ("by", "shares"), [("speaker", [1 / 3] * 3), ("group", [None, None, 1 / 2])]
+)
+def test_speakers_or_groups_get_equal_shares(lopsided, by, shares):
+    drawn = np.concatenate(draws(lopsided, by=by))
+    found = np.bincount(lopsided.speakers[drawn]) / len(drawn)
+    assert len(drawn) == pytest.approx(40 * len(lopsided.indices("train")), abs=40)
+    assert all(
+        want is None or abs(got - want) < 0.02 for got, want in zip(found, shares, strict=True)
+    )
+
+
+def test_top_folders_are_groups_where_speakers_name_none(dataset, monkeypatch):
+    assert np.array_equal(draws(dataset, by="group")[0], draws(dataset, by="speaker")[0])
+    labels = dataset.labels
+    monkeypatch.setattr(dataset, "labels", lambda name: np.char.replace(labels(name), b"/", b"-"))
+    with pytest.raises(ValleError, match="has one group"):
+        draws(dataset, by="group")
+
+
+def test_a_folder_is_drawn_as_often_as_its_weight_says(dataset):
+    times = Counter(np.concatenate(draws(dataset, weights={"m1": 2, "m2/": 0.5, "m3": 0})))
+    for index in dataset.indices("train"):
+        weight = {"m1": 2, "m2": 0.5, "m3": 0}.get(dataset.label(index, "speaker"), 1)
+        assert times[index] == pytest.approx(40 * weight, abs=10 if weight == 0.5 else 0)
+
+
+def test_the_cap_holds_in_each_epoch_and_loses_no_utterance_over_many(lopsided):
+    epochs = draws(lopsided, max_per_speaker=6)
+    assert {tuple(np.bincount(lopsided.speakers[drawn])) for drawn in epochs} == {(6, 3, 3)}
+    assert set(np.concatenate(epochs)) == set(lopsided.indices("train"))
+
+
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_prompts_keep_to_their_range(dataset, pieces):
+    prompt = {"min_seconds": 0.4, "max_seconds": 0.8, "pieces": pieces}
+    assert {count(x, Kind.PROMPT) for x in layouts_of(dataset, prompt=prompt)} == set(range(10, 21))
+
+
+def test_a_prompt_is_joined_from_several_utterances_of_the_speaker(dataset):
+    packs = packs_of(dataset, prompt={"pieces": 3})
+    plan, layouts = packs.epochs.plan(0, 0), layouts_at(packs, range(3))
+    prompts = plan.prompts
+    assert set((prompts.frames > 0).sum(1)) == {1, 2, 3}
+    assert (dataset.speakers[prompts.source] == dataset.speakers[plan.target, None]).all()
+    assert (prompts.source != plan.target[:, None]).all()
+    for i, layout in enumerate(layouts):
+        pieces = zip(prompts.source[i], prompts.start[i], prompts.frames[i], strict=True)
+        codes = np.concatenate([dataset.codes(j)[at : at + size] for j, at, size in pieces])
+        assert (
+            len(np.unique(layout.rows[layout.rows[:, 0] == Kind.PROMPT, 2:] - codes, axis=0)) == 1
+        )
+
+
+def test_the_most_similar_prompt_is_the_one_with_like_codes(dataset, monkeypatch):
+    train, frames = dataset.indices("train")[:20], dataset.frames
+    dataset.speakers[:] = 0
+    twin = dict(zip(train, train.reshape(-1, 2)[:, ::-1].flatten(), strict=True))
+
+    def codes(index):  # twins draw from the same four codes of each level
+        favourites = np.random.default_rng(min(index, twin[index])).integers(32, size=(4, 3))
+        return favourites[np.random.default_rng(index).integers(4, size=frames[index])]
+
+    monkeypatch.setattr(dataset, "codes", codes)
+    none, random = np.full(20, NO_SEQUEL), np.random.default_rng(0)
+    for most, share in ((1, 1), (2, 0.5), (None, 1 / 19)):
+        prompter = Prompter(dataset, train, PromptConfig(most_similar=most))
+        chosen = np.stack([prompter.choose(train, none, random).source[:, 0] for _ in range(30)])
+        assert (chosen != train).all()
+        assert np.mean(chosen == list(twin.values())) == pytest.approx(share, abs=0.07)
+
+
+def test_joined_targets_hold_both_utterances_and_each_is_still_seen_once(dataset):
+    packs = packs_of(dataset, join={"share": 1, "max_seconds": 4.2}, prompt={"most_similar": 1})
+    plan = packs.epochs.plan(0, 0)
+    joined = np.flatnonzero(plan.sequel != NO_SEQUEL)
+    assert 2 < len(joined) < len(plan.target)
+    assert sorted([*plan.target, *plan.sequel[joined]]) == dataset.indices("train").tolist()
+    layouts = layouts_at(packs, range(plan.packs))
+    for i in joined:
+        pair = [plan.target[i], plan.sequel[i]]
+        codes = np.concatenate([dataset.codes(index)[:, plan.level[i]] for index in pair])
+        spoken = layouts[i].targets[layouts[i].rows[:, 0] == Kind.AUDIO]
+        assert spoken[: len(codes)].tolist() == codes.tolist()
+        assert len(codes) <= 4.2 * 25
+        assert count(layouts[i], Kind.TEXT) == 1 + dataset.phoneme_counts[pair].sum()
+        assert len(set(dataset.speakers[pair])) == 1
+        assert plan.prompts.source[i, 0] not in pair
+
+
+@pytest.mark.parametrize(("seconds", "expected"), [(0.6, False), (3, True)])
+def test_prompt_texts_are_known_only_if_a_whole_utterance_fits(dataset, seconds, expected):
+    prompter = Prompter(dataset, dataset.indices("train"), PromptConfig(max_seconds=seconds))
+    assert prompter.gives_transcripts == expected

@@ -1,0 +1,86 @@
+"""Many trainings in one job, since starting the ranks takes longer than a tiny training."""
+
+import json
+import os
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import torch
+from safetensors.torch import load, save_file
+
+from tests.projects import REPOSITORY
+from tests.training import train
+from valle.data.packs import Packs
+from valle.job.launch import rank_environments
+from valle.job.supervisor import supervise
+from valle.train.objective import Objective
+
+
+def on_ranks(count, cases, device="cpu"):
+    """Train each case, with its name as its state folder. Return each one's result per rank."""
+    Path("cases.json").write_text(json.dumps(cases))
+    extra = {"PYTHONPATH": str(REPOSITORY)} | (
+        {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        ranks = rank_environments(count, 1, Path(folder))
+        command = [sys.executable, "-m", "tests.train.ranks"]
+        supervise(command, {name: env | extra for name, env in ranks.items()}, Path(folder))
+    return {name: [_result(name, rank) for rank in range(count)] for name in cases}
+
+
+def _result(name, rank):
+    result = json.loads(Path(name, f"{rank}.json").read_text())
+    return result | {"weights": load(Path(name, f"{rank}.safetensors").read_bytes())}
+
+
+def run_case(name, settings, rank=0):
+    """`poison` lists the steps at which the last rank alone gets a loss that is not finite."""
+    settings, seen, step = dict(settings), [], [None]
+    poison = settings.pop("poison", [])
+    layout, of_step, forward = Packs._layout, Packs.of_step, Objective.forward
+    is_last = rank == int(os.environ.get("WORLD_SIZE", 1)) - 1
+
+    def dealing(self, number, *place):
+        step[0], targets = number, []
+
+        def noting(self, plan, i):
+            targets.append(int(plan.target[i]))
+            return layout(self, plan, i)
+
+        with mock.patch.object(Packs, "_layout", noting):
+            share = of_step(self, number, *place)
+        seen.extend(targets[: sum(len(p.layouts) for p in share.packs if p.counts)])
+        return share
+
+    def poisoned(self, batch, weight):
+        bad = is_last and step[0] in poison and torch.is_grad_enabled()
+        return forward(self, batch, float("nan") if bad else weight)
+
+    Path(name).mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, VALLE_STATE_DIR=name))
+        stack.enter_context(mock.patch.object(Packs, "of_step", dealing))
+        stack.enter_context(mock.patch.object(Objective, "forward", poisoned))
+        record = train(**settings)
+    holders = record.trainer.optimiser.state
+    result = {
+        "first_step": record.first_step,
+        "seen": seen,
+        "held": sum(holder.numel() for holder in holders),
+        **{
+            n: record.curve(n)
+            for n in ("train_loss", "validation_loss", "gradient_norm", "skipped_steps")
+        },
+    }
+    save_file(record.weights, Path(name, f"{rank}.safetensors"))
+    Path(name, f"{rank}.json").write_text(json.dumps(result))
+    return _result(name, rank)
+
+
+if __name__ == "__main__":
+    for case, changes in json.loads(Path("cases.json").read_text()).items():
+        run_case(case, changes, int(os.environ["RANK"]))

@@ -1,0 +1,94 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from tests.projects import NO_RECOGNISER, run_stages, set_params
+from tests.tracking.runs import all_runs
+from tests.training import CPU, training_with
+from valle import ValleError
+from valle.audio.clip import read_audio
+from valle.corpus.manifest import read_manifest
+from valle.model.batch import collate
+from valle.stages import places
+from valle.train.meter import Meter, ModelFlops
+from valle.train.origin import first_model
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def test_mlflow_gets_the_curves_the_speed_and_scored_samples(whisper):
+    weights = (places.MODEL / "model.safetensors").read_bytes()
+    set_params({"monitor": {"samples": 1, "sample_every": 5, "recogniser": whisper}})
+    run_stages("train")
+    assert (places.MODEL / "model.safetensors").read_bytes() == weights
+    client, (run,) = all_runs()
+    metrics = run.data.metrics
+    for level in (1, 2, 3):
+        assert 1 < metrics[f"train_loss_level_{level}"] < 5
+        assert 0 <= metrics[f"train_accuracy_level_{level}"] < 1
+    assert 0 < metrics["validation_accuracy"] < 1
+    assert metrics["gradient_norm"] > 0
+    assert metrics["tokens_per_second"] > 100
+    assert 0.1 < metrics["peak_memory_gb"] < 20
+    assert 0 < metrics["flop_utilisation"] < 1
+
+    heard = client.get_metric_history(run.info.run_id, "sample_wer")
+    assert [(point.step, point.value > 0.8) for point in heard] == [(5, True), (10, True)]
+    assert metrics["sample_wer_codec"] > 0.8
+    folder = Path(client.download_artifacts(run.info.run_id, "samples/step-000000005"))
+    assert read_audio(folder / "0.wav").duration > 0.1
+    (text,) = json.loads((folder / "texts.json").read_text())
+    assert {u.split for u in read_manifest(places.MANIFEST) if u.text == text} == {"validation"}
+    assert [row["step"] for row in json.loads(places.CURVES.read_text())] == [4, 8, 10]
+
+
+def test_tensorboard_and_wandb_get_them_too_and_no_judge_means_no_score(caplog, monkeypatch):
+    for name in ("CACHE", "CONFIG", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(Path("wandb-home").resolve()))
+    monitor = {"samples": 1, "sample_every": 5, "recogniser": NO_RECOGNISER, "peak_tflops": 1000}
+    set_params({"monitor": monitor | {"tensorboard": True, "wandb": True}})
+    run_stages("train")
+    _, (run,) = all_runs()
+    assert caplog.text.count("The samples get no word error") == 1
+    assert "sample_wer" not in run.data.metrics
+    assert run.data.metrics["flop_utilisation"] < 1e-3
+
+    events = EventAccumulator(str(next(Path(".valle/tensorboard").iterdir()))).Reload()
+    losses = events.Scalars("train_loss")
+    assert [point.step for point in losses] == list(range(1, 11))
+    assert losses[-1].value == pytest.approx(run.data.metrics["train_loss"])
+    assert [clip.step for clip in events.Audio("sample_0")] == [5, 10]
+
+    (offline,) = Path(".valle/wandb").glob("offline-run-*")
+    assert len(list(offline.rglob("sample_0_*.wav"))) == 2
+    record = next(offline.glob("*.wandb")).read_bytes()
+    assert repr(run.data.metrics["train_loss"]).encode() in record
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "prodigyopt", None)
+    set_params({"train.optimizer": "prodigy"})
+    with pytest.raises(ValleError, match=r"prodigyopt is not installed.*\[optimisers\]"):
+        run_stages("train")
+
+
+def test_the_flops_are_those_that_torch_counts():
+    training = training_with(nar_share=1)  # torch counts causal attention as if it were full
+    description, share = training.description, training.packs.of_step(0)
+    model, example = first_model(description, {}, seed=0), share.packs[0].layouts[:1]
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
+        torch.cat([logits.flatten() for logits in model(collate(example, 3))]).sum().backward()
+    flops = ModelFlops(description.model, description.vocabulary)
+    assert flops.of(example) == counter.get_total_flops()
+
+    meter, whole = Meter(flops, peak=1e9, world=CPU), share.packs[0].layouts
+    meter.add(share, seconds=2)
+    reading = meter.read()
+    assert reading["tokens_per_second"] == sum(map(len, whole)) / 2
+    assert reading["flop_utilisation"] == pytest.approx(flops.of(whole) / 2e9)

@@ -1,0 +1,245 @@
+"""What one step computes."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from schedulefree import AdamWScheduleFree
+
+from tests.training import CPU, same, train, training_with
+from valle import ValleError
+from valle.data.packs import Dealt
+from valle.job.exhaustion import explained_exhaustion
+from valle.model.batch import collate
+from valle.model.layout import Kind
+from valle.muon import orthogonalise
+from valle.train import precision as precision_module
+from valle.train.objective import Objective, means
+from valle.train.origin import first_model
+from valle.train.precision import LossScale, resolve_precision
+from valle.train.trainer import Trainer
+
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def first_step(share=None, scale=None, **settings):
+    """The outcome, and the gradient as the optimiser gets it."""
+    training = training_with(**{"max_grad_norm": 1e9} | settings)
+    model = first_model(training.description, {}, seed=0)
+    trainer, gradient = Trainer(model, training.config, CPU, scale), {}
+    trainer.optimiser.register_step_pre_hook(
+        lambda *_: gradient.update({n: p.grad.clone() for n, p in model.named_parameters()})
+    )
+    outcome = trainer.step(0, share or training.packs.of_step(0))
+    return outcome, torch.cat([torch.zeros(0), *(part.flatten() for part in gradient.values())])
+
+
+def objective_and_batch(**settings):
+    training = training_with(**settings)
+    (pack,) = training.packs.of_step(0).packs
+    model = first_model(training.description, {}, seed=0)
+    return Objective(model, training.config, torch.float32), collate(pack.layouts, 3), pack.layouts
+
+
+@pytest.mark.parametrize("shape", [(2, 16, 48), (2, 48, 16)])
+def test_muon_evens_out_singular_values(shape):
+    matrices = torch.randn(shape, generator=torch.Generator().manual_seed(0)) * 100
+    singular = torch.linalg.svdvals(orthogonalise(matrices))
+    assert 0.6 < singular.min() <= singular.max() < 1.25
+
+
+def test_accumulating_two_packs_equals_one_pack_of_both():
+    share = training_with(packs_per_step=2, pack_tokens=300).packs.of_step(0)
+    first, second = (pack.layouts for pack in share.packs)
+    joined = replace(share, packs=[Dealt(first + second, 0)])
+    (outcome, split), (_, whole) = first_step(share), first_step(joined)
+    torch.testing.assert_close(split, whole, atol=1e-6, rtol=1e-4)
+    assert outcome.tally[:, 2].sum() == share.targets
+
+
+def test_gradients_are_clipped():
+    outcome, gradient = first_step(max_grad_norm=0.01)
+    assert outcome.gradient_norm > 0.02
+    assert gradient.norm() == pytest.approx(0.01, rel=1e-3)
+
+
+def test_dropout_changes_training_by_the_packs_seed_and_never_validation():
+    (_, plain), (_, dropped), (_, again) = (first_step(dropout=p) for p in (0, 0.3, 0.3))
+    assert torch.equal(dropped, again)
+    assert (dropped - plain).norm() > 0.05 * plain.norm()
+    losses = (train(steps=1, dropout=p, validate_at_start=True).rows[0] for p in (0, 0.3))
+    assert next(losses) == next(losses)
+
+
+def test_activation_checkpointing_keeps_less_and_gives_the_same_gradient():
+    kept, settings = [], {"model.layers": 4, "dropout": 0.2}
+    for on in (False, True):
+        objective, batch, _ = objective_and_batch(activation_checkpointing=on, **settings)
+        kept.append([])
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept[-1].append(x.nbytes), id):
+            objective(batch, 1.0)
+    assert sum(kept[1]) < sum(kept[0]) / 4
+    gradients = (first_step(activation_checkpointing=on, **settings)[1] for on in (False, True))
+    assert torch.equal(*gradients)
+
+
+def test_label_smoothing_is_torchs_and_the_reported_loss_is_plain():
+    objective, batch, _ = objective_and_batch(label_smoothing=0.2)
+    loss, tally = objective(batch, 1.0)
+    pairs = list(
+        zip(objective.model(batch), batch.targets.split(batch.targets_per_level), strict=True)
+    )
+    smoothed, plain = (
+        [
+            F.cross_entropy(*pair, reduction="sum", label_smoothing=s).item()
+            for pair in pairs
+            if len(pair[1])
+        ]
+        for s in (0.2, 0.0)
+    )
+    assert loss.item() == pytest.approx(sum(smoothed), rel=1e-5)
+    assert tally[tally[:, 2] > 0, 0].tolist() == pytest.approx(plain, rel=1e-5)
+    assert tally[:3, 1].tolist() == [(x.argmax(-1) == y).sum() for x, y in pairs]
+
+
+def test_each_segment_counts_by_its_weight():
+    weights = {"audio": 2, "text": 0.5, "prompt": 0.25}
+    objective, batch, layouts = objective_and_batch(loss_weights=weights)
+    loss, tally = objective(batch, 1.0)
+    assert loss.item() == pytest.approx((tally[:, 0] @ torch.tensor([2, 2, 2, 0.5, 0.25])).item())
+    sizes = np.array([np.bincount(x.rows[:, 0], minlength=5) for x in layouts if x.level == 0])
+    targets = (sizes - 1).clip(min=0).sum(0)
+    expected = [targets[Kind.PROMPT_TEXT] + targets[Kind.TEXT], targets[Kind.PROMPT]]
+    assert tally[3:, 2].tolist() == expected
+
+
+def test_weighted_text_and_prompts_are_learnt():
+    for weight, is_learnt in ((1e-6, False), (1, True)):
+        weights = {"text": weight, "prompt": 1}
+        record = train(steps=40, learning_rate=0.01, loss_weights=weights, validate_at_start=True)
+        text, prompt = (record.curve(f"validation_loss_{name}") for name in ("text", "prompt"))
+        assert (text[-1] < 0.85 * text[0]) == is_learnt
+        assert prompt[-1] < 0.75 * prompt[0]
+
+
+def test_frozen_parameters_keep_their_values():
+    record = train(freeze=["embedding", "*.qkv"], optimizer="muon")
+    before = first_model(record.training.description, {}, seed=0).state_dict()
+    unchanged = {name for name, x in record.weights.items() if torch.equal(x, before[name])}
+    assert unchanged == {"embedding.weight", "transformer.blocks.0.qkv.weight"}
+    with pytest.raises(ValleError, match="no parameter matches 'embeding'"):
+        train(freeze=["embeding"])
+    with pytest.raises(ValleError, match="nothing to train"):
+        train(freeze=["*"])
+
+
+@pytest.mark.parametrize("change", [{"betas": [0.5, 0.6]}, {"weight_decay": 0.005}], ids=str)
+@pytest.mark.parametrize("optimizer", ["adam", "sgd", "schedule_free"])
+def test_the_optimisers_settings_have_an_effect(optimizer, change):
+    settings = {"steps": 3, "optimizer": optimizer, "learning_rate": 0.1, "weight_decay": 0}
+    assert not same(train(**settings), train(**settings | change))
+
+
+def test_schedule_free_exports_the_average_that_its_library_would():
+    record = train(optimizer="schedule_free", learning_rate=0.01)
+    (rule,), trained = (
+        record.trainer.optimiser._rules,
+        copy.deepcopy(record.trainer.engine.weights()),
+    )
+    assert isinstance(rule, AdamWScheduleFree)
+    rule.eval()
+    for name, average in record.trainer.engine.weights().items():
+        assert torch.equal(record.weights[name], average)
+        assert not torch.equal(trained[name], average)
+
+
+@pytest.mark.parametrize("optimizer", ["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free"])
+def test_the_rehearsal_changes_nothing(monkeypatch, optimizer):
+    rehearsed = train(steps=3, optimizer=optimizer)
+    monkeypatch.setattr(Trainer, "rehearse", lambda *_: None)
+    monkeypatch.setenv("VALLE_STATE_DIR", "elsewhere")
+    assert same(rehearsed, train(steps=3, optimizer=optimizer))
+
+
+def test_the_worst_batch_of_any_phase_is_tried_before_the_first_step(monkeypatch):
+    forward, sizes = Objective.forward, []
+
+    def measured(self, batch, weight):
+        cells = sum(grid.positions.numel() for grid in batch.grids)
+        longest = max(grid.positions.shape[1] for grid in batch.grids)
+        sizes.append((weight > 0, len(batch.rows), len(batch.targets), cells, longest))
+        return forward(self, batch, weight)
+
+    monkeypatch.setattr(Objective, "forward", measured)
+    train(steps=30, phases=[{"from_step": 20, "pack_tokens": 1500}])
+    learning, sizes = np.array(sizes)[:, 0] == 1, np.array(sizes)[:, 1:]
+    assert not learning[:6].any()
+    assert sizes[learning, 0].max() > 1300
+    assert (sizes[:6].max(0) >= sizes[learning].max(0)).all()
+
+
+def test_a_real_failure_to_allocate_names_the_setting_to_lower():
+    with pytest.raises(ValleError, match=r"Lower train\.pack_tokens"), explained_exhaustion():
+        torch.empty(2**50)
+    with pytest.raises(RuntimeError, match="size"), explained_exhaustion():
+        torch.ones(2) @ torch.ones(3)
+
+
+@pytest.mark.parametrize("native", [False, True])
+def test_bf16_is_chosen_only_where_the_hardware_has_it(monkeypatch, caplog, native):
+    monkeypatch.setattr(precision_module, "has_native_bf16", lambda device: native)
+    chosen = [resolve_precision(precision, CPU) for precision in ("auto", "fp32", "bf16")]
+    assert chosen == ["bf16" if native else "fp32", "fp32", "bf16"]
+    assert ("emulates bf16" in caplog.text) != native
+
+
+@pytest.mark.parametrize(("precision", "scale"), [("bf16", None), ("fp16", LossScale(1024))])
+def test_half_precision_computes_nearly_but_not_quite_the_same(precision, scale):
+    (exact, expected), (rough, gradient) = (
+        first_step(),
+        first_step(scale=scale, precision=precision),
+    )
+    losses = [means(outcome.tally, "train")["train_loss"] for outcome in (exact, rough)]
+    assert losses[0] != losses[1]
+    assert losses[0] == pytest.approx(losses[1], rel=0.02)
+    assert (gradient - expected).norm() < 0.02 * expected.norm()
+
+
+def test_loss_scaling_saves_gradients_that_fp16_would_round_to_zero():
+    faint = {"loss_weights": {"audio": 1e-6}}
+    _, expected = first_step(**faint)
+    lost, saved = (first_step(None, LossScale(s), precision="fp16", **faint)[1] for s in (1, 2**24))
+    assert (lost - expected).norm() > 0.5 * expected.norm()
+    assert (saved - expected).norm() < 0.02 * expected.norm()
+
+
+def test_the_loss_scale_backs_off_without_stopping_the_run_and_grows_again(monkeypatch):
+    monkeypatch.setattr(precision_module, "_STEPS_BEFORE_DOUBLING", 3)
+    record = train(steps=16, precision="fp16", loss_weights={"audio": 200}, pack_tokens=300)
+    scales, skipped = record.curve("loss_scale"), record.curve("skipped_steps")
+    assert (scales[:6], skipped[:6]) == ([2.0**n for n in range(15, 9, -1)], [1] * 6)
+    assert 2 in np.divide(scales[1:], scales[:-1])
+    assert all(weights.isfinite().all() for weights in record.weights.values())
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+def test_a_loss_that_is_not_finite_is_skipped_and_several_in_a_row_stop_the_run(monkeypatch, bad):
+    nll_loss, steps_done, bad_steps = F.nll_loss, [0], {1}
+
+    def spoiled(*arguments, **options):  # adding a constant leaves the gradient finite
+        is_bad = steps_done[0] in bad_steps and torch.is_grad_enabled()
+        return nll_loss(*arguments, **options) + (bad if is_bad else 0)
+
+    def count(record):
+        steps_done[0] = record.state.step
+
+    monkeypatch.setattr(F, "nll_loss", spoiled)
+    record = train(count, steps=4)
+    assert record.curve("skipped_steps") == [0, 1, 0, 0]
+    assert all(weights.isfinite().all() for weights in record.weights.values())
+    bad_steps.update(range(5, 10))
+    with pytest.raises(ValleError, match=r"5 steps in a row.*train\.learning_rate"):
+        train(count, seed=1)

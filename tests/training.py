@@ -1,0 +1,87 @@
+"""Training on the project's dataset without the stage: no MLflow, no bundle, no launcher."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+
+import torch
+
+from tests.projects import TINY, nested
+from valle.data.dataset import Dataset
+from valle.job.desk import Desk
+from valle.job.inbox import Inbox
+from valle.job.joining import join_world
+from valle.job.world import World
+from valle.params import Params
+from valle.stages import places
+from valle.train.announcing import announce
+from valle.train.training import Training
+
+CPU = World(torch.device("cpu"))
+
+
+def params_with(settings):
+    """A name without a section is one of `train`."""
+    named = {(k if k.startswith("model.") else f"train.{k}"): v for k, v in settings.items()}
+    return Params.model_validate(nested(TINY | named))
+
+
+def training_with(world=CPU, **settings):
+    params = params_with(settings)
+    return Training(Dataset(places.DATASET), params.model, params.train, world)
+
+
+@dataclass
+class Record:
+    """Watches a training, and then holds its result."""
+
+    on_step: object = None
+    shares: list = field(default_factory=list)
+    rows: list = field(default_factory=list)
+
+    def saw_step(self, share, seconds):
+        self.shares.append(share)
+        if self.on_step:
+            self.on_step(self)
+
+    def saw_row(self, row):
+        self.rows.append(row)
+
+    def saw_checkpoint(self, folder, is_best):
+        pass
+
+    def wants_to_listen(self, step):
+        return False
+
+    def listen(self, model, step):
+        pass
+
+    def curve(self, name="train_loss"):
+        return [row[name] for row in self.state.history if name in row]
+
+    def kept(self):
+        return sorted(
+            int(f.name.split("-")[1]) for f in self.training.checkpoints.folder.glob("s*/")
+        )
+
+
+def train(on_step=None, **settings):
+    record, params = Record(on_step), params_with(settings)
+    with join_world(params.train.engine == "deepspeed") as world:
+        record.training = training = training_with(world, **settings)
+        record.desk = Desk(training.key)
+        checkpoint = training.own_checkpoint()
+        announce(training, params.train, Dataset(places.DATASET), checkpoint, world)
+        record.trainer, record.state = training.start(checkpoint)
+        record.first_step = record.state.step
+        inbox = Inbox(world, record.desk)
+        with ExitStack() as stack:
+            if world.is_leader:
+                stack.enter_context(record.desk.occupied())
+            stack.enter_context(inbox.catching_signals())
+            model, record.step = training.run(record.trainer, record.state, inbox, record)
+        record.weights = {name: x.cpu().clone() for name, x in model.state_dict().items()}
+    return record
+
+
+def same(first, second):
+    return all(torch.equal(first.weights[name], x) for name, x in second.weights.items())

@@ -1,0 +1,87 @@
+"""Choosing each example's prompt among the other utterances of its speaker."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from valle.data.config import PromptConfig
+from valle.data.dataset import Dataset
+from valle.data.similarity import nearest_of_same_speaker
+from valle.model.layout import Ids
+
+_OWN_PROMPT_SHARE = 3  # an utterance that prompts itself gives at most a third
+
+
+@dataclass(frozen=True)
+class Prompts:
+    source: Ids  # (examples, pieces); the target itself where the speaker has no other utterance
+    start: Ids  # (examples, pieces)
+    frames: Ids  # (examples, pieces); 0 for a piece that is not used
+    with_transcript: NDArray[np.bool_]  # (examples,): the prompt is its first source, whole
+
+
+class Prompter:
+    def __init__(self, dataset: Dataset, voices: Ids, config: PromptConfig) -> None:
+        """Prompts come from `voices`, which must include every target."""
+        self._dataset, self._config = dataset, config
+        self._least, self._most = prompt_range(config, dataset.codec.frame_rate)
+        self._grouped = voices[np.argsort(dataset.speakers[voices], kind="stable")]
+        self._place = np.zeros(len(dataset), np.int64)
+        self._place[self._grouped] = np.arange(len(voices))
+        sizes = np.bincount(dataset.speakers[voices], minlength=dataset.speakers.max() + 1)
+        self._first = (np.cumsum(sizes) - sizes)[dataset.speakers]
+        self.company: Ids = sizes[dataset.speakers]  # the utterances of each one's speaker
+        self._nearest = None
+        if config.most_similar:
+            self._nearest = nearest_of_same_speaker(dataset, voices, config.most_similar)
+
+        frames, symbols = dataset.frames[voices], dataset.phoneme_counts[voices] + 1
+        fits = frames <= self._most
+        self.most_positions = int(np.where(fits, frames + symbols, self._most).max())
+        if config.pieces > 1:
+            self.most_positions = max(self.most_positions, self._most)
+        # Only an utterance that fits a prompt whole, and prompts another, brings its transcript.
+        prompts_whole = bool((fits & (self.company[voices] > 1)).any())
+        self.gives_transcripts = config.transcript_share > 0 and prompts_whole
+
+    def choose(self, target: Ids, sequel: Ids, random: np.random.Generator) -> Prompts:
+        """`sequel` is the utterance joined to each target, which must not prompt it either."""
+        count, most_pieces = len(target), self._config.pieces
+        source = np.stack([self._other(target, sequel, random) for _ in range(most_pieces)], 1)
+        own, available = source == target[:, None], self._dataset.frames[source]
+        with_transcript = random.random(count) < self._config.transcript_share
+        with_transcript &= (available[:, 0] <= self._most) & ~own[:, 0]
+
+        wanted = random.integers(self._least, self._most + 1, count)
+        wanted = np.where(with_transcript, available[:, 0], wanted)
+        pieces = np.where(
+            own[:, 0] | with_transcript, 1, random.integers(0, most_pieces, count) + 1
+        )
+        number = np.arange(most_pieces)
+        shares = (wanted[:, None] + number) // pieces[:, None] * (number < pieces[:, None])
+        limit = np.where(own, np.maximum(available // _OWN_PROMPT_SHARE, 1), available)
+        frames = np.minimum(shares, limit)
+        start = np.where(own, 0, random.integers(0, available - frames + 1))
+        return Prompts(source, start, frames, with_transcript)
+
+    def _other(self, target: Ids, sequel: Ids, random: np.random.Generator) -> Ids:
+        if self._nearest is None:
+            chosen = self._any_other(target, random)
+        else:
+            chosen = self._nearest[target, random.integers(0, self._nearest.shape[1], len(target))]
+        while (clash := chosen == sequel).any():
+            chosen[clash] = self._any_other(target[clash], random)
+        return chosen
+
+    def _any_other(self, target: Ids, random: np.random.Generator) -> Ids:
+        first, size = self._first[target], self.company[target]
+        hop = random.integers(1, np.maximum(size, 2))
+        chosen: Ids = self._grouped[first + (self._place[target] - first + hop) % size]
+        return chosen
+
+
+def prompt_range(config: PromptConfig, frame_rate: float) -> tuple[int, int]:
+    """In frames."""
+    least, most = (max(1, round(s * frame_rate)) for s in (config.min_seconds, config.max_seconds))
+    return least, most

@@ -1,0 +1,27 @@
+"""A made-up pack that needs as much memory as any real one."""
+
+import math
+
+import numpy as np
+
+from valle.data.packs import Pack
+from valle.model.batch import SHORTEST_IN_GRID
+from valle.model.config import Vocabulary
+from valle.model.layout import Layout, lay_out, speech_example
+
+SHORTEST_EXAMPLE = 4  # a symbol, a frame of prompt, the pace and a frame
+
+
+def worst_pack(vocabulary: Vocabulary, tokens: int, longest: int, level: int) -> Pack:
+    """Full, nearly all targets, and with the most empty cells that attention's rows can have."""
+    lengths, shorter = [min(longest, tokens)], math.ceil(SHORTEST_IN_GRID * longest)
+    while (room := tokens - sum(lengths)) >= SHORTEST_EXAMPLE:
+        lengths.append(max(min(shorter, room), SHORTEST_EXAMPLE))
+    lengths[-1] += room
+    return [_example(vocabulary, length, level) for length in lengths]
+
+
+def _example(vocabulary: Vocabulary, positions: int, level: int) -> Layout:
+    audio = np.zeros((positions - 2 - (level == 0), vocabulary.levels), np.int64)
+    text = np.zeros(1, np.int64)
+    return lay_out(speech_example(text, audio[:1], None, audio, level), vocabulary)

@@ -1,0 +1,31 @@
+"""Predicting the text and the prompt of AR examples too, with no weights of their own."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from valle.model.batch import Batch
+from valle.model.language_model import LanguageModel
+from valle.model.layout import CONTENT, FIRST_LEVEL, Kind, first_code, first_symbol, table_rows
+
+
+def predict_text(model: LanguageModel, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The logits and the target of each next symbol. The symbols' own rows are the head."""
+    first = first_symbol(model.vocabulary)
+    before, rows = _next_rows(states, batch, Kind.PROMPT_TEXT, Kind.TEXT)
+    symbols = torch.arange(first, table_rows(model.vocabulary), device=states.device)
+    return F.linear(before, model.embedding(symbols)), rows - first
+
+
+def predict_prompt(model: LanguageModel, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The logits and the target of level 1 of each next frame of the prompt."""
+    before, rows = _next_rows(states, batch, Kind.PROMPT)
+    return model.heads[0](before), rows - first_code(model.vocabulary)
+
+
+def _next_rows(states: Tensor, batch: Batch, *kinds: Kind) -> tuple[Tensor, Tensor]:
+    """The states that have a next position in their segment, and that position's content."""
+    kind, causal = batch.rows[:, 0], batch.rows[:-1, 1] == FIRST_LEVEL
+    wanted = torch.isin(kind[:-1], kind.new_tensor(kinds))
+    positions = (wanted & causal & (kind[:-1] == kind[1:])).nonzero()[:, 0]
+    return states.index_select(0, positions), batch.rows[positions + 1, CONTENT]

@@ -1,0 +1,1 @@
+"""What spreads a step over the ranks: torch, or DeepSpeed."""

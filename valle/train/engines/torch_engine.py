@@ -1,0 +1,42 @@
+"""One process, or DistributedDataParallel."""
+
+import math
+from contextlib import nullcontext
+from typing import cast
+
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from valle.job.world import World
+from valle.model.batch import Batch
+from valle.train.objective import Objective
+from valle.train.optimiser import Optimiser
+
+
+class TorchEngine:
+    def __init__(
+        self, objective: Objective, optimiser: Optimiser, max_grad_norm: float, world: World
+    ) -> None:
+        self._objective, self._optimiser, self._max_grad_norm = objective, optimiser, max_grad_norm
+        self._parallel = None
+        if world.size > 1:
+            self._parallel = DistributedDataParallel(objective, gradient_as_bucket_view=True)
+
+    def learn(self, batch: Batch, weight: float, last: bool) -> Tensor:
+        with nullcontext() if last or self._parallel is None else self._parallel.no_sync():
+            loss, tally = (self._parallel or self._objective)(batch, weight)
+            loss.backward()
+        return cast(Tensor, tally)
+
+    def update(self) -> float:
+        if math.isfinite(norm := clip(self._objective, self._max_grad_norm)):
+            self._optimiser.step()
+        self._objective.zero_grad()
+        return norm
+
+    def weights(self) -> dict[str, Tensor]:
+        return self._objective.model.state_dict()
+
+
+def clip(module: nn.Module, max_norm: float) -> float:
+    return float(nn.utils.clip_grad_norm_(module.parameters(), max_norm))

@@ -1,0 +1,50 @@
+"""What makes two trainings the same one, so that the checkpoints of one serve the other."""
+
+from typing import Any
+
+from valle.model.config import ModelConfig
+from valle.storage.hashing import hash_values
+from valle.train.config import LimitConfig, TrainConfig
+from valle.train.engines.config import EngineConfig
+from valle.train.schedule import anneal_start
+
+Ingredients = dict[str, Any]  # under names that a message can show
+
+_NOT_IN_KEY = {
+    *EngineConfig.model_fields,
+    *LimitConfig.model_fields,
+    "activation_checkpointing",
+    *("steps", "anneal_share", "phases"),  # they make the course
+    *("warm_start.from", "resume_from"),  # their content counts, and not their place
+}
+
+
+def ingredients_of(
+    dataset: str, code: str, initial_weights: str | None, model: ModelConfig, train: TrainConfig
+) -> Ingredients:
+    ignored = _NOT_IN_KEY - ({"steps"} if train.schedule == "cosine" else set())
+    return {
+        "the dataset": dataset,
+        "the training code": code,
+        "the initial weights": initial_weights,
+        **model.flat("model."),
+        **{f"train.{name}": value for name, value in train.flat().items() if name not in ignored},
+    }
+
+
+def key_of(ingredients: Ingredients) -> str:
+    return hash_values(ingredients)[:16]
+
+
+def course_until(step: int, config: TrainConfig) -> str:
+    """The phases and the anneal that have begun by then. Later ones have changed nothing yet."""
+    phases = [phase.model_dump() for phase in config.phases if phase.from_step < step]
+    start = anneal_start(config)
+    anneal = [start, config.steps] if start is not None and start < step else None
+    return hash_values(phases, anneal)[:8]
+
+
+def forks(config: TrainConfig) -> set[int]:
+    """The steps from which a run with more steps or other phases can go on."""
+    starts = {anneal_start(config), *(phase.from_step for phase in config.phases)}
+    return {step for step in starts if step}

@@ -1,0 +1,75 @@
+"""The loss of a batch, and a tally of how well each level was predicted."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from valle.model.batch import Batch
+from valle.model.context import predict_prompt, predict_text
+from valle.model.language_model import LanguageModel
+from valle.train.config import ObjectiveConfig
+
+# Rows: each codec level, then the context. Columns: summed cross-entropy, right guesses, targets.
+Tally = NDArray[np.float64]
+
+_CONTEXT = {"text": predict_text, "prompt": predict_prompt}
+
+
+class Objective(nn.Module):
+    """A module, so that an engine wraps every use of the weights."""
+
+    def __init__(self, model: LanguageModel, config: ObjectiveConfig, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.model, self._config, self._dtype = model, config, dtype
+        model.transformer.dropout = config.dropout
+        model.transformer.recompute = config.activation_checkpointing
+
+    def forward(self, batch: Batch, weight: float) -> tuple[Tensor, Tensor]:
+        """`weight` times the summed loss, and the tally."""
+        weights, half = self._config.loss_weights, self._dtype != torch.float32
+        with torch.autocast(batch.rows.device.type, self._dtype if half else None, enabled=half):
+            states = self.model.states(batch)
+            logits = self.model.audio_logits(states, batch)
+            context = {
+                name: predict(self.model, states, batch)
+                for name, predict in _CONTEXT.items()
+                if getattr(weights, name)
+            }
+        targets = batch.targets.split(list(batch.targets_per_level))
+        losses, rows = zip(*map(self._score, logits, targets), strict=True)
+        loss, tally = weights.audio * torch.stack(losses).sum(), list(rows)
+        for name in _CONTEXT:
+            part, row = self._score(*context[name]) if name in context else (0, 0 * tally[0])
+            loss = loss + getattr(weights, name) * part
+            tally.append(row)
+        # An infinite loss can have a finite gradient. This spoils it, so that all ranks skip.
+        return loss * (weight + 0 * loss.detach()), torch.stack(tally)
+
+    def _score(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+        """logits: (targets, classes)."""
+        chances, smoothing = logits.float().log_softmax(-1), self._config.label_smoothing
+        loss = entropy = F.nll_loss(chances, targets, reduction="sum")
+        if smoothing:
+            loss = (1 - smoothing) * entropy - smoothing * chances.mean(-1).sum()
+        right = chances.detach().max(-1).indices == targets
+        return loss, torch.stack([entropy.detach(), right.sum(), torch.ones_like(right).sum()])
+
+
+def empty_tally(levels: int) -> Tally:
+    return np.zeros((levels + len(_CONTEXT), 3))
+
+
+def means(tally: Tally, prefix: str) -> dict[str, float]:
+    """`loss` and `accuracy` are those of the audio. A part without targets is left out."""
+    levels, context = np.split(tally, [-len(_CONTEXT)])
+    parts = {"": levels.sum(0), "_ar": levels[0], "_nar": levels[1:].sum(0)}
+    parts |= {f"_level_{number}": row for number, row in enumerate(levels, start=1)}
+    parts |= {f"_{name}": row for name, row in zip(_CONTEXT, context, strict=True)}
+    return {
+        f"{prefix}_{measure}{part}": float(total / targets)
+        for part, (entropy, right, targets) in parts.items()
+        for measure, total in (("loss", entropy), ("accuracy", right))
+        if targets
+    }

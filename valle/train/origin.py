@@ -1,0 +1,99 @@
+"""Where a new run's weights come from: chance, a bundle, or a checkpoint of another key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from valle.bundle import Description, open_bundle, read_weights
+from valle.errors import ValleError
+from valle.model.config import ModelConfig
+from valle.model.language_model import LanguageModel
+from valle.storage.sealed import named_fingerprint
+from valle.train.checkpoints import Checkpoint, read_checkpoint
+from valle.train.config import TrainConfig
+from valle.train.key import Ingredients
+from valle.train.patterns import matching
+from valle.train.state import RunState
+
+TABLE = "embedding.weight"
+
+
+@dataclass(frozen=True)
+class Origin:
+    fingerprint: str | None = None
+    weights: Mapping[str, Tensor] = field(default_factory=dict)
+    tables: Description | None = None  # of the model whose symbol ids the weights keep
+    checkpoint: Checkpoint | None = None
+
+
+def read_origin(model: ModelConfig, config: TrainConfig, codec: str) -> Origin:
+    """`codec` is the fingerprint of the dataset's."""
+    if config.resume_from is not None:
+        return _from_checkpoint(Path(config.resume_from), model, config, codec)
+    if config.warm_start.source is not None:
+        return _from_bundle(Path(config.warm_start.source), model, config, codec)
+    return Origin()
+
+
+def first_model(
+    description: Description, weights: Mapping[str, Tensor], seed: int
+) -> LanguageModel:
+    """Random but for `weights`. Their table may be shorter: new symbols come last."""
+    torch.manual_seed(seed)
+    model = LanguageModel(description.model, description.vocabulary)
+    own = model.state_dict()
+    for name, tensor in weights.items():
+        if name not in own or tensor.shape != _rows_for(name, own[name], tensor).shape:
+            raise ValleError(
+                f"train.warm_start: the bundle's {name} does not fit this model. Copy the `model` "
+                "params from its bundle.json, or leave that out of train.warm_start.blocks."
+            )
+        _rows_for(name, own[name], tensor).copy_(tensor)
+    return model
+
+
+def obstacles(header: Mapping[str, Any], wanted: Ingredients, codec: str) -> list[str]:
+    """What forbids continuing the checkpoint with that header, even on request."""
+    saved = header["ingredients"]
+    fixed = (n for n in wanted if n.startswith(("model.", "train.optimizer", "train.freeze")))
+    same_codec = Description.model_validate(header["description"]).codec_fingerprint == codec
+    return [n for n in fixed if saved.get(n) != wanted[n]] + ([] if same_codec else ["the codec"])
+
+
+def _rows_for(name: str, own: Tensor, given: Tensor) -> Tensor:
+    return own[: len(given)] if name == TABLE else own
+
+
+def _from_checkpoint(folder: Path, model: ModelConfig, config: TrainConfig, codec: str) -> Origin:
+    fingerprint = named_fingerprint("checkpoint", folder, "train.resume_from")
+    checkpoint, header = read_checkpoint(folder)
+    if differing := obstacles(header, model.flat("model.") | config.flat("train."), codec):
+        raise ValleError(
+            f"train.resume_from: {folder} differs in {', '.join(differing)}, so its state does not "
+            "fit. Change that back, or take weights alone from a bundle with train.warm_start."
+        )
+    if checkpoint.state.step >= config.steps:
+        raise ValleError(
+            f"train.resume_from: {folder} is at step {checkpoint.state.step}. Raise train.steps."
+        )
+    # Its losses were measured on other data or params, and would spoil the choice of the best.
+    checkpoint = replace(checkpoint, state=RunState(checkpoint.state.step))
+    tables = Description.model_validate(header["description"])
+    return Origin(fingerprint, checkpoint.model, tables, checkpoint)
+
+
+def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codec: str) -> Origin:
+    (source, fingerprint), weights = open_bundle(folder), read_weights(folder)
+    taken = matching(weights, config.warm_start.blocks, "train.warm_start.blocks")
+    if source.codec_fingerprint != codec and any(not n.startswith("transformer.") for n in taken):
+        raise ValleError(
+            f"train.warm_start: {folder} was trained on another codec. Set codec.from to it too, "
+            "or set train.warm_start.blocks to [transformer]."
+        )
+    if source.model.heads != model.heads and any(".qkv." in name for name in taken):
+        raise ValleError(f"train.warm_start: set model.heads to {source.model.heads}, as {folder}.")
+    return Origin(fingerprint, {n: weights[n] for n in taken}, source if TABLE in taken else None)

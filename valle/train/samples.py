@@ -1,0 +1,97 @@
+"""Speaking validation sentences during training, since a falling loss can hide noise."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from valle.audio.clip import Audio
+from valle.bundle import Description
+from valle.codec.store import load_codec
+from valle.corpus.manifest import read_manifest
+from valle.data.dataset import Dataset
+from valle.infer.decoding import Request, decode
+from valle.infer.sampling import DEFAULT_TEMPERATURE
+from valle.judge.recogniser import Recogniser
+from valle.judge.words import word_errors
+from valle.model.language_model import LanguageModel
+from valle.pretrained import UnavailableModelError
+from valle.storage.hashing import hash_fraction
+from valle.storage.state import Memo
+from valle.text.symbols import SymbolTable
+from valle.train.config import MonitorConfig
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Sample:
+    text: str
+    language: str
+    generated: Audio
+    round_trip: Audio  # the real recording through the codec
+
+
+@dataclass
+class Samples:
+    """The same sentences, prompts and seeds each time."""
+
+    dataset: Dataset
+    description: Description
+    codec_folder: Path
+    manifest: Path
+    config: MonitorConfig
+    _deaf: bool = False
+
+    def speak(self, model: LanguageModel, give_up: Callable[[], bool]) -> list[Sample]:
+        codec, samples = load_codec(self.codec_folder, model.device), []
+        for seed, (index, text) in enumerate(self._sentences.items()):
+            if give_up():
+                break
+            generator = torch.Generator().manual_seed(seed)
+            said = decode(model, self._request(index), DEFAULT_TEMPERATURE, generator).codes
+            codes = (said, self.dataset.codes(index))
+            clips = (Audio(codec.decode(x), codec.sample_rate) for x in codes)
+            samples.append(Sample(text, self.dataset.label(index, "language"), *clips))
+        return samples
+
+    def score(self, samples: list[Sample], give_up: Callable[[], bool]) -> dict[str, float]:
+        """Empty where the recogniser cannot be loaded."""
+        if self._deaf or not samples or give_up():
+            return {}
+        try:
+            recogniser = Recogniser(self.config.recogniser, samples[0].language)
+        except UnavailableModelError as error:
+            log.warning("The samples get no word error: %s", error)
+            self._deaf = True
+            return {}
+        counts = []
+        with Memo("transcripts") as memo:
+            for sample in samples:
+                if give_up():
+                    return {}
+                heard = recogniser.transcribe([sample.generated, sample.round_trip], memo)
+                counts.append([word_errors(sample.text, text, sample.language) for text in heard])
+        totals = zip(("sample_wer", "sample_wer_codec"), np.sum(counts, axis=0), strict=True)
+        return {name: float(errors / words) for name, (errors, words) in totals if words}
+
+    @cached_property
+    def _sentences(self) -> dict[int, str]:
+        texts = {u.id: u.text for u in read_manifest(self.manifest) if u.split == "validation"}
+        ids = {int(i): self.dataset.label(i, "id") for i in self.dataset.indices("validation")}
+        known = (index for index, name in ids.items() if name in texts)
+        chosen = sorted(known, key=lambda index: hash_fraction("sample", ids[index]))
+        return {index: texts[ids[index]] for index in chosen[: self.config.samples]}
+
+    def _request(self, index: int) -> Request:
+        dataset, train = self.dataset, self.dataset.indices("train")
+        others = train[dataset.speakers[train] == dataset.speakers[index]]
+        prompt = dataset.codes(others[index % len(others)] if len(others) else train[0])
+        frames = max(1, round(self.description.max_prompt_seconds * dataset.codec.frame_rate))
+        symbols = SymbolTable(self.description.symbols)
+        text = symbols.encode(dataset.phonemes(index), dataset.label(index, "language"))
+        return Request(text, prompt[:frames], None)

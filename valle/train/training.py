@@ -1,0 +1,115 @@
+"""One training from params to final weights: what it is, where it starts and how it ends."""
+
+import logging
+from dataclasses import asdict
+
+from valle.data.dataset import Dataset
+from valle.data.packs import Packs
+from valle.errors import ValleError
+from valle.job.inbox import Inbox
+from valle.job.world import World
+from valle.model.config import ModelConfig
+from valle.model.language_model import LanguageModel, model_with
+from valle.storage.source import source_hash
+from valle.text.symbols import SymbolTable
+from valle.train.checkpoints import Checkpoint, Checkpoints
+from valle.train.config import TrainConfig
+from valle.train.description import describe
+from valle.train.key import ingredients_of, key_of
+from valle.train.loop import Loop, Watcher, is_out_of_patience, is_over
+from valle.train.origin import first_model, read_origin
+from valle.train.precision import LossScale, resolve_precision
+from valle.train.state import RunState
+from valle.train.trainer import Trainer
+
+log = logging.getLogger(__name__)
+
+
+class Training:
+    """Every rank makes one, and calls each method."""
+
+    def __init__(
+        self, dataset: Dataset, model: ModelConfig, asked: TrainConfig, world: World
+    ) -> None:
+        self._world, self._origin = world, read_origin(model, asked, dataset.codec.fingerprint)
+        self.description = describe(dataset, model, asked, self._origin.tables)
+        symbols = SymbolTable(self.description.symbols)
+        self.packs = Packs(dataset, symbols, self.description.vocabulary, asked)
+        steps = asked.steps
+        if asked.epochs is not None:
+            steps = self.packs.epochs.steps_for(asked.epochs, most=steps)
+        precision = resolve_precision(asked.precision, world)
+        self.config = asked.model_copy(update={"steps": steps, "precision": precision})
+
+        self.code = source_hash(__name__)
+        self.ingredients = ingredients_of(
+            dataset.fingerprint, self.code, self._origin.fingerprint, model, self.config
+        )
+        self._require_agreement()
+        self.key = key_of(self.ingredients)
+        self.checkpoints = Checkpoints(self.ingredients, self.description, self.config)
+
+    def own_checkpoint(self) -> Checkpoint | None:
+        """The one to resume. Only the leader's disk needs to hold it."""
+        return self._shared(self.checkpoints.latest() if self._world.is_leader else None)
+
+    def start(self, own: Checkpoint | None) -> tuple[Trainer, RunState]:
+        config, resumed = self.config, own or self._origin.checkpoint
+        state = resumed.state if resumed else RunState()
+        if config.precision == "fp16":
+            state.loss_scale = state.loss_scale or LossScale()
+        weights = resumed.model if resumed else self._origin.weights
+        model = first_model(self.description, weights, config.seed)
+        trainer = Trainer(model, config, self._world, state.loss_scale)
+        phases = [] if is_over(state, config) else self.packs.phases.items()
+        extremes = {(p.config.pack_tokens, p.longest()) for at, p in phases if at < config.steps}
+        trainer.rehearse(sorted(extremes, reverse=True))
+        if resumed:
+            trainer.optimiser.restore(resumed.optimiser)
+        return trainer, state
+
+    def run(
+        self, trainer: Trainer, state: RunState, inbox: Inbox, watcher: Watcher
+    ) -> tuple[LanguageModel, int]:
+        """The model to export, and its step."""
+        config, world = self.config, self._world
+        Loop(trainer, self.packs, config, state, self.checkpoints, world, inbox, watcher).run()
+        if is_out_of_patience(state, config):
+            log.info(
+                "No new best in %d validations: ending at step %d.", config.patience, state.step
+            )
+            if best := self._best_model(trainer, state):
+                return best
+        elif state.step < config.steps:
+            log.info("train.hours is used up: ending at step %d.", state.step)
+        return trainer.speaking_model(), state.step
+
+    def _best_model(self, trainer: Trainer, state: RunState) -> tuple[LanguageModel, int] | None:
+        step = state.best_step() or 0
+        best = self._shared(self.checkpoints.at(step) if self._world.is_leader else None)
+        if best is None:
+            log.warning("The best checkpoint is gone, so the last weights are exported.")
+            return None
+        log.info("Exporting the best weights, of step %d.", step)
+        weights = trainer.optimiser.averaged(best.model, best.optimiser)
+        return model_with(weights, self.description.model, self.description.vocabulary), step
+
+    def _shared(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
+        world = self._world
+        if (state := world.from_leader(checkpoint and asdict(checkpoint.state))) is None:
+            return None
+        tensors = (checkpoint.model, checkpoint.optimiser) if checkpoint else ({}, {})
+        return Checkpoint(RunState.from_json(state), *map(world.tensors_from_leader, tensors))
+
+    def _require_agreement(self) -> None:
+        """Hosts with folders of their own could train on different things, or fall out of step."""
+        own = self.config.flat("train.") | self.ingredients
+        for free in ("processes", "warm_start.from", "resume_from"):
+            del own[f"train.{free}"]
+        first, *others = self._world.gather(own)
+        for rank, other in enumerate(others, start=1):
+            if differing := [name for name in first if other.get(name) != first[name]]:
+                raise ValleError(
+                    f"Rank {rank} differs from rank 0 in {', '.join(differing)}. Give every host "
+                    "the same valle, params.yaml and artifacts (`dvc push`, then `dvc pull`)."
+                )
