@@ -1,8 +1,11 @@
 """Loading published models through transformers."""
 
+from pathlib import Path
 from typing import Any
 
 from valle.errors import ValleError, first_line
+
+_WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.index.json")
 
 
 class UnavailableModelError(ValleError):
@@ -18,10 +21,7 @@ def load_pretrained(class_name: str, name: str, **options: Any) -> Any:
     try:
         return getattr(transformers, class_name).from_pretrained(name, **options)
     except Exception as error:  # the hub, its HTTP client and each file reader raise their own
-        raise UnavailableModelError(
-            f"{name} cannot be loaded ({first_line(error)}). "
-            "Check the name and the connection to huggingface.co, or name a local folder."
-        ) from error
+        raise _unavailable(name, first_line(error)) from error
 
 
 def load_pretrained_model(class_name: str, name: str, **options: Any) -> Any:
@@ -33,3 +33,31 @@ def load_pretrained_model(class_name: str, name: str, **options: Any) -> Any:
             "Name a model of that kind."
         )
     return model.eval()
+
+
+def locate_weights(name: str) -> str:
+    """Say where the model's weights are, without downloading them."""
+    import huggingface_hub as hub
+
+    if any(Path(name, file).is_file() for file in _WEIGHT_FILES):
+        return f"{name}: a local folder"
+    cause = "the folder holds no weights"
+    for file in () if Path(name).is_dir() else _WEIGHT_FILES:
+        try:
+            if isinstance(hub.try_to_load_from_cache(name, file), str):
+                return f"{name}: downloaded"
+            hub.get_hf_file_metadata(hub.hf_hub_url(name, file), timeout=10)
+        except Exception as error:  # as above
+            cause = first_line(error)
+            if not isinstance(error, hub.errors.EntryNotFoundError):
+                break
+        else:
+            return f"{name}: can be downloaded"
+    raise _unavailable(name, cause)
+
+
+def _unavailable(name: str, cause: str) -> UnavailableModelError:
+    return UnavailableModelError(
+        f"{name} cannot be loaded ({cause}). "
+        "Check the name and the connection to huggingface.co, or name a local folder."
+    )

@@ -4,14 +4,15 @@ import io
 import logging
 import os
 import sys
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from valle import __version__
-from valle.cli import demo, init, inspect, say, stages
+from valle.cli import demo, doctor, init, inspect, plan, say, signal, stages
 from valle.cli.terminal import printable
-from valle.errors import ValleError
+from valle.errors import StoppedError, ValleError, explain
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,7 +20,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (init.init, inspect.inspect, say.say, demo.demo):
+for command in (
+    init.init,
+    inspect.inspect,
+    say.say,
+    demo.demo,
+    plan.plan,
+    doctor.doctor,
+    signal.signal,
+):
     app.command()(command)
 for name, summary in stages.SUMMARIES.items():
     app.command(name, help=f"DVC stage: {summary}")(stages.command_for(name))
@@ -37,29 +46,33 @@ def _options(
         bool,
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
+    local_rank: Annotated[int | None, typer.Option("--local_rank", hidden=True)] = None,
 ) -> None:
     """Turn a folder of recordings into a voice-cloning text-to-speech model."""
+    if local_rank is not None:  # DeepSpeed's launcher passes it
+        os.environ["LOCAL_RANK"] = str(local_rank)
 
 
-class _Formatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        return prefix + printable(record.getMessage())
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        # A progress bar replaces sys.stderr while it is shown, and DVC's death may close it.
+        with suppress(OSError):
+            sys.stderr.write(f"{prefix}{printable(record.getMessage())}\n")
+            sys.stderr.flush()
 
 
 def main() -> None:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must still get the message
         sys.stdout.reconfigure(errors="backslashreplace")
-    handler, log = logging.StreamHandler(), logging.getLogger("valle")
-    handler.setFormatter(_Formatter())
-    log.handlers, log.propagate = [handler], False
+    log = logging.getLogger("valle")
+    log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
     try:
         app(prog_name="valle")
-    except ValleError as error:
-        sys.exit(f"error: {printable(str(error))}")
-    except OSError as error:
-        place = f"{error.filename}: " if error.filename else ""
-        cause = f"{place}{error.strerror or error}"
-        sys.exit(f"error: {printable(cause)}. Check the path, its permissions and the free space.")
+    except StoppedError as stop:
+        log.info("%s", stop)
+        sys.exit(stop.exit_code)
+    except (ValleError, OSError) as error:
+        sys.exit(f"error: {printable(explain(error))}")

@@ -1,0 +1,143 @@
+"""`valle doctor`: find in seconds what would otherwise fail hours into a run."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+from importlib import metadata
+
+from valle.errors import ValleError, explain, first_line
+from valle.evaluate.config import SPECTRAL
+from valle.extras import import_extra
+from valle.params import PARAMS_FILE, Params, read_params
+from valle.pretrained import locate_weights
+from valle.storage.state import state_folder
+from valle.tracking.store import probe, quieten_mlflow
+
+_LEAST_FREE_GB = 2
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    WARNING = "warning"  # `dvc repro` runs, with less
+    FAULT = "FAULT"
+
+
+@dataclass(frozen=True)
+class Finding:
+    verdict: Verdict
+    subject: str
+    detail: str
+
+
+def examine() -> Iterator[Finding]:
+    quieten_mlflow()
+    params = Params()
+    if PARAMS_FILE.exists():
+        try:
+            params = read_params()
+            yield Finding(Verdict.OK, "params", str(PARAMS_FILE))
+        except ValleError as error:
+            yield Finding(Verdict.FAULT, "params", f"{error} The rest is checked for the defaults.")
+    yield from (Finding(Verdict.WARNING, "params", doubt) for doubt in params.train.doubts())
+    for subject, check, severity in _checks(params):
+        try:
+            yield Finding(Verdict.OK, subject, check())
+        except (ValleError, OSError) as error:
+            yield Finding(severity, subject, explain(error))
+        except Exception as error:  # a broken installation can raise anything
+            yield Finding(severity, subject, f"{first_line(error)}. Install it again.")
+
+
+def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], Verdict]]:
+    """Each returns what it found, or raises."""
+    train, monitor, fault, warning = params.train, params.monitor, Verdict.FAULT, Verdict.WARNING
+    for command in ("valle", "dvc", "git"):
+        yield command, partial(_command, command), fault
+    yield "eSpeak NG", partial(_espeak, params.corpus.language), fault
+    yield "devices", partial(_devices, train.processes), fault
+    yield "DeepSpeed", _deepspeed, fault if train.engine == "deepspeed" else warning
+    yield "compiler", _compiler, warning
+    extras = {
+        "prodigyopt": train.optimizer == "prodigy",
+        "schedulefree": train.optimizer == "schedule_free",
+        "tensorboard": monitor.tensorboard,
+        "wandb": monitor.wandb,
+    }
+    yield from ((name, partial(_extra, name), fault) for name, used in extras.items() if used)
+    if params.codec.name == "encodec" and params.codec.source is None:
+        yield "codec", partial(locate_weights, params.codec.encodec.model), fault
+    judges = [params.evaluate.recogniser, params.evaluate.speaker_judge]
+    for judge in dict.fromkeys(judges + [monitor.recogniser] * bool(monitor.samples)):
+        if judge != SPECTRAL:
+            yield "judge", partial(locate_weights, judge), warning
+    yield "state folder", _state_folder, fault
+    yield "MLflow", probe, warning
+
+
+def _command(name: str) -> str:
+    if (found := shutil.which(name)) is None:
+        raise ValleError("Not on the PATH. Install it, or activate valle's environment.")
+    return found
+
+
+def _espeak(language: str) -> str:
+    from valle.text.languages import canonical_language
+
+    return f"reads {canonical_language(language)}"
+
+
+def _devices(processes: int | str) -> str:
+    import torch
+
+    from valle.hardware import best_device, has_native_bf16
+
+    gpus = [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
+    if not gpus and shutil.which("nvidia-smi") and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        raise ValleError(
+            f"There is an NVIDIA driver, and torch {torch.__version__} finds no GPU. Install a "
+            "CUDA build that suits the driver, or set CUDA_VISIBLE_DEVICES= to use the CPU."
+        )
+    if isinstance(processes, int) and processes > len(gpus) > 0:
+        raise ValleError(f"train.processes is {processes}, with {len(gpus)} GPUs. Set it to auto.")
+    for number in range(len(gpus)):  # a build for other cards fails only when it computes
+        torch.ones(2, device=f"cuda:{number}").sum().item()
+    found = ", ".join(f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in gpus)
+    half = "bf16" if has_native_bf16(best_device()) else "no bf16"
+    return f"{found or 'no GPU, so the CPU'}; {half}; torch {torch.__version__}"
+
+
+def _deepspeed() -> str:
+    from valle.train.engines.deepspeed_engine import import_deepspeed
+
+    return str(import_deepspeed().__version__)
+
+
+def _compiler() -> str:
+    import torch
+
+    tools = [os.environ.get("CXX", "c++"), "ninja", *["nvcc"] * torch.cuda.is_available()]
+    if missing := [tool for tool in tools if not shutil.which(tool)]:
+        raise ValleError(
+            f"Missing: {', '.join(missing)}. Training needs none; only DeepSpeed extensions "
+            "that train.deepspeed turns on would."
+        )
+    return ", ".join(tools)
+
+
+def _extra(package: str) -> str:
+    import_extra(package)
+    return metadata.version(package)
+
+
+def _state_folder() -> str:
+    folder = state_folder()
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
+    with tempfile.TemporaryFile(dir=nearest):
+        free = shutil.disk_usage(nearest).free / 1e9
+    if free < _LEAST_FREE_GB:
+        raise ValleError(f"{folder}: {free:.1f} GB free. Make room, or set VALLE_STATE_DIR.")
+    return f"{folder}, {free:.0f} GB free"

@@ -1,0 +1,75 @@
+"""`valle plan`: what a project's training needs, before any of it has run."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+import torch
+
+from valle.codec.pinned import pinned_folder
+from valle.codec.store import identify_codec
+from valle.data.dataset import Dataset
+from valle.hardware import best_device, has_native_bf16
+from valle.job.launch import process_count
+from valle.model.config import Vocabulary
+from valle.params import Params
+from valle.stages import places
+from valle.train.memory import MemoryModel
+from valle.train.precision import DTYPES
+
+_USUAL_SYMBOLS = 100
+_ENCODEC_KBPS_PER_LEVEL, _ENCODEC_CODES = 0.75, 1024
+_TOKEN_STEP = 64
+
+
+def plan_lines(params: Params, gpus: int | None, gigabytes: float | None) -> Iterator[str]:
+    """`gpus` and `gigabytes` describe another machine than this one."""
+    train, processes = params.train, process_count(params.train.processes)
+    ranks, precision = gpus or processes * train.nodes, train.precision
+    if precision == "auto":  # another machine is taken to have recent GPUs
+        precision = "bf16" if gigabytes or has_native_bf16(best_device()) else "fp32"
+    capacity = gigabytes * 1e9 if gigabytes else _capacity(processes)
+    memory = MemoryModel(params.model, _vocabulary(params), train, DTYPES[precision])
+    tokens = max(phase.pack_tokens for phase in train.by_phase().values())
+    device = "GPU" if gigabytes or torch.cuda.is_available() else "CPU process"
+
+    yield f"Parameters: {memory.parameters:,}, of which {memory.trainable:,} train"
+    yield f"Devices:    {ranks} x {capacity / 1e9:.1f} GB ({device}), in {precision}"
+    yield (
+        f"One step:   {train.packs_per_step} x {train.pack_tokens:,} positions, in "
+        f"{math.ceil(train.packs_per_step / ranks)} pass(es) on each device"
+    )
+    yield f"\nEstimated memory per {device} at {tokens:,} positions a pack:"
+    yield "ZeRO stage   State GB   Total GB   Largest train.pack_tokens"
+    chosen = train.zero_stage if train.engine == "deepspeed" else 0
+    for stage in range(4):
+        footprint = memory.footprint(stage, ranks)
+        most = footprint.most_tokens(capacity) // _TOKEN_STEP * _TOKEN_STEP
+        note = ("  <- your params" + ": too large" * (tokens > most)) * (stage == chosen)
+        sizes = f"{footprint.fixed / 1e9:>11.2f}{footprint.total(tokens) / 1e9:>11.2f}"
+        yield f"{stage:>10}{sizes}{f'{most:,}' if most else 'none fits':>28}{note}"
+
+
+def _capacity(processes: int) -> float:
+    if torch.cuda.is_available():
+        return float(torch.cuda.get_device_properties(0).total_memory)
+    return float(psutil.virtual_memory().total / processes)
+
+
+def _vocabulary(params: Params) -> Vocabulary:
+    """The codec's part follows from the params. Until there is a dataset, symbols are a guess."""
+    codec = params.codec
+    if codec.source is not None:
+        pinned = identify_codec(pinned_folder(Path(codec.source)))
+        levels, codes = pinned.levels, pinned.codebook_size
+    elif codec.name == "encodec":
+        levels = max(round(codec.encodec.bandwidth / _ENCODEC_KBPS_PER_LEVEL), 1)
+        codes = _ENCODEC_CODES
+    else:
+        levels, codes = codec.embedded.levels, codec.embedded.codebook_size
+    symbols = _USUAL_SYMBOLS
+    if (places.DATASET / "dataset.json").is_file():
+        inventory = Dataset(places.DATASET).inventory
+        symbols = len(inventory.trained + inventory.held_out_only)
+    return Vocabulary(symbols=symbols, levels=levels, codebook_size=codes, frames_per_symbol=1)
