@@ -1,11 +1,11 @@
 import logging
 import sys
 
-from benchmarks import quality
+from benchmarks import quality, resilience
 from benchmarks.results import publish
 from valle import ValleError
 
-BENCHMARKS = {"quality": quality.run}
+BENCHMARKS = {"quality": quality.run, "resilience": resilience.run}
 
 name = sys.argv[1] if len(sys.argv) == 2 else ""
 if name not in BENCHMARKS:

@@ -1,0 +1,79 @@
+"""Several launchers on loopback, each in a working folder of its own, as several hosts."""
+
+import shlex
+import socket
+import sys
+
+import pytest
+
+from benchmarks.jobs import Job
+from tests.projects import set_params
+from tests.training import train
+from valle.bundle import open_bundle, read_weights
+from valle.stages import places
+
+VALLE_TRAIN = (sys.executable, "-m", "valle", "train")
+
+
+@pytest.fixture
+def port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def node(folder, number, port):
+    address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "NODE_RANK": str(number)}
+    return Job(folder, VALLE_TRAIN, address)
+
+
+def test_two_launchers_with_folders_of_their_own_train_one_model(make_project, monkeypatch, port):
+    settings = {"engine": "deepspeed", "zero_stage": 3, "checkpoint_every": 4}
+    first = make_project("first", steps=8, **settings)
+    second = make_project("second", steps=12, **settings)
+    monkeypatch.chdir(first)
+    # DeepSpeed's launcher begins the run, so that only the first folder has a checkpoint.
+    meeting = f"--master_addr 127.0.0.1 --master_port {port}"
+    with Job(first, shlex.split(f"deepspeed --num_gpus 1 {meeting} --module valle train")) as job:
+        assert "Training 8 steps" in job.finish()
+    set_params({"train.steps": 12})
+
+    torchrun = f"torchrun --nnodes 2 {meeting} --no-python --node_rank"
+    with (
+        Job(first, env={"VALLE_LAUNCHER": f"{torchrun} 0"}) as leader,
+        Job(second, shlex.split(f"{torchrun} 1 valle train")) as follower,
+    ):
+        assert "on 2 x " in leader.finish()
+        follower.finish()
+    assert "Resuming from step 6." in leader.output
+    assert not follower.checkpoints()
+    assert open_bundle(first / places.MODEL) == open_bundle(second / places.MODEL)
+
+    recipe = {"pack_tokens": 300, "packs_per_step": 2, "dropout": 0.1}
+    alone = train(steps=12, **recipe).weights
+    for name, weights in read_weights(places.MODEL).items():
+        assert weights == pytest.approx(alone[name], abs=1e-4)
+
+
+def test_valle_signal_stops_both_nodes(make_project, port, monkeypatch):
+    first, second = (make_project(name, nodes=2, steps=10**6) for name in ("first", "second"))
+    with node(first, 0, port) as leader, node(second, 1, port) as follower:
+        leader.wait_for(leader.has_saved)
+        with Job(first, (sys.executable, "-m", "valle", "signal", "stop")) as asking:
+            asking.finish()
+        for job in (leader, follower):
+            assert job.seconds_to_end() < 30
+            assert job.process.wait() == 75
+            assert "Saved and stopped at step" in job.output
+
+
+def test_a_fault_on_one_node_ends_the_other_with_its_cause(make_project, port):
+    first, second = (make_project(name, nodes=2) for name in ("first", "second"))
+    next((second / places.DATASET).glob("*.h5")).unlink()
+    with node(first, 0, port) as leader, node(second, 1, port) as follower:
+        follower.seconds_to_end()
+        assert leader.seconds_to_end() < 60
+    assert (leader.process.returncode, follower.process.returncode) == (1, 1)
+    assert "Traceback" not in leader.output + follower.output
+    assert "error: Rank 1: artifacts/dataset/" in leader.output
+    assert "the dataset is damaged" in leader.output
