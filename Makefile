@@ -4,7 +4,10 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 export VALLE_SPEECH_DIR ?= $(abspath $(wildcard ../shared/speech))
 # Through the environment, so that no path is ever read by the shell.
 export CORPUS B
+# The tests start hundreds of processes, and each would compile valle anew.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
+PINNED := --quiet --constraint constraints.txt
 
 .PHONY: demo test lint bench docs
 
@@ -26,7 +29,10 @@ bench: $(INSTALLED)
 docs: $(INSTALLED)
 	.venv/bin/python docs/params_reference.py > docs/params.md
 
+# uv is minutes faster. pip, which knows the user's indexes, picks torch and is the fallback.
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
-	.venv/bin/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	.venv/bin/pip install --no-compile $(PINNED) torch uv
+	.venv/bin/uv pip install --python .venv/bin/python --compile-bytecode $(PINNED) -e ".[dev]" \
+		|| .venv/bin/pip install $(PINNED) -e ".[dev]"
 	touch $@
