@@ -46,7 +46,7 @@ class Job:
 
     @property
     def output(self) -> str:
-        return self._log.read_text()
+        return self._log.read_bytes().decode()
 
     def checkpoints(self) -> list[Path]:
         return sorted(self.folder.glob(".valle/checkpoints/*/step-*/"))

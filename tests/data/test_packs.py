@@ -144,6 +144,12 @@ def test_what_would_fail_later_is_refused_at_the_start(dataset, settings, messag
         packs_of(dataset, **settings)
 
 
+def test_a_phase_keeps_a_limit_unless_it_lifts_it():
+    phases = [{"from_step": 5, "nar_share": 1}, {"from_step": 9, "max_duration": None}]
+    settings = BatchConfig(max_duration=5, phases=phases).by_phase()
+    assert [phase.max_duration for phase in settings.values()] == [5, 5, None]
+
+
 def test_phases_must_be_in_order():
     with pytest.raises(ValueError, match="a later from_step"):
         BatchConfig(phases=[{"from_step": 5}, {"from_step": 5}])

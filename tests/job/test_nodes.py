@@ -67,6 +67,25 @@ def test_valle_signal_stops_both_nodes(make_project, port, monkeypatch):
             assert "Saved and stopped at step" in job.output
 
 
+# Like srun, it answers SIGTERM by killing its rank.
+HARSH_LAUNCHER = """
+import os, signal, subprocess, sys
+rank = subprocess.Popen(sys.argv[1:], env=os.environ | {"RANK": "0", "WORLD_SIZE": "1"})
+signal.signal(signal.SIGTERM, lambda *_: rank.kill())
+sys.exit(rank.wait())
+"""
+
+
+def test_a_stop_saves_also_under_a_launcher_that_would_kill(make_project):
+    launcher = {"VALLE_LAUNCHER": shlex.join([sys.executable, "-c", HARSH_LAUNCHER])}
+    with Job(make_project(steps=10**6), VALLE_TRAIN, launcher) as job:
+        job.wait_for(job.has_saved)
+        job.process.terminate()
+        assert job.seconds_to_end() < 30
+    assert job.process.returncode == 75
+    assert "Saved and stopped at step" in job.output
+
+
 def test_a_fault_on_one_node_ends_the_other_with_its_cause(make_project, port):
     first, second = (make_project(name, nodes=2) for name in ("first", "second"))
     next((second / places.DATASET).glob("*.h5")).unlink()

@@ -59,7 +59,7 @@ RECIPES |= {
 WHERE = dict.fromkeys(RECIPES, ("ddp", "zero1", "zero2", "zero3"))
 WHERE |= {"adamw": LAYOUTS, "options": LAYOUTS, "prodigy": ["ddp", "zero0"], "offloaded": OFFLOADS}
 WHERE |= {"poisoned": EVERY_LAYOUT, "epoch": ["ddp", "zero3"]}
-WHERE |= dict.fromkeys(["bf16", "fp16"], ("ddp", "zero3"))
+WHERE |= dict.fromkeys(["bf16", "fp16"], ("ddp", "zero1", "zero3"))
 CASES = {
     f"{recipe}-{layout}": BASE | RECIPES[recipe] | EVERY_LAYOUT[layout]
     for recipe, layouts in WHERE.items()
@@ -202,6 +202,7 @@ def test_other_keys_reach_deepspeed_and_mistakes_in_them_are_named(project):
         ({"deepspeed": {"zero_optimization": True}}, "must hold"),
         ({"deepspeed": {"zero_optimization": {"offload_param": {"device": "nvme"}}}}, "offload"),
         ({"deepspeed": {"zero_optimization": {"offload_param": {}}}}, "Use train.offload"),
+        ({"deepspeed": {"zero_optimization": {"round_robin_gradients": True}}}, "remove it"),
         ({"deepspeed": {"bf16": {"enabled": True}}}, "Use train.precision"),
         ({"deepspeed": {"optimizer": {"type": "Lamb"}}}, "Use train.optimizer"),
         ({"deepspeed": {"gradient_clipping": 0.0}}, "Use train.max_grad_norm"),
@@ -220,4 +221,5 @@ def test_gpus_train_as_one_process_does(folder, alone, monkeypatch):
     ranks = min(torch.cuda.device_count(), 2)
     results = on_ranks(ranks, {f"{case}-gpu": CASES[case] for case in chosen}, device="cuda")
     for case, (result, *_) in results.items():
-        assert_alike(result, alone[case.split("-")[0]], tolerance=1e-2)
+        recipe = case.split("-")[0]
+        assert_alike(result, alone[recipe], tolerance=1e-2 if "16" in recipe else 1e-3)

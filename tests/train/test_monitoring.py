@@ -14,10 +14,13 @@ from tests.training import CPU, training_with
 from valle import ValleError
 from valle.audio.clip import read_audio
 from valle.corpus.manifest import read_manifest
+from valle.data.dataset import Dataset
 from valle.model.batch import collate
 from valle.stages import places
+from valle.train.config import MonitorConfig
 from valle.train.meter import Meter, ModelFlops
 from valle.train.origin import first_model
+from valle.train.samples import Samples
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -69,6 +72,15 @@ def test_tensorboard_and_wandb_get_them_too_and_no_judge_means_no_score(caplog, 
     assert len(list(offline.rglob("sample_0_*.wav"))) == 2
     record = next(offline.glob("*.wandb")).read_bytes()
     assert repr(run.data.metrics["train_loss"]).encode() in record
+
+
+def test_a_stop_does_not_wait_for_the_end_of_a_sentence():
+    description, answers = training_with().description, iter([False, False, True])
+    files = (places.CODEC, places.MANIFEST)
+    samples = Samples(Dataset(places.DATASET), description, *files, MonitorConfig(samples=1))
+    model = first_model(description, {}, seed=0)
+    assert samples.speak(model, give_up=lambda: next(answers)) == []
+    assert len(samples.speak(model, give_up=lambda: False)) == 1
 
 
 def test_a_missing_extra_is_named(monkeypatch):

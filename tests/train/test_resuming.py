@@ -154,6 +154,8 @@ def test_resume_from_brings_the_optimisers_state():
     continued = train(schedule="constant", resume_from=str(folder))
     assert continued.first_step == 4
     assert same(continued, unbroken)
+    with pytest.raises(ValleError, match="is at step 4, and this run ends at 1"):
+        train(schedule="constant", resume_from=str(folder), epochs=1, packs_per_step=100)
 
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(caplog):

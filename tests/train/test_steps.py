@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from schedulefree import AdamWScheduleFree
 
+from tests.projects import run_stages
 from tests.training import CPU, same, train, training_with
 from valle import ValleError
 from valle.data.packs import Dealt
@@ -181,9 +182,10 @@ def test_the_worst_batch_of_any_phase_is_tried_before_the_first_step(monkeypatch
     assert (sizes[:6].max(0) >= sizes[learning].max(0)).all()
 
 
-def test_a_real_failure_to_allocate_names_the_setting_to_lower():
-    with pytest.raises(ValleError, match=r"Lower train\.pack_tokens"), explained_exhaustion():
-        torch.empty(2**50)
+def test_a_real_failure_to_allocate_names_the_setting_to_lower(project, monkeypatch):
+    monkeypatch.setattr(Objective, "forward", lambda *_: torch.empty(2**50))
+    with pytest.raises(ValleError, match=r"Lower train\.pack_tokens"):
+        run_stages("train")
     with pytest.raises(RuntimeError, match="size"), explained_exhaustion():
         torch.ones(2) @ torch.ones(3)
 

@@ -27,7 +27,7 @@ class EmbeddedConfig(EmbeddedShape):
     """The peak rate."""
     max_hours: float = Field(default=2.0, gt=0)
     """The most training audio to hold in memory (115 MB an hour); a larger corpus is sampled."""
-    seed: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Seeds the initial weights and the batches."""
 
 

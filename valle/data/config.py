@@ -1,7 +1,7 @@
 """The `dataset` section of params.yaml, and the settings of batches."""
 
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
@@ -62,6 +62,12 @@ class Phase(Config):
     nar_share: float | None = Field(default=None, ge=0, le=1)
     level_weights: LevelWeights | None = None
 
+    def changes(self) -> dict[str, Any]:
+        """An explicit null lifts a limit, where there can be none."""
+        given = self.model_dump(exclude={"from_step"}, exclude_unset=True)
+        liftable = ("max_duration", "level_weights")
+        return {key: value for key, value in given.items() if value is not None or key in liftable}
+
 
 class BatchConfig(Config):
     pack_tokens: int = Field(default=2400, ge=16)
@@ -86,15 +92,14 @@ class BatchConfig(Config):
     """Changes from a step on, such as `[{from_step: 500, max_duration: 30}]`. A phase can set
     `min_duration`, `max_duration`, `pack_tokens`, `packs_per_step`, `nar_share` and
     `level_weights`, and keeps the rest from the one before."""
-    seed: int = Field(default=0, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     """Seeds the initial weights, the batches and all dropout."""
 
     def by_phase(self) -> dict[int, Self]:
         """The settings that hold from each phase's start, the first being step 0."""
         settings, current = {0: self}, self
         for phase in self.phases:
-            changes = phase.model_dump(exclude={"from_step"}, exclude_none=True)
-            current = settings[phase.from_step] = current.model_copy(update=changes)
+            current = settings[phase.from_step] = current.model_copy(update=phase.changes())
         return settings
 
     @model_validator(mode="after")

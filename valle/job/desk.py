@@ -76,10 +76,22 @@ class Desk:
             raise ValleError(f"The training ended before it could {request}. See its log.")
 
 
+def occupied_desks() -> list[Desk]:
+    keys = sorted(folder.name for folder in (state_folder() / "jobs").glob("*/"))
+    return [desk for desk in map(Desk, keys) if desk.is_occupied()]
+
+
+def request_stop_here() -> bool:
+    """Ask the training that runs in this folder to save and stop. False if there is none."""
+    desks = [desk for desk in occupied_desks() if desk.owner().get("folder") == _here()]
+    for desk in desks:
+        desk.put(Request.STOP)
+    return bool(desks)
+
+
 def running_desk(key: str | None) -> Desk:
     """That of `key`, else of the training that runs in this folder, else of the only one."""
-    keys = sorted(folder.name for folder in (state_folder() / "jobs").glob("*/"))
-    desks = [desk for desk in map(Desk, keys) if key in (None, desk.key) and desk.is_occupied()]
+    desks = [desk for desk in occupied_desks() if key in (None, desk.key)]
     desks = [desk for desk in desks if desk.owner().get("folder") == _here()] or desks
     if not desks:
         raise ValleError(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from valle.errors import ValleError
+from valle.job.desk import request_stop_here
 from valle.job.seat import RENDEZVOUS, REPORTS, SUPERVISOR_PID, Seat, number_in
 from valle.job.supervisor import supervise
 from valle.workers import worker_count
@@ -24,7 +25,9 @@ def launch(processes: int | Literal["auto"], nodes: int) -> None:
         reports = Path(folder)
         if launcher := _launcher():
             inherited = {name: value for name, value in os.environ.items() if name != LAUNCHER}
-            supervise([*launcher, *_COMMAND], {launcher[0]: inherited}, reports)
+            environments = {launcher[0]: inherited | {REPORTS: folder}}
+            # srun answers SIGTERM by killing its ranks, so they are asked through their desk.
+            supervise([*launcher, *_COMMAND], environments, reports, request_stop_here)
         else:
             supervise(
                 _COMMAND, rank_environments(process_count(processes), nodes, reports), reports

@@ -6,7 +6,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,17 +21,24 @@ _SECONDS_TO_FOLLOW = 15  # for the others to end by themselves, after one has fa
 
 
 def supervise(
-    command: Sequence[str], environments: Mapping[str, Mapping[str, str]], reports: Path
+    command: Sequence[str],
+    environments: Mapping[str, Mapping[str, str]],
+    reports: Path,
+    stop_otherwise: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Run `command` once per named environment. The ranks leave their last words in `reports`."""
+    """Run `command` once per named environment. The ranks leave their last words in `reports`.
+
+    A signal to stop is passed on, unless `stop_otherwise` has seen to it.
+    """
     ranks: dict[str, subprocess.Popen[bytes]] = {}
     received: list[int] = []
 
     def pass_on(number: int) -> None:
         insists = number == signal.SIGINT and number in received
         received.append(number)
-        for rank in ranks.values():
-            rank.send_signal(signal.SIGKILL if insists else signal.SIGTERM)
+        if insists or not stop_otherwise():
+            for rank in ranks.values():
+                rank.send_signal(signal.SIGKILL if insists else signal.SIGTERM)
 
     with on_stop_signals(pass_on):
         try:
@@ -52,7 +59,7 @@ def leave(error: ValleError | OSError) -> NoReturn:
     """End this rank at once: tidying up could wait for ever on a rank that is gone."""
     stopped = isinstance(error, StoppedError)
     try:
-        if folder := os.environ.get(REPORTS):
+        if (folder := os.environ.get(REPORTS)) and Path(folder).is_dir():  # on its own host
             note = Path(folder, f"{os.getpid()}.{'stopped' if stopped else 'failed'}")
             note.write_text(explain(error), errors="backslashreplace")
         else:

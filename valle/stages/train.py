@@ -20,6 +20,7 @@ from valle.storage.atomic import remove_leftovers, write_json
 from valle.tracking.store import quieten_mlflow
 from valle.tracking.tags import MODEL_TAG
 from valle.train.announcing import announce
+from valle.train.config import MonitorConfig
 from valle.train.engines.config import EngineConfig
 from valle.train.meter import Meter, ModelFlops, timed_peak
 from valle.train.monitor import Monitor, Reporter
@@ -35,6 +36,9 @@ def run(params: Params) -> None:
     with join_world(params.train.engine == "deepspeed") as world, explained_exhaustion():
         if not world.is_leader:  # it would only repeat the leader
             logging.getLogger("valle").setLevel(logging.ERROR)
+        # Sampling makes every rank gather the weights, so all must sample at the same steps.
+        monitor = MonitorConfig(**world.from_leader(params.monitor.model_dump()))
+        params = params.model_copy(update={"monitor": monitor})
         dataset = Dataset(places.DATASET)
         require_codec(places.CODEC, dataset.codec.fingerprint)
         _train(params, dataset, Training(dataset, params.model, params.train, world), world)

@@ -38,7 +38,7 @@ def key_of(ingredients: Ingredients) -> str:
 
 def course_until(step: int, config: TrainConfig) -> str:
     """The phases and the anneal that have begun by then. Later ones have changed nothing yet."""
-    phases = [phase.model_dump() for phase in config.phases if phase.from_step < step]
+    phases = [(p.from_step, p.changes()) for p in config.phases if p.from_step < step]
     start = anneal_start(config)
     anneal = [start, config.steps] if start is not None and start < step else None
     return hash_values(phases, anneal)[:8]

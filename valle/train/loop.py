@@ -99,6 +99,7 @@ class Loop:
         if due or stopping or Request.SAVE in requests or state.best_step() == step:
             self._save(report=not stopping)
         if stopping:
+            self.world.sum(0)  # no rank says "saved" before the leader has
             raise StoppedError(f"Saved and stopped at step {step}. `dvc repro` goes on from there.")
 
         if Request.EVALUATE in requests and not validating:

@@ -76,10 +76,6 @@ def _from_checkpoint(folder: Path, model: ModelConfig, config: TrainConfig, code
             f"train.resume_from: {folder} differs in {', '.join(differing)}, so its state does not "
             "fit. Change that back, or take weights alone from a bundle with train.warm_start."
         )
-    if checkpoint.state.step >= config.steps:
-        raise ValleError(
-            f"train.resume_from: {folder} is at step {checkpoint.state.step}. Raise train.steps."
-        )
     # Its losses were measured on other data or params, and would spoil the choice of the best.
     checkpoint = replace(checkpoint, state=RunState(checkpoint.state.step))
     tables = Description.model_validate(header["description"])

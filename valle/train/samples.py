@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +29,10 @@ from valle.train.config import MonitorConfig
 log = logging.getLogger(__name__)
 
 
+class _GivenUpError(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Sample:
     text: str
@@ -48,15 +53,19 @@ class Samples:
     _deaf: bool = False
 
     def speak(self, model: LanguageModel, give_up: Callable[[], bool]) -> list[Sample]:
-        codec, samples = load_codec(self.codec_folder, model.device), []
-        for seed, (index, text) in enumerate(self._sentences.items()):
-            if give_up():
-                break
-            generator = torch.Generator().manual_seed(seed)
-            said = decode(model, self._request(index), DEFAULT_TEMPERATURE, generator).codes
-            codes = (said, self.dataset.codes(index))
-            clips = (Audio(codec.decode(x), codec.sample_rate) for x in codes)
-            samples.append(Sample(text, self.dataset.label(index, "language"), *clips))
+        def interrupt(*_: object) -> None:
+            if give_up():  # asked at every frame: one long sentence can outlast a stop's deadline
+                raise _GivenUpError
+
+        samples: list[Sample] = []
+        with model.transformer.register_forward_pre_hook(interrupt), suppress(_GivenUpError):
+            codec = load_codec(self.codec_folder, model.device)
+            for seed, (index, text) in enumerate(self._sentences.items()):
+                generator = torch.Generator().manual_seed(seed)
+                said = decode(model, self._request(index), DEFAULT_TEMPERATURE, generator).codes
+                codes = (said, self.dataset.codes(index))
+                clips = (Audio(codec.decode(x), codec.sample_rate) for x in codes)
+                samples.append(Sample(text, self.dataset.label(index, "language"), *clips))
         return samples
 
     def score(self, samples: list[Sample], give_up: Callable[[], bool]) -> dict[str, float]:

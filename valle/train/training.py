@@ -38,6 +38,11 @@ class Training:
         steps = asked.steps
         if asked.epochs is not None:
             steps = self.packs.epochs.steps_for(asked.epochs, most=steps)
+        if (given := self._origin.checkpoint) and given.state.step >= steps:
+            raise ValleError(
+                f"train.resume_from: {asked.resume_from} is at step {given.state.step}, and this "
+                f"run ends at {steps}. Raise train.steps, and train.epochs if it is set."
+            )
         precision = resolve_precision(asked.precision, world)
         self.config = asked.model_copy(update={"steps": steps, "precision": precision})
 

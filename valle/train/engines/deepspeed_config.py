@@ -29,7 +29,7 @@ _TAKEN = {
         "Every rank must hold a whole batch and an equal vote; remove it": "gradient_allreduce_op "
         "tensor_parallel expert_parallel sequence_parallel_size pipeline hybrid_engine",
         "Checkpoints could not gather the state; remove it": f"{_ZERO}.sub_group_size "
-        f"{_ZERO}.zenflow {_ZERO}.reflow",
+        f"{_ZERO}.zenflow {_ZERO}.reflow {_ZERO}.round_robin_gradients",
     }.items()
     for name in names.split()
 }
