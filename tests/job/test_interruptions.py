@@ -3,8 +3,11 @@
 import random
 import re
 import signal
+import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 from benchmarks.jobs import Job, kill_during_a_save, kill_during_training
@@ -61,7 +64,12 @@ def test_a_running_job_takes_requests_admits_no_rival_and_stops_on_signals(make_
     with Job(folder) as job:
         job.wait_for(lambda: "Resuming" in job.output)
         output_of(valle("signal", "save"))
+        ranks = [job.rank(0), job.rank(1)]
         job.signal_group(signal.SIGINT)
+        with suppress(psutil.NoSuchProcess):
+            while True:  # as a scheduler may, and as DVC's death does
+                ranks[0].terminate(), ranks[1].terminate()
+                time.sleep(0.02)
         assert stopped_at(job) > first
     assert f"Resuming from step {first}." in job.output
     assert not re.search("[\r\x1b]", job.output)

@@ -9,7 +9,7 @@ import torch.distributed as dist
 from valle.errors import ValleError
 from valle.job.supervisor import leave
 
-SILENCE = timedelta(seconds=35)  # a rank that says nothing for so long is dead
+SILENCE = timedelta(seconds=25)  # a rank that says nothing for so long is dead
 _SECONDS_BETWEEN_BEATS = 1.0
 _SECONDS_TO_UNWIND = 8.0
 _MESSAGE_BYTES = 2048

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from valle.job.desk import Desk, Request
+from valle.job.seat import given_seat
 from valle.job.signals import on_stop_signals
 from valle.job.world import World
 
@@ -15,7 +16,7 @@ class Inbox:
     @contextmanager
     def catching_signals(self) -> Iterator[None]:
         """Within the block, a signal is a request to stop. Outside it, it kills."""
-        with on_stop_signals(self._note_signal):
+        with on_stop_signals(self._note_signal, past_a_stop=given_seat() is not None):
             yield
 
     def agreed(self) -> set[Request]:
