@@ -1,6 +1,8 @@
-"""Tuning the C allocator for tensors."""
+"""Tuning the C allocator and the garbage collector for torch."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -12,3 +14,9 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 128 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def collect_garbage_rarely() -> None:
+    """The collector would spend seconds scanning torch's modules, on import and again on exit."""
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
