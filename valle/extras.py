@@ -6,6 +6,8 @@ from typing import Any
 from valle.errors import ValleError
 
 EXTRAS = {
+    "boto3": "s3",
+    "prefect": "flows",
     "prodigyopt": "optimisers",
     "schedulefree": "optimisers",
     "tensorboard": "tensorboard",

@@ -1,15 +1,19 @@
 """Progress with an ETA: a bar on a terminal, plain lines anywhere else."""
 
+import logging
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from datetime import timedelta
 from typing import Self, TypeVar
 
 from rich import progress as bars
 from rich.console import Console
 
+log = logging.getLogger(__name__)
+
+LINE = re.compile(r"([a-z ]+) (\d+)/(\d+) ETA ")
 T = TypeVar("T")
 _SECONDS_BETWEEN_LINES = 20
 
@@ -49,8 +53,7 @@ class Progress:
             pace = (now - self._started) / max(self._done - self._done_at_start, 1)
             eta = timedelta(seconds=round(pace * (self._total - self._done)))
             line = f"{self._label} {self._done}/{self._total} ETA {eta} {note}"
-            with suppress(OSError):  # a closed pipe must not cost the work
-                print(line.rstrip(), file=sys.stderr, flush=True)
+            log.info("%s", line.rstrip())
 
 
 def counted(items: Iterable[T], label: str, total: int) -> Iterator[T]:

@@ -9,7 +9,7 @@ from valle.config import Config
 
 class CorpusConfig(Config):
     path: str = Field(default="data/corpus", min_length=1)
-    """A folder of recordings, or its table."""
+    """A folder of recordings, or its table: a path or an `s3://` URL."""
     language: str = "en-us"
     """The language of the transcripts: an eSpeak NG code or an English name."""
 

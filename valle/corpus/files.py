@@ -17,7 +17,9 @@ LAYOUTS = "a metadata.csv with the header file_name,text,speaker, or a .txt besi
 def corpus_root(path: Path) -> Path:
     if not path.exists():
         if path.parts and path.parts[0].endswith(":"):
-            raise ValleError(f"{path.parts[0]}// addresses cannot be read. Name a local folder.")
+            raise ValleError(
+                f"{path.parts[0]}// addresses cannot be read. Name a folder, or an s3:// URL."
+            )
         raise ValleError(
             f"{path}: no such corpus. Name a folder of recordings (corpus.path in params.yaml)."
         )

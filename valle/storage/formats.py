@@ -7,7 +7,15 @@ from typing import Any
 from valle.errors import ValleError
 
 # Raising a number needs a migration from every earlier one.
-VERSIONS = {"manifest": 1, "codec": 1, "dataset": 1, "checkpoint": 1, "bundle": 1, "metrics": 1}
+VERSIONS = {
+    "manifest": 1,
+    "codec": 1,
+    "dataset": 1,
+    "checkpoint": 1,
+    "bundle": 1,
+    "metrics": 1,
+    "registered model": 1,
+}
 
 
 def check_version(kind: str, found: object, place: Path | str) -> None:

@@ -32,6 +32,11 @@ def source_hash(module: str, package: Path = PACKAGE) -> str:
     return hash_values([(file.relative_to(package).as_posix(), hash_file(file)) for file in files])
 
 
+def package_hash() -> str:
+    files = sorted(file for file in PACKAGE.rglob("*.*") if file.suffix in (".py", ".j2"))
+    return hash_values([(file.relative_to(PACKAGE).as_posix(), hash_file(file)) for file in files])
+
+
 def _source_of(module: str, package: Path) -> Path | None:
     top, *parts = module.split(".")
     place = package.joinpath(*parts)

@@ -1,0 +1,30 @@
+"""Keeping credentials out of logs, messages and tracked files."""
+
+import os
+import re
+
+_MASK = "***"
+_SECRET_NAME = (
+    "secret|password|passwd|token|(?:access|account|api|customer)_key|"
+    "(?:auth|connection)_string|webhook_url"
+)
+_SHORTEST_SECRET = 8  # masking a shorter value would garble ordinary text
+# A password may hold a slash, and a token may stand alone. `host:5000/a@b` is neither.
+_USER_IN_URL = re.compile(r"(?<=://)[^\s/@:]*:(?!\d+/)[^\s@]*@|(?<=https://)[^\s/@]+@")
+# As DVC's config or a script holds them. `pack_tokens: 2400` is none.
+_SETTING = re.compile(
+    rf"(?im)^(\W*(?:export )?\w*(?:{_SECRET_NAME})(?:_id|_key)?[ \t]*[=:][ \t]*)\S.*$"
+)
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(re.search(rf"(?i)(?:{_SECRET_NAME})(?:_id|_key)?$", name))
+
+
+def redact(text: str) -> str:
+    """Mask the environment's secrets, passwords in URLs, and settings named like secrets."""
+    secrets = (value for name, value in os.environ.items() if is_secret_name(name))
+    for secret in sorted(secrets, key=len, reverse=True):
+        if len(secret) >= _SHORTEST_SECRET:
+            text = text.replace(secret, _MASK)
+    return _SETTING.sub(rf"\1{_MASK}", _USER_IN_URL.sub(f"{_MASK}@", text))
