@@ -1,6 +1,8 @@
-"""The `evaluate` section of params.yaml."""
+"""The `evaluate` section of params.yaml, and the gate's part of `registry`."""
 
-from pydantic import Field
+from typing import Self
+
+from pydantic import Field, model_validator
 
 from valle.config import Config
 from valle.infer.sampling import DEFAULT_TEMPERATURE
@@ -12,7 +14,7 @@ class EvaluateConfig(Config):
     sentences: int = Field(default=48, ge=1)
     """The most held-out sentences to speak."""
     recogniser: str = "openai/whisper-base"
-    """A Whisper model: a Hugging Face name or a local folder."""
+    """A Whisper model, as a Hugging Face name or a local folder; or `plugin:NAME`."""
     speaker_judge: str = SPECTRAL
     """`spectral`, which is fitted to the corpus, or a WavLM speaker verification model."""
     temperature: float = Field(default=DEFAULT_TEMPERATURE, ge=0)
@@ -21,3 +23,22 @@ class EvaluateConfig(Config):
     """Seeds the choice of sentences and prompts, the sampling and the bootstrap."""
     report_sentences: int = Field(default=12, ge=0)
     """How many sentences get players and spectrograms in the report, and go to MLflow."""
+
+
+class GateConfig(Config):
+    sentences: int = Field(default=200, ge=2)
+    """The most test sentences on which a challenger is compared with the champion."""
+    min_sentences: int = Field(default=20, ge=2)
+    """With fewer that neither model has seen, nothing is promoted."""
+    wer_margin: float = Field(default=0.03, ge=0)
+    """How far word error may rise, at the far end of its interval, if similarity improves."""
+    similarity_margin: float = Field(default=0.03, ge=0)
+    """How far similarity may fall, at the far end of its interval, if word error improves."""
+    first_max_wer: float = Field(default=0.25, ge=0)
+    """The highest word error that the first champion may have."""
+
+    @model_validator(mode="after")
+    def _can_be_passed(self) -> Self:
+        if self.sentences < self.min_sentences:
+            raise ValueError(f"sentences must be at least min_sentences ({self.min_sentences})")
+        return self

@@ -9,8 +9,8 @@ import numpy as np
 from valle.corpus.manifest import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import SPECTRAL, EvaluateConfig
-from valle.evaluate.speaking import CONDITIONS, Spoken
-from valle.judge.recogniser import Recogniser
+from valle.evaluate.speaking import Spoken
+from valle.judge.plugins import load_recogniser
 from valle.judge.speaker import SpeakerEncoder, SpectralEncoder, WavLMEncoder, unit
 from valle.pretrained import UnavailableModelError
 from valle.progress import counted
@@ -42,13 +42,14 @@ def judge(
     except UnavailableModelError as error:
         verdicts.warn(f"No speaker similarity: {error}")
     try:
-        recogniser = Recogniser(config.recogniser, spoken[0].trial.target.language)
+        listen = load_recogniser(config.recogniser, spoken[0].trial.target.language)
     except UnavailableModelError as error:
         verdicts.warn(f"No word error: {error}")
         return verdicts
-    clips = [sentence.clips[condition] for condition in CONDITIONS for sentence in spoken]
-    heard = list(counted(recogniser.transcribe(clips, memo), "listening", len(clips)))
-    for index, condition in enumerate(CONDITIONS):
+    conditions = spoken[0].clips.keys()
+    clips = [sentence.clips[condition] for condition in conditions for sentence in spoken]
+    heard = list(counted(listen(clips, memo), "listening", len(clips)))
+    for index, condition in enumerate(conditions):
         verdicts.heard[condition] = heard[index * len(spoken) : (index + 1) * len(spoken)]
     return verdicts
 
@@ -65,7 +66,7 @@ def _judge_voices(
     enrolled, names = encoder.embed(map(read_recording, enrolment)), np.unique(speakers)
     centroids = unit(np.stack([enrolled[speakers == speaker].mean(0) for speaker in names]))
     prompts = encoder.embed(sentence.prompt for sentence in spoken)
-    for condition in CONDITIONS:
+    for condition in spoken[0].clips:
         voices = encoder.embed(sentence.clips[condition] for sentence in spoken)
         verdicts.similarity[condition] = (voices * prompts).sum(1).tolist()
         if len(names) > 1:  # with one speaker there is no wrong answer

@@ -8,7 +8,7 @@ from valle.audio.clip import Audio, resample
 from valle.bundle import Bundle
 from valle.corpus.manifest import read_recording
 from valle.evaluate.trials import Trial
-from valle.infer.decoding import Request, decode
+from valle.infer.decoding import Decoded, Request, decode
 from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
 from valle.text.symbols import SymbolTable
 
@@ -30,20 +30,26 @@ class Spoken:
 
 
 def speak(bundle: Bundle, trial: Trial, temperature: float) -> Spoken:
-    codec, description, target = bundle.codec, bundle.description, trial.target
-    real, seconds = read_recording(target), description.max_prompt_seconds
-    if trial.prompt == target:
-        seconds = min(seconds, max(real.duration / 3, SHORTEST_SECONDS))
-    prompt, _ = fit_prompt(read_recording(trial.prompt), seconds, trial.prompt.audio)
-    real_codes, prompt_codes = codec.encode(
-        [resample(x, codec.sample_rate) for x in (real, prompt)]
-    )
-
-    text = SymbolTable(description.symbols).encode(target.phonemes.split(), target.language)
-    generator = torch.Generator().manual_seed(trial.seed)
-    decoded = decode(bundle.model, Request(text, prompt_codes, None), temperature, generator)
+    codec, real = bundle.codec, read_recording(trial.target)
+    prompt = prompt_of(trial, bundle.description.max_prompt_seconds)
+    decoded = generate(bundle, trial, prompt, temperature)
+    (real_codes,) = codec.encode([resample(real, codec.sample_rate)])
     versions = {"codec": real_codes, "ar": decoded.codes[:, :1], "generated": decoded.codes}
     clips = {
         name: Audio(codec.decode(codes), codec.sample_rate) for name, codes in versions.items()
     }
     return Spoken(trial, prompt, {"real": real, **clips}, decoded.fault)
+
+
+def prompt_of(trial: Trial, seconds: float) -> Audio:
+    recording = read_recording(trial.prompt)
+    if trial.prompt == trial.target:
+        seconds = min(seconds, max(recording.duration / 3, SHORTEST_SECONDS))
+    return fit_prompt(recording, seconds, trial.prompt.audio)[0]
+
+
+def generate(bundle: Bundle, trial: Trial, prompt: Audio, temperature: float) -> Decoded:
+    (prompt_codes,) = bundle.codec.encode([resample(prompt, bundle.codec.sample_rate)])
+    symbols, target = SymbolTable(bundle.description.symbols), trial.target
+    request = Request(symbols.encode(target.phonemes.split(), target.language), prompt_codes, None)
+    return decode(bundle.model, request, temperature, torch.Generator().manual_seed(trial.seed))

@@ -14,7 +14,10 @@ _NUMERAL = re.compile(r"\d+(?!\d|st\b|nd\b|rd\b|th\b|s\b)", re.ASCII)
 def _whisper_normaliser(english: bool) -> Callable[[str], str]:
     from transformers.models.whisper import english_normalizer as whisper
 
-    return whisper.EnglishTextNormalizer({}) if english else whisper.BasicTextNormalizer()
+    normaliser: Callable[[str], str] = (
+        whisper.EnglishTextNormalizer({}) if english else whisper.BasicTextNormalizer()
+    )
+    return normaliser
 
 
 def _spell(digits: re.Match[str]) -> str:

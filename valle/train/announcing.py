@@ -51,6 +51,8 @@ def announce(
 
 def _doubts(training: Training, asked: TrainConfig, world: World) -> Iterator[str]:
     steps = training.config.steps
+    if asked.processes != "auto" and 1 < (wanted := asked.processes * asked.nodes) != world.size:
+        yield f"The params ask for {wanted} processes, and the launcher started {world.size}."
     for start, phase in training.config.by_phase().items():
         if start >= steps:
             yield f"The phase from step {start} never begins: the training has {steps} steps."

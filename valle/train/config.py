@@ -93,7 +93,7 @@ class LimitConfig(Config):
 
 class WarmStartConfig(Config):
     source: str | None = Field(default=None, alias="from")
-    """A model bundle whose weights begin the training."""
+    """A model whose weights begin the training: a folder, an `s3://` URL or a `models:/` URI."""
     blocks: tuple[str, ...] = Field(default=("*",), min_length=1)
     """The parameters to take from it, named as in `freeze`."""
 
@@ -106,7 +106,8 @@ class TrainConfig(
     fp32 elsewhere. Weights stay in fp32."""
     warm_start: WarmStartConfig = WarmStartConfig()
     resume_from: str | None = None
-    """A checkpoint folder to continue from, although the data, the params or the code differ."""
+    """A checkpoint (a folder or an `s3://` URL) to continue from, although the data, the params or
+    the code differ."""
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -17,7 +17,7 @@ from valle.corpus.manifest import read_manifest
 from valle.data.dataset import Dataset
 from valle.infer.decoding import Request, decode
 from valle.infer.sampling import DEFAULT_TEMPERATURE
-from valle.judge.recogniser import Recogniser
+from valle.judge.plugins import load_recogniser
 from valle.judge.words import word_errors
 from valle.model.language_model import LanguageModel
 from valle.pretrained import UnavailableModelError
@@ -73,7 +73,7 @@ class Samples:
         if self._deaf or not samples or give_up():
             return {}
         try:
-            recogniser = Recogniser(self.config.recogniser, samples[0].language)
+            listen = load_recogniser(self.config.recogniser, samples[0].language)
         except UnavailableModelError as error:
             log.warning("The samples get no word error: %s", error)
             self._deaf = True
@@ -83,7 +83,7 @@ class Samples:
             for sample in samples:
                 if give_up():
                     return {}
-                heard = recogniser.transcribe([sample.generated, sample.round_trip], memo)
+                heard = listen([sample.generated, sample.round_trip], memo)
                 counts.append([word_errors(sample.text, text, sample.language) for text in heard])
         totals = zip(("sample_wer", "sample_wer_codec"), np.sum(counts, axis=0), strict=True)
         return {name: float(errors / words) for name, (errors, words) in totals if words}

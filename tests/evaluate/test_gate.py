@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+
+from valle.evaluate.config import GateConfig
+from valle.evaluate.gate import decide, paired_interval
+
+COUNT = 200
+HARDNESS = np.random.default_rng(0).integers(1, 6, COUNT)  # errors in ten words, for any model
+
+
+def scores(fewer_errors=0, similarity=0.8):
+    """With one error fewer (or more, if negative) in that many sentences."""
+    errors = HARDNESS - np.sign(fewer_errors) * (np.arange(COUNT) < abs(fewer_errors))
+    return {"wer": [(int(e), 10) for e in errors], "similarity": [(similarity, 1)] * COUNT}
+
+
+@pytest.mark.parametrize(
+    ("challenger", "promotes", "words"),
+    [
+        (scores(), False, "neither score is surely better"),
+        (scores(1), False, "neither score is surely better"),
+        (scores(20), True, "word error is better: word error 0.3"),
+        (scores(20, similarity=0.78), True, "word error is better"),
+        (scores(20, similarity=0.76), False, "similarity may be over 0.03 worse"),
+        (scores(-20, similarity=0.81), True, "similarity is better"),
+        (scores(-58, similarity=0.99), False, "word error may be over 0.03 worse"),
+    ],
+)
+def test_one_score_must_improve_while_the_other_stays_within_its_margin(
+    challenger, promotes, words
+):
+    decision = decide(challenger, scores(), GateConfig(), seed=0)
+    assert (decision.promotes, decision.scored) == (promotes, True)
+    assert words in decision.reason
+
+
+def test_equal_models_are_seldom_promoted():
+    chance = np.random.default_rng(1)
+
+    def noisy():
+        errors = zip(chance.binomial(10, HARDNESS / 10), [10] * COUNT, strict=True)
+        return scores() | {"wer": list(errors)}
+
+    promoted = sum(decide(noisy(), noisy(), GateConfig(), seed=0).promotes for _ in range(60))
+    assert promoted <= 4
+
+
+def test_the_interval_is_that_of_the_differences():
+    low, high = paired_interval(scores(20)["wer"], scores()["wer"], seed=0)
+    spread = 1.96 * np.sqrt(0.1 * 0.9 / COUNT) / 10
+    assert (low, high) == pytest.approx((-0.01 - spread, -0.01 + spread), abs=6e-4)
+
+
+@pytest.mark.parametrize(("limit", "promotes"), [(0.25, False), (0.35, True)])
+def test_the_first_champion_must_pass_the_limit(limit, promotes):
+    decision = decide(scores(), None, GateConfig(first_max_wer=limit), seed=0)
+    assert decision.promotes == promotes
+    assert f"the limit of {limit}" in decision.reason
+
+
+@pytest.mark.parametrize("score", ["wer", "similarity"])
+@pytest.mark.parametrize("missing", [[], [(float("nan"), 1)] * COUNT, [(0, 0)] * COUNT])
+def test_a_missing_score_never_promotes(score, missing):
+    best, lax = scores(200, similarity=1), GateConfig(first_max_wer=9, wer_margin=9)
+    for challenger, champion in [
+        (best | {score: missing}, None),
+        (best | {score: missing}, scores()),
+        (best, scores() | {score: missing}),
+    ]:
+        decision = decide(challenger, champion, lax, seed=0)
+        assert (decision.promotes, decision.scored) == (False, False)

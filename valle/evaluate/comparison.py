@@ -1,0 +1,97 @@
+"""Several models saying the same sentences, with the same prompts, seeds and judges."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass
+
+from valle.audio.clip import Audio
+from valle.bundle import Bundle
+from valle.corpus.manifest import read_recording
+from valle.corpus.records import Utterance
+from valle.evaluate.config import EvaluateConfig
+from valle.evaluate.judging import Verdicts, judge
+from valle.evaluate.scores import Ratios
+from valle.evaluate.speaking import Spoken, generate, prompt_of
+from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
+from valle.judge.words import word_errors
+from valle.progress import counted
+from valle.storage.hashing import hash_values
+from valle.storage.state import Memo
+from valle.text.symbols import language_symbol
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """A score's list is empty where its judge gave no verdict."""
+
+    trials: Sequence[Trial]
+    verdicts: Verdicts
+
+    def ratios(self, score: str, model: str) -> Ratios:
+        if score == "similarity":
+            return [(value, 1) for value in self.verdicts.similarity.get(model, [])]
+        heard = zip(self.trials, self.verdicts.heard.get(model, []), strict=False)
+        return [word_errors(t.target.text, text, t.target.language) for t, text in heard]
+
+
+def _marks(utterance: Utterance) -> set[str]:
+    """Of its text and of its recording, which a corrected transcript can move to the test split."""
+    return {hash_values(utterance.spoken_form)[:16], utterance.sha256[:16]}
+
+
+def seen_texts(utterances: Iterable[Utterance]) -> set[str]:
+    """Validation texts count too, since they can choose the weights."""
+    return {mark for u in utterances if u.split != "test" for mark in _marks(u)}
+
+
+def fair_trials(
+    utterances: Sequence[Utterance],
+    bundles: Iterable[Bundle],
+    seen: Set[str],
+    count: int,
+    seed: int,
+) -> list[Trial]:
+    """Test sentences whose text no model has seen, and whose symbols all of them have."""
+    known = set.intersection(*(set(bundle.description.symbols) for bundle in bundles))
+    held_out = choose_trials(utterances, len(utterances), seed)
+    unseen = [trial for trial in held_out if _marks(trial.target).isdisjoint(seen)]
+    sayable = [
+        trial
+        for trial in unseen
+        if known.issuperset(
+            [language_symbol(trial.target.language), *trial.target.phonemes.split()]
+        )
+    ]
+    if len(sayable) < len(held_out):
+        counts = (len(held_out), len(held_out) - len(unseen), len(unseen) - len(sayable))
+        log.info("Of %d test sentences, a model has seen %d and lacks a symbol of %d.", *counts)
+    by_text: dict[str, Trial] = {}
+    for trial in sayable:  # two readings of one text would be no independent evidence
+        by_text.setdefault(trial.target.spoken_form, trial)
+    return list(by_text.values())[:count]
+
+
+def compare(
+    models: Mapping[str, Bundle],
+    trials: Sequence[Trial],
+    utterances: Sequence[Utterance],
+    config: EvaluateConfig,
+    memo: Memo,
+) -> Comparison:
+    """The real recordings are judged too, under the name `real`."""
+    seconds = min(bundle.description.max_prompt_seconds for bundle in models.values())
+
+    def speak(trial: Trial) -> Spoken:
+        prompt, clips = prompt_of(trial, seconds), {"real": read_recording(trial.target)}
+        for name, bundle in models.items():
+            codes = generate(bundle, trial, prompt, config.temperature).codes
+            clips[name] = Audio(bundle.codec.decode(codes), bundle.codec.sample_rate)
+        return Spoken(trial, prompt, clips, None)
+
+    if not trials:
+        return Comparison(trials, Verdicts())
+    spoken = [speak(trial) for trial in counted(trials, "speaking", len(trials))]
+    enrolment = choose_enrolment(utterances, trials, config.seed)
+    return Comparison(trials, judge(spoken, enrolment, config, memo))
