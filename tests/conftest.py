@@ -1,38 +1,50 @@
 import os
 import shutil
+import uuid
 from contextlib import chdir
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from hypothesis import settings
 
+from benchmarks.servers import BUCKET, program, s3_client, s3_server
 from tests.projects import run_stages, write_params
+from valle import ValleError
+from valle.allocator import collect_garbage_rarely
 from valle.corpus.synthetic import synthesise_corpus
 from valle.tracking.store import quieten_mlflow
 
+_SITE = Path(__file__).parent / "site"
+_NOT_INHERITED = ("AWS_", "DVC_ROOT", "DVC_STAGE", "MLFLOW_", "PREFECT_", "RANK", "VALLE_")
+for inherited in os.environ.keys() - {"VALLE_SPEECH_DIR"}:
+    if inherited.startswith(_NOT_INHERITED):
+        del os.environ[inherited]
 os.environ.update(
+    # No test may find the developer's own keys, or look for a cloud's.
+    AWS_CONFIG_FILE=str(_SITE / "aws_config"),
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    AWS_EC2_METADATA_DISABLED="true",
     MLFLOW_DISABLE_TELEMETRY="true",
     DVC_NO_ANALYTICS="1",
     HF_HUB_DISABLE_TELEMETRY="1",
     WANDB_MODE="offline",
     WANDB_ERROR_REPORTING="false",
+    DO_NOT_TRACK="1",
     OMP_NUM_THREADS="1",  # the tests run side by side
+    PYTHONPATH=str(_SITE),
 )
+collect_garbage_rarely()
 torch.set_num_threads(1)
-for inherited in (
-    "MLFLOW_TRACKING_URI",
-    "MLFLOW_EXPERIMENT_NAME",
-    "VALLE_STATE_DIR",
-    "VALLE_WORKERS",
-    "VALLE_LAUNCHER",
-    "DVC_ROOT",
-    "DVC_STAGE",
-    "RANK",
-):
-    os.environ.pop(inherited, None)
 settings.register_profile("quick", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest files first, so that no worker is left with one at the end."""
+    longest = ["test_flows", "test_interruptions", "test_engines", "test_installed", "test_nodes"]
+    items.sort(key=lambda item: [*longest, item.path.stem].index(item.path.stem))
 
 
 def pytest_runtest_setup(item):
@@ -94,6 +106,29 @@ def project(trained, empty_state, tmp_path):
     )
     shutil.copytree(empty_state, tmp_path / ".valle", dirs_exist_ok=True)
     return tmp_path
+
+
+@pytest.fixture(scope="session")
+def s3_settings(tmp_path_factory):
+    try:
+        program("weed")
+    except ValleError as error:
+        pytest.skip(str(error))
+    with s3_server(tmp_path_factory.mktemp("s3")) as settings:
+        yield settings
+
+
+@pytest.fixture
+def bucket(s3_settings, monkeypatch):
+    """A prefix of this test's own, on the S3 server that the environment then names."""
+    for name, value in s3_settings.items():
+        monkeypatch.setenv(name, value)
+    client, prefix = s3_client(s3_settings), uuid.uuid4().hex
+    return SimpleNamespace(
+        url=f"s3://{BUCKET}/{prefix}",
+        put=lambda name, body: client.put_object(Bucket=BUCKET, Key=f"{prefix}/{name}", Body=body),
+        delete=lambda name: client.delete_object(Bucket=BUCKET, Key=f"{prefix}/{name}"),
+    )
 
 
 def available(recogniser):

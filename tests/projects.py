@@ -2,12 +2,12 @@
 
 import subprocess
 import sys
-from importlib import import_module
 from pathlib import Path
 
-from valle.params import PARAMS_FILE, read_document, read_params
+from valle.params import PARAMS_FILE, read_document
 from valle.project.presets import as_yaml
 from valle.project.tools import environment
+from valle.stages.running import run_stage
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 NO_RECOGNISER = "./no/such/whisper"  # not a valid hub name, so it fails without the network
@@ -57,7 +57,7 @@ def write_params(changes):
 
 def run_stages(*stages):
     for stage in stages:
-        import_module(f"valle.stages.{stage}").run(read_params())
+        run_stage(stage)
 
 
 def run_module(module, *arguments, python=sys.executable, env=None):

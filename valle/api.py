@@ -1,10 +1,10 @@
 """`valle.load`."""
 
 import os
-from pathlib import Path
 
 import torch
 
+from valle.addresses import fetch
 from valle.bundle import load_bundle
 from valle.errors import ValleError, first_line
 from valle.hardware import best_device
@@ -12,11 +12,14 @@ from valle.infer.voice import Voice
 
 
 def load(model: str | os.PathLike[str], *, device: str | None = None) -> Voice:
-    """Open the model bundle in the folder `model`, on `device` (default: a GPU if there is one)."""
+    """Open a model: a folder, an `s3://` URL or a `models:/` URI.
+
+    The default `device` is a GPU if there is one.
+    """
     try:
         target = best_device() if device is None else torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
         raise ValleError(
             f"Device {device!r}: {first_line(error)}. Use cpu, or a GPU that torch finds."
         ) from error
-    return Voice(load_bundle(Path(model), target))
+    return Voice(load_bundle(fetch(os.fspath(model)), target))

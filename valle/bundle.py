@@ -57,7 +57,7 @@ def open_bundle(folder: Path, check_files: bool = True) -> tuple[Description, st
     """The description and the fingerprint."""
     if not any((folder / name).is_file() for name in ("bundle.json", _WEIGHTS)):
         raise ValleError(
-            f"{folder}: no model there. Name a local model folder, or train one with `dvc repro`."
+            f"{folder}: no model there. Name its folder or URI, or train one with `dvc repro`."
         )
     header = open_sealed("bundle", folder, check_files)
     description = Description(**{key: header[key] for key in Description.model_fields})

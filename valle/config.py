@@ -1,6 +1,7 @@
 """The base of every component's settings."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
 
@@ -26,3 +27,13 @@ class Config(BaseModel):
             nested = isinstance(value, Config)
             flat |= value.flat(f"{prefix}{key}.") if nested else {prefix + key: dumped[key]}
         return flat
+
+    def changed(self, values: Mapping[str, Any]) -> Self:
+        """A copy with other values under those dotted names. They are not validated."""
+        names = {field.alias or name: name for name, field in type(self).model_fields.items()}
+        copy = self
+        for dotted, value in values.items():
+            key, _, rest = dotted.partition(".")
+            new = getattr(copy, names[key]).changed({rest: value}) if rest else value
+            copy = copy.model_copy(update={names[key]: new})
+        return copy

@@ -17,9 +17,11 @@ from valle.data.config import DatasetConfig, Phase
 from valle.errors import ValleError, first_line
 from valle.evaluate.config import EvaluateConfig
 from valle.model.config import ModelConfig
+from valle.tracking.config import RegistryConfig
 from valle.train.config import MonitorConfig, TrainConfig
 
 PARAMS_FILE = Path("params.yaml")
+MODEL_ADDRESSES = ("codec.from", "train.warm_start.from", "train.resume_from")
 
 
 class Params(Config):
@@ -31,6 +33,7 @@ class Params(Config):
     train: TrainConfig = TrainConfig()
     monitor: MonitorConfig = MonitorConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
+    registry: RegistryConfig = RegistryConfig()
 
 
 def param_fields(
@@ -60,7 +63,10 @@ def read_document(path: Path) -> Any:
 
 
 def read_params(path: Path = PARAMS_FILE) -> Params:
-    document = read_document(path)
+    return parse_params(read_document(path), path)
+
+
+def parse_params(document: Any, path: Path | str) -> Params:
     if not isinstance(document, Mapping):
         raise ValleError(f"{path}: holds no params. Copy the file that `valle init DIR` writes.")
     try:
@@ -71,7 +77,7 @@ def read_params(path: Path = PARAMS_FILE) -> Params:
         raise ValleError("\n".join(reversed(problems.values()))) from error
 
 
-def _explain(path: Path, document: Any, problem: Mapping[str, Any]) -> tuple[str, str]:
+def _explain(path: Path | str, document: Any, problem: Mapping[str, Any]) -> tuple[str, str]:
     """The param's name, and the message."""
     keys, line = [], 1
     for key in problem["loc"]:

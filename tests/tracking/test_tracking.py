@@ -115,9 +115,10 @@ def test_a_local_store_whose_creation_was_cut_short_is_made_again(monkeypatch):
     assert all_runs()[1] == []
 
 
-def test_records_wait_for_a_server_that_is_down(port):
+def test_records_wait_for_a_server_that_is_down(port, monkeypatch):
     Path("checkpoint").mkdir()
-    run = Run("tag", "value", reuse=False, patience=120)
+    monkeypatch.setenv("VALLE_TRACKING_PATIENCE", "120")
+    run = Run("tag", "value", reuse=False)
     for step in range(3):
         run.log_metrics({"loss": 3 - step}, step)
         Path("checkpoint/weights").unlink(missing_ok=True)
@@ -136,8 +137,9 @@ def test_records_wait_for_a_server_that_is_down(port):
         )
 
 
-def test_a_server_that_stays_down_costs_a_warning(port, caplog):
-    with Run("tag", "value", reuse=False, patience=0.5) as run:
+def test_a_server_that_stays_down_costs_a_warning(port, caplog, monkeypatch):
+    monkeypatch.setenv("VALLE_TRACKING_PATIENCE", "1")
+    with Run("tag", "value", reuse=False) as run:
         run.log_metrics({"loss": 1}, 0)
     assert "3 records did not reach MLflow" in caplog.text
 

@@ -22,7 +22,7 @@ from valle.train.objective import Objective
 def on_ranks(count, cases, device="cpu"):
     """Train each case, with its name as its state folder. Return each one's result per rank."""
     Path("cases.json").write_text(json.dumps(cases))
-    extra = {"PYTHONPATH": str(REPOSITORY)} | (
+    extra = {"PYTHONPATH": f"{REPOSITORY}{os.pathsep}{os.environ['PYTHONPATH']}"} | (
         {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
     )
     with tempfile.TemporaryDirectory() as folder:

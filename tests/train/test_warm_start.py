@@ -72,7 +72,7 @@ def test_dvc_and_the_key_see_the_bundles_content_and_not_its_place(parent):
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"model.width": 64}, "embedding.weight does not fit"),
+        ({"model.width": 64}, "weight does not fit"),
         ({"model.heads": 4}, "set model.heads to 2"),
         ({"warm_start.blocks": ["transformer.blocks.7"]}, "no parameter matches"),
         ({"warm_start.from": "nowhere"}, "nowhere: no model there"),

@@ -42,6 +42,6 @@ class CodecConfig(Config):
     name: Literal["embedded", "encodec"] = "embedded"
     """`embedded` is trained on the corpus; `encodec` is downloaded."""
     source: str | None = Field(default=None, alias="from")
-    """A codec folder or a model bundle whose codec is used in place of making one."""
+    """A codec or a model whose codec is used: a folder, an `s3://` URL or a `models:/` URI."""
     embedded: EmbeddedConfig = EmbeddedConfig()
     encodec: EncodecConfig = EncodecConfig()

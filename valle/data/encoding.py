@@ -37,6 +37,7 @@ class Encoder:
     def __init__(self, codec_folder: Path, memo: Memo, code: str) -> None:
         """`code` identifies the installed code, so that the memo never outlives a change to it."""
         self.identity, self._memo, self._code = identify_codec(codec_folder), memo, code
+        self.encoded = 0  # recordings that the memo did not have
         self._idle: queue.SimpleQueue[Codec] = queue.SimpleQueue()
         if gpus := torch.cuda.device_count():
             codecs = [load_codec(codec_folder, torch.device("cuda", i)) for i in range(gpus)]
@@ -53,6 +54,7 @@ class Encoder:
     ) -> list[Codes]:
         new = [u for u in utterances if self._memo.get(self._key(u)) is None]
         on_done(len(utterances) - len(new))
+        self.encoded += len(new)
         batches = list(length_sorted_batches(new, self._batch_seconds))
         threads_before = torch.get_num_threads()
         # A batch per core beats all cores per batch, and torch releases the interpreter lock.

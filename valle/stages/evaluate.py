@@ -4,7 +4,8 @@ import logging
 
 from valle.bundle import load_bundle
 from valle.corpus.manifest import read_manifest
-from valle.evaluate.evaluation import evaluate
+from valle.evaluate.config import EvaluateConfig
+from valle.evaluate.evaluation import Evaluation, evaluate
 from valle.evaluate.outputs import summary_lines, write_evaluation
 from valle.hardware import best_device
 from valle.params import Params
@@ -20,22 +21,27 @@ def run(params: Params) -> None:
     bundle, config = load_bundle(places.MODEL, best_device()), params.evaluate
     with Memo("transcripts") as memo:
         evaluation = evaluate(bundle, read_manifest(places.MANIFEST), config, memo)
-    write_evaluation(evaluation, places.EVALUATION, config.report_sentences)
-    log.info("%s\nReport: %s", "\n".join(summary_lines(evaluation.metrics)), places.REPORT)
+    with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as tracked:
+        publish_evaluation(evaluation, config, tracked, bundle.description.provenance["last_step"])
+    log.info("Report: %s", places.REPORT)
     if evaluation.verdicts.warnings:
         log.info("Once the judge can be loaded, score again with `dvc repro -f -s evaluate`.")
 
+
+def publish_evaluation(
+    evaluation: Evaluation, config: EvaluateConfig, tracked: Run, step: int
+) -> None:
+    """To the output folder, the log and MLflow."""
+    write_evaluation(evaluation, places.EVALUATION, config.report_sentences)
+    log.info("%s", "\n".join(summary_lines(evaluation.metrics)))
     flat = flatten(evaluation.metrics)
     scores = {
         name: value
         for name, value in flat.items()
         if isinstance(value, int | float) and name != "format_version"
     }
-    with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as tracked:
-        # Tags, because MLflow's params cannot change, and a model can be judged again.
-        settings = flatten({"evaluate": config.model_dump()})
-        tracked.set_tags({name: str(value) for name, value in settings.items()})
-        step = bundle.description.provenance["last_step"]
-        tracked.log_metrics(scores, step)
-        tracked.retract_metrics([name for name, value in flat.items() if value is None], step)
-        tracked.log_folder(places.EVALUATION, "evaluation")
+    # Tags, because MLflow's params cannot change, and a model can be judged again.
+    tracked.set_tags({name: str(value) for name, value in config.flat("evaluate.").items()})
+    tracked.log_metrics(scores, step)
+    tracked.retract_metrics([name for name, value in flat.items() if value is None], step)
+    tracked.log_folder(places.EVALUATION, "evaluation")

@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import ExitStack, suppress
+from typing import Any
 
 from valle import __version__
 from valle.bundle import open_bundle, require_codec, save_bundle
@@ -17,6 +18,7 @@ from valle.params import Params
 from valle.stages import places
 from valle.stages.train_reports import reporters
 from valle.storage.atomic import remove_leftovers, write_json
+from valle.tracking.backup import backups
 from valle.tracking.store import quieten_mlflow
 from valle.tracking.tags import MODEL_TAG
 from valle.train.announcing import announce
@@ -26,9 +28,13 @@ from valle.train.meter import Meter, ModelFlops, timed_peak
 from valle.train.monitor import Monitor, Reporter
 from valle.train.precision import DTYPES
 from valle.train.samples import Samples
-from valle.train.state import RunState
+from valle.train.state import Row, RunState
 from valle.train.trainer import Trainer
 from valle.train.training import Training
+
+# The same weights make the same bundle, wherever they were trained and their origin lay.
+_NO_PROVENANCE: dict[str, Any] = dict.fromkeys([*EngineConfig.model_fields, "resume_from"], True)
+_NO_PROVENANCE["warm_start"] = {"source"}
 
 
 def run(params: Params) -> None:
@@ -46,14 +52,16 @@ def run(params: Params) -> None:
 
 def _train(params: Params, dataset: Dataset, training: Training, world: World) -> None:
     inbox = Inbox(world, desk := Desk(training.key))
+    tracked, everyone = None, list[Reporter]()
     with ExitStack() as stack:
         if world.is_leader:
             stack.enter_context(desk.occupied())
+            everyone += stack.enter_context(backups(training.checkpoints.folder))
         meter = _meter(params, training, world)
         trainer, state, resumed = _start(params, dataset, training, world)
-        tracked, everyone = None, list[Reporter]()
         if world.is_leader:
-            tracked, everyone = stack.enter_context(reporters(params, training, state, resumed))
+            tracked, trackers = stack.enter_context(reporters(params, training, state, resumed))
+            everyone += trackers
         samples = Samples(
             dataset, training.description, places.CODEC, places.MANIFEST, params.monitor
         )
@@ -90,7 +98,7 @@ def _export(
         "dataset": training.ingredients["the dataset"],
         "code": training.code,
         "initial_weights": training.ingredients["the initial weights"],
-        "train": training.config.model_dump(mode="json", exclude=set(EngineConfig.model_fields)),
+        "train": training.config.model_dump(mode="json", exclude=_NO_PROVENANCE),
         "step": step,
         "last_step": state.step,
     }
@@ -100,7 +108,7 @@ def _export(
 
     def write() -> str:
         remove_leftovers(places.MODEL.parent, places.MODEL.name)
-        write_json(places.CURVES, state.validations())
+        write_json(places.CURVES, _with_equal_keys(state.validations()))
         return save_bundle(places.MODEL, description, model, places.CODEC)
 
     fingerprint: str = world.from_leader(write() if world.is_leader else None)
@@ -109,6 +117,12 @@ def _export(
             write()
         world.sum(0)
     return fingerprint
+
+
+def _with_equal_keys(rows: list[Row]) -> list[dict[str, float | None]]:
+    """DVC draws nothing from rows that differ in their keys."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return [{key: row.get(key) for key in keys} for row in rows]
 
 
 def _bundle_here() -> str | None:

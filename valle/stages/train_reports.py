@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from valle import __version__
-from valle.params import Params
+from valle.params import MODEL_ADDRESSES, Params, read_params
 from valle.storage.atomic import write_text
 from valle.tracking.boards import TensorBoard, WeightsAndBiases
 from valle.tracking.environment import git_commit, git_diff, package_versions
 from valle.tracking.run import Run
-from valle.tracking.tags import TRAINING_TAG
+from valle.tracking.tags import DATASET, TRAINING_TAG
 from valle.train.monitor import Reporter
 from valle.train.state import RunState
 from valle.train.training import Training
@@ -24,7 +24,13 @@ def reporters(
     name = _run_name(training)
     # The evaluation logs its own params, so that judging anew continues the same run.
     resolved = params.model_copy(update={"train": training.config}).flat()
-    resolved = {key: value for key, value in resolved.items() if not key.startswith("evaluate.")}
+    resolved = {
+        key: value
+        for key, value in resolved.items()
+        if not key.startswith(("evaluate.", "registry."))
+    }
+    written = read_params().flat()  # with addresses, and not the folders that they were fetched to
+    resolved |= {key: written[key] for key in MODEL_ADDRESSES}
     with ExitStack() as stack:
         run = Run(TRAINING_TAG, name, reuse=resumed, last_step=training.config.steps)
         everyone: list[Reporter] = [stack.enter_context(run)]
@@ -49,9 +55,7 @@ def _run_name(training: Training) -> str:
 
 def _log_origin(run: Run, training: Training) -> None:
     commit, diff = git_commit(), git_diff()
-    run.set_tags(
-        {"valle.dataset": training.ingredients["the dataset"], "valle.version": __version__}
-    )
+    run.set_tags({DATASET: training.ingredients["the dataset"], "valle.version": __version__})
     if commit:
         run.set_tags(
             {"mlflow.source.git.commit": commit, "valle.git_dirty": str(bool(diff)).lower()}

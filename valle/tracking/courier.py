@@ -21,8 +21,8 @@ class Courier:
     queue, so that a broken artifact store does not hold up the metrics.
     """
 
-    def __init__(self, is_transient: Callable[[Exception], bool]) -> None:
-        self._is_transient = is_transient
+    def __init__(self, is_transient: Callable[[Exception], bool], name: str = "MLflow") -> None:
+        self._is_transient, self._name = is_transient, name
         self._jobs: deque[Callable[[], object]] = deque()
         self._changed = threading.Condition()
         self._failing_since: float | None = None
@@ -78,10 +78,11 @@ class Courier:
                 self._failing_since = self._failing_since or time.monotonic()
                 if not self._warned:
                     self._warned = True
-                    log.warning("MLflow is not answering; will keep trying. %s", first_line(error))
+                    cause = first_line(error)
+                    log.warning("%s is not answering; will keep trying. %s", self._name, cause)
                 return False
             self._refused += 1
             if self._refused == 1:
-                log.warning("MLflow refused a record: %s", first_line(error))
+                log.warning("%s refused a record: %s", self._name, first_line(error))
         self._failing_since = None
         return True

@@ -4,6 +4,8 @@ import subprocess
 from functools import cache
 from importlib import metadata
 
+from valle.redaction import redact
+
 
 def _git(*arguments: str) -> str:
     """Git's output, or nothing outside a repository or without git."""
@@ -21,7 +23,7 @@ def git_commit() -> str:
 
 
 def git_diff() -> str:
-    return _git("diff", "--no-ext-diff", "--no-color", "HEAD")
+    return redact(_git("diff", "--no-ext-diff", "--no-color", "HEAD"))
 
 
 @cache

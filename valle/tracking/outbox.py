@@ -1,6 +1,5 @@
 """Files that wait for upload, safe from their owner's pruning."""
 
-import os
 import shutil
 import tempfile
 import uuid
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from valle.storage.locks import is_locked, locked, try_lock
 from valle.storage.state import state_folder
+from valle.storage.trees import link_or_copy
 
 
 class Outbox:
@@ -22,16 +22,9 @@ class Outbox:
 
     def snapshot(self, folder: Path) -> Path:
         copy = Path(tempfile.mkdtemp(dir=self._folder))
-        return Path(shutil.copytree(folder, copy, copy_function=_link_or_copy, dirs_exist_ok=True))
+        return Path(shutil.copytree(folder, copy, copy_function=link_or_copy, dirs_exist_ok=True))
 
     def close(self) -> None:
         shutil.rmtree(self._folder, ignore_errors=True)
         if self._lock:
             self._lock.release()
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copyfile(source, target)

@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from valle.errors import StoppedError, ValleError
+from valle.redaction import redact
 from valle.tracking.courier import Courier
 from valle.tracking.outbox import Outbox
-from valle.tracking.store import connect, import_mlflow, is_transient
+from valle.tracking.store import connect, import_mlflow, is_transient, patience
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -37,16 +38,13 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 class Run:
-    def __init__(
-        self, tag: str, value: str, reuse: bool, last_step: float = math.inf, patience: float = 30.0
-    ) -> None:
+    def __init__(self, tag: str, value: str, reuse: bool, last_step: float = math.inf) -> None:
         """Continue a run that bears the tag and has not passed `last_step`, or start one.
 
-        Without `reuse`, only one that never finished is continued. On closing, an outage is waited
-        out for `patience` seconds.
+        Without `reuse`, only one that never finished is continued.
         """
         import_mlflow()  # on this thread, since imports on two threads can deadlock
-        self._patience, self._outbox = patience, Outbox()
+        self._patience, self._outbox = patience(), Outbox()
         self._newest: dict[str, Path] = {}
         self._opened: tuple[MlflowClient, str] | None = None
         self._points: set[Point] = set()
@@ -71,11 +69,16 @@ class Run:
             )
         self._outbox.close()
 
+    @property
+    def id(self) -> str | None:
+        """None until the server has answered."""
+        return self._opened and self._opened[1]
+
     def log_params(self, params: Mapping[str, Any]) -> None:
         """MLflow's params cannot change, so a new value of one becomes a tag of its name."""
         from mlflow.entities import Param, RunTag
 
-        texts = {name: str(value) for name, value in params.items()}
+        texts = {name: redact(str(value)) for name, value in params.items()}
 
         def deliver(client: "MlflowClient", run: str) -> None:
             before = client.get_run(run).data

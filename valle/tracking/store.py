@@ -2,10 +2,12 @@
 
 import os
 import re
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
-from valle.errors import ValleError
+from valle.errors import ValleError, first_line
 from valle.storage.atomic import atomic_file, remove_leftovers
 from valle.storage.locks import locked
 from valle.storage.state import state_folder
@@ -13,6 +15,11 @@ from valle.storage.state import state_folder
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+T = TypeVar("T")
+
+PATIENCE = "VALLE_TRACKING_PATIENCE"
+# Or the UI opens on its pages for language model traces.
+_TRAINING_KIND = {"mlflow.experimentKind": "custom_model_development"}
 _DEFAULT_ENVIRONMENT = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
@@ -38,20 +45,72 @@ def tracking_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_local_store()}"
 
 
+def shown_uri() -> str:
+    return re.sub(r"//[^/]*@", "//", tracking_uri())  # without a password
+
+
+def patience(default: int = 30) -> int:
+    """For how many seconds an outage is waited out, once there is nothing else to do."""
+    value = os.environ.get(PATIENCE) or str(default)
+    if not value.isdecimal():
+        raise ValleError(f"{PATIENCE} is {value!r}. Set it to a whole number of seconds.")
+    return int(value)
+
+
+def patiently(request: Callable[[], T]) -> T:
+    """Repeat `request` through an outage, and put any failure in words."""
+    began, pause = time.monotonic(), 0.25
+    while True:
+        try:
+            return request()
+        except ValleError:
+            raise
+        except Exception as error:  # each kind of store raises its own
+            if not is_transient(error):
+                raise ValleError(
+                    f"MLflow at {shown_uri()}: {first_line(error)}. Check MLFLOW_TRACKING_URI, the "
+                    "credentials and the artifact store."
+                ) from error
+            if time.monotonic() - began >= patience(default=5):
+                raise ValleError(
+                    f"MLflow at {shown_uri()} does not answer. Start it, or check "
+                    "MLFLOW_TRACKING_URI."
+                ) from error
+        time.sleep(pause := min(2 * pause, 5))
+
+
+def existing_client() -> "MlflowClient | None":
+    """None where looking would only create an empty local store."""
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not _local_store().exists():
+        return None
+    import_mlflow()
+    from mlflow import MlflowClient
+
+    return MlflowClient(tracking_uri(), tracking_uri())
+
+
 def connect() -> tuple["MlflowClient", str]:
     """A client, and the id of the experiment: `MLFLOW_EXPERIMENT_NAME`, or valle."""
+    import_mlflow()
     from mlflow import MlflowClient
 
     if not os.environ.get("MLFLOW_TRACKING_URI"):
-        _create_local_store()
-    client = MlflowClient(tracking_uri())
+        create_local_store()
+    client = MlflowClient(tracking_uri(), tracking_uri())
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "valle"
     if experiment := client.get_experiment_by_name(name):
         return client, experiment.experiment_id
     # Without a server, MLflow would put artifacts in the working folder.
     served = not tracking_uri().startswith("sqlite:")
     return client, client.create_experiment(
-        name, None if served else (state_folder() / "mlartifacts").as_uri()
+        name, None if served else artifact_root(), _TRAINING_KIND
+    )
+
+
+def artifact_root() -> str:
+    """Where the local store's new experiments keep their files."""
+    return (
+        os.environ.get("MLFLOW_DEFAULT_ARTIFACT_ROOT") or (state_folder() / "mlartifacts").as_uri()
     )
 
 
@@ -63,7 +122,7 @@ def probe() -> str:
     import_mlflow()
     from mlflow import MlflowClient
 
-    shown = re.sub(r"//[^/]*@", "//", tracking_uri())  # without a password
+    shown = shown_uri()
     try:
         MlflowClient(tracking_uri()).search_experiments(max_results=1)
     except Exception as error:  # each kind of store raises its own
@@ -78,8 +137,9 @@ def _local_store() -> Path:
     return state_folder() / "mlflow.db"
 
 
-def _create_local_store() -> None:
-    """MLflow makes its tables one by one, and cannot open a file in which that was cut short."""
+def create_local_store() -> str:
+    """Return its URI. MLflow cannot open a file whose tables it had only half made."""
+    import_mlflow()
     from mlflow import MlflowClient
 
     with locked(state_folder() / "mlflow.lock"):
@@ -87,6 +147,7 @@ def _create_local_store() -> None:
             remove_leftovers(state_folder(), _local_store().name)
             with atomic_file(_local_store()) as scratch:
                 MlflowClient(f"sqlite:///{scratch}").search_experiments()
+    return f"sqlite:///{_local_store()}"
 
 
 def is_transient(error: Exception) -> bool:

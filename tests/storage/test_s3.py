@@ -1,0 +1,198 @@
+"""Against a real S3 server."""
+
+import json
+import os
+import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.projects import error_of, output_of, run_stages, set_params, valle, write_params
+from tests.whistling import recordings
+from valle import ValleError, load
+from valle.addresses import copy_model, fetch, pin
+from valle.bundle import open_bundle
+from valle.corpus.manifest import read_manifest
+from valle.corpus.snapshot import corpus_hash, readable_corpus, take_snapshot
+from valle.operations.pruning import prune
+from valle.stages import places
+from valle.storage import s3
+from valle.storage.atomic import write_bytes
+from valle.storage.mirror import mirrored
+from valle.storage.s3 import Prefix, S3Object
+from valle.storage.trees import names_in, storable
+
+
+def synced(url):
+    with mirrored(Prefix(url)) as mirror:
+        return {name: (mirror.folder / name).read_bytes() for name in names_in(mirror.folder)}
+
+
+def test_a_sync_is_paged_and_fetches_only_what_changed(bucket, monkeypatch, caplog):
+    caplog.set_level("INFO", "valle")
+    monkeypatch.setattr(s3, "_PAGE_KEYS", 3)
+    files = {f"in/zoë {n}+&/{n}.txt": b"old" for n in range(8)}
+    for name, body in (files | {"inside.txt": b"beside the prefix"}).items():
+        bucket.put(name, body)
+    assert len(synced(f"{bucket.url}/in")) == 8
+    bucket.put("in/zoë 0+&/0.txt", b"new")
+    bucket.delete("in/zoë 1+&/1.txt")
+    next(Path(".valle/mirrors").rglob("2.txt")).write_bytes(b"damaged")
+    after = synced(f"{bucket.url}/in/")
+    assert after == {f"zoë {n}+&/{n}.txt": b"old" if n else b"new" for n in (0, 2, 3, 4, 5, 6, 7)}
+    synced(f"{bucket.url}/in")
+    counts = [message.partition("objects, ")[2] for message in caplog.messages]
+    assert counts == [
+        f"{new} downloaded, {gone} removed." for new, gone in [(8, 0), (2, 1), (0, 0)]
+    ]
+
+
+def test_an_object_that_changes_during_a_sync_is_listed_again(bucket, monkeypatch):
+    bucket.put("a", b"old")
+    objects, changes = Prefix.objects, [b"new"]
+
+    def listing(self):
+        listed = objects(self)
+        if changes:
+            bucket.put("a", changes.pop())
+        return listed
+
+    monkeypatch.setattr(Prefix, "objects", listing)
+    with mirrored(Prefix(bucket.url)) as mirror:
+        assert mirror.objects == objects(Prefix(bucket.url))
+        assert (mirror.folder / "a").read_bytes() == b"new"
+
+
+def test_keys_that_would_leave_the_folder_are_named_and_left_out(bucket, monkeypatch, caplog):
+    """SeaweedFS refuses such keys, and Amazon's S3 takes them."""
+    bucket.put("a/b", b"fine")
+    listed = Prefix(bucket.url).objects()
+    hostile = ["../../../../out", f"{Path.cwd()}/out", "a/../../out", "a//b", "./a", "a", "x" * 300]
+    monkeypatch.setattr(Prefix, "objects", lambda _: listed | dict.fromkeys(hostile, listed["a/b"]))
+    assert synced(bucket.url) == {"a/b": b"fine"}
+    assert all(f"left out {key!r}" in caplog.text for key in hostile)
+
+
+@given(st.sets(st.lists(st.sampled_from(["a", "b", ".", "..", "", "\0"])).map("/".join)))
+def test_a_storable_name_lies_below_the_folder(names):
+    root = Path("/no/such/root")
+    for name in storable(names):
+        assert (root / name).resolve().relative_to(root).as_posix() == name
+
+
+def test_a_download_survives_an_error_and_a_reply_that_breaks_off(bucket, monkeypatch):
+    replies = [(503, b""), (200, b"ha"), (200, b"half")]
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, body = replies.pop(0)
+            self.send_response(status)
+            self.send_header("Content-Length", "4" if status == 200 else "0")
+            self.end_headers()
+            self.wfile.write(body)
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        Prefix("s3://bucket").download("key", S3Object(4, "etag"), Path("file"))
+        server.shutdown()
+    assert (Path("file").read_bytes(), replies) == (b"half", [])
+
+
+def test_mistakes_are_named_without_the_secret(bucket, monkeypatch):
+    with pytest.raises(ValleError, match="no objects there"):
+        synced(bucket.url)
+    with pytest.raises(ValleError, match="s3://absent: NoSuchBucket"):
+        synced("s3://absent")
+    assert "hunter2" not in error_of(valle("init", "new", "--corpus", "s3://me:hunter2@bucket/x"))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
+    with pytest.raises(ValleError, match=r"SignatureDoesNotMatch\. Check"):
+        synced(bucket.url)
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    with pytest.raises(ValleError, match="Unable to locate credentials"):
+        synced(bucket.url)
+
+
+def test_the_stages_read_a_corpus_or_a_table_in_a_bucket(bucket):
+    files = dict(recordings(range(6)))
+    rows = [f"{n.replace('.txt', '.flac')},{t.decode()}" for n, t in files.items() if ".txt" in n]
+    for name, body in (files | {"few.csv": "\n".join(["file_name,text", *rows[:4]])}).items():
+        bucket.put(name, body)
+    assert json.loads(output_of(valle("inspect", bucket.url, "--json")))["utterances"] == 6
+    for address, count in [(bucket.url, 6), (f"{bucket.url}/few.csv", 4)]:
+        write_params({"corpus.path": address})
+        run_stages("fingerprint", "metadata")
+        assert len(read_manifest(places.MANIFEST)) == count
+
+
+@pytest.mark.parametrize("where", ["bucket", "folder"])
+def test_a_frozen_snapshot_outlasts_changes_to_its_corpus(bucket, where):
+    Path("local").mkdir()
+    address = bucket.url if where == "bucket" else "local"
+    put = bucket.put if where == "bucket" else lambda n, body: Path("local", n).write_bytes(body)
+    delete = bucket.delete if where == "bucket" else lambda name: Path("local", name).unlink()
+    put("a.wav", b"sound"), put("a.txt", b"old")
+    first = take_snapshot(address, Path.cwd(), frozen=True)
+    assert corpus_hash(address, Path.cwd()) == first
+    put("a.txt", b"newer"), put("b.wav", b"more"), delete("a.wav")
+    synced(bucket.url) if where == "bucket" else None
+    folder = Path(readable_corpus(address, refresh=True))
+    assert {f.name: f.read_bytes() for f in folder.iterdir()} == {
+        "a.wav": b"sound",
+        "a.txt": b"old",
+    }
+    assert take_snapshot(address, Path.cwd(), frozen=True) != first
+
+
+@pytest.mark.parametrize("folder", ["../wavs", "{here}/wavs"])
+def test_a_table_that_reaches_outside_is_read_in_place(folder, caplog):
+    write_bytes(Path("wavs/a.wav"), b"sound")
+    row = f"{folder.format(here=Path.cwd())}/a.wav,Hello"
+    write_bytes(Path("lists/metadata.csv"), f"file_name,text\n{row}".encode())
+    first = take_snapshot("lists", Path.cwd(), frozen=True)
+    assert readable_corpus("lists", refresh=True) == str(Path("lists").resolve())
+    assert "read in place" in caplog.text
+    Path("wavs/a.wav").write_bytes(b"another")
+    assert corpus_hash("lists", Path.cwd()) != first
+
+
+def test_a_bundle_in_a_bucket_loads_and_a_pin_holds_its_content(bucket, project):
+    copy_model(str(places.MODEL), bucket.url)
+    assert load(bucket.url).sample_rate == 16_000
+    assert (pinned := pin(bucket.url)) == f"{bucket.url}#{open_bundle(places.MODEL)[1]}"
+    with pytest.raises(ValleError, match="would be lost"):
+        copy_model(str(places.MODEL), bucket.url)
+    with pytest.raises(ValleError, match="no longer holds"):
+        fetch(f"{bucket.url}#{'0' * 64}")
+    bucket.put("model.safetensors", b"torn")
+    with pytest.raises(ValleError, match="checksum differs"):
+        load(bucket.url)
+    assert load(pinned).sample_rate == 16_000
+
+
+def test_another_machine_resumes_from_the_checkpoint_store(bucket, project, monkeypatch, caplog):
+    caplog.set_level("INFO", "valle")
+    monkeypatch.setenv("VALLE_CHECKPOINT_STORE", bucket.url)
+    set_params({"train.schedule": "constant", "train.checkpoint_every": 2})
+    run_stages("train")
+    assert Prefix(bucket.url).objects().keys() == set(names_in(Path(".valle/checkpoints")))
+    (last,) = Path(".valle/checkpoints").glob("*/step-000000010-*")
+    bucket.delete(f"{last.parent.name}/{last.name}/checkpoint.json")  # as if its upload broke off
+    weights = (places.MODEL / "model.safetensors").read_bytes()
+    shutil.rmtree(".valle/checkpoints")
+    run_stages("train")
+    assert "Resuming from step 8." in caplog.text
+    assert (places.MODEL / "model.safetensors").read_bytes() == weights
+
+    address = f"{bucket.url}/{last.parent.name}/{last.name}"
+    set_params({"train.resume_from": address, "train.steps": 11, "train.learning_rate": 0.002})
+    run_stages("fingerprint", "train")
+    assert [row["step"] for row in json.loads(places.CURVES.read_text())] == [11]
+    os.utime(last.parent, (0, 0))
+    prune()
+    assert not last.parent.exists()
+    assert Prefix(bucket.url).objects().keys() == set(names_in(Path(".valle/checkpoints"))) != set()

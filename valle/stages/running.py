@@ -1,0 +1,32 @@
+"""Running a stage, with every remote address in its params turned into a local folder."""
+
+import json
+from importlib import import_module
+
+from valle.addresses import fetch, is_remote, pin
+from valle.corpus.snapshot import readable_corpus
+from valle.params import MODEL_ADDRESSES, read_params
+from valle.stages import places
+from valle.storage.atomic import write_json
+
+_PINS = places.FINGERPRINT / "pins.json"  # so that an alias means one model for a whole `dvc repro`
+_READERS = {
+    "fingerprint": MODEL_ADDRESSES,
+    "codec": MODEL_ADDRESSES[:1],
+    "train": MODEL_ADDRESSES[1:],
+}
+
+
+def run_stage(stage: str) -> None:
+    params, first = read_params(), stage == "fingerprint"
+    given, local = params.flat(), {}
+    pins = json.loads(_PINS.read_bytes()) if _PINS.is_file() and not first else {}
+    for name in _READERS.get(stage, ()):
+        if (address := given[name]) and is_remote(address):
+            pins[address] = pins.get(address) or pin(address)
+            local[name] = str(fetch(pins[address]))
+    if stage in ("fingerprint", "metadata"):
+        local["corpus.path"] = readable_corpus(params.corpus.path, refresh=first)
+    import_module(f"valle.stages.{stage}").run(params.changed(local))
+    if first and pins:
+        write_json(_PINS, pins)

@@ -1,0 +1,106 @@
+"""A bundle as an MLflow model. Stored models name this module as their loader: do not move it."""
+
+import re
+import shutil
+import tempfile
+import warnings
+from collections.abc import Collection, Mapping
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from valle.errors import ValleError
+from valle.infer.sampling import DEFAULT_TEMPERATURE
+from valle.storage.source import PACKAGE
+from valle.tracking.store import import_mlflow
+
+BUNDLE, SEEN_TEXTS = "data/bundle", "seen_texts.txt"  # within the model's folder
+_ONLY_FOR_TRAINING = {"deepspeed", "dvc", "h5py", "jinja2", "jiwer", "matplotlib", "typer"}
+
+
+def save_model(folder: Path, bundle: Path, seen_texts: Collection[str]) -> None:
+    """It carries valle's code, which a serving environment could fetch from no index."""
+    import_mlflow()
+    import mlflow.pyfunc
+
+    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*input example")  # it would hold somebody's voice
+        data = shutil.copytree(
+            bundle, Path(scratch, Path(BUNDLE).name), copy_function=shutil.copyfile
+        )
+        mlflow.pyfunc.save_model(
+            str(folder),
+            loader_module=__name__,
+            data_path=str(data),
+            code_paths=[str(PACKAGE)],
+            signature=_signature(),
+            pip_requirements=_requirements(),
+        )
+    (folder / SEEN_TEXTS).write_text("".join(f"{text}\n" for text in sorted(seen_texts)))
+
+
+def _signature() -> Any:
+    from mlflow.models import ModelSignature
+    from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
+
+    inputs = [ColSpec("string", "text"), ColSpec("binary", "prompt")]
+    inputs.append(ColSpec("string", "prompt_text", required=False))
+    outputs = [
+        ColSpec("binary", "audio"),
+        ColSpec("long", "sample_rate"),
+        ColSpec("double", "duration"),
+    ]
+    settings = [
+        ParamSpec("seed", "long", -1),
+        ParamSpec("temperature", "double", DEFAULT_TEMPERATURE),
+    ]
+    return ModelSignature(Schema([*inputs]), Schema([*outputs]), ParamSchema(settings))
+
+
+def _requirements() -> list[str]:
+    always = (line for line in metadata.requires("valle") or [] if ";" not in line)
+    names = {re.split(r"[<>=~!\[ ]", line)[0] for line in always} - _ONLY_FOR_TRAINING
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
+
+
+class _Speaker:
+    def __init__(self, bundle: Path) -> None:
+        from valle.bundle import load_bundle
+        from valle.hardware import best_device
+        from valle.infer.voice import Voice
+
+        self._voice = Voice(load_bundle(bundle, best_device()))
+
+    def predict(self, table: Any, params: Mapping[str, Any] | None = None) -> Any:
+        import pandas as pd
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return pd.DataFrame([self._say(row, params or {}) for row in table.to_dict("records")])
+        except ValleError as error:  # so that a server answers 400, with our words
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+    def _say(self, row: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+        from valle.audio.clip import file_content
+
+        seed, transcript = params.get("seed", -1), row.get("prompt_text")
+        if not isinstance(row["prompt"], bytes | bytearray):
+            raise ValleError("Give the prompt as the bytes of an audio file; in JSON, as base64.")
+        with tempfile.TemporaryDirectory() as folder:
+            (prompt := Path(folder, "prompt")).write_bytes(row["prompt"])
+            try:
+                audio = self._voice.synthesize(
+                    row["text"],
+                    prompt,
+                    prompt_text=transcript if isinstance(transcript, str) and transcript else None,
+                    seed=None if seed < 0 else seed,
+                    temperature=params.get("temperature", DEFAULT_TEMPERATURE),
+                )
+            except ValleError as error:
+                raise ValleError(str(error).replace(str(prompt), "prompt")) from None
+        wav = file_content(audio, "WAV")
+        return {"audio": wav, "sample_rate": audio.sample_rate, "duration": audio.duration}
+
+
+def _load_pyfunc(data_path: str) -> _Speaker:
+    return _Speaker(Path(data_path))
