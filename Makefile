@@ -1,5 +1,5 @@
 PYTHON ?= python3
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
+export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.venv/servers/bin:$(PATH)
 # Real recordings for tests and benchmarks; docs/quality.md says what the folder holds.
 export VALLE_SPEECH_DIR ?= $(abspath $(wildcard ../shared/speech))
 # Through the environment, so that no path is ever read by the shell.
@@ -9,13 +9,16 @@ unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
 PINNED := --quiet --constraint constraints.txt
 
-.PHONY: demo test lint bench docs
+.PHONY: demo up down test lint bench docs servers
 
 demo: $(INSTALLED)
 	.venv/bin/valle demo $${CORPUS:+--corpus "$$CORPUS"}
 
-test: lint
-	.venv/bin/pytest --numprocesses 2 --dist loadfile
+up down: $(INSTALLED)
+	.venv/bin/valle $@
+
+test: lint servers
+	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .
@@ -23,11 +26,17 @@ lint: $(INSTALLED)
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
-bench: $(INSTALLED)
+bench: $(INSTALLED) servers
 	.venv/bin/python -m benchmarks "$$B"
 
 docs: $(INSTALLED)
 	.venv/bin/python docs/params_reference.py > docs/params.md
+
+# An S3 server and Compose, from conda-forge. Tests that need them skip without them.
+servers: $(INSTALLED)
+	@if command -v micromamba >/dev/null && ! test -d .venv/servers; then \
+		micromamba create --yes --quiet --prefix "$(CURDIR)/.venv/servers" --channel conda-forge \
+			seaweedfs docker-compose; fi
 
 # uv is minutes faster. pip, which knows the user's indexes, picks torch and is the fallback.
 $(INSTALLED): pyproject.toml constraints.txt

@@ -1,6 +1,7 @@
 import errno
 import fcntl
 import os
+import shlex
 import sys
 import threading
 import time
@@ -43,6 +44,14 @@ def test_the_launcher_is_no_shell_command_and_must_exist(monkeypatch):
     with pytest.raises(ValleError, match="VALLE_LAUNCHER: there is no command 'true;'"):
         launch(1, 1)
     assert not Path("made").exists()
+
+
+def test_the_launcher_is_told_the_hosts_and_processes(monkeypatch):
+    script = "import sys; open('asked', 'w').write(sys.argv[1])"
+    words = [sys.executable, "-c", script, "{nodes}x{processes}"]
+    monkeypatch.setenv("VALLE_LAUNCHER", shlex.join(words))
+    launch(8, 4)
+    assert Path("asked").read_text() == "4x8"
 
 
 @pytest.mark.parametrize("refusal", [None, errno.ENOLCK, errno.ENOSYS])

@@ -45,28 +45,39 @@ class Installation:
 def clone(tmp_path_factory):
     """The working tree as a git repository of its own."""
     folder = tmp_path_factory.mktemp("clone")
-    for name in ("pyproject.toml", "README.md", "LICENSE", "dvc.yaml", "params.yaml", ".gitignore"):
+    for name in (
+        "pyproject.toml",
+        "README.md",
+        "LICENSE",
+        "dvc.yaml",
+        "params.yaml",
+        "prefect.yaml",
+        ".gitignore",
+    ):
         shutil.copy(REPOSITORY / name, folder)
-    shutil.copytree(REPOSITORY / "valle", folder / "valle")
+    for name in ("valle", "flows"):
+        shutil.copytree(REPOSITORY / name, folder / name)
     identity = ["-c", "user.name=test", "-c", "user.email=test@example.org"]
     for command in (["init"], ["add", "."], ["commit", "-m", "Copy"]):
         subprocess.run(["git", *identity, *command], cwd=folder, check=True, capture_output=True)
     return folder
 
 
-def start_project(installed, corpus, monkeypatch):
+def start_project(installed, corpus, empty_state, monkeypatch):
     installed.valle("init", "my project", "--corpus", corpus)
     monkeypatch.chdir("my project")
     write_params({})
+    shutil.copytree(empty_state, ".valle")
+    assert Path("flows/retrain.py").read_text() == (REPOSITORY / "flows/retrain.py").read_text()
 
 
 def test_from_a_wheel_each_change_reruns_only_what_depends_on_it(
-    clone, corpus, tmp_path, monkeypatch
+    clone, corpus, empty_state, tmp_path, monkeypatch
 ):
     output_of(run_module("build", "--outdir", "dist", clone, python=sys.executable))
     installed = Installation(tmp_path / "env", next(Path("dist").resolve().glob("*.whl")))
     recordings = Path(shutil.copytree(corpus, tmp_path / "recordings"))
-    start_project(installed, "recordings", monkeypatch)
+    start_project(installed, "recordings", empty_state, monkeypatch)
 
     assert installed.repro() == ALL_STAGES
     installed.valle("say", "we found", "--prompt", recordings / "m1/0000.flac", "-o", "out.wav")
@@ -94,9 +105,9 @@ def test_from_a_wheel_each_change_reruns_only_what_depends_on_it(
     assert " today." in places.MANIFEST.read_text()
 
 
-def test_from_a_git_url_the_demo_runs_and_speaks(clone, corpus, tmp_path, monkeypatch):
+def test_from_a_git_url_the_demo_runs_and_speaks(clone, corpus, empty_state, tmp_path, monkeypatch):
     installed = Installation(tmp_path / "env", f"git+{clone.as_uri()}")
-    start_project(installed, corpus, monkeypatch)
+    start_project(installed, corpus, empty_state, monkeypatch)
     set_params({"corpus.path": "elsewhere"})
     printed = installed.valle("demo", "--corpus", corpus)
     assert re.findall(r"Running stage '(\w+)'", printed) == ALL_STAGES

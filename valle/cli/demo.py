@@ -1,7 +1,6 @@
 """valle demo"""
 
 import shlex
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -11,7 +10,7 @@ from valle.cli.terminal import printable
 
 def demo(
     corpus: Annotated[
-        Path | None, typer.Option(help="The recordings. Default: synthetic ones.")
+        str | None, typer.Option(help="The recordings. Default: synthetic ones.")
     ] = None,
 ) -> None:
     """Set corpus.path, run dvc repro here, and say a sentence."""

@@ -5,7 +5,7 @@ from valle.errors import ValleError
 
 
 def doctor() -> None:
-    """Check the installation, the GPUs, the judges and MLflow.
+    """Check the installation, the GPUs, the judges and the services.
 
     In a project folder, it checks what its params.yaml needs.
     """

@@ -15,14 +15,14 @@ def init(
         Preset, typer.Option(help="demo suits a CPU; the others need a GPU.")
     ] = Preset.DEMO,
     corpus: Annotated[
-        Path | None,
-        typer.Option(help="The recordings. Without it, the demo preset synthesises some."),
+        str | None,
+        typer.Option(help="A folder or an s3:// URL. Without it, the demo preset synthesises one."),
     ] = None,
 ) -> None:
-    """Make a project: dvc.yaml, params.yaml and a DVC repository."""
+    """Make a project: dvc.yaml, params.yaml, the flows and a DVC repository."""
     from valle.project.scaffold import create_project
 
     location = create_project(folder, preset, corpus)
-    if not (folder / location).exists():
+    if corpus is None and not (folder / location).exists():
         print(f"Put the recordings in {folder / location}, or set corpus.path in params.yaml.")
     print(f"Next: cd {shlex.quote(str(folder))} && dvc repro")

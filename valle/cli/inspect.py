@@ -2,7 +2,6 @@
 
 import json
 import logging
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -17,7 +16,7 @@ _REJECTS_SHOWN = 20
 
 def inspect(
     corpus: Annotated[
-        Path, typer.Argument(metavar="CORPUS", help="A folder of recordings, or its table.")
+        str, typer.Argument(metavar="CORPUS", help="A folder or a table: a path or an s3:// URL.")
     ],
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the summary and every reject as JSON.")
@@ -30,6 +29,7 @@ def inspect(
     In a project folder, the filters of its params.yaml apply.
     """
     from valle.corpus.manifest import manifest_row
+    from valle.corpus.snapshot import local_copy
     from valle.corpus.splits import assign_splits
     from valle.corpus.survey import survey
     from valle.params import PARAMS_FILE, Params, read_params
@@ -39,7 +39,7 @@ def inspect(
         raise ValleError("--json and --rows print different things. Give one of them.")
     params = read_params() if PARAMS_FILE.is_file() else Params()
     source = params.corpus.model_copy(
-        update={"path": str(corpus), "language": language or params.corpus.language}
+        update={"path": local_copy(corpus), "language": language or params.corpus.language}
     )
     with Memo(None) as memo:
         found = survey(source, params.metadata, memo)
@@ -57,7 +57,7 @@ def inspect(
             print(printable(f"  {reject['path']}: {reject['reason']}"))
         if len(rejected) > _REJECTS_SHOWN:
             print(f"  and {len(rejected) - _REJECTS_SHOWN} more, which --json lists")
-    found.require_any(str(corpus))
+    found.require_any(corpus)
 
     try:
         manifest = [manifest_row(u) for u in assign_splits(found.utterances, params.metadata)]

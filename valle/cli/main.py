@@ -10,9 +10,11 @@ from typing import Annotated
 import typer
 
 from valle import __version__
-from valle.cli import demo, doctor, init, inspect, plan, say, signal, stages
+from valle.allocator import collect_garbage_rarely
+from valle.cli import demo, doctor, init, inspect, plan, registry, say, services, signal, stages
 from valle.cli.terminal import printable
 from valle.errors import StoppedError, ValleError, explain
+from valle.redaction import redact
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -28,8 +30,13 @@ for command in (
     plan.plan,
     doctor.doctor,
     signal.signal,
+    services.up,
+    services.down,
+    services.deploy,
+    registry.reproduce,
 ):
     app.command()(command)
+app.add_typer(registry.app, name="registry")
 for name, summary in stages.SUMMARIES.items():
     app.command(name, help=f"DVC stage: {summary}")(stages.command_for(name))
 
@@ -58,11 +65,12 @@ class _Handler(logging.Handler):
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         # A progress bar replaces sys.stderr while it is shown, and DVC's death may close it.
         with suppress(OSError):
-            sys.stderr.write(f"{prefix}{printable(record.getMessage())}\n")
+            sys.stderr.write(f"{prefix}{printable(redact(record.getMessage()))}\n")
             sys.stderr.flush()
 
 
 def main() -> None:
+    collect_garbage_rarely()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must still get the message
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -75,4 +83,4 @@ def main() -> None:
         log.info("%s", stop)
         sys.exit(stop.exit_code)
     except (ValleError, OSError) as error:
-        sys.exit(f"error: {printable(explain(error))}")
+        sys.exit(f"error: {printable(redact(explain(error)))}")

@@ -15,7 +15,9 @@ def say(
         Path, typer.Option("--output", "-o", help="A .wav, .flac, .ogg or .mp3 file.")
     ],
     prompt_text: Annotated[str | None, typer.Option(help="What the prompt says.")] = None,
-    model: Annotated[str, typer.Option(help="The model's folder.")] = "artifacts/model",
+    model: Annotated[
+        str, typer.Option(help="A folder, s3://bucket/model or models:/valle@champion.")
+    ] = "artifacts/model",
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same speech.")] = None,
     temperature: Annotated[
         float, typer.Option(help="0 takes the likeliest code.")

@@ -1,7 +1,6 @@
 """The commands that dvc.yaml calls."""
 
 from collections.abc import Callable
-from importlib import import_module
 
 from valle.errors import ValleError
 
@@ -46,8 +45,7 @@ def _train() -> None:
 
 def _run(stage: str) -> None:
     from valle.allocator import keep_freed_memory
-    from valle.params import read_params
+    from valle.stages.running import run_stage
 
-    params = read_params()
     keep_freed_memory()
-    import_module(f"valle.stages.{stage}").run(params)
+    run_stage(stage)

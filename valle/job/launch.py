@@ -24,6 +24,8 @@ def launch(processes: int | Literal["auto"], nodes: int) -> None:
     with tempfile.TemporaryDirectory(prefix="valle-") as folder:
         reports = Path(folder)
         if launcher := _launcher():
+            for name, value in (("{nodes}", nodes), ("{processes}", processes)):
+                launcher = [word.replace(name, str(value)) for word in launcher]
             inherited = {name: value for name, value in os.environ.items() if name != LAUNCHER}
             environments = {launcher[0]: inherited | {REPORTS: folder}}
             # srun answers SIGTERM by killing its ranks, so they are asked through their desk.

@@ -4,22 +4,27 @@ import os
 import signal
 import threading
 import time
+from collections.abc import Callable
+from functools import partial
 
 import psutil
 
-from valle.job.seat import SUPERVISOR_PID, number_in
+from valle.job.seat import CALLER_PID, SUPERVISOR_PID, number_in
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 
 
 def stop_with_starter() -> None:
-    """Send this process SIGTERM when the DVC or the launcher that started it has ended."""
-    threading.Thread(target=_watch, daemon=True).start()
+    """Send this process SIGTERM when the DVC, launcher or flow run that started it has ended."""
+    threading.Thread(target=_watch, args=(_starter,), daemon=True).start()
+    if caller := os.environ.pop(CALLER_PID, None):  # ranks on other hosts must not inherit it
+        find = partial(psutil.Process, int(caller))
+        threading.Thread(target=_watch, args=(find,), daemon=True).start()
 
 
-def _watch() -> None:
+def _watch(find: Callable[[], psutil.Process | None]) -> None:
     try:
-        if (starter := _starter()) is None:
+        if (starter := find()) is None:
             return
         while starter.is_running() and starter.status() != psutil.STATUS_ZOMBIE:
             time.sleep(_SECONDS_BETWEEN_LOOKS)

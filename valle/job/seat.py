@@ -9,6 +9,7 @@ from valle.errors import ValleError
 SUPERVISOR_PID = "VALLE_SUPERVISOR_PID"
 REPORTS = "VALLE_REPORTS"  # a folder for the ranks' last words
 RENDEZVOUS = "VALLE_RENDEZVOUS"
+CALLER_PID = "VALLE_CALLER_PID"  # of the flow run that started DVC
 
 
 @dataclass(frozen=True)

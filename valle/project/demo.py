@@ -5,13 +5,12 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from valle.corpus.files import corpus_root
 from valle.corpus.manifest import read_manifest
 from valle.corpus.synthetic import synthesise_corpus
 from valle.errors import ValleError
 from valle.params import PARAMS_FILE, read_document, read_params
 from valle.project.presets import as_yaml
-from valle.project.scaffold import DEMO_CORPUS, path_from
+from valle.project.scaffold import DEMO_CORPUS, corpus_address
 from valle.project.tools import DVC, environment
 from valle.stages import places
 from valle.storage.atomic import write_text
@@ -27,14 +26,12 @@ class Said:
     prompt: str
 
 
-def run_demo(corpus: Path | None) -> Said:
+def run_demo(corpus: str | None) -> Said:
     """Works in the current folder, whose `corpus.path` it sets."""
     params = read_params()
-    if corpus is not None:
-        corpus_root(corpus)
-    elif not Path(DEMO_CORPUS).is_dir():
+    if corpus is None and not Path(DEMO_CORPUS).is_dir():
         synthesise_corpus(Path(DEMO_CORPUS))
-    location = DEMO_CORPUS if corpus is None else path_from(Path.cwd(), corpus)
+    location = DEMO_CORPUS if corpus is None else corpus_address(Path.cwd(), corpus)
     if params.corpus.path != location:
         document = read_document(PARAMS_FILE)
         document.setdefault("corpus", {})["path"] = location

@@ -9,12 +9,17 @@ from enum import StrEnum
 from functools import partial
 from importlib import metadata
 
+from valle.addresses import is_remote, pin
 from valle.errors import ValleError, explain, first_line
 from valle.evaluate.config import SPECTRAL
 from valle.extras import import_extra
-from valle.params import PARAMS_FILE, Params, read_params
+from valle.judge.plugins import PLUGIN, find_plugin
+from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_params
 from valle.pretrained import locate_weights
+from valle.redaction import redact
+from valle.storage.s3 import Prefix, is_s3
 from valle.storage.state import state_folder
+from valle.tracking.backup import STORE
 from valle.tracking.store import probe, quieten_mlflow
 
 _LEAST_FREE_GB = 2
@@ -72,10 +77,23 @@ def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], Verdict]]:
         yield "codec", partial(locate_weights, params.codec.encodec.model), fault
     judges = [params.evaluate.recogniser, params.evaluate.speaker_judge]
     for judge in dict.fromkeys(judges + [monitor.recogniser] * bool(monitor.samples)):
-        if judge != SPECTRAL:
+        if judge.startswith(PLUGIN):
+            yield "judge", partial(_plugin, judge), warning
+        elif judge != SPECTRAL:
             yield "judge", partial(locate_weights, judge), warning
     yield "state folder", _state_folder, fault
     yield "MLflow", probe, warning
+    for url in (params.corpus.path, os.environ.get(STORE, "")):
+        if is_s3(url):
+            yield "S3", partial(_bucket, url), fault
+    given = params.flat()
+    yield from (
+        ("model", partial(pin, given[n]), fault)
+        for n in MODEL_ADDRESSES
+        if is_remote(given[n] or "")
+    )
+    if os.environ.get("PREFECT_API_URL"):
+        yield "Prefect", _prefect, warning
 
 
 def _command(name: str) -> str:
@@ -131,6 +149,22 @@ def _compiler() -> str:
 def _extra(package: str) -> str:
     import_extra(package)
     return metadata.version(package)
+
+
+def _plugin(name: str) -> str:
+    return f"{name}: {find_plugin(name).value}"
+
+
+def _bucket(url: str) -> str:
+    (prefix := Prefix(url)).is_object()
+    return f"{prefix.url} can be listed"
+
+
+def _prefect() -> str:
+    with import_extra("prefect").get_client(sync_client=True) as client:
+        if client.api_healthcheck():
+            raise ValleError("It does not answer. Check PREFECT_API_URL, or run `valle up`.")
+        return redact(str(client.api_url))
 
 
 def _state_folder() -> str:

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterator
-from pathlib import Path
 
 import psutil
 import torch
 
+from valle.addresses import fetch
 from valle.codec.pinned import pinned_folder
 from valle.codec.store import identify_codec
 from valle.data.dataset import Dataset
@@ -61,7 +61,7 @@ def _vocabulary(params: Params) -> Vocabulary:
     """The codec's part follows from the params. Until there is a dataset, symbols are a guess."""
     codec = params.codec
     if codec.source is not None:
-        pinned = identify_codec(pinned_folder(Path(codec.source)))
+        pinned = identify_codec(pinned_folder(fetch(codec.source)))
         levels, codes = pinned.levels, pinned.codebook_size
     elif codec.name == "encodec":
         levels = max(round(codec.encodec.bandwidth / _ENCODEC_KBPS_PER_LEVEL), 1)

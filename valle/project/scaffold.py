@@ -9,13 +9,16 @@ from valle.errors import ValleError
 from valle.project.presets import Preset, params_text, template
 from valle.project.tools import DVC, attempt, require
 from valle.storage.atomic import write_text
+from valle.storage.s3 import Prefix, is_s3
 
 DEMO_CORPUS = "data/demo"
-_IGNORED = ("/artifacts/", "/data/", "/.valle/")
-_FILES = ("dvc.yaml", "params.yaml")
+_IGNORED = ("/artifacts/", "/data/", "/.valle/", "__pycache__/")
+_FLOWS = ("retrain", "train", "evaluate", "sweep")
+_COPIED = ("dvc.yaml", "prefect.yaml", *(f"flows/{name}.py" for name in _FLOWS))
+_FILES = (*_COPIED, "params.yaml")
 
 
-def create_project(folder: Path, preset: Preset, corpus: Path | None) -> str:
+def create_project(folder: Path, preset: Preset, corpus: Path | str | None) -> str:
     """Return the corpus path that the project's params name."""
     if folder.exists() and not folder.is_dir():
         raise ValleError(f"{folder}: a file is in the way. Choose another folder.")
@@ -23,8 +26,7 @@ def create_project(folder: Path, preset: Preset, corpus: Path | None) -> str:
         if (folder / name).exists():
             raise ValleError(f"{folder / name} exists, and would be lost. Choose another folder.")
     if corpus is not None:
-        require_apart(corpus, folder)
-        location = path_from(folder, corpus)
+        location = corpus_address(folder, corpus)
     else:
         location = DEMO_CORPUS if preset is Preset.DEMO else CorpusConfig().path
 
@@ -34,15 +36,19 @@ def create_project(folder: Path, preset: Preset, corpus: Path | None) -> str:
     _ignore_outputs(folder / ".gitignore")
     if location == DEMO_CORPUS and not (folder / location).exists():
         synthesise_corpus(folder / location)
-    write_text(folder / "dvc.yaml", template("dvc.yaml").read_text())
+    for name in _COPIED:
+        write_text(folder / name, template(name).read_text())
     write_text(folder / "params.yaml", params_text(preset, location))
     if new_repository:
         _first_commit(folder)
     return location
 
 
-def path_from(project: Path, corpus: Path) -> str:
+def corpus_address(project: Path, given: Path | str) -> str:
     """Relative inside the project, so that the two can move together; else absolute."""
+    if is_s3(str(given)):
+        return Prefix(str(given)).url
+    require_apart(corpus := Path(given), project)
     project, corpus = project.resolve(), corpus.parent.resolve() / corpus.name
     return str(corpus.relative_to(project) if corpus.is_relative_to(project) else corpus)
 

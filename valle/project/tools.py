@@ -7,6 +7,7 @@ import sysconfig
 from pathlib import Path
 
 from valle.errors import ValleError
+from valle.redaction import redact
 
 DVC = (sys.executable, "-m", "dvc")
 
@@ -32,7 +33,10 @@ def attempt(folder: Path, *command: str) -> subprocess.CompletedProcess[str]:
         raise ValleError(f"{command[0]} is not installed. Install it and try again.") from error
 
 
-def require(folder: Path, *command: str) -> None:
+def require(folder: Path, *command: str) -> str:
+    """Return what it printed."""
     result = attempt(folder, *command)
     if result.returncode:
-        raise ValleError(f"{folder}: `{' '.join(command)}` failed.\n{result.stderr.strip()}")
+        cause = result.stderr.strip() or result.stdout.strip()
+        raise ValleError(redact(f"{folder}: `{' '.join(command)}` failed.\n{cause}"))
+    return result.stdout.strip()

@@ -1,0 +1,1 @@
+"""What a scheduled job does, without a scheduler: workspaces, promotion and upkeep."""

@@ -1,0 +1,92 @@
+"""Fixing what a run trains from, before DVC starts: the corpus, the params and the champion."""
+
+import logging
+from pathlib import Path
+
+from valle.addresses import fetch, pin
+from valle.corpus.snapshot import corpus_hash, take_snapshot
+from valle.operations.dvc_project import source_files
+from valle.operations.workspace import PATH_PARAMS, Workspace
+from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_document
+from valle.storage.hashing import hash_file, hash_values
+from valle.storage.source import package_hash
+from valle.storage.trees import names_in
+from valle.tracking import tags
+from valle.tracking.registry import CHAMPION, Registry, Version
+
+log = logging.getLogger(__name__)
+
+
+def fix_corpus(workspace: Workspace) -> None:
+    """Take the snapshot, and note a hash of all that decides the model and its verdict."""
+    if workspace.recall("inputs"):
+        log.info("Keeping the earlier try's snapshot of the corpus.")
+        return
+    params = workspace.params
+    corpus = take_snapshot(params.corpus.path, workspace.origin.folder, frozen=True)
+    workspace.remember(inputs=_inputs_hash(params, corpus), shapes=shapes_of(params))
+
+
+def _inputs_hash(params: Params, corpus: str) -> str:
+    written = {k: v for k, v in read_document(PARAMS_FILE).items() if k != "monitor"}
+    # A promotion moves the champion, which must not count as a reason to train again.
+    own_champion, given = f"models:/{params.registry.name}@{CHAMPION}", params.flat()
+    named = [given[name] for name in PATH_PARAMS if given[name] not in (None, "", own_champion)]
+    models = [_stamps(Path(name)) if Path(name).is_dir() else pin(name) for name in named]
+    scripts = [hash_file(file) for file in (Path("dvc.yaml"), *source_files(Path.cwd()))]
+    return hash_values(corpus, written, models, package_hash(), scripts)
+
+
+def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
+    stats = {name: (folder / name).stat() for name in names_in(folder)}
+    return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
+
+
+def shapes_of(params: Params) -> dict[str, str]:
+    """Tags that say whether a version's codec and weights suit a later run."""
+    return {
+        tags.CODEC_PARAMS: hash_values(params.codec.flat()),
+        tags.MODEL_PARAMS: hash_values(params.model.flat()),
+    }
+
+
+def was_judged(workspace: Workspace) -> bool:
+    if workspace.recall("inputs"):  # a retry, which may have a step left after its verdict
+        return False
+    params = workspace.params
+    inputs = _inputs_hash(params, corpus_hash(params.corpus.path, workspace.origin.folder))
+    registry = Registry(params.registry.name)
+    champion = registry.find(CHAMPION)
+    return inputs in (registry.last_judged(), champion and champion.tags.get(tags.INPUTS))
+
+
+def fix_models(workspace: Workspace, codec: bool, weights: bool) -> None:
+    """Take the champion's `codec` and `weights`, and write every address as a content hash."""
+    if workspace.recall("pinned"):
+        return
+    params = workspace.params
+    given = params.flat()
+    wanted = {name: given[name] for name in MODEL_ADDRESSES if given[name]}
+    if (codec or weights) and (champion := Registry(params.registry.name).find(CHAMPION)):
+        wanted = _from_champion(champion, params, workspace.recall("shapes"), weights) | wanted
+    pinned = {name: pin(address) for name, address in wanted.items()}
+    for name, address in pinned.items():
+        fetch(address)  # now, so that the stages need no server
+        log.info("%s is %s.", name, address)
+    workspace.change_params(pinned)
+    workspace.remember(pinned=True)
+
+
+def _from_champion(
+    champion: Version, params: Params, shapes: dict[str, str], weights: bool
+) -> dict[str, str]:
+    same_codec, same_model = (
+        champion.tags.get(tag) == shapes[tag] for tag in (tags.CODEC_PARAMS, tags.MODEL_PARAMS)
+    )
+    if not same_codec:
+        log.info("The codec params differ from the champion's, so nothing is taken from it.")
+        return {}
+    if weights and not same_model:
+        log.info("The model params differ from the champion's, so its weights are not taken.")
+    takes_weights = weights and same_model and params.train.resume_from is None
+    return dict.fromkeys(["codec.from", *["train.warm_start.from"] * takes_weights], champion.uri)

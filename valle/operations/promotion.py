@@ -1,0 +1,105 @@
+"""Judging a registered version against the champion, and acting on the verdict."""
+
+import logging
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from valle.addresses import fetch
+from valle.bundle import Bundle, load_bundle
+from valle.corpus.manifest import read_manifest
+from valle.errors import ValleError
+from valle.evaluate.comparison import Comparison, compare, fair_trials
+from valle.evaluate.gate import Decision, decide, mean
+from valle.hardware import best_device
+from valle.operations.publishing import texts_seen_by
+from valle.params import Params
+from valle.stages import places
+from valle.storage.state import Memo
+from valle.tracking import tags
+from valle.tracking.registry import CHALLENGER, CHAMPION, Registry, Version
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    version: Version
+    champion: Version | None  # at the time of the comparison
+    decision: Decision
+
+
+def load_version(version: Version) -> Bundle:
+    return load_bundle(fetch(f"{version.uri}#{version.fingerprint}"), best_device())
+
+
+def judge_version(version: Version, params: Params) -> Verdict:
+    """On the manifest of the working folder."""
+    registry = Registry(version.name)
+    champion = registry.find(CHAMPION)
+    if champion and champion.number == version.number:
+        reason = version.tags.get(tags.REASON, "It is the champion already.")
+        return Verdict(version, champion, Decision(True, True, reason, {}))
+    if version.tags.get(tags.VERDICT) == tags.ROLLED_BACK:
+        return Verdict(version, champion, Decision(False, True, version.tags[tags.REASON], {}))
+    registry.set_alias(CHALLENGER, version)
+    rivals = {CHALLENGER: version} | ({CHAMPION: champion} if champion else {})
+    decision, sentences = _contest(rivals, params)
+    against = champion and champion.number
+    record = asdict(decision) | {"champion": against, "settings": params.registry.flat()}
+    registry.attach(version, record | {"sentences": sentences}, f"gate/{version.number}.json")
+    registry.annotate(version, {tags.GATE + k: f"{v:.6g}" for k, v in decision.figures.items()})
+    return Verdict(version, champion, decision)
+
+
+def apply_verdict(verdict: Verdict, inputs: str) -> bool:
+    """Return whether the champion changed. A run without scores does not count as judged."""
+    version, decision, registry = verdict.version, verdict.decision, Registry(verdict.version.name)
+    before, now = (v and v.number for v in (verdict.champion, registry.find(CHAMPION)))
+    if decision.promotes:
+        if now not in (before, version.number):
+            raise ValleError("The champion changed during the comparison. Retry the run.")
+        registry.promote(version, decision.reason)
+    elif version.tags.get(tags.VERDICT) != tags.ROLLED_BACK:
+        outcome = tags.REFUSED if decision.scored else tags.UNSCORED
+        registry.annotate(version, {tags.VERDICT: outcome, tags.REASON: decision.reason})
+    if decision.scored:
+        registry.note_judged(inputs)
+    return decision.promotes and before != version.number
+
+
+def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list[dict[str, Any]]]:
+    gate, seed, utterances = params.registry, params.evaluate.seed, read_manifest(places.MANIFEST)
+    models = {role: load_version(version) for role, version in rivals.items()}
+    seen = set.union(*map(texts_seen_by, rivals.values()))
+    trials = fair_trials(utterances, models.values(), seen, gate.sentences, seed)
+    if len(trials) < gate.min_sentences:
+        reason = (
+            f"Only {len(trials)} test sentences are new to the models, and registry.min_sentences "
+            f"is {gate.min_sentences}. Add recordings, or raise metadata.test_share."
+        )
+        return Decision(False, False, reason, {}), []
+    log.info("Scoring the %s on %d sentences.", " and the ".join(rivals), len(trials))
+    with Memo("transcripts") as memo:
+        comparison = compare(models, trials, utterances, params.evaluate, memo)
+    scores = {
+        role: {s: comparison.ratios(s, role) for s in ("wer", "similarity")} for role in rivals
+    }
+    decision = decide(scores[CHALLENGER], scores.get(CHAMPION), gate, seed)
+    reason = " ".join([decision.reason, *comparison.verdicts.warnings])
+    real = {"wer_real": mean(comparison.ratios("wer", "real"))} if decision.scored else {}
+    figures = {**decision.figures, **real}
+    return Decision(decision.promotes, decision.scored, reason, figures), _rows(comparison)
+
+
+def _rows(comparison: Comparison) -> list[dict[str, Any]]:
+    verdicts = comparison.verdicts
+    return [
+        {
+            "id": trial.target.id,
+            "text": trial.target.text,
+            "prompt": trial.prompt.id,
+            "heard": {role: each[index] for role, each in verdicts.heard.items()},
+            "similarity": {role: each[index] for role, each in verdicts.similarity.items()},
+        }
+        for index, trial in enumerate(comparison.trials)
+    ]

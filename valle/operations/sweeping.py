@@ -1,0 +1,46 @@
+"""A grid of params, each point a DVC experiment."""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from valle.errors import ValleError
+from valle.operations.commands import run_dvc
+from valle.operations.inputs import fix_models
+from valle.operations.overrides import overridden
+from valle.operations.publishing import push_outputs, read_metrics
+from valle.operations.workspace import Workspace
+from valle.params import PARAMS_FILE, read_document
+from valle.project.tools import require
+
+Point = dict[str, Any]
+
+
+def grid_points(grid: Mapping[str, Sequence[Any]]) -> list[Point]:
+    """All are checked now, so that the last cannot fail on a typo hours later."""
+    if not grid or not all(grid.values()):
+        raise ValleError('grid: give each param a list, such as {"train.seed": [0, 1]}.')
+    if "corpus.path" in grid:
+        raise ValleError(
+            "grid: a sweep has one snapshot of one corpus. Move corpus.path to overrides."
+        )
+    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    for point in points:
+        overridden(read_document(PARAMS_FILE), point)
+    return points
+
+
+def run_point(workspace: Workspace, number: int, point: Point) -> dict[str, Any]:
+    """Return the experiment's name and its metrics. A retry passes over a finished point."""
+    name = f"sweep-{workspace.recall('serial')}-{number}"
+    if workspace.recall(name) is None:
+        workspace.change_params(point)  # and not `-S`, which reads values as Hydra's expressions
+        workspace.remember(pinned=False)
+        fix_models(workspace, codec=False, weights=False)
+        run_dvc("exp", "run", "--name", name, "--force")
+        push_outputs()
+        listing = ("git", "for-each-ref", "--format=%(refname)", f"refs/exps/*/*/{name}")
+        for reference in require(PARAMS_FILE.parent, *listing).split():
+            workspace.publish(reference, reference, replace=True)
+        workspace.remember(**{name: read_metrics()})
+    return {"experiment": name, **workspace.recall(name)}

@@ -1,0 +1,35 @@
+"""Telling `VALLE_WEBHOOK_URL` of a failure or a promotion."""
+
+import html
+import http.client
+import json
+import logging
+import os
+import time
+import urllib.request
+from typing import Any
+
+from valle.redaction import redact
+
+log = logging.getLogger(__name__)
+
+_URL, _TRIES = "VALLE_WEBHOOK_URL", 3
+
+
+def notify(event: str, text: str, **details: Any) -> None:
+    """A chat service shows `text`, and would read a `<` in it as markup. It never raises."""
+    if not (url := os.environ.get(_URL)):
+        return
+    if not url.startswith(("http://", "https://")):
+        return log.warning("%s is no http or https URL, so nobody was told.", _URL)
+    body = {"event": event, "text": html.escape(redact(text), quote=False), **details}
+    for pause in range(_TRIES):
+        time.sleep(pause)
+        try:
+            headers = {"Content-Type": "application/json"}
+            request = urllib.request.Request(url, json.dumps(body).encode(), headers)
+            with urllib.request.urlopen(request, timeout=10):
+                return
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            cause = getattr(error, "code", type(error).__name__)  # its message may hold the URL
+    log.warning("%s did not take the message (%s).", _URL, cause)

@@ -1,0 +1,141 @@
+"""One flow run's own copy of the project. A retry finds it as the last try left it."""
+
+import json
+import logging
+import os
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from typing import Any
+
+from valle.errors import ValleError
+from valle.operations.checkout import Origin, clone
+from valle.operations.dvc_project import require_no_secrets, share_storage
+from valle.operations.overrides import overridden
+from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_document, read_params
+from valle.project.presets import as_yaml
+from valle.project.tools import attempt, require
+from valle.storage.atomic import write_json, write_text
+from valle.storage.locks import locked
+from valle.storage.state import state_folder
+
+log = logging.getLogger(__name__)
+
+BRANCHES = "valle/runs/"
+GIT_REMOTE = "VALLE_GIT_REMOTE"
+# Taken as they stand in the user's folder, committed or not.
+_DEFINITION = (
+    "params.yaml",
+    "dvc.yaml",
+    ".dvc/config",
+    ".dvc/.gitignore",
+    ".dvcignore",
+    ".gitignore",
+)
+PATH_PARAMS = (
+    *MODEL_ADDRESSES,
+    *("codec.encodec.model", "monitor.recogniser", "evaluate.recogniser", "evaluate.speaker_judge"),
+)
+_MOST_DEATHS_IN_A_ROW = 3
+
+
+def workspaces_folder() -> Path:
+    return state_folder() / "workspaces"
+
+
+class Workspace:
+    """Within `entered`, it is the working folder."""
+
+    def __init__(self, origin: Origin, name: str) -> None:
+        self.origin, self.name, self.root = origin, name, workspaces_folder() / name
+        self._folder, self._record = self.root / "clone" / origin.inner, self.root / "record.json"
+
+    @contextmanager
+    def entered(self, overrides: Mapping[str, Any]) -> Iterator[None]:
+        with locked(self.root.with_name(f"{self.name}.lock")):
+            if self.recall("branch"):
+                log.info("Taking up the earlier try's workspace, %s.", self._folder)
+                for lock in (self.root / "clone/.git/index.lock", self._folder / ".dvc/tmp/rwlock"):
+                    lock.unlink(missing_ok=True)  # a killed git's or DVC's
+            else:
+                self._make(overrides)
+            with chdir(self._folder), self._counting_deaths():
+                yield
+            shutil.rmtree(self.root)  # the cache and the branch hold all of it
+
+    @property
+    def branch(self) -> str:
+        return str(self.recall("branch"))
+
+    @property
+    def params(self) -> Params:
+        return read_params(self._folder / PARAMS_FILE)
+
+    def change_params(self, changes: Mapping[str, Any]) -> None:
+        file = self._folder / PARAMS_FILE
+        write_text(file, as_yaml(overridden(read_document(file), changes)))
+
+    def recall(self, fact: str) -> Any:
+        return self._facts().get(fact)
+
+    def remember(self, **facts: Any) -> None:
+        write_json(self._record, self._facts() | facts)
+
+    def commit(self, message: str) -> str:
+        present = [name for name in (*_DEFINITION, "dvc.lock") if (self._folder / name).exists()]
+        require(self._folder, "git", "add", "--force", "--", *present)
+        if attempt(self._folder, "git", "diff", "--cached", "--quiet").returncode:
+            require(self._folder, "git", "commit", "-q", "--no-verify", "-m", message)
+        return require(self._folder, "git", "rev-parse", "HEAD")
+
+    def publish(self, source: str, reference: str, replace: bool = False) -> None:
+        """Copy a reference to the project's repository, and on to `VALLE_GIT_REMOTE`."""
+        force = "+" * replace
+        fetched = ("git", "fetch", "-q", "--no-write-fetch-head", str(self.root / "clone"))
+        require(self.origin.top, *fetched, f"{force}{source}:{reference}")
+        if remote := os.environ.get(GIT_REMOTE):
+            require(self.origin.top, "git", "push", "-q", "--", remote, force + reference)
+
+    def _make(self, overrides: Mapping[str, Any]) -> None:
+        project = self.origin.folder
+        require_no_secrets(project)
+        document = overridden(read_document(project / PARAMS_FILE), overrides)
+        shutil.rmtree(self.root, ignore_errors=True)
+        clone(self.origin, self.root / "clone", "HEAD")
+        for name in _DEFINITION:
+            if (project / name).is_file():
+                shutil.copyfile(project / name, self._folder / name)
+        share_storage(project, self._folder)
+        write_text(self._folder / PARAMS_FILE, as_yaml(document))
+        given = self.params.flat()
+        paths = {name: project / given[name] for name in PATH_PARAMS if given[name]}
+        self.change_params({name: str(p.resolve()) for name, p in paths.items() if p.is_dir()})
+        self.remember(branch=self._free_branch(), serial=secrets.token_hex(3))
+
+    def _free_branch(self) -> str:
+        """A finished run can be started again, and a version may name its first branch's commit."""
+        first = BRANCHES + self.name
+        taken = require(
+            self.origin.top, "git", "branch", "--list", first, f"{first}-*"
+        ).splitlines()
+        return f"{first}-{len(taken) + 1}" if taken else first
+
+    @contextmanager
+    def _counting_deaths(self) -> Iterator[None]:
+        """A lost run is started again, which must not go on for ever if it kills its host."""
+        deaths = self.recall("deaths") or 0
+        self.remember(deaths=deaths + 1)
+        try:
+            if deaths >= _MOST_DEATHS_IN_A_ROW:
+                raise ValleError(
+                    f"This run was killed {deaths} times in a row. Check the host's memory and "
+                    "its log, then retry the run."
+                )
+            yield
+        finally:
+            self.remember(deaths=0)
+
+    def _facts(self) -> dict[str, Any]:
+        return dict(json.loads(self._record.read_bytes())) if self._record.is_file() else {}
