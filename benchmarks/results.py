@@ -24,6 +24,10 @@ def at_least(name: str, value: float | None, limit: float) -> Result:
     return Result(name, value, f">= {limit:g}", value is not None and value >= limit)
 
 
+def exactly(name: str, value: float | None, wanted: int) -> Result:
+    return Result(name, None if value is None else int(value), f"== {wanted}", value == wanted)
+
+
 def publish(benchmark: str, results: list[Result]) -> None:
     path = FOLDER / f"{benchmark}.json"
     write_json(path, [asdict(result) for result in results])
