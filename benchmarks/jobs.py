@@ -12,6 +12,7 @@ from typing import Self
 
 import psutil
 
+from valle.job.orphans import is_alive
 from valle.project.tools import DVC, environment
 
 REPRO = (*DVC, "repro", "train")
@@ -63,7 +64,7 @@ class Job:
         for process in list(self._seen):
             with suppress(psutil.NoSuchProcess):
                 self._seen.update(process.children(recursive=True))
-        return [process for process in self._seen if _is_alive(process)]
+        return [process for process in self._seen if is_alive(process)]
 
     def rank(self, number: int) -> psutil.Process:
         ranks = (p for p in self.living() if p.environ().get("RANK") == str(number))
@@ -102,12 +103,6 @@ class Job:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         self.seconds_to_end()
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
-    return False
 
 
 def kill_during_a_save(job: Job, chance: random.Random) -> None:

@@ -11,6 +11,7 @@ from tests.projects import output_of, run_module, set_params
 from tests.webhooks import webhook
 from valle import ValleError
 from valle.job.desk import Desk
+from valle.job.orphans import is_alive
 from valle.operations import inputs
 from valle.operations.checkout import origin_of
 from valle.operations.commands import run_dvc
@@ -115,7 +116,7 @@ def test_a_stage_ends_with_the_flow_run_that_started_its_dvc(work):
         stage = psutil.Process(flow.pid).children(recursive=True)[-1]
         flow.kill()
     deadline = time.monotonic() + 20
-    while stage.is_running() and stage.status() != psutil.STATUS_ZOMBIE:
+    while is_alive(stage):
         assert time.monotonic() < deadline
         time.sleep(0.1)
 

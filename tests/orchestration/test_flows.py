@@ -6,13 +6,13 @@ import signal
 import time
 from pathlib import Path
 
-import psutil
 import pytest
 
 from benchmarks.servers import BUCKET
 from tests.projects import error_of, output_of, run_module, valle
 from valle.bundle import open_bundle
 from valle.corpus.manifest import read_manifest
+from valle.job.orphans import is_alive
 from valle.params import read_params
 from valle.project.tools import require
 from valle.stages import places
@@ -51,16 +51,6 @@ def await_checkpoint(platform, before):
 
 def job_of(platform):
     return platform.services.worker.process().children(recursive=True)
-
-
-def living(processes):
-    def is_alive(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return list(filter(is_alive, processes))
 
 
 def test_the_schedule_trains_on_two_ranks_and_version_1_becomes_champion(team, platform):
@@ -216,7 +206,7 @@ def test_cancelling_stops_every_rank(platform):
     began = time.monotonic()
     platform.call("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
     platform.finish(run, "CANCELLED")
-    platform.until(lambda: not living(job))
+    platform.until(lambda: not any(map(is_alive, job)))
     assert time.monotonic() - began < 60
     assert "Saved and stopped" in platform.services.worker.log.read_text()
 
@@ -231,7 +221,7 @@ def test_a_killed_job_starts_again_and_can_be_cancelled_without_its_worker(platf
     job = job_of(platform)
     platform.services.worker.process().kill()
     platform.call("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
-    platform.until(lambda: not living(job))
+    platform.until(lambda: not any(map(is_alive, job)))
     assert platform.finish(run, "CANCELLED")["run_count"] == 2
     platform.services.start_worker(POOL)
 

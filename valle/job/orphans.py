@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -22,11 +23,17 @@ def stop_with_starter() -> None:
         threading.Thread(target=_watch, args=(find,), daemon=True).start()
 
 
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
 def _watch(find: Callable[[], psutil.Process | None]) -> None:
     try:
         if (starter := find()) is None:
             return
-        while starter.is_running() and starter.status() != psutil.STATUS_ZOMBIE:
+        while is_alive(starter):
             time.sleep(_SECONDS_BETWEEN_LOOKS)
     except psutil.AccessDenied:  # a scheduler's daemon, which sends its own signals
         return

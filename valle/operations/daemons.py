@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from valle.errors import ValleError
+from valle.job.orphans import is_alive
 from valle.storage.atomic import write_json
 
 _SECONDS_TO_START, _SECONDS_TO_STOP = 180, 40
@@ -33,7 +34,7 @@ class Daemon:
         with suppress(FileNotFoundError, psutil.NoSuchProcess):
             record = json.loads(self._record.read_bytes())
             found = psutil.Process(record["pid"])
-            if abs(found.create_time() - record["started"]) < 2 and _is_alive(found):
+            if abs(found.create_time() - record["started"]) < 2 and is_alive(found):
                 return found
         return None
 
@@ -71,9 +72,9 @@ class Daemon:
         family = [leader, *leader.children(recursive=True)]
         os.killpg(leader.pid, signal.SIGTERM)
         deadline = time.monotonic() + _SECONDS_TO_STOP
-        while any(map(_is_alive, family)) and time.monotonic() < deadline:
+        while any(map(is_alive, family)) and time.monotonic() < deadline:
             time.sleep(0.1)
-        for member in filter(_is_alive, family):
+        for member in filter(is_alive, family):
             with suppress(psutil.NoSuchProcess):
                 member.kill()
         self._record.unlink()
@@ -82,9 +83,3 @@ class Daemon:
     @property
     def _record(self) -> Path:
         return self.folder / f"{self.name}.json"
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
-    return False
