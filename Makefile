@@ -7,9 +7,10 @@ export CORPUS B
 # The tests start hundreds of processes, and each would compile valle anew.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
+COMPILE := --compile-bytecode
 PINNED := --quiet --constraint constraints.txt
 
-.PHONY: demo up down test lint bench docs servers
+.PHONY: demo up down test test-all lint bench docs servers
 
 demo: $(INSTALLED)
 	.venv/bin/valle demo $${CORPUS:+--corpus "$$CORPUS"}
@@ -17,8 +18,10 @@ demo: $(INSTALLED)
 up down: $(INSTALLED)
 	.venv/bin/valle $@
 
-test: lint servers
-	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+test test-all: COMPILE :=  # they compile what they import, which is quicker than all there is
+test-all: SELECT := -m ""
+test test-all: lint servers
+	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(SELECT)
 
 lint: $(INSTALLED)
 	.venv/bin/ruff check .
@@ -42,6 +45,6 @@ servers: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x .venv/bin/pip || $(PYTHON) -m venv .venv
 	.venv/bin/pip install --no-compile $(PINNED) torch uv
-	.venv/bin/uv pip install --python .venv/bin/python --compile-bytecode $(PINNED) -e ".[dev]" \
+	.venv/bin/uv pip install --python .venv/bin/python $(COMPILE) $(PINNED) -e ".[dev]" \
 		|| .venv/bin/pip install $(PINNED) -e ".[dev]"
 	touch $@

@@ -50,3 +50,8 @@ evaluate:
   sentences: 32
   recogniser: openai/whisper-base
   speaker_judge: spectral  # fitted to the corpus, so it needs no download
+
+registry:  # for the flows; DVC reruns nothing for these
+  name: valle
+  sentences: 200  # on which a challenger meets the champion
+  first_max_wer: 0.25

@@ -78,7 +78,7 @@ def test_dvc_watches_every_section_that_changes_an_output():
     stages = read_document(REPOSITORY / "dvc.yaml")["stages"].values()
     assert {name for stage in stages for name in stage.get("params", [])} == set(
         Params.model_fields
-    ) - {"monitor"}
+    ) - {"monitor", "registry"}
 
 
 def test_the_reference_is_current_and_explains_every_param():

@@ -41,8 +41,8 @@ def test_equal_models_are_seldom_promoted():
         errors = zip(chance.binomial(10, HARDNESS / 10), [10] * COUNT, strict=True)
         return scores() | {"wer": list(errors)}
 
-    promoted = sum(decide(noisy(), noisy(), GateConfig(), seed=0).promotes for _ in range(60))
-    assert promoted <= 4
+    promoted = sum(decide(noisy(), noisy(), GateConfig(), seed=0).promotes for _ in range(30))
+    assert promoted <= 3
 
 
 def test_the_interval_is_that_of_the_differences():

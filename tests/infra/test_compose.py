@@ -103,7 +103,7 @@ def start_postgres(stack, config, port):
     )
 
 
-@pytest.mark.compose
+@pytest.mark.thorough
 def test_the_services_commands_retrain_and_promote_without_docker(values, tmp_path, monkeypatch):
     # SeaweedFS also takes each of its ports plus 10,000.
     low = [port - 20_000 for port in free_ports(len(PORTS))]

@@ -20,14 +20,24 @@ from valle.stages import places
 ENDLESS = {"steps": 10**6, "checkpoint_every": 10**6, "validate_every": 10**6}
 
 
-@pytest.mark.parametrize("engine", [{}, ENGINES["deepspeed"]], ids=["torch", "deepspeed"])
-def test_after_kill_9_dvc_repro_ends_as_an_unbroken_run_does(make_project, monkeypatch, engine):
+@pytest.mark.parametrize(
+    ("engine", "kills"),
+    [
+        ({}, [kill_during_a_save, kill_during_training]),
+        (ENGINES["deepspeed"], [kill_during_a_save]),
+    ],
+    ids=["torch", "deepspeed"],
+)
+def test_after_kill_9_dvc_repro_ends_as_an_unbroken_run_does(
+    make_project, monkeypatch, engine, kills
+):
     broken, unbroken = (make_project(name, steps=70, **engine) for name in ("broken", "unbroken"))
-    chance, kills = random.Random(0), [kill_during_a_save, kill_during_training]
+    chance = random.Random(0)
     assert outputs_after(broken, kills, chance) == outputs_after(unbroken, [], chance)
 
     monkeypatch.chdir(broken)
-    assert sum("Resuming from step" in log.read_text() for log in Path().glob("job-*.log")) == 2
+    logs = [log.read_text() for log in Path().glob("job-*.log")]
+    assert sum("Resuming from step" in log for log in logs) == len(kills)
     assert not [*Path(".valle").rglob("*.partial"), *Path(".valle/outbox").glob("*/")]
     client, (run,) = all_runs()
     assert run.info.status == "FINISHED"

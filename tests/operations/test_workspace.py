@@ -1,3 +1,5 @@
+import csv
+import json
 import os
 import subprocess
 import sys
@@ -18,6 +20,7 @@ from valle.operations.commands import run_dvc
 from valle.operations.daemons import Daemon
 from valle.operations.pruning import prune
 from valle.operations.publishing import push
+from valle.operations.sweeping import grid_points, run_point
 from valle.operations.webhook import notify
 from valle.operations.workspace import Workspace
 from valle.orchestration.summary import table
@@ -82,6 +85,23 @@ def test_params_and_code_are_inputs_and_comments_and_monitoring_are_not(work, mo
         git("add", "own.sh"), git("commit", "--allow-empty", "-qm", "Change")
         seen.add(hashed({"evaluate.recogniser": "judge"}))
     assert len(seen) == 5
+
+
+def test_each_point_of_a_grid_is_an_experiment_and_a_retry_skips_those_done(work):
+    stages = {
+        name: {"cmd": f'echo {name} >> "$VALLE_STATE_DIR/runs"', "params": [name]}
+        for name in ("codec", "train")
+    }
+    Path("dvc.yaml").write_text(json.dumps({"stages": stages}))
+    with work.entered({}):
+        with pytest.raises(ValleError, match=r"train\.steps is 0"):
+            grid_points({"train.steps": [5, 0]})
+        points = grid_points({"train.steps": [5, 6], "train.seed": [1]})
+        names = [run_point(work, n, points[n])["experiment"] for n in (0, 1, 1)]
+    assert sorted(Path(".valle/runs").read_text().split()) == ["codec", "train", "train"]
+    shown = output_of(run_module("dvc", "exp", "show", "--csv"))
+    steps = {row["Experiment"]: row["train.steps"] for row in csv.DictReader(shown.splitlines())}
+    assert [steps[name] for name in names] == ["5", "6", "6"]
 
 
 def test_a_secret_is_never_committed(work):

@@ -5,9 +5,9 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 import sysconfig
 import venv
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -63,6 +63,13 @@ def clone(tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="module")
+def wheel(clone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    output_of(run_module("build", "--outdir", folder, clone))
+    return next(folder.glob("*.whl"))
+
+
 def start_project(installed, corpus, empty_state, monkeypatch):
     installed.valle("init", "my project", "--corpus", corpus)
     monkeypatch.chdir("my project")
@@ -71,15 +78,19 @@ def start_project(installed, corpus, empty_state, monkeypatch):
     assert Path("flows/retrain.py").read_text() == (REPOSITORY / "flows/retrain.py").read_text()
 
 
-def test_from_a_wheel_each_change_reruns_only_what_depends_on_it(
-    clone, corpus, empty_state, tmp_path, monkeypatch
+def test_from_a_wheel_the_demo_speaks_and_each_change_reruns_only_what_depends_on_it(
+    wheel, corpus, empty_state, tmp_path, monkeypatch
 ):
-    output_of(run_module("build", "--outdir", "dist", clone, python=sys.executable))
-    installed = Installation(tmp_path / "env", next(Path("dist").resolve().glob("*.whl")))
+    installed = Installation(tmp_path / "env", wheel)
     recordings = Path(shutil.copytree(corpus, tmp_path / "recordings"))
     start_project(installed, "recordings", empty_state, monkeypatch)
 
-    assert installed.repro() == ALL_STAGES
+    set_params({"corpus.path": "elsewhere"})
+    printed = installed.valle("demo", "--corpus", recordings)
+    assert re.findall(r"Running stage '(\w+)'", printed) == ALL_STAGES
+    audio, report = (re.search(f"{label}: +(.*)", printed)[1] for label in ("Audio", "Report"))
+    assert read_audio(Path(audio)).duration > 0.3
+    assert "<audio" in Path(report).read_text()
     installed.valle("say", "we found", "--prompt", recordings / "m1/0000.flac", "-o", "out.wav")
     assert read_audio(Path("out.wav")).duration > 0.1
     assert "similarity" in installed.dvc("metrics", "show")
@@ -105,14 +116,9 @@ def test_from_a_wheel_each_change_reruns_only_what_depends_on_it(
     assert " today." in places.MANIFEST.read_text()
 
 
-def test_from_a_git_url_the_demo_runs_and_speaks(clone, corpus, empty_state, tmp_path, monkeypatch):
+def test_a_git_url_installs_the_same_files_as_the_wheel(clone, wheel, tmp_path):
     installed = Installation(tmp_path / "env", f"git+{clone.as_uri()}")
-    start_project(installed, corpus, empty_state, monkeypatch)
-    set_params({"corpus.path": "elsewhere"})
-    printed = installed.valle("demo", "--corpus", corpus)
-    assert re.findall(r"Running stage '(\w+)'", printed) == ALL_STAGES
-    audio, report = (re.search(f"{label}: +(.*)", printed)[1] for label in ("Audio", "Report"))
-    assert read_audio(Path(audio)).duration > 0.3
-    assert "<audio" in Path(report).read_text()
-    installed.valle("say", "we found", "--prompt", corpus / "m1/0000.flac", "-o", "out.wav")
-    assert read_audio(Path("out.wav")).duration > 0.1
+    with zipfile.ZipFile(wheel) as archive:
+        carried = {n: archive.read(n) for n in archive.namelist() if n.startswith("valle/")}
+    assert {name: (installed.packages / name).read_bytes() for name in carried} == carried
+    assert installed.valle("--version").startswith("valle ")

@@ -1,9 +1,11 @@
 """The VALL-E model: one embedding table, one transformer, one head per codec level."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from valle.model.attention import KVCache, within_examples
 from valle.model.batch import Batch
@@ -61,11 +63,25 @@ class LanguageModel(nn.Module):
         return logits
 
 
+class _WithoutDraws(TorchFunctionMode):
+    """On the meta device, a normal draw would import torch's compiler, which takes seconds."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.normal_, nn.init.normal_):
+            return None
+        return func(*args, **(kwargs or {}))
+
+
+def hollow_model(config: ModelConfig, vocabulary: Vocabulary) -> LanguageModel:
+    """Its parameters have shapes, and no memory."""
+    with torch.device("meta"), _WithoutDraws():
+        return LanguageModel(config, vocabulary)
+
+
 def model_with(
     weights: Mapping[str, Tensor], config: ModelConfig, vocabulary: Vocabulary
 ) -> LanguageModel:
     """Shares the memory of `weights`, and leaves the caller's random state as it was."""
-    with torch.device("meta"):
-        model = LanguageModel(config, vocabulary)
+    model = hollow_model(config, vocabulary)
     model.load_state_dict(weights, assign=True)
     return model.eval()

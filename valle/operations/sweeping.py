@@ -37,10 +37,15 @@ def run_point(workspace: Workspace, number: int, point: Point) -> dict[str, Any]
         workspace.change_params(point)  # and not `-S`, which reads values as Hydra's expressions
         workspace.remember(pinned=False)
         fix_models(workspace, codec=False, weights=False)
-        run_dvc("exp", "run", "--name", name, "--force")
+        if not _references(name):  # a retry after a failed push has the experiment already
+            run_dvc("exp", "run", "--name", name)
         push_outputs()
-        listing = ("git", "for-each-ref", "--format=%(refname)", f"refs/exps/*/*/{name}")
-        for reference in require(PARAMS_FILE.parent, *listing).split():
-            workspace.publish(reference, reference, replace=True)
+        for reference in _references(name):
+            workspace.publish(reference, reference)
         workspace.remember(**{name: read_metrics()})
     return {"experiment": name, **workspace.recall(name)}
+
+
+def _references(name: str) -> list[str]:
+    listing = ("git", "for-each-ref", "--format=%(refname)", f"refs/exps/*/*/{name}")
+    return require(PARAMS_FILE.parent, *listing).split()

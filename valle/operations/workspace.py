@@ -90,13 +90,12 @@ class Workspace:
             require(self._folder, "git", "commit", "-q", "--no-verify", "-m", message)
         return require(self._folder, "git", "rev-parse", "HEAD")
 
-    def publish(self, source: str, reference: str, replace: bool = False) -> None:
+    def publish(self, source: str, reference: str) -> None:
         """Copy a reference to the project's repository, and on to `VALLE_GIT_REMOTE`."""
-        force = "+" * replace
         fetched = ("git", "fetch", "-q", "--no-write-fetch-head", str(self.root / "clone"))
-        require(self.origin.top, *fetched, f"{force}{source}:{reference}")
+        require(self.origin.top, *fetched, f"{source}:{reference}")
         if remote := os.environ.get(GIT_REMOTE):
-            require(self.origin.top, "git", "push", "-q", "--", remote, force + reference)
+            require(self.origin.top, "git", "push", "-q", "--", remote, reference)
 
     def _make(self, overrides: Mapping[str, Any]) -> None:
         project = self.origin.folder

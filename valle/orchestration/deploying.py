@@ -1,8 +1,9 @@
-"""Registering a project with a Prefect server: its pools, its deployments and two automations."""
+"""Registering a project with a Prefect server: its pools, its deployments and automations."""
 
 import logging
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import httpx
 from prefect import get_client
@@ -17,6 +18,7 @@ from prefect.workers.process import ProcessWorker
 
 from valle.errors import ValleError, first_line
 from valle.operations.services import PREFECT
+from valle.orchestration.job import KILLED
 from valle.params import read_document
 from valle.project.tools import require
 
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _DEPLOYMENTS = Path("prefect.yaml")
 _SILENCE = timedelta(seconds=100)  # over three of the heartbeats that prefect.yaml asks for
+_AFTER_A_CRASH = timedelta(seconds=15)
 
 
 def pool_names() -> list[str]:
@@ -72,37 +75,39 @@ def _ensure_pool(client: SyncPrefectClient, name: str) -> WorkPool:
     return pool
 
 
-def _recovery(work_pool: WorkPool) -> list[AutomationCore]:
+def _recovery(pool: WorkPool) -> list[AutomationCore]:
     """Without these, a run that dies with its worker stays Running, and blocks its pool.
 
-    There are two because Prefect refuses to crash a run that has ended, but would reschedule it.
+    It is first marked Lost, since Prefect refuses to crash a run that has ended, but would
+    reschedule it.
     """
-    pool, signs = work_pool.name, ["heartbeat", "Running"]
-    if work_pool.type == "process":  # a cluster may take long to start a run, and minds that itself
+    signs = ["heartbeat", "Running"]
+    if pool.type == "process":  # a cluster may take long to start a run, and minds that itself
         signs += ["Pending", "Submitting", "InfrastructurePending"]
-    scope = {
-        "match": {"prefect.resource.id": "prefect.flow-run.*"},
-        "match_related": {"prefect.resource.role": "work-pool", "prefect.resource.name": pool},
-        "for_each": {"prefect.resource.id"},
-    }
-    silent = {
-        "after": {f"prefect.flow-run.{sign}" for sign in signs},
-        "expect": {"prefect.flow-run.*"},
-    }
-    silent_trigger = {**scope, **silent, "posture": Posture.Proactive, "within": _SILENCE}
-    lost, again = (
-        ChangeFlowRunState(state=state, name=name, message="Its heartbeat ceased.", force=False)
-        for state, name in ((StateType.CRASHED, "Lost"), (StateType.SCHEDULED, "AwaitingRetry"))
-    )
+    in_pool = {"prefect.resource.role": "work-pool", "prefect.resource.name": pool.name}
+    silent = {"after": _events(*signs), "expect": _events("*"), "match_related": in_pool}
+    lost = {"expect": _events("Lost"), "match_related": in_pool}
+    left_dead = {"after": {KILLED}, "expect": _events("AwaitingRetry", "Pending", "Running")}
+    again = (StateType.SCHEDULED, "AwaitingRetry")
     return [
-        AutomationCore(
-            name=f"{pool}: notice a lost run",
-            trigger=EventTrigger.model_validate(silent_trigger),
-            actions=[lost],
-        ),
-        AutomationCore(
-            name=f"{pool}: start a lost run again",
-            trigger=EventTrigger.model_validate(scope | {"expect": {"prefect.flow-run.Lost"}}),
-            actions=[again],
-        ),
+        _automation(f"{pool.name}: notice a lost run", silent, StateType.CRASHED, "Lost", _SILENCE),
+        _automation(f"{pool.name}: start a lost run again", lost, *again),
+        _automation("valle: start a killed run again", left_dead, *again, _AFTER_A_CRASH),
     ]
+
+
+def _events(*names: str) -> set[str]:
+    return {f"prefect.flow-run.{name}" for name in names}
+
+
+def _automation(
+    name: str, trigger: dict[str, Any], kind: StateType, state: str, wait: timedelta | None = None
+) -> AutomationCore:
+    """With `wait`, it acts when the expected events stay away for so long."""
+    each_run = {"match": {"prefect.resource.id": "prefect.flow-run.*"}}
+    timing = {"posture": Posture.Proactive, "within": wait} if wait else {}
+    settings = {**trigger, **each_run, **timing, "for_each": {"prefect.resource.id"}}
+    action = ChangeFlowRunState(state=kind, name=state, message="Its process died.", force=False)
+    return AutomationCore(
+        name=name, trigger=EventTrigger.model_validate(settings), actions=[action]
+    )

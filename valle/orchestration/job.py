@@ -13,8 +13,9 @@ from typing import Any
 
 from prefect import get_client, runtime
 from prefect.client.schemas.objects import FlowRun, State
+from prefect.events import emit_event
 from prefect.logging.handlers import APILogHandler
-from prefect.states import AwaitingRetry, Cancelled
+from prefect.states import Cancelled
 
 from valle.allocator import collect_garbage_rarely
 from valle.operations.checkout import origin_of
@@ -29,6 +30,7 @@ from valle.tracking.store import PATIENCE
 
 log = logging.getLogger(__name__)
 
+KILLED = "valle.flow-run.killed"  # an automation answers it
 _SECONDS_BETWEEN_LOOKS, _MOST_STARTS = 5, 3
 _SECONDS_OF_OUTAGE = "900"  # nobody is there to send the metrics again
 
@@ -64,7 +66,8 @@ def on_crashed(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
         now = client.read_flow_run(flow_run.id)
         crashed = now.state is not None and now.state.is_crashed()
         if crashed and now.deployment_id and 0 < now.run_count < _MOST_STARTS:
-            client.set_flow_run_state(flow_run.id, AwaitingRetry(message=state.message))
+            # Not AwaitingRetry yet: after this hook, the worker reports the crash once more.
+            emit_event(KILLED, {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}"})
         elif crashed:
             on_failure(flow, flow_run, state)
 

@@ -60,3 +60,8 @@ evaluate:
   sentences: 200
   recogniser: openai/whisper-large-v3-turbo
   speaker_judge: microsoft/wavlm-base-plus-sv
+
+registry:  # for the flows; DVC reruns nothing for these
+  name: valle
+  sentences: 200  # on which a challenger meets the champion
+  first_max_wer: 0.25

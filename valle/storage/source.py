@@ -1,6 +1,7 @@
 """A hash of the installed code that a module can reach, found by reading its imports."""
 
 import ast
+from functools import cache
 from pathlib import Path
 
 from valle.storage.hashing import hash_file, hash_values
@@ -23,7 +24,7 @@ def reachable_files(module: str, package: Path = PACKAGE) -> list[Path]:
         found.update(source.parent.glob(f"{source.stem}.*"))  # with any template of the same name
         pending.append(name.rpartition(".")[0])
         if name not in _NOT_FOLLOWED:
-            pending += _imported_names(source)
+            pending += _imported_names(source.read_bytes())
     return sorted(found)
 
 
@@ -44,9 +45,10 @@ def _source_of(module: str, package: Path) -> Path | None:
     return next((candidate for candidate in candidates if candidate.is_file()), None)
 
 
-def _imported_names(source: Path) -> list[str]:
+@cache  # the stages share most of their modules
+def _imported_names(source: bytes) -> list[str]:
     names = []
-    for node in ast.walk(ast.parse(source.read_bytes(), source)):
+    for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):  # always absolute: ruff bans relative imports

@@ -28,5 +28,6 @@ def git_diff() -> str:
 
 @cache
 def package_versions() -> str:
-    pins = {f"{package.name}=={package.version}" for package in metadata.distributions()}
+    records = (package.metadata for package in metadata.distributions())
+    pins = {f"{record['Name']}=={record['Version']}" for record in records}
     return "".join(f"{pin}\n" for pin in sorted(pins, key=str.lower))

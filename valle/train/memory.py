@@ -8,7 +8,7 @@ from torch import Tensor
 from valle.data.worst import worst_pack
 from valle.model.batch import collate
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.language_model import LanguageModel
+from valle.model.language_model import LanguageModel, hollow_model
 from valle.model.layout import head_size
 from valle.train.config import ObjectiveConfig, TrainConfig
 from valle.train.engines.deepspeed_config import BUCKET_ELEMENTS
@@ -47,8 +47,7 @@ class MemoryModel:
     def __init__(
         self, config: ModelConfig, vocabulary: Vocabulary, train: TrainConfig, dtype: torch.dtype
     ) -> None:
-        with torch.device("meta"):
-            model = LanguageModel(config, vocabulary)
+        model = hollow_model(config, vocabulary)
         learning = trainable(model, train)
         self.parameters = sum(p.numel() for p in model.parameters())
         self.trainable = sum(p.numel() for p in learning.values())

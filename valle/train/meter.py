@@ -8,7 +8,7 @@ import torch
 from valle.data.packs import Pack, Share
 from valle.job.world import World
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.language_model import LanguageModel
+from valle.model.language_model import hollow_model
 from valle.model.layout import NO_TARGET, head_size
 
 _LONG_ENOUGH_SECONDS, _LARGEST_PRODUCT = 0.01, 8192
@@ -18,8 +18,7 @@ class ModelFlops:
     """The FLOPs of a forward and a backward pass, without recomputation or empty cells."""
 
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
-        with torch.device("meta"):
-            blocks = LanguageModel(config, vocabulary).transformer
+        blocks = hollow_model(config, vocabulary).transformer
         self._weights = sum(p.numel() for p in blocks.parameters() if p.ndim == 2)
         self._config, self._vocabulary = config, vocabulary
 

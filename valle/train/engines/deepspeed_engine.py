@@ -1,10 +1,12 @@
 """DeepSpeed with ZeRO 0 to 3. The only module that imports it."""
 
+import gc
 import logging
 import math
 import os
 import warnings
 from collections import defaultdict
+from functools import cache
 from typing import Any, cast
 
 import torch
@@ -22,6 +24,7 @@ from valle.train.optimiser import Optimiser
 from valle.train.pieces import Piece
 
 
+@cache
 def import_deepspeed() -> Any:
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
     import deepspeed
@@ -31,6 +34,7 @@ def import_deepspeed() -> Any:
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)  # `log_level` in its config undoes this
     # It calls collectives that torch has renamed, which would warn at every step.
     warnings.filterwarnings("ignore", "`torch.distributed.*is deprecated", FutureWarning)
+    gc.freeze()  # it collects garbage many times as it starts, and would scan all modules each time
     return deepspeed
 
 
