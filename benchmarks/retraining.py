@@ -3,7 +3,7 @@
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir
 from pathlib import Path
 
@@ -28,6 +28,8 @@ TWO_RANKS = {
     "train.packs_per_step": 2,
     "train.pack_tokens": 1200,
 }
+ONLY_THE_GATE = {"monitor.samples": 0, "evaluate.sentences": 4}  # Whisper is slow on a CPU
+FURTHER = {"train.steps": 400, "train.learning_rate": 0.002}  # from the champion's weights
 WORSE = {"train.steps": 30}
 _HELD_BACK = 10  # every tenth recording arrives later
 
@@ -41,7 +43,7 @@ def run() -> list[Result]:
         for name in [name for name in os.environ if name.startswith(("AWS_", "VALLE_", "MLFLOW_"))]:
             del os.environ[name]  # they may name the user's own servers
         os.environ.update(settings, MLFLOW_DEFAULT_ARTIFACT_ROOT=f"s3://{BUCKET}/mlflow")
-        PARAMS_FILE.write_text(as_yaml(overridden(read_document(PARAMS_FILE), TWO_RANKS)))
+        _set_params(TWO_RANKS | ONLY_THE_GATE)
         require(project, *DVC, "remote", "add", "-d", "store", f"s3://{BUCKET}/dvc")
         client, sent = s3_client(settings), set[str]()
         header, *rows = (digits / "metadata.csv").read_text().splitlines()
@@ -60,6 +62,10 @@ def run() -> list[Result]:
             return list(_story(platform, lambda: upload(rows), folder))
 
 
+def _set_params(changes: Mapping[str, object]) -> None:
+    PARAMS_FILE.write_text(as_yaml(overridden(read_document(PARAMS_FILE), changes)))
+
+
 def _story(platform: Platform, grow: Callable[[], int], shots: Path) -> Iterator[Result]:
     from benchmarks.browser import browser_page, start_from_the_form
 
@@ -76,6 +82,7 @@ def _story(platform: Platform, grow: Callable[[], int], shots: Path) -> Iterator
     yield at_most("unchanged_seconds", round(idle["total_run_time"], 1), 30)
     yield exactly("versions_after_no_change", len(registry.versions()), 1)
 
+    _set_params(FURTHER)
     added, deployment = grow(), platform.deployment(RETRAIN)["id"]
     with browser_page() as page:
         started = start_from_the_form(

@@ -78,7 +78,7 @@ def start_postgres(stack, config, port):
     (folder / "password").write_text(settings["POSTGRES_PASSWORD"])
     if user:
         shutil.chown(folder, user)
-    owner, tools = {"user": user or None, "cwd": folder}, Path(installed("initdb")).parent
+    owner, tools = {"user": user or None, "cwd": folder}, Path(installed("initdb")).resolve().parent
     first = ["-U", settings["POSTGRES_USER"], "--pwfile=password", "--auth=scram-sha-256", "data"]
     subprocess.run([tools / "initdb", *first], check=True, **owner)
     listen = ["-h", "127.0.0.1", "-p", str(port)]
