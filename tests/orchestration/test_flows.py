@@ -92,7 +92,7 @@ def test_new_recordings_make_version_2_although_the_worker_and_mlflow_die(team, 
     for suffix in ("flac", "txt"):
         team.s3.delete_object(Bucket=BUCKET, Key=f"team/corpus/low/0.{suffix}")
     services, before = platform.services, checkpoints()
-    run = platform.start(RETRAIN, warm_start=True, overrides=ALONE | {"train.steps": 120})
+    run = platform.start(RETRAIN, warm_start=True, overrides=ALONE | {"train.steps": 200})
     first = await_checkpoint(platform, before)
     services.worker.process().kill()  # its job lives on
     os.killpg(services.mlflow.process().pid, signal.SIGKILL)
@@ -110,7 +110,7 @@ def test_new_recordings_make_version_2_although_the_worker_and_mlflow_die(team, 
     new = version("champion")
     assert float(new.tags["valle.gate.wer"]) < 0.2 < float(new.tags["valle.gate.champion_wer"])
     curve = connect()[0].get_metric_history(new.run_id, "train_loss")
-    assert sorted(point.step for point in curve) == list(range(5, 121, 5))
+    assert sorted(point.step for point in curve) == list(range(5, 201, 5))
     pinned = f"from: models:/valle/1#{version(1).fingerprint}"
     assert git("show", f"{new.tags['valle.commit']}:params.yaml").count(pinned) == 2
 
@@ -124,7 +124,7 @@ def set_silence(platform, seconds):
 
 def test_a_worse_model_is_finished_once_and_refused_although_worker_and_job_die(team, platform):
     set_silence(platform, 40)
-    before, lazy = checkpoints(), {"train.steps": 120, "train.learning_rate": 1e-6}
+    before, lazy = checkpoints(), {"train.steps": 200, "train.learning_rate": 1e-6}
     run = platform.start(RETRAIN, overrides=ALONE | lazy)
     await_checkpoint(platform, before)
     for process in [platform.services.worker.process(), *job_of(platform)]:
@@ -148,7 +148,7 @@ def test_a_worse_model_is_finished_once_and_refused_although_worker_and_job_die(
 def test_a_refused_run_counts_as_judged(team, platform):
     for suffix in ("flac", "txt"):
         team.s3.delete_object(Bucket=BUCKET, Key=f"team/corpus/low/110.{suffix}")
-    lazy = {"train.steps": 120, "train.learning_rate": 1e-6}
+    lazy = {"train.steps": 200, "train.learning_rate": 1e-6}
     run = platform.finish(platform.start(RETRAIN, overrides=ALONE | lazy))
     assert "Nothing has changed" in run["state"]["message"]
 
@@ -213,18 +213,22 @@ def test_cancelling_stops_every_rank(platform):
 
 
 @pytest.mark.thorough
-def test_a_killed_job_starts_again_and_can_be_cancelled_without_its_worker(platform):
+def test_a_job_outlasts_a_kill_and_a_restart_and_is_cancelled_without_its_worker(platform):
     endless = ALONE | {"train.steps": 10**6, "train.seed": 1, "codec.from": "models:/valle/1"}
     before, run = checkpoints(), platform.start("train/manual", overrides=endless)
     await_checkpoint(platform, before)
     for process in job_of(platform):
         process.kill()
     logged(platform, run, "Resuming from step")
+    output_of(valle("down"))
+    platform.services.start_servers()
+    platform.services.start_worker(POOL)
+    platform.until(lambda: platform.log(run).count("Resuming from step") == 2)
     job = job_of(platform)
     platform.services.worker.process().kill()
     platform.call("POST", f"/flow_runs/{run}/set_state", {"state": {"type": "CANCELLING"}})
     platform.until(lambda: not any(map(is_alive, job)))
-    assert platform.finish(run, "CANCELLED")["run_count"] == 2
+    assert platform.finish(run, "CANCELLED")["run_count"] == 3
     platform.services.start_worker(POOL)
 
 

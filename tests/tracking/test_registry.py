@@ -147,6 +147,12 @@ def test_the_commands_list_promote_and_export(first):
     assert table[2].endswith("Promoted by hand. a\\x1b[2Jtest")
     command("export", 1, "copy")
     assert open_bundle(Path("copy"))[1] == first.fingerprint
+    Path(".dvc").mkdir()
+    with chdir("copy"):
+        assert command("list").splitlines() == table
+    Registry("valle").annotate(first, {"valle.verdict": "unscored"})
+    with pytest.raises(ValleError, match="The gate could not score"):
+        command("promote", 1)
 
 
 def test_a_pinned_version_needs_no_server_and_a_bad_address_is_explained(first, monkeypatch):

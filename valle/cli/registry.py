@@ -10,6 +10,7 @@ import typer
 
 from valle.cli.terminal import printable
 from valle.errors import ValleError
+from valle.storage.state import project_folder
 from valle.tracking import tags
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ def promote(
     from valle.tracking.registry import Registry
 
     version = _version(reference, name)
+    if not force and version.tags.get(tags.VERDICT) == tags.UNSCORED:
+        raise ValleError(f"The gate could not score {version.uri}. --force promotes it without.")
     for score in () if force else ("wer", "similarity"):
         if not {tags.SCORES[score], tags.GATE + score} & version.tags.keys():
             raise ValleError(f"{version.uri} has no {score} score. --force promotes it without.")
@@ -111,7 +114,8 @@ def _name(given: str | None) -> str:
 
     if given is not None and not re.fullmatch(NAME, given):
         raise ValleError(f"--name is {given!r}. Use letters, digits, dots, dashes and underscores.")
-    return given or (read_params() if PARAMS_FILE.is_file() else Params()).registry.name
+    file = project_folder() / PARAMS_FILE
+    return given or (read_params(file) if file.is_file() else Params()).registry.name
 
 
 def _version(reference: str, name: str | None) -> "Version":

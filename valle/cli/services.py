@@ -1,10 +1,14 @@
 """valle up, valle down and valle deploy"""
 
+import logging
 import os
-from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from valle.storage.state import project_folder, state_folder
+
+log = logging.getLogger(__name__)
 
 Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
 
@@ -14,13 +18,15 @@ def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
     from valle.operations.checkout import origin_of
     from valle.operations.services import Services
 
-    origin_of(Path.cwd())
+    os.chdir(origin_of(project_folder()).folder)
     services = Services(prefect_port, mlflow_port)
-    os.environ.update(services.settings())  # Prefect reads them as it is imported
+    services.address_from_here()
     from valle.orchestration import deploying
 
     pool = deploying.pool_names()[0]
+    log.info("Starting Prefect and MLflow.")
     services.start_servers()
+    log.info("Registering the deployments.")
     deploying.deploy()
     services.start_worker(pool)
     print(f"Prefect:  {services.url(services.prefect)}\nMLflow:   {services.url(services.mlflow)}")
@@ -30,16 +36,34 @@ def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
 
 
 def down() -> None:
-    """Stop what `valle up` started. A training saves first."""
+    """Stop what `valle up` started. A training saves, and goes on after the next `valle up`."""
     from valle.operations.services import Services
 
-    stopped = Services().stop()
-    print(f"Stopped {', '.join(stopped)}." if stopped else "Nothing was running.")
+    services = Services()
+    stopped = ["worker"] if services.worker.stop() else []
+    try:
+        if stopped and services.prefect.process():
+            services.address_from_here()
+            from valle.orchestration.deploying import requeue_stopped_runs
+
+            requeue_stopped_runs()
+    finally:
+        stopped += [server.name for server in (services.prefect, services.mlflow) if server.stop()]
+    print(
+        f"Stopped {', '.join(stopped)}."
+        if stopped
+        else f"Nothing was running for {state_folder()}."
+    )
 
 
 def deploy() -> None:
-    """Register prefect.yaml's deployments with the server at PREFECT_API_URL."""
+    """Register prefect.yaml with the server at PREFECT_API_URL, or that of `valle up`."""
+    from valle.operations.services import Services
+
+    os.chdir(project_folder())
     os.environ.setdefault("DO_NOT_TRACK", "1")
+    if not os.environ.get("PREFECT_API_URL") and (services := Services()).prefect.process():
+        services.address_from_here()
     from valle.orchestration import deploying
 
     deploying.deploy()

@@ -66,7 +66,7 @@ def fair_trials(
     ]
     if len(sayable) < len(held_out):
         counts = (len(held_out), len(held_out) - len(unseen), len(unseen) - len(sayable))
-        log.info("Of %d test sentences, a model has seen %d and lacks a symbol of %d.", *counts)
+        log.info("Test sentences: %d. Seen by a model: %d. With an unknown symbol: %d.", *counts)
     by_text: dict[str, Trial] = {}
     for trial in sayable:  # two readings of one text would be no independent evidence
         by_text.setdefault(trial.target.spoken_form, trial)

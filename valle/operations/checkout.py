@@ -22,9 +22,10 @@ class Origin:
 def origin_of(project: Path) -> Origin:
     top = attempt(project, "git", "rev-parse", "--show-toplevel", "HEAD")
     if top.returncode or not (project / ".dvc").is_dir():
+        cause = top.stderr.strip().partition("\n")[0] if (project / ".dvc").is_dir() else ""
         raise ValleError(
             f"{project}: not a valle project in a git repository with a commit. `valle init DIR` "
-            f"makes one. {top.stderr.strip().partition(chr(10))[0]}".rstrip()
+            f"makes one. {cause}".rstrip()
         )
     folder = Path(top.stdout.splitlines()[0]).resolve()
     return Origin(folder, project.resolve().relative_to(folder))

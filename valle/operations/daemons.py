@@ -77,7 +77,7 @@ class Daemon:
         for member in filter(is_alive, family):
             with suppress(psutil.NoSuchProcess):
                 member.kill()
-        self._record.unlink()
+        self._record.unlink(missing_ok=True)
         return True
 
     @property

@@ -74,8 +74,9 @@ def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list
     trials = fair_trials(utterances, models.values(), seen, gate.sentences, seed)
     if len(trials) < gate.min_sentences:
         reason = (
-            f"Only {len(trials)} test sentences are new to the models, and registry.min_sentences "
-            f"is {gate.min_sentences}. Add recordings, or raise metadata.test_share."
+            f"The test split has {len(trials)} different text(s) new to the models, and "
+            f"registry.min_sentences is {gate.min_sentences}. Add recordings of new texts"
+            + ("." if CHAMPION in rivals else ", or raise metadata.test_share.")
         )
         return Decision(False, False, reason, {}), []
     log.info("Scoring the %s on %d sentences.", " and the ".join(rivals), len(trials))

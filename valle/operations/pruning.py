@@ -9,9 +9,8 @@ from pathlib import Path
 
 from valle.errors import ValleError
 from valle.job.desk import Desk
-from valle.operations.workspace import workspaces_folder
+from valle.operations.workspace import is_in_use, workspaces_folder
 from valle.storage.checkpoint_store import CheckpointStore
-from valle.storage.locks import is_locked
 from valle.storage.state import state_folder
 from valle.tracking.backup import STORE
 
@@ -33,7 +32,7 @@ def prune() -> None:
     keys = sorted((state_folder() / "checkpoints").glob("*/"), key=lambda f: f.stat().st_mtime)
     trainings = [folder for folder in expired(keys[:-1]) if not Desk(folder.name).is_occupied()]
     workspaces = expired(workspaces_folder().glob("*/"))
-    idle = [f for f in workspaces if not is_locked(f.with_name(f"{f.name}.lock"))]
+    idle = [f for f in workspaces if not is_in_use(f)]
     for folder in trainings + idle + expired((state_folder() / "models").glob("*/")):
         log.info("Deleting %s, unused for over %s days.", folder, days)
         if folder in trainings and (url := os.environ.get(STORE)):

@@ -15,7 +15,7 @@ from valle.project.tools import DVC, attempt, require
 from valle.stages import places
 from valle.storage.atomic import atomic_folder
 from valle.storage.sealed import open_sealed
-from valle.storage.state import state_folder
+from valle.storage.state import project_folder, state_folder
 from valle.storage.trees import link_or_copy
 from valle.tracking import tags
 from valle.tracking.registry import Version
@@ -25,7 +25,7 @@ def reproduce(version: Version, target: Path) -> Path:
     """Return the project's folder within `target`."""
     if target.exists():
         raise ValleError(f"{target} exists, and would be lost. Delete it, or give another --into.")
-    origin = origin_of(Path.cwd())
+    origin = origin_of(project_folder())
     with atomic_folder(target.resolve()) as scratch:
         folder = clone(origin, scratch, _commit_of(version, origin))
         share_storage(origin.folder, folder)

@@ -1,7 +1,9 @@
 """Prefect, MLflow and a worker on this machine's loopback, with their data in the state folder."""
 
+import os
 import socket
 import sys
+from pathlib import Path
 
 from valle.errors import ValleError
 from valle.operations.daemons import Daemon
@@ -42,12 +44,16 @@ class Services:
             "VALLE_STATE_DIR": str(state_folder()),
         }
 
+    def address_from_here(self) -> None:
+        """Call it before Prefect is imported, which reads its settings then."""
+        os.environ.update(self.settings())
+        Path(os.environ["PREFECT_HOME"]).mkdir(parents=True, exist_ok=True)
+
     def start_servers(self) -> None:
         stopped = [server for server in (self.prefect, self.mlflow) if not server.process()]
         for server in stopped:
             _require_free(server.name, self._ports[server.name])
         if self.prefect in stopped:
-            (state_folder() / "prefect").mkdir(parents=True, exist_ok=True)
             self._start(self.prefect, [*PREFECT, "server", "start"])
         if self.mlflow in stopped:
             # The store that `dvc repro` uses without a server, and its artifacts stay readable so.
@@ -61,10 +67,6 @@ class Services:
         if not self.worker.process():
             command = [*PREFECT, "worker", "start", "--pool", pool, "--install-policy", "never"]
             self.worker.start(command, environment() | self.settings())
-
-    def stop(self) -> list[str]:
-        """The worker goes first, so that its job can still save and report."""
-        return [d.name for d in (self.worker, self.prefect, self.mlflow) if d.stop()]
 
     def _start(self, server: Daemon, command: list[str]) -> None:
         env = environment() | self.settings() | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}

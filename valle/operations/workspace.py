@@ -18,7 +18,7 @@ from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_document, re
 from valle.project.presets import as_yaml
 from valle.project.tools import attempt, require
 from valle.storage.atomic import write_json, write_text
-from valle.storage.locks import locked
+from valle.storage.locks import is_locked, locked
 from valle.storage.state import state_folder
 
 log = logging.getLogger(__name__)
@@ -45,6 +45,14 @@ def workspaces_folder() -> Path:
     return state_folder() / "workspaces"
 
 
+def is_in_use(root: Path) -> bool:
+    return is_locked(_lock_of(root))
+
+
+def _lock_of(root: Path) -> Path:
+    return root.with_name(f"{root.name}.lock")
+
+
 class Workspace:
     """Within `entered`, it is the working folder."""
 
@@ -54,7 +62,7 @@ class Workspace:
 
     @contextmanager
     def entered(self, overrides: Mapping[str, Any]) -> Iterator[None]:
-        with locked(self.root.with_name(f"{self.name}.lock")):
+        with locked(_lock_of(self.root)):
             if self.recall("branch"):
                 log.info("Taking up the earlier try's workspace, %s.", self._folder)
                 for lock in (self.root / "clone/.git/index.lock", self._folder / ".dvc/tmp/rwlock"):

@@ -1,6 +1,7 @@
 """Registering a project with a Prefect server: its pools, its deployments and automations."""
 
 import logging
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,18 @@ import httpx
 from prefect import get_client
 from prefect.client.orchestration import SyncPrefectClient
 from prefect.client.schemas.actions import WorkPoolCreate
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.client.schemas.objects import StateType, WorkPool
 from prefect.events.actions import ChangeFlowRunState
 from prefect.events.schemas.automations import AutomationCore, EventTrigger, Posture
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
+from prefect.states import AwaitingRetry
 from prefect.workers.process import ProcessWorker
 
 from valle.errors import ValleError, first_line
 from valle.operations.services import PREFECT
+from valle.operations.workspace import is_in_use, workspaces_folder
 from valle.orchestration.job import KILLED
 from valle.params import read_document
 from valle.project.tools import require
@@ -57,6 +61,16 @@ def deploy() -> None:
             "PREFECT_API_AUTH_STRING."
         ) from error
     require(Path.cwd(), *PREFECT, "--no-prompt", "deploy", "--all")
+
+
+def requeue_stopped_runs() -> None:
+    """A worker that is stopped ends its job, and leaves the run Running."""
+    idle = {f.name for f in workspaces_folder().glob("*/") if not is_in_use(f)}
+    running = FlowRunFilter.model_validate({"state": {"type": {"any_": [StateType.RUNNING]}}})
+    with suppress(httpx.HTTPError), get_client(sync_client=True) as client:  # or it is found lost
+        for run in client.read_flow_runs(flow_run_filter=running):
+            if str(run.id) in idle:
+                client.set_flow_run_state(run.id, AwaitingRetry(message="Its worker was stopped."))
 
 
 def _ensure_pool(client: SyncPrefectClient, name: str) -> WorkPool:

@@ -85,7 +85,12 @@ class Registry:
         return versions[-1] if versions and reference == "latest" else next(named, None)
 
     def get(self, reference: str) -> Version:
-        if (version := self.find(reference)) is None:
+        if (version := self.find(reference)) is None and reference == CHAMPION and self.versions():
+            raise ValleError(
+                f"The model {self.name!r} has no champion yet. `valle registry list` says why, and "
+                "`valle registry promote VERSION` chooses one."
+            )
+        if version is None:
             raise ValleError(
                 f"The model {self.name!r} has no version {reference!r} in {shown_uri()}. "
                 "`valle registry list` shows what it has; MLFLOW_TRACKING_URI says where to look."
