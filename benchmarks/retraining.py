@@ -30,7 +30,7 @@ TWO_RANKS = {
 }
 ONLY_THE_GATE = {"monitor.samples": 0, "evaluate.sentences": 4}  # Whisper is slow on a CPU
 FURTHER = {"train.steps": 400, "train.learning_rate": 0.002}  # from the champion's weights
-WORSE = {"train.steps": 30}
+WORSE = {"train.steps": 30, "registry.sentences": 20}  # Whisper is slowest on noise
 _HELD_BACK = 10  # every tenth recording arrives later
 
 
