@@ -19,6 +19,7 @@ T = TypeVar("T")
 Record = dict[str, Any]
 
 _VALLE = (sys.executable, "-m", "valle")
+_TRIES = 8
 _ENDED = ("COMPLETED", "FAILED", "CANCELLED")  # a crashed run starts again
 
 
@@ -28,8 +29,12 @@ class Platform:
         self._api = httpx.Client(base_url=services.settings()["PREFECT_API_URL"], timeout=60)
 
     def call(self, method: str, path: str, body: Record | None = None) -> Any:
-        reply = self._api.request(method, path, json=body).raise_for_status()
-        return reply.json() if reply.content else None
+        for pause in range(_TRIES):  # as Prefect's own client does, while its SQLite is locked
+            time.sleep(pause)
+            reply = self._api.request(method, path, json=body)
+            if reply.status_code != httpx.codes.SERVICE_UNAVAILABLE:
+                break
+        return reply.json() if reply.raise_for_status().content else None
 
     def until(self, found: Callable[[], T | None], pause: float = 1.0) -> T:
         deadline = time.monotonic() + self._most_seconds
