@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from benchmarks.quality import results_of, score_on_digits
 from benchmarks.results import FOLDER, publish
 from tests.projects import NO_RECOGNISER, run_stages, write_params
@@ -14,6 +16,7 @@ def verdicts(metrics):
     return {row["name"]: row["met"] for row in rows if row["target"]}
 
 
+@pytest.mark.thorough
 def test_an_untrained_model_without_a_judge_meets_no_target(speech):
     write_params({"corpus.path": str(speech / "digits"), "metadata.max_utterances_per_speaker": 15})
     run_stages("metadata", "codec", "hdf5", "train")

@@ -196,6 +196,7 @@ def test_a_sweep_leaves_dvc_experiments_in_the_project(platform):
     assert len(verdicts()) == 3
 
 
+@pytest.mark.thorough
 def test_cancelling_stops_every_rank(platform):
     before, endless = checkpoints(), {"train.steps": 10**6, "train.engine": "torch"}
     pinned = {"codec.from": "models:/valle@champion", "train.processes": 1}
