@@ -2,15 +2,10 @@
 
 import os
 
-from valle.errors import ValleError
+from valle.environment import whole_number
 
 
 def worker_count() -> int:
     """The cores to use. It changes no output, so it is no param."""
-    setting = os.environ.get("VALLE_WORKERS")
-    if not setting:
-        usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-        return len(usable) if usable else os.cpu_count() or 1
-    if not setting.isdecimal() or int(setting) < 1:
-        raise ValleError(f"VALLE_WORKERS is {setting!r}. Set it to a whole number from 1 up.")
-    return int(setting)
+    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return whole_number("VALLE_WORKERS", len(usable) if usable else os.cpu_count() or 1, least=1)

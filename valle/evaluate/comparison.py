@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence, Set
-from dataclasses import dataclass
 
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
@@ -10,30 +9,14 @@ from valle.corpus.manifest import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import Verdicts, judge
-from valle.evaluate.scores import Ratios
 from valle.evaluate.speaking import Spoken, generate, prompt_of
 from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
-from valle.judge.words import word_errors
 from valle.progress import counted
 from valle.storage.hashing import hash_values
 from valle.storage.state import Memo
 from valle.text.symbols import language_symbol
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """A score's list is empty where its judge gave no verdict."""
-
-    trials: Sequence[Trial]
-    verdicts: Verdicts
-
-    def ratios(self, score: str, model: str) -> Ratios:
-        if score == "similarity":
-            return [(value, 1) for value in self.verdicts.similarity.get(model, [])]
-        heard = zip(self.trials, self.verdicts.heard.get(model, []), strict=False)
-        return [word_errors(t.target.text, text, t.target.language) for t, text in heard]
 
 
 def _marks(utterance: Utterance) -> set[str]:
@@ -79,7 +62,7 @@ def compare(
     utterances: Sequence[Utterance],
     config: EvaluateConfig,
     memo: Memo,
-) -> Comparison:
+) -> Verdicts:
     """The real recordings are judged too, under the name `real`."""
     seconds = min(bundle.description.max_prompt_seconds for bundle in models.values())
 
@@ -90,8 +73,6 @@ def compare(
             clips[name] = Audio(bundle.codec.decode(codes), bundle.codec.sample_rate)
         return Spoken(trial, prompt, clips, None)
 
-    if not trials:
-        return Comparison(trials, Verdicts())
     spoken = [speak(trial) for trial in counted(trials, "speaking", len(trials))]
     enrolment = choose_enrolment(utterances, trials, config.seed)
-    return Comparison(trials, judge(spoken, enrolment, config, memo))
+    return judge(spoken, enrolment, config, memo)

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from valle.corpus.manifest import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import SPECTRAL, EvaluateConfig
 from valle.evaluate.speaking import Spoken
+from valle.evaluate.trials import Trial
 from valle.judge.plugins import load_recogniser
 from valle.judge.speaker import SpeakerEncoder, SpectralEncoder, WavLMEncoder, unit
 from valle.pretrained import UnavailableModelError
@@ -31,6 +33,19 @@ class Verdicts:
     def warn(self, message: str) -> None:
         log.warning("%s", message)
         self.warnings.append(message)
+
+    def row(self, index: int, trial: Trial) -> dict[str, Any]:
+        """All that is known of one sentence."""
+        return {
+            "id": trial.target.id,
+            "text": trial.target.text,
+            "speaker": trial.target.speaker,
+            "seen_speaker": trial.seen_speaker,
+            "prompt": trial.prompt.id,
+            "heard": {name: each[index] for name, each in self.heard.items()},
+            "similarity": {name: round(each[index], 4) for name, each in self.similarity.items()},
+            "nearest_speaker": {name: each[index] for name, each in self.nearest_speaker.items()},
+        }
 
 
 def judge(

@@ -16,7 +16,10 @@ def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
         {"speech": label, **{score: metrics[metric_name(score, condition)] for score in SCORES}}
         for condition, label in CONDITIONS.items()
     ]
-    rows = (_sentence_row(evaluation, index) for index in range(len(evaluation.spoken)))
+    rows = (
+        evaluation.verdicts.row(index, sentence.trial) | {"fault": sentence.fault}
+        for index, sentence in enumerate(evaluation.spoken)
+    )
     with atomic_folder(folder) as scratch:
         write_json(scratch / "metrics.json", metrics)
         write_json(scratch / "scores.json", bars)
@@ -25,22 +28,6 @@ def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
         (scratch / "samples").mkdir()
         for index, sentence in enumerate(evaluation.spoken[:shown]):
             sentence.clips["generated"].save(scratch / "samples" / f"{index:03d}.wav")
-
-
-def _sentence_row(evaluation: Evaluation, index: int) -> dict[str, Any]:
-    sentence, verdicts = evaluation.spoken[index], evaluation.verdicts
-    target = sentence.trial.target
-    return {
-        "id": target.id,
-        "text": target.text,
-        "speaker": target.speaker,
-        "seen_speaker": sentence.trial.seen_speaker,
-        "prompt": sentence.trial.prompt.id,
-        "fault": sentence.fault,
-        "heard": {name: each[index] for name, each in verdicts.heard.items()},
-        "similarity": {name: round(each[index], 4) for name, each in verdicts.similarity.items()},
-        "nearest_speaker": {name: each[index] for name, each in verdicts.nearest_speaker.items()},
-    }
 
 
 def summary_lines(metrics: dict[str, Any]) -> list[str]:

@@ -56,20 +56,25 @@ def _summary(ratios: dict[str, Ratios], members: Sequence[int], seed: int) -> di
     }
 
 
-def _ratios(trials: Sequence[Trial], verdicts: Verdicts) -> dict[str, Ratios]:
-    """Empty where the judge gave no verdict."""
+def ratios_of(trials: Sequence[Trial], verdicts: Verdicts, condition: str) -> dict[str, Ratios]:
+    """By score. Empty where the judge gave no verdict."""
     targets = [trial.target for trial in trials]
-    ratios: dict[str, Ratios] = {}
-    for condition in CONDITIONS:
-        heard = zip(targets, verdicts.heard.get(condition, []), strict=False)
-        named = zip(targets, verdicts.nearest_speaker.get(condition, []), strict=False)
-        ratios |= {
-            metric_name("wer", condition): [word_errors(u.text, h, u.language) for u, h in heard],
-            metric_name("similarity", condition): [
-                (s, 1) for s in verdicts.similarity.get(condition, [])
-            ],
-            metric_name("speaker_accuracy", condition): [(u.speaker == n, 1) for u, n in named],
-        }
+    heard = zip(targets, verdicts.heard.get(condition, []), strict=False)
+    named = zip(targets, verdicts.nearest_speaker.get(condition, []), strict=False)
+    return {
+        "wer": [word_errors(u.text, text, u.language) for u, text in heard],
+        "similarity": [(value, 1) for value in verdicts.similarity.get(condition, [])],
+        "speaker_accuracy": [(u.speaker == name, 1) for u, name in named],
+    }
+
+
+def _ratios(trials: Sequence[Trial], verdicts: Verdicts) -> dict[str, Ratios]:
+    targets = [trial.target for trial in trials]
+    ratios = {
+        metric_name(score, condition): per_sentence
+        for condition in CONDITIONS
+        for score, per_sentence in ratios_of(trials, verdicts, condition).items()
+    }
     # The control: scored against another sentence's text, speech that follows its text must fail.
     texts = {target.spoken_form: target for target in targets}
     following = dict(zip(texts, [*list(texts.values())[1:], targets[0]], strict=True))

@@ -37,12 +37,13 @@ def choose_trials(utterances: Sequence[Utterance], count: int, seed: int) -> lis
         _in_turn(g for name, g in fresh.items() if (name in seen) == kind) for kind in (True, False)
     )
     everything = _by_speaker(utterances, seed)
+    places = {u.id: place for group in everything.values() for place, u in enumerate(group)}
 
     trials = []
     for target in _in_turn(kinds)[:count]:
-        others = [u for u in everything[target.speaker] if u.id != target.id] or [target]
-        draw = hash_fraction("prompt", seed, target.id)
-        prompt = others[int(draw * len(others))]
+        own, draw = everything[target.speaker], hash_fraction("prompt", seed, target.id)
+        other = int(draw * (len(own) - 1))
+        prompt = own[min(other + (other >= places[target.id]), len(own) - 1)]
         trials.append(Trial(target, prompt, target.speaker in seen, int(draw * 2**48)))
     return trials
 

@@ -8,9 +8,10 @@ import tempfile
 from pathlib import Path
 from typing import Literal
 
+from valle.environment import whole_number
 from valle.errors import ValleError
 from valle.job.desk import request_stop_here
-from valle.job.seat import RENDEZVOUS, REPORTS, SUPERVISOR_PID, Seat, number_in
+from valle.job.seat import RENDEZVOUS, REPORTS, SUPERVISOR_PID, Seat
 from valle.job.supervisor import supervise
 from valle.workers import worker_count
 
@@ -76,6 +77,6 @@ def _node_number(nodes: int) -> int:
             f"train.nodes is {nodes}. On each host, set MASTER_ADDR to the first host's address, "
             "and NODE_RANK to its own number from 0 up."
         )
-    if (node := number_in(variable)) >= nodes:
+    if (node := whole_number(variable)) >= nodes:
         raise ValleError(f"{variable} is {node}. Set it below train.nodes, which is {nodes}.")
     return node

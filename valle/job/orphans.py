@@ -10,7 +10,8 @@ from functools import partial
 
 import psutil
 
-from valle.job.seat import CALLER_PID, SUPERVISOR_PID, number_in
+from valle.environment import whole_number
+from valle.job.seat import CALLER_PID, SUPERVISOR_PID
 
 _SECONDS_BETWEEN_LOOKS = 0.2
 
@@ -44,7 +45,7 @@ def _watch(find: Callable[[], psutil.Process | None]) -> None:
 
 def _starter() -> psutil.Process | None:
     if SUPERVISOR_PID in os.environ:
-        return psutil.Process(number_in(SUPERVISOR_PID))
+        return psutil.Process(whole_number(SUPERVISOR_PID))
     if "TORCHELASTIC_RUN_ID" in os.environ:
         return psutil.Process().parent()
     if "DVC_STAGE" not in os.environ:

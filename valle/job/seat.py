@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 
+from valle.environment import whole_number
 from valle.errors import ValleError
 
 # What our own launcher adds.
@@ -27,14 +28,7 @@ def given_seat() -> Seat | None:
     """None in a process that no launcher started."""
     if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
         return None
-    seat = Seat(*map(number_in, ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+    seat = Seat(*map(whole_number, ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
     if seat.rank >= seat.size:
         raise ValleError(f"RANK is {seat.rank}. Set it below WORLD_SIZE, which is {seat.size}.")
     return seat
-
-
-def number_in(variable: str) -> int:
-    value = os.environ.get(variable, "0")
-    if not value.isdecimal():
-        raise ValleError(f"{variable} is {value!r}. Set it to a whole number from 0 up.")
-    return int(value)

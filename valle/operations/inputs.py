@@ -61,9 +61,14 @@ def was_judged(workspace: Workspace) -> bool:
 
 
 def fix_models(workspace: Workspace, codec: bool, weights: bool) -> None:
+    """Once for a run, so that a retry keeps its models."""
+    if not workspace.recall("pinned"):
+        pin_models(workspace, codec, weights)
+        workspace.remember(pinned=True)
+
+
+def pin_models(workspace: Workspace, codec: bool = False, weights: bool = False) -> None:
     """Take the champion's `codec` and `weights`, and write every address as a content hash."""
-    if workspace.recall("pinned"):
-        return
     params = workspace.params
     given = params.flat()
     wanted = {name: given[name] for name in MODEL_ADDRESSES if given[name]}
@@ -74,7 +79,6 @@ def fix_models(workspace: Workspace, codec: bool, weights: bool) -> None:
         fetch(address)  # now, so that the stages need no server
         log.info("%s is %s.", name, address)
     workspace.change_params(pinned)
-    workspace.remember(pinned=True)
 
 
 def _from_champion(

@@ -8,8 +8,9 @@ from valle.addresses import fetch
 from valle.bundle import Bundle, load_bundle
 from valle.corpus.manifest import read_manifest
 from valle.errors import ValleError
-from valle.evaluate.comparison import Comparison, compare, fair_trials
+from valle.evaluate.comparison import compare, fair_trials
 from valle.evaluate.gate import Decision, decide, mean
+from valle.evaluate.scores import ratios_of
 from valle.hardware import best_device
 from valle.operations.publishing import texts_seen_by
 from valle.params import Params
@@ -81,26 +82,10 @@ def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list
         return Decision(False, False, reason, {}), []
     log.info("Scoring the %s on %d sentences.", " and the ".join(rivals), len(trials))
     with Memo("transcripts") as memo:
-        comparison = compare(models, trials, utterances, params.evaluate, memo)
-    scores = {
-        role: {s: comparison.ratios(s, role) for s in ("wer", "similarity")} for role in rivals
-    }
+        verdicts = compare(models, trials, utterances, params.evaluate, memo)
+    scores = {role: ratios_of(trials, verdicts, role) for role in (*rivals, "real")}
     decision = decide(scores[CHALLENGER], scores.get(CHAMPION), gate, seed)
-    reason = " ".join([decision.reason, *comparison.verdicts.warnings])
-    real = {"wer_real": mean(comparison.ratios("wer", "real"))} if decision.scored else {}
-    figures = {**decision.figures, **real}
-    return Decision(decision.promotes, decision.scored, reason, figures), _rows(comparison)
-
-
-def _rows(comparison: Comparison) -> list[dict[str, Any]]:
-    verdicts = comparison.verdicts
-    return [
-        {
-            "id": trial.target.id,
-            "text": trial.target.text,
-            "prompt": trial.prompt.id,
-            "heard": {role: each[index] for role, each in verdicts.heard.items()},
-            "similarity": {role: each[index] for role, each in verdicts.similarity.items()},
-        }
-        for index, trial in enumerate(comparison.trials)
-    ]
+    reason = " ".join([decision.reason, *verdicts.warnings])
+    real = {"wer_real": mean(scores["real"]["wer"])} if decision.scored else {}
+    rows = [verdicts.row(index, trial) for index, trial in enumerate(trials)]
+    return Decision(decision.promotes, decision.scored, reason, decision.figures | real), rows

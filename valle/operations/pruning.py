@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from valle.errors import ValleError
+from valle.environment import whole_number
 from valle.job.desk import Desk
 from valle.operations.workspace import is_in_use, workspaces_folder
 from valle.storage.checkpoint_store import CheckpointStore
@@ -21,10 +21,8 @@ _KEEP_DAYS = "VALLE_KEEP_DAYS"
 
 def prune() -> None:
     """What is in use stays, and so do the newest training's checkpoints."""
-    days = os.environ.get(_KEEP_DAYS) or "14"
-    if not days.isdecimal():
-        raise ValleError(f"{_KEEP_DAYS} is {days!r}. Set it to a whole number.")
-    oldest = time.time() - int(days) * 86400
+    days = whole_number(_KEEP_DAYS, 14)
+    oldest = time.time() - days * 86400
 
     def expired(folders: Iterable[Path]) -> list[Path]:
         return [folder for folder in folders if folder.stat().st_mtime < oldest]

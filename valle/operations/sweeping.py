@@ -6,7 +6,7 @@ from typing import Any
 
 from valle.errors import ValleError
 from valle.operations.commands import run_dvc
-from valle.operations.inputs import fix_models
+from valle.operations.inputs import pin_models
 from valle.operations.overrides import overridden
 from valle.operations.publishing import push_outputs, read_metrics
 from valle.operations.workspace import Workspace
@@ -35,8 +35,7 @@ def run_point(workspace: Workspace, number: int, point: Point) -> dict[str, Any]
     name = f"sweep-{workspace.recall('serial')}-{number}"
     if workspace.recall(name) is None:
         workspace.change_params(point)  # and not `-S`, which reads values as Hydra's expressions
-        workspace.remember(pinned=False)
-        fix_models(workspace, codec=False, weights=False)
+        pin_models(workspace)
         if not _references(name):  # a retry after a failed push has the experiment already
             run_dvc("exp", "run", "--name", name)
         push_outputs()

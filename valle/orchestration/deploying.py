@@ -36,12 +36,15 @@ _AFTER_A_CRASH = timedelta(seconds=15)
 def pool_names() -> list[str]:
     try:
         listed = read_document(_DEPLOYMENTS)["deployments"]
-        return [*dict.fromkeys(str(row["work_pool"]["name"]) for row in listed)] or [listed[0]]
-    except (TypeError, LookupError) as error:
+        names = [str(row["work_pool"]["name"]) for row in listed]
+    except (TypeError, LookupError):
+        names = []
+    if not names:
         raise ValleError(
             f"{_DEPLOYMENTS}: it needs `deployments`, each with a work_pool and its name. Compare "
             "it with the one that `valle init` writes."
-        ) from error
+        )
+    return [*dict.fromkeys(names)]
 
 
 def deploy() -> None:

@@ -25,8 +25,6 @@ from valle.tracking.registry import Version
 
 log = logging.getLogger(__name__)
 
-_SCORES = ("wer", "wer_codec", "wer_real", "similarity")
-
 
 def _may_pass(_task: Any, _run: Any, state: State[Any]) -> bool:
     """A training that somebody stopped stays stopped."""
@@ -85,7 +83,7 @@ def register(work: Workspace) -> Version:
     from valle.operations import publishing
 
     version = publishing.register(work)
-    scores = {name: version.tags.get(tags.SCORES[name]) for name in _SCORES}
+    scores = {name: version.tags.get(tag) for name, tag in tags.SCORES.items()}
     facts = {"branch": version.tags[tags.BRANCH], "dataset": version.tags[tags.DATASET][:12]}
     title = f"Registered version {version.number}"
     summary.publish("version", title, _links(version), summary.table([scores | facts]))
@@ -135,7 +133,7 @@ def evaluate_version(work: Workspace, reference: str) -> dict[str, Any]:
     work.remember(version=version.uri)
     metrics, run_id = assess(version, work.params, work.name)
     finish_progress()
-    scores = summary.table([{name: metrics[name] for name in (*_SCORES, "sentences")}])
+    scores = summary.table([{name: metrics[name] for name in (*tags.SCORES, "sentences")}])
     links = [summary.run_link(version.name, run_id)] if run_id else []
     summary.publish("evaluation", f"Scores of {version.uri}", *links, scores)
     if "warnings" in metrics:
@@ -155,7 +153,7 @@ def run_grid(work: Workspace, grid: Mapping[str, Sequence[Any]]) -> list[dict[st
             raise result
         failed += [str(number)] * state.is_failed()
         found = {"experiment": "failed"} if isinstance(result, Exception) else result
-        rows.append(point | {name: found.get(name) for name in ("experiment", *_SCORES)})
+        rows.append(point | {name: found.get(name) for name in ("experiment", *tags.SCORES)})
     link = summary.mlflow_link("The runs are in MLflow", "#/experiments")
     summary.publish("sweep", f"Sweep of {len(rows)} points", link, summary.table(rows))
     if failed:

@@ -29,13 +29,15 @@ def reachable_files(module: str, package: Path = PACKAGE) -> list[Path]:
 
 
 def source_hash(module: str, package: Path = PACKAGE) -> str:
-    files = reachable_files(module, package)
-    return hash_values([(file.relative_to(package).as_posix(), hash_file(file)) for file in files])
+    return _hash_of(reachable_files(module, package), package)
 
 
 def package_hash() -> str:
-    files = sorted(file for file in PACKAGE.rglob("*.*") if file.suffix in (".py", ".j2"))
-    return hash_values([(file.relative_to(PACKAGE).as_posix(), hash_file(file)) for file in files])
+    return _hash_of(sorted(f for f in PACKAGE.rglob("*.*") if f.suffix in (".py", ".j2")), PACKAGE)
+
+
+def _hash_of(files: list[Path], package: Path) -> str:
+    return hash_values([(file.relative_to(package).as_posix(), hash_file(file)) for file in files])
 
 
 def _source_of(module: str, package: Path) -> Path | None:

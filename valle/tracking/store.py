@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from valle.environment import whole_number
 from valle.errors import ValleError, first_line
 from valle.storage.atomic import atomic_file, remove_leftovers
 from valle.storage.locks import locked
@@ -51,10 +52,7 @@ def shown_uri() -> str:
 
 def patience(default: int = 30) -> int:
     """For how many seconds an outage is waited out, once there is nothing else to do."""
-    value = os.environ.get(PATIENCE) or str(default)
-    if not value.isdecimal():
-        raise ValleError(f"{PATIENCE} is {value!r}. Set it to a whole number of seconds.")
-    return int(value)
+    return whole_number(PATIENCE, default)
 
 
 def patiently(request: Callable[[], T]) -> T:
