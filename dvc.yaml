@@ -11,7 +11,7 @@ stages:
     deps:
       - artifacts/fingerprint/metadata.json
       - artifacts/fingerprint/corpus.jsonl
-    params: [corpus, metadata]
+    params: [corpus, metadata, text]
     outs:
       - artifacts/metadata/manifest.jsonl
       - artifacts/metadata/rejected.jsonl
@@ -31,7 +31,7 @@ stages:
       - artifacts/fingerprint/hdf5.json
       - artifacts/metadata/manifest.jsonl
       - artifacts/codec
-    params: [dataset]
+    params: [dataset, text]
     outs:
       - artifacts/dataset
 

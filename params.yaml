@@ -2,8 +2,11 @@
 # Every param is explained in docs/params.md of valle's repository.
 
 corpus:
-  path: data/demo  # a folder with metadata.csv, or audio with a .txt beside each file
-  language: en-us
+  path: data/demo  # `valle inspect` shows how it is read
+  language: auto  # or en-gb, de, French, ...
+
+text:
+  symbols: phonemes  # or characters, or tokenizer
 
 metadata:
   min_duration: 0.5  # seconds
@@ -12,7 +15,7 @@ metadata:
   test_share: 0.04
 
 codec:
-  name: embedded  # trained on the corpus; encodec is downloaded
+  name: embedded  # trained on the corpus; encodec, vocos and dac are downloaded
   embedded:
     steps: 1600
 

@@ -25,6 +25,7 @@ from valle.project.presets import Preset
 from valle.project.scaffold import create_project
 from valle.stages import places
 from valle.storage.state import Memo
+from valle.text.reader import Reader
 
 JUDGES = EvaluateConfig(recogniser="openai/whisper-small", sentences=300)
 
@@ -71,11 +72,10 @@ def score_on_digits(model: Path, speech: Path, config: EvaluateConfig = JUDGES) 
 
 
 def _utterances(corpus: Path) -> list[Utterance]:
-    with Memo(None) as memo:
-        found = survey(CorpusConfig(path=str(corpus)), MetadataConfig(), memo)
+    found = survey([CorpusConfig(path=str(corpus), language="en-us")], MetadataConfig(), Reader())
     if found.rejects:
         raise ValleError("\n".join([f"{corpus} is not whole:", *found.reject_counts()]))
-    return found.utterances
+    return list(found.utterances)
 
 
 def results_of(metrics: dict[str, Any]) -> list[Result]:

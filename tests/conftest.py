@@ -136,7 +136,7 @@ def available(recogniser):
     from valle.pretrained import UnavailableModelError
 
     try:
-        Recogniser(recogniser, "en-us")
+        Recogniser(recogniser)
     except UnavailableModelError as error:
         pytest.skip(str(error))
     return recogniser

@@ -12,6 +12,7 @@ from valle.stages.running import run_stage
 REPOSITORY = Path(__file__).resolve().parent.parent
 NO_RECOGNISER = "./no/such/whisper"  # not a valid hub name, so it fails without the network
 TINY = {
+    "corpus.language": "en-us",
     "metadata.test_share": 0.15,
     "metadata.validation_share": 0.1,
     "codec.embedded.steps": 40,

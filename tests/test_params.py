@@ -37,7 +37,22 @@ from valle.project.presets import Preset, params_text
         ("train:\n  steps: 1\n  steps: 2\n", "line 3: invalid YAML"),
         ("train: [\n", "invalid YAML"),
         ("", "holds no params"),
+        ("corpus:\n  path: 2020-13-45\n", "invalid YAML"),
+        (
+            "corpus:\n  others: [{path: a, rol: noise}]\n",
+            "line 2: unknown param corpus.others.0.rol",
+        ),
+        ("corpus:\n  others: [{path: a/x}, {path: b/x}]\n", "give one a `name`"),
+        ("text:\n  tokenizer: a.model\n", "give both"),
+        ("a: " + "[" * 100_000, "line 1: nested over 32 deep"),
+        ("a: &a [*a]", "too many values"),
+        (
+            "0: &0 [x]\n" + "".join(f"{n + 1}: &{n + 1} [*{n}, *{n}]\n" for n in range(60)),
+            "too many",
+        ),
+        ("#" * 2_000_000, "over 1 MiB"),
     ],
+    ids=lambda value: value[:24],
 )
 def test_a_mistake_is_named_with_its_line(text, message):
     Path("params.yaml").write_text(text)

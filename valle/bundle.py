@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from valle.model.language_model import LanguageModel, model_with
 from valle.storage.sealed import open_sealed, sealed_folder
 from valle.storage.tensors import read_tensors, write_tensors
 from valle.text.inventory import Inventory
+from valle.text.reader import Reader
 
 _WEIGHTS = "model.safetensors"
 
@@ -40,6 +42,10 @@ class Bundle:
     model: LanguageModel
     codec: Codec
     fingerprint: str
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.description.text.spelling)
 
 
 def save_bundle(

@@ -6,10 +6,15 @@ from typing import Any
 from valle.errors import ValleError
 
 EXTRAS = {
+    "av": "m4a",
     "boto3": "s3",
+    "cn2an": "zh",
     "prefect": "flows",
     "prodigyopt": "optimisers",
+    "pyopenjtalk": "ja",
+    "pypinyin": "zh",
     "schedulefree": "optimisers",
+    "sentencepiece": "sentencepiece",
     "tensorboard": "tensorboard",
     "wandb": "wandb",
 }

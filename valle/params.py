@@ -7,16 +7,16 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
-from ruamel.yaml import YAML
-from ruamel.yaml.error import YAMLError
 
 from valle.codec.config import CodecConfig
 from valle.config import Config
-from valle.corpus.config import CorpusConfig, MetadataConfig
+from valle.corpus.config import CorpusConfig, MetadataConfig, OtherCorpus
 from valle.data.config import DatasetConfig, Phase
-from valle.errors import ValleError, first_line
+from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
 from valle.model.config import ModelConfig
+from valle.storage.documents import read_yaml
+from valle.text.config import TextConfig
 from valle.tracking.config import RegistryConfig
 from valle.train.config import MonitorConfig, TrainConfig
 
@@ -27,6 +27,7 @@ MODEL_ADDRESSES = ("codec.from", "train.warm_start.from", "train.resume_from")
 class Params(Config):
     corpus: CorpusConfig = CorpusConfig()
     metadata: MetadataConfig = MetadataConfig()
+    text: TextConfig = TextConfig()
     codec: CodecConfig = CodecConfig()
     dataset: DatasetConfig = DatasetConfig()
     model: ModelConfig = ModelConfig()
@@ -53,13 +54,7 @@ def read_document(path: Path) -> Any:
         raise ValleError(
             f"{path}: no such file. Work in a project folder; `valle init DIR` makes one."
         )
-    try:
-        return YAML().load(path.read_bytes())
-    except YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        cause = getattr(error, "problem", None) or first_line(error)
-        raise ValleError(f"{place}: invalid YAML ({cause}). Correct it.") from error
+    return read_yaml(path)
 
 
 def read_params(path: Path = PARAMS_FILE) -> Params:
@@ -112,6 +107,8 @@ def _suggestion(unknown: str) -> str:
     section, _, key = unknown.rpartition(".")
     if section.startswith("train.phases."):
         return f"A phase can set: {', '.join(Phase.model_fields)}."
+    if section.startswith("corpus.others."):
+        return f"A corpus can set: {', '.join(OtherCorpus.model_fields)}."
     misplaced = [name for name in names if name.rpartition(".")[2] == key]
     siblings = {n.rpartition(".")[2]: n for n in names if n.rpartition(".")[0] == section}
     near = misplaced or [siblings[k] for k in difflib.get_close_matches(key, siblings, n=1)]

@@ -35,6 +35,24 @@ def load_pretrained_model(class_name: str, name: str, **options: Any) -> Any:
     return model.eval()
 
 
+def load_pretrained_tensors(name: str) -> dict[str, Any]:
+    """The weights of a model for which transformers has no class."""
+    import torch
+    from safetensors.torch import load_file
+    from transformers.utils import cached_file
+
+    try:
+        for file in _WEIGHT_FILES[:2]:
+            if path := cached_file(name, file, _raise_exceptions_for_missing_entries=False):
+                is_safe = file.endswith(".safetensors")
+                return dict(
+                    load_file(path) if is_safe else torch.load(path, "cpu", weights_only=True)
+                )
+    except Exception as error:  # as above
+        raise _unavailable(name, first_line(error)) from error
+    raise _unavailable(name, "it holds no weights")
+
+
 def locate_weights(name: str) -> str:
     """Say where the model's weights are, without downloading them."""
     import huggingface_hub as hub

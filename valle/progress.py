@@ -46,7 +46,8 @@ class Progress:
 
     def advance(self, count: int = 1, note: str = "") -> None:
         self._done += count
-        self._bar.update(self._task, completed=self._done, description=note)
+        self._total = max(self._total, self._done)  # where it was only an estimate
+        self._bar.update(self._task, completed=self._done, total=self._total, description=note)
         now = time.monotonic()
         if self._shown and self._bar.disable and now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now

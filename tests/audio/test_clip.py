@@ -7,7 +7,9 @@ import soundfile
 from tests.samples import record, warble
 from valle import ValleError
 from valle.audio import mel
-from valle.audio.clip import AudioError, read_audio, resample
+from valle.audio.clip import resample
+from valle.audio.reading import read_audio
+from valle.audio.source import AudioError
 
 
 @pytest.mark.parametrize(

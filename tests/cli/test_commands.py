@@ -5,11 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from tests.projects import error_of, output_of, set_params, valle, write_params
 from tests.samples import record
-from valle import load
-from valle.audio.clip import read_audio
+from valle import ValleError, load
+from valle.audio.reading import read_audio
+from valle.cli.main import app
+from valle.corpus.manifest import read_manifest
 from valle.stages import places
 
 
@@ -112,3 +115,39 @@ def test_init_inside_a_repository_makes_no_commit_there():
 def test_a_codec_cannot_be_pinned_where_dvc_will_delete_it(project, output):
     set_params({"codec.from": output})
     assert "Pin a copy" in error_of(valle("fingerprint"))
+
+
+def in_process(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False).stdout
+
+
+def test_inspect_shows_the_projects_corpora_or_one_with_a_role():
+    record("c/ann/1.wav", 1, "hello"), record("c/ann/2.wav", 1, "hello"), record("hum/1.wav", 36)
+    write_params({"corpus.path": "c", "corpus.others": [{"path": "hum", "role": "noise"}]})
+    shown = in_process("inspect")
+    lines = ["c: folders layout", "hours of noise: 0.010", "1 to   2 s", "2 times: ann/1, ann/2"]
+    assert [line for line in lines if line not in shown] == []
+    rows = in_process("inspect", "hum", "--role", "noise", "--rows").splitlines()
+    assert [json.loads(row)["split"] for row in rows] == ["noise"] * 2
+
+
+def test_sample_writes_what_the_first_step_is_fed(project):
+    in_process("sample", "--count", 2, "-o", "fed")
+    rows = [json.loads(line) for line in Path("fed/examples.jsonl").read_text().splitlines()]
+    manifest = {utterance.id: utterance for utterance in read_manifest(places.MANIFEST)}
+    assert len(rows) == 2
+    for row in rows:
+        target, prompt = (manifest[row[f"{part}_ids"][0]] for part in ("target", "prompt"))
+        assert (row["text"], row["symbols"]) == (target.text, target.phonemes)
+        assert (prompt.speaker, target.split) == (target.speaker, "train")
+        heard = read_audio(Path("fed", row["target"])), read_audio(Path("fed", row["prompt"]))
+        assert heard[0].duration == pytest.approx(target.duration, abs=0.05)
+        assert heard[1].duration < prompt.duration + 0.05
+
+
+def test_a_codec_can_be_tried_on_any_recording(project):
+    assert "through embedded" in in_process("codec", "--try", record("a.wav", 1.5), "-o", "b.wav")
+    assert read_audio(Path("b.wav")).duration == 1.5
+    shutil.rmtree(places.CODEC)
+    with pytest.raises(ValleError, match="Run `dvc repro codec` first"):
+        in_process("codec", "--try", "a.wav")

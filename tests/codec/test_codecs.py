@@ -5,15 +5,19 @@ import pytest
 import torch
 
 from tests.projects import run_stages, set_params
-from tests.random_models import random_encodec
+from tests.random_models import random_dac, random_encodec, random_vocos
 from valle import ValleError, load
 from valle.audio import mel
-from valle.audio.clip import read_audio, resample
-from valle.codec.config import EmbeddedConfig, EncodecConfig
+from valle.audio.clip import resample
+from valle.audio.reading import read_audio
+from valle.codec.batching import encode_together
+from valle.codec.config import CodecConfig, EmbeddedConfig, EncodecConfig
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.encodec import Encodec
 from valle.codec.fitting import Lesson, fit_network
-from valle.codec.store import identify_codec, load_codec, save_codec
+from valle.codec.published import published_codec
+from valle.codec.store import CODECS, identify_codec, load_codec, save_codec
+from valle.codec.vocos import overlap_add
 from valle.corpus.manifest import read_manifest, read_recording
 from valle.stages import places
 from valle.text.phonemes import bare_sounds
@@ -26,11 +30,13 @@ def encodec_folder(tmp_path_factory):
     return random_encodec(tmp_path_factory.mktemp("encodec"))
 
 
-@pytest.fixture(params=["embedded", "encodec"])
+@pytest.fixture(params=CODECS)
 def codec(request, trained, encodec_folder):
     if request.param == "embedded":
         return load_codec(trained / places.CODEC, CPU)
-    return Encodec(EncodecConfig(model=encodec_folder), CPU)
+    models = {"encodec": encodec_folder, "vocos": random_vocos("v"), "dac": random_dac("d")}
+    config = {name: {"model": folder} for name, folder in models.items()}
+    return published_codec(CodecConfig(name=request.param, **config), CPU)
 
 
 @pytest.fixture
@@ -46,16 +52,42 @@ def test_a_batch_gets_the_codes_that_each_clip_gets_alone(codec, clips):
             codec.levels,
         )
         assert len(np.unique(codes[:, 0])) > 2
-        # Rounding may tip a near tie, so one code in fifty may differ, but not in the last frame.
-        same = codes == codec.encode([clip])[0]
-        assert same.mean() > 0.98
-        assert same[-1, 0]
+        assert np.array_equal(codes, codec.encode([clip])[0])
+
+
+@pytest.mark.parametrize("codec", ["encodec", "dac"], indirect=True)
+def test_the_padding_of_a_gpus_batches_changes_no_code(codec, clips):
+    codec._model.double()  # so that no rounding can tip a tie
+    clips = [clip.astype(np.float64) for clip in clips]
+    together = encode_together(clips, codec.hop, CPU, codec.encode_batch)
+    for clip, codes in zip(clips, together, strict=True):
+        assert np.array_equal(codes, encode_together([clip], codec.hop, CPU, codec.encode_batch)[0])
+
+
+@pytest.mark.parametrize("codec", ["dac"], indirect=True)
+def test_dac_has_its_true_frame_rate_and_levels_its_input(codec, clips):
+    assert (codec.sample_rate, round(codec.frame_rate, 2), codec.levels) == (44100, 86.13, 9)
+    loud, quiet = codec.encode([clips[0], clips[0] / 16])
+    assert np.array_equal(loud, quiet)
+
+
+def test_vocos_inverts_a_spectrum_whose_windows_are_centred_on_their_hops():
+    sound = torch.randn(20 * 320, generator=torch.Generator().manual_seed(0))
+    frames = torch.nn.functional.pad(sound, (480, 480)).unfold(0, 1280, 320)
+    spectrum = torch.fft.rfft(frames * torch.hann_window(1280))
+    assert torch.allclose(overlap_add(spectrum, 320), sound, atol=1e-4)
+
+
+def test_other_weights_are_no_vocos(encodec_folder):
+    named = {"model": encodec_folder}
+    with pytest.raises(ValleError, match="is no Vocos for EnCodec"):
+        published_codec(CodecConfig(name="vocos", encodec=named, vocos=named), CPU)
 
 
 def test_any_number_of_levels_decodes_to_the_right_length(codec, clips):
     codes = codec.encode(clips)[0]
     first, whole = codec.decode(codes[:, :1]), codec.decode(codes)
-    assert len(first) == len(whole) == len(codes) * codec.sample_rate / codec.frame_rate
+    assert len(first) == len(whole) == round(len(codes) * codec.sample_rate / codec.frame_rate)
     assert np.isfinite(whole).all()
     assert not np.array_equal(first, whole)
 

@@ -5,86 +5,16 @@ import numpy as np
 import pytest
 import soundfile
 
+from tests.corpus.surveys import rows_of, surveyed
 from tests.samples import record
 from valle import ValleError
-from valle.corpus.config import CorpusConfig, MetadataConfig
+from valle.corpus.config import MetadataConfig
+from valle.corpus.overview import overview
 from valle.corpus.records import Fault
-from valle.corpus.survey import require_usable, survey
-from valle.storage.state import Memo
-
-CLEAN = 'file_name,text,speaker\nann/1.wav,"One, two",ann\nbob/1.wav,Three,bob\n'
-
-
-def surveyed(path="c", **settings):
-    with Memo("probes") as memo:
-        return survey(CorpusConfig(path=str(path)), MetadataConfig(**settings), memo)
-
-
-def from_table(content):
-    record("c/ann/1.wav"), record("c/bob/1.wav")
-    Path("c/metadata.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return surveyed()
 
 
 def faults(found):
     return {Path(reject.path).stem: reject.fault for reject in found.rejects}
-
-
-@pytest.mark.parametrize(
-    "table",
-    [
-        CLEAN,
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.encode("utf-16"),
-        CLEAN.replace(".wav", ""),
-        CLEAN.replace("/", "\\"),
-        'file_name,text\nann/1.wav,"One, two"\nbob/1.wav,Three',
-        "Speaker;File Name;Text\nbob;bob/1.wav;Three\n\n;;\nann;./ann/1.wav; One, two \n",
-        "My corpus\n\nfile_name\ttext\tspeaker\nann/1.wav\tOne, two\tann\nbob/1.wav\tThree\tbob\n",
-        '"file_name","text","speaker"\n"ann/1.wav","One,\ntwo","ann"\n"bob/1.wav","Three","bob"\n',
-    ],
-)
-def test_a_table_reads_alike_however_it_was_saved(table):
-    found = from_table(table)
-    assert [(u.id, u.audio, u.text, u.speaker) for u in found.utterances] == [
-        ("ann/1", "c/ann/1.wav", "One, two", "ann"),
-        ("bob/1", "c/bob/1.wav", "Three", "bob"),
-    ]
-    assert not found.rejects
-
-
-def test_a_stray_quote_does_not_swallow_the_next_row():
-    found = from_table('file_name,text\nann/1.wav,"One two\nbob/1.wav,Three"\n')
-    assert [u.text for u in found.utterances] == ['"One two', 'Three"']
-
-
-@pytest.mark.parametrize(
-    ("row", "reason"),
-    [
-        ("ann/1.wav,One, two,ann", "line 2: more cells than columns"),
-        ("ann/1.wav,,ann", "line 2: text is empty"),
-        ("ann/1.wav,One", "line 2: speaker is empty"),
-        ("ann/2.wav,One,ann", "missing audio: named in c/metadata.csv, line 2"),
-        ("bob/1.wav,Four,bob", "listed twice"),
-        ("", "not in the table"),
-    ],
-)
-def test_a_bad_row_is_rejected_with_its_reason(row, reason):
-    found = from_table(f"file_name,text,speaker\n{row}\nbob/1.wav,Three,bob\n")
-    assert [u.id for u in found.utterances] == ["bob/1"]
-    assert any(reason in reject.row()["reason"] for reject in found.rejects)
-
-
-@pytest.mark.parametrize(
-    ("table", "message"),
-    [
-        ("a,b\n1,2\n", "line 1: no header"),
-        (CLEAN.replace("Three", "Thré").encode("cp1252"), "line 3: not UTF-8"),
-    ],
-)
-def test_an_unreadable_table_names_the_line(table, message):
-    with pytest.raises(ValleError, match=message):
-        from_table(table)
 
 
 def test_every_faulty_file_gets_its_reason_and_the_rest_go_on():
@@ -111,7 +41,7 @@ def test_every_faulty_file_gets_its_reason_and_the_rest_go_on():
         "orphan": Fault.NO_AUDIO,
     }
     with pytest.raises(ValleError, match=r"10 of 13 .* metadata\.max_faulty_share"):
-        require_usable(found, CorpusConfig(), MetadataConfig())
+        found.require_usable(MetadataConfig())
 
 
 def test_speakers_are_filtered_by_their_number_of_utterances():
@@ -125,23 +55,14 @@ def test_speakers_are_filtered_by_their_number_of_utterances():
 def test_filters_that_remove_everything_name_the_param():
     record("c/1.wav", text="hello"), record("c/2.wav", text="hello")
     with pytest.raises(ValleError, match=r"2 too short \(change metadata.min_duration\)"):
-        require_usable(surveyed(min_duration=5), CorpusConfig(), MetadataConfig())
+        surveyed(min_duration=5).require_usable(MetadataConfig())
 
 
 def test_a_replaced_recording_is_probed_again():
     record("c/1.wav", 1, "hello")
-    assert surveyed().utterances[0].duration == 1
+    assert rows_of()[0].duration == 1
     record("c/1.wav", 2)
-    assert surveyed().utterances[0].duration == 2
-
-
-@pytest.mark.parametrize(
-    ("name", "utterances", "speakers"), [("excerpts", 60, 3), ("digits_test", 300, 6)]
-)
-def test_real_corpora_are_read_whole(speech, name, utterances, speakers):
-    found = surveyed(speech / name)
-    assert (len(found.utterances), found.rejects) == (utterances, [])
-    assert len({u.speaker for u in found.utterances}) == speakers
+    assert rows_of()[0].duration == 2
 
 
 def test_odd_files_are_rejects_that_can_be_written():
@@ -156,3 +77,32 @@ def test_odd_files_are_rejects_that_can_be_written():
         (b"c/dither.wav", Fault.SILENT),
         (b"c/headless.raw", Fault.CORRUPT),
     ]
+
+
+def test_a_recording_of_the_validation_corpus_is_not_trained_on():
+    record("c/a/1.wav", 1, "hello"), record("c/held/1.wav", 2, "good morning")
+    found = surveyed(others=[{"path": "c/held", "role": "validation", "name": "v"}])
+    assert [(u.id, u.split) for u in found.utterances] == [("a/1", "train"), ("v/1", "validation")]
+    assert faults(found) == {"1": Fault.HELD_OUT}
+
+
+def test_one_corpus_cannot_hide_that_another_is_unusable():
+    record("c/1.wav", 1, "hello"), record("d/1.wav", 0.1, "hello")
+    with pytest.raises(ValleError, match=r"d: no utterance is usable.\n  1 too short"):
+        surveyed(others=[{"path": "d"}])
+
+
+def test_the_overview_has_hours_durations_rare_symbols_and_duplicates():
+    for number in range(5):
+        record(f"c/ann/{number}.wav", 1 + number / 10, "two" + " two" * number)
+    record("c/bob/0.wav", 1, "shoe"), record("c/bob/1.wav", 3.2, "Shoe!")
+    found = overview(surveyed().utterances)
+    assert found["hours_by_speaker"] == pytest.approx({"ann": 6 / 3600, "bob": 4.2 / 3600})
+    assert found["hours_by_language"] == pytest.approx({"en-us": 10.2 / 3600})
+    assert [(row["from"], row["utterances"]) for row in found["durations"]] == [
+        (1, 6),
+        (2, 0),
+        (3, 1),
+    ]
+    assert found["rare_symbols"] == [{"symbol": "ʃ", "utterances": 2, "example": "bob/0"}]
+    assert found["duplicates"] == {"audio": [["ann/0", "bob/0"]], "text": [["bob/0", "bob/1"]]}

@@ -13,7 +13,7 @@ def packs_of(dataset, **settings):
 
 def plans_of(dataset, epochs=1, **settings):
     packs = packs_of(dataset, **settings)
-    return [packs.epochs.plan(0, number) for number in range(epochs)]
+    return [packs.epochs.plan(0, number, 0) for number in range(epochs)]
 
 
 def layouts_at(packs, steps):

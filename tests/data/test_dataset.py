@@ -1,7 +1,9 @@
 import fcntl
 import multiprocessing
 import os
+import re
 import shutil
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,9 +13,10 @@ import numpy as np
 import pytest
 import torch
 
+from tests.data.plans import plans_of
 from tests.projects import run_stages, set_params
-from tests.samples import utterance
-from valle import ValleError
+from tests.samples import record, utterance
+from valle import ValleError, load
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.store import load_codec
 from valle.corpus.manifest import read_manifest, read_recording
@@ -33,9 +36,9 @@ def test_the_dataset_holds_each_utterances_own_codes_and_phonemes(project):
             expected.split,
         )
         assert dataset.phonemes(index) == expected.phonemes.split()
-        assert (
-            dataset.codes(index) == codec.encode([read_recording(expected).samples])[0]
-        ).mean() > 0.98
+        assert np.array_equal(
+            dataset.codes(index), codec.encode([read_recording(expected).samples])[0]
+        )
 
 
 def test_shards_are_a_few_flat_arrays(project):
@@ -55,7 +58,8 @@ def test_neither_the_memo_nor_the_worker_count_changes_the_dataset(project, monk
     assert Dataset(places.DATASET).fingerprint == before
 
 
-def test_only_new_recordings_are_encoded(project, corpus, monkeypatch):
+def test_only_new_recordings_are_decoded_and_encoded(project, corpus, monkeypatch, caplog):
+    caplog.set_level("INFO", "valle")
     shutil.copytree(corpus, "grown")
     shutil.copy("grown/m1/0000.flac", "grown/m1/new.flac")
     with Path("grown/m1/new.flac").open("ab") as file:
@@ -68,15 +72,74 @@ def test_only_new_recordings_are_encoded(project, corpus, monkeypatch):
         EmbeddedCodec, "encode", lambda self, clips: encoded.extend(clips) or encode(self, clips)
     )
     run_stages("metadata", "hdf5")
-    assert (len(Dataset(places.DATASET)), len(encoded)) == (41, 1)
+    assert (len(grown := Dataset(places.DATASET)), len(encoded)) == (41, 1)
+    assert "Decoded 1 recordings" in caplog.text
+    shutil.rmtree(".valle")
+    run_stages("metadata", "hdf5")
+    assert Dataset(places.DATASET).fingerprint == grown.fingerprint
+
+
+def test_a_corrected_transcript_is_used_and_nothing_is_encoded(project, corpus, caplog):
+    caplog.set_level("INFO", "valle")
+    table = Path(shutil.copytree(corpus, "mended"), "metadata.csv")
+    set_params({"corpus.path": "mended"})
+    run_stages("metadata")
+    table.write_text(re.sub(r"(?m)^(f2/0003.flac),.*,", r"\1,We ordered shoes,", table.read_text()))
+    run_stages("metadata", "hdf5")
+    assert "".join(Dataset(places.DATASET).phonemes(0)).endswith("ʃˈuːz_")
+    assert "Encoded 0 of 40" in caplog.text
+
+
+def test_a_build_that_dies_resumes(project, monkeypatch, caplog):
+    caplog.set_level("INFO", "valle")
+    before, encode, calls = Dataset(places.DATASET).fingerprint, EmbeddedCodec.encode, [1, 1]
+    shutil.rmtree(".valle")
+    with monkeypatch.context() as patch:
+        patch.setenv("VALLE_WORKERS", "1")
+        patch.setattr(EmbeddedCodec, "encode", lambda *given: calls.pop() and encode(*given))
+        with pytest.raises(IndexError):
+            run_stages("hdf5")
+    run_stages("hdf5")
+    assert 0 < int(re.search(r"Encoded (\d+) of 40", caplog.text)[1]) < 40
+    assert Dataset(places.DATASET).fingerprint == before
+
+
+def test_corpora_bring_their_languages_weights_and_roles(project, corpus):
+    for number, text in enumerate(["Guten Morgen", "Gute Nacht", "Danke schön", "Bis bald"]):
+        record(f"german/eva/{number}.wav", 1 + number / 10, text)
+    record("checks/1.wav", 1.7, "Something else"), record("hum/long.wav", 35)
+    others = [
+        {"path": "german", "language": "de", "weight": 3},
+        {"path": "checks", "role": "validation"},
+        {"path": "hum", "role": "noise"},
+    ]
+    set_params({"corpus.others": others, "train.steps": 2})
+    run_stages("metadata", "hdf5", "train")
+    dataset = Dataset(places.DATASET)
+    assert [dataset.label(i, "id") for i in dataset.indices("validation")] == ["checks/1"]
+    assert dataset.frames[dataset.indices("noise")].sum() / 25 == pytest.approx(35, abs=0.2)
+    drawn = Counter(plans_of(dataset)[0].target)
+    assert {(dataset.label(i, "language"), n) for i, n in drawn.items()} == {
+        ("de", 3),
+        ("en-us", 1),
+    }
+    voice, prompt = load(places.MODEL), corpus / "m1/0000.flac"
+    assert voice.languages == ("en-us", "de")
+    assert voice.synthesize("Guten", prompt, language="German", seed=0).duration > 0
+    with pytest.raises(ValleError, match=r"not trained on fr-fr\. Use one of en-us, de"):
+        voice.synthesize("Bonjour", prompt, language="fr")
 
 
 def test_a_new_speaker_changes_few_shards():
     old = [utterance(n, f"s{n % 30}") for n in range(3000)]
     new = [utterance(n, "s15b") for n in range(20)]
-    before, after = ({tuple(group) for group in shard_groups(x, 100)} for x in (old, old + new))
+    before, after = (
+        {tuple(group) for group in shard_groups(sorted(x, key=lambda u: u.id), 100)}
+        for x in (old, old + new)
+    )
     assert len(before) > 15
     assert len(before - after) == 1
+    assert max(map(len, after)) <= 300
 
 
 def test_batches_are_sorted_by_length_and_bounded():

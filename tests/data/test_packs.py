@@ -24,7 +24,7 @@ def test_an_epoch_uses_each_utterance_once_with_another_of_its_speaker(dataset):
 @pytest.mark.parametrize("settings", [{}, VARIED], ids=["plain", "varied"])
 def test_packs_are_as_the_plan_counts_them_and_nearly_full(dataset, settings):
     packs = packs_of(dataset, **settings)
-    plan = packs.epochs.plan(0, 0)
+    plan = packs.epochs.plan(0, 0, 0)
     steps = [layouts_at(packs, [step]) for step in range(plan.packs)]
     layouts = [layout for step in steps for layout in step]
     assert [len(layout) for layout in layouts] == plan.positions.tolist()
@@ -153,3 +153,17 @@ def test_a_phase_keeps_a_limit_unless_it_lifts_it():
 def test_phases_must_be_in_order():
     with pytest.raises(ValueError, match="a later from_step"):
         BatchConfig(phases=[{"from_step": 5}, {"from_step": 5}])
+
+
+def test_a_large_epoch_is_planned_in_stretches_that_hold_each_utterance_once(dataset, monkeypatch):
+    monkeypatch.setattr("valle.data.epochs.STRETCH", 8)
+    packs, train = packs_of(dataset), dataset.indices("train")
+    steps = packs.epochs.steps_for(1, most=1000)
+    spoken = [fed.spoken for step in range(steps) for fed in packs.fed_at(step)]
+    assert sorted(index for (index,) in spoken) == train.tolist()
+    assert packs.epochs.at(steps - 1).part == (len(train) - 1) // 8
+    assert packs.epochs.at(steps).epoch == 1
+    resumed = layouts_at(packs_of(dataset), [steps - 2])
+    assert [x.rows.tolist() for x in resumed] == [
+        x.rows.tolist() for x in layouts_at(packs, [steps - 2])
+    ]

@@ -71,7 +71,7 @@ def test_prompts_keep_to_their_range(dataset, pieces):
 
 def test_a_prompt_is_joined_from_several_utterances_of_the_speaker(dataset):
     packs = packs_of(dataset, prompt={"pieces": 3})
-    plan, layouts = packs.epochs.plan(0, 0), layouts_at(packs, range(3))
+    plan, layouts = packs.epochs.plan(0, 0, 0), layouts_at(packs, range(3))
     prompts = plan.prompts
     assert set((prompts.frames > 0).sum(1)) == {1, 2, 3}
     assert (dataset.speakers[prompts.source] == dataset.speakers[plan.target, None]).all()
@@ -104,7 +104,7 @@ def test_the_most_similar_prompt_is_the_one_with_like_codes(dataset, monkeypatch
 
 def test_joined_targets_hold_both_utterances_and_each_is_still_seen_once(dataset):
     packs = packs_of(dataset, join={"share": 1, "max_seconds": 4.2}, prompt={"most_similar": 1})
-    plan = packs.epochs.plan(0, 0)
+    plan = packs.epochs.plan(0, 0, 0)
     joined = np.flatnonzero(plan.sequel != NO_SEQUEL)
     assert 2 < len(joined) < len(plan.target)
     assert sorted([*plan.target, *plan.sequel[joined]]) == dataset.indices("train").tolist()

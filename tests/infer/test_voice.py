@@ -10,7 +10,8 @@ import torch
 import valle
 from tests.projects import run_stages, set_params
 from tests.samples import warble
-from valle.audio.clip import read_audio, resample
+from valle.audio.clip import resample
+from valle.audio.reading import read_audio
 from valle.codec.embedded import EmbeddedCodec
 from valle.data.dataset import Dataset
 from valle.infer.prompts import fit_prompt
@@ -79,7 +80,8 @@ def test_a_tiny_model_overfits_and_reproduces_its_codes_through_load(project, co
 def test_the_public_surface():
     assert sorted(valle.__all__) == ["Audio", "ValleError", "Voice", "__version__", "load"]
     assert all(hasattr(valle, name) for name in valle.__all__)
-    assert [name for name in vars(valle.Voice) if name[0] != "_"] == ["sample_rate", "synthesize"]
+    public = [name for name in vars(valle.Voice) if name[0] != "_"]
+    assert public == ["sample_rate", "languages", "synthesize"]
 
 
 def test_the_seed_the_prompt_and_its_text_each_decide_the_speech(voice, prompt, corpus):

@@ -4,7 +4,7 @@ import torch
 
 from tests.random_models import random_encodec, random_wavlm
 from tests.samples import warble
-from valle.audio.clip import read_audio
+from valle.audio.reading import read_audio
 from valle.judge.recogniser import Recogniser
 from valle.judge.speaker import SpectralEncoder, WavLMEncoder, unit
 from valle.judge.words import comparable_words, word_errors
@@ -41,11 +41,11 @@ def test_each_wrong_missing_or_extra_word_counts(heard, errors):
 def test_whisper_hears_real_speech_and_remembers(speech, whisper, monkeypatch):
     files = [speech / f"excerpts/HS/HS-{number}.flac" for number in ("02", "06", "02")]
     clips = [read_audio(file) for file in files]
-    recogniser = Recogniser(whisper, "en-us")
+    recogniser = Recogniser(whisper)
     with Memo("transcripts") as memo:
-        heard = list(recogniser.transcribe(clips, memo))
+        heard = list(recogniser.transcribe(clips, "en-us", memo))
         monkeypatch.setattr(recogniser._model, "generate", None)
-        assert list(recogniser.transcribe(clips, memo)) == heard
+        assert list(recogniser.transcribe(clips, "en-us", memo)) == heard
     for file, transcript in zip(files, heard, strict=True):
         errors, words = word_errors(file.with_suffix(".txt").read_text(), transcript, "en-us")
         assert errors / words < 0.3, transcript
@@ -88,7 +88,7 @@ def test_a_model_of_another_kind_is_not_filled_with_random_weights():
 
 
 def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
-    recogniser = Recogniser(whisper, "en-us")
+    recogniser = Recogniser(whisper)
     word = recogniser._processor.tokenizer.encode(" seven", add_special_tokens=False)
 
     def generate(features, num_beams, max_new_tokens, **options):
@@ -96,4 +96,4 @@ def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
 
     monkeypatch.setattr(recogniser._model, "generate", generate)
     with Memo(None) as memo:
-        assert list(recogniser.transcribe([warble()], memo)) == ["seven seven"]
+        assert list(recogniser.transcribe([warble()], "en-us", memo)) == ["seven seven"]

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.projects import REPOSITORY, output_of, run_module, set_params, write_params
-from valle.audio.clip import read_audio
+from valle.audio.reading import read_audio
 from valle.stages import places
 
 ALL_STAGES = ["fingerprint", "metadata", "codec", "hdf5", "train", "evaluate"]

@@ -16,8 +16,9 @@ from tests.whistling import recordings
 from valle import ValleError, load
 from valle.addresses import copy_model, fetch, pin
 from valle.bundle import open_bundle
+from valle.corpus.config import CorpusConfig
 from valle.corpus.manifest import read_manifest
-from valle.corpus.snapshot import corpus_hash, readable_corpus, take_snapshot
+from valle.corpus.snapshot import corpora_hash, freeze_corpora, readable_corpora
 from valle.operations.pruning import prune
 from valle.stages import places
 from valle.storage import s3
@@ -132,20 +133,22 @@ def test_the_stages_read_a_corpus_or_a_table_in_a_bucket(bucket):
 @pytest.mark.parametrize("where", ["bucket", "folder"])
 def test_a_frozen_snapshot_outlasts_changes_to_its_corpus(bucket, where):
     Path("local").mkdir()
-    address = bucket.url if where == "bucket" else "local"
+    write_bytes(Path("main/z.wav"), b"sound")
+    other = {"path": bucket.url if where == "bucket" else "local"}
+    corpora = CorpusConfig(path="main", others=[other])
     put = bucket.put if where == "bucket" else lambda n, body: Path("local", n).write_bytes(body)
     delete = bucket.delete if where == "bucket" else lambda name: Path("local", name).unlink()
     put("a.wav", b"sound"), put("a.txt", b"old")
-    first = take_snapshot(address, Path.cwd(), frozen=True)
-    assert corpus_hash(address, Path.cwd()) == first
+    first = freeze_corpora(corpora, Path.cwd())
+    assert corpora_hash(corpora, Path.cwd()) == first
     put("a.txt", b"newer"), put("b.wav", b"more"), delete("a.wav")
     synced(bucket.url) if where == "bucket" else None
-    folder = Path(readable_corpus(address, refresh=True))
+    folder = Path(readable_corpora(corpora, refresh=True).others[0].path)
     assert {f.name: f.read_bytes() for f in folder.iterdir()} == {
         "a.wav": b"sound",
         "a.txt": b"old",
     }
-    assert take_snapshot(address, Path.cwd(), frozen=True) != first
+    assert freeze_corpora(corpora, Path.cwd()) != first
 
 
 @pytest.mark.parametrize("folder", ["../wavs", "{here}/wavs"])
@@ -153,11 +156,12 @@ def test_a_table_that_reaches_outside_is_read_in_place(folder, caplog):
     write_bytes(Path("wavs/a.wav"), b"sound")
     row = f"{folder.format(here=Path.cwd())}/a.wav,Hello"
     write_bytes(Path("lists/metadata.csv"), f"file_name,text\n{row}".encode())
-    first = take_snapshot("lists", Path.cwd(), frozen=True)
-    assert readable_corpus("lists", refresh=True) == str(Path("lists").resolve())
+    corpora = CorpusConfig(path="lists")
+    first = freeze_corpora(corpora, Path.cwd())
+    assert readable_corpora(corpora, refresh=True).path == str(Path("lists").resolve())
     assert "read in place" in caplog.text
     Path("wavs/a.wav").write_bytes(b"another")
-    assert corpus_hash("lists", Path.cwd()) != first
+    assert corpora_hash(corpora, Path.cwd()) != first
 
 
 def test_a_bundle_in_a_bucket_loads_and_a_pin_holds_its_content(bucket, project):

@@ -53,7 +53,7 @@ def test_the_memo_lives_in_the_state_folder(monkeypatch):
 @pytest.mark.parametrize(
     ("changed", "stages"),
     [
-        ("corpus/table.py", {"metadata"}),
+        ("corpus/layouts/tables.py", {"metadata"}),
         ("codec/fitting.py", {"codec"}),
         ("data/building.py", {"hdf5"}),
         ("train/schedule.py", {"train"}),

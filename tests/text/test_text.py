@@ -3,11 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from valle import ValleError
+from valle.text.config import Spelling
 from valle.text.inventory import take_inventory
 from valle.text.languages import canonical_language
 from valle.text.passages import known_symbols, split_passages, with_familiar_marks
-from valle.text.phonemes import UnreadableTextError, phonemise
+from valle.text.reader import Reader
+from valle.text.scripts import UnreadableTextError
 from valle.text.symbols import SymbolTable
+
+phonemise = Reader().symbols
 
 
 def spoken(text, language="en-us"):
@@ -15,7 +19,7 @@ def spoken(text, language="en-us"):
 
 
 def inventory_of(*texts):
-    return take_inventory((phonemise(text, "en-us"), "en-us", True) for text in texts)
+    return take_inventory([(phonemise(t, "en-us"), "en-us", True) for t in texts], Spelling())
 
 
 def test_words_end_in_a_gap_or_their_punctuation():
@@ -50,7 +54,7 @@ def test_language_switch_marks_never_become_symbols():
 
 
 @pytest.mark.parametrize(
-    ("text", "language"), [("漢字", "en-us"), ("漢字", "ja"), ("привет", "en-us")]
+    ("text", "language"), [("漢字", "en-us"), ("漢字", "ko"), ("привет", "en-us"), ("かな", "de")]
 )
 def test_a_script_that_the_language_cannot_read_is_an_error(text, language):
     with pytest.raises(UnreadableTextError, match=text[0]):
@@ -59,7 +63,7 @@ def test_a_script_that_the_language_cannot_read_is_an_error(text, language):
 
 def test_an_unseen_symbol_is_named_with_its_word():
     with pytest.raises(ValleError, match=r"'shoe' needs the symbol 'ʃ'"):
-        known_symbols("two shoe", "en-us", inventory_of("two one"))
+        known_symbols("two shoe", "en-us", Reader(), inventory_of("two one"))
 
 
 def test_punctuation_is_made_like_that_of_training():

@@ -74,7 +74,8 @@ def test_mlflow_loads_and_serves_a_version_that_speaks(first, corpus, monkeypatc
         monkeypatch.setattr(sys, "path", sys.path[:])
         monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
         model = mlflow.pyfunc.load_model(CHAMPION)
-        assert model.metadata.signature.inputs.input_names() == ["text", "prompt", "prompt_text"]
+        columns = model.metadata.signature.inputs.input_names()
+        assert columns == ["text", "prompt", "prompt_text", "language"]
         table = pd.DataFrame([{"text": "we found", "prompt": prompt.read_bytes()}])
         assert model.predict(table, {"seed": 3})["audio"][0] == expected
 

@@ -12,7 +12,7 @@ from tests.projects import NO_RECOGNISER, run_stages, set_params
 from tests.tracking.runs import all_runs
 from tests.training import CPU, training_with
 from valle import ValleError
-from valle.audio.clip import read_audio
+from valle.audio.reading import read_audio
 from valle.corpus.manifest import read_manifest
 from valle.data.dataset import Dataset
 from valle.model.batch import collate

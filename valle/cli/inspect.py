@@ -2,69 +2,119 @@
 
 import json
 import logging
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
 
 from valle.cli.terminal import printable
+from valle.corpus.choices import Layout, Role
 from valle.errors import ValleError
 
 log = logging.getLogger(__name__)
 
-_REJECTS_SHOWN = 20
+_ROWS_SHOWN, _REJECTS_SHOWN, _BAR = 10, 20, 40
 
 
 def inspect(
     corpus: Annotated[
-        str, typer.Argument(metavar="CORPUS", help="A folder or a table: a path or an s3:// URL.")
-    ],
+        str | None,
+        typer.Argument(
+            metavar="[CORPUS]",
+            help="A folder or a table: a path or an s3:// URL. Default: the project's corpora.",
+        ),
+    ] = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print the summary and every reject as JSON.")
     ] = False,
     rows: Annotated[bool, typer.Option("--rows", help="Print the manifest as JSON Lines.")] = False,
-    language: Annotated[str | None, typer.Option(help="Default: the project's, or en-us.")] = None,
+    language: Annotated[str | None, typer.Option(help="Default: detected.")] = None,
+    layout: Annotated[Layout | None, typer.Option(help="Default: detected.")] = None,
+    role: Annotated[Role, typer.Option(help="Noise needs no transcripts.")] = "train",
 ) -> None:
     """Show what a corpus holds, and why anything is left out.
 
-    In a project folder, the filters of its params.yaml apply.
+    In a project folder, the settings of its params.yaml apply.
     """
+    from valle.corpus.config import OneCorpus, OtherCorpus
     from valle.corpus.manifest import manifest_row
+    from valle.corpus.overview import overview
     from valle.corpus.snapshot import local_copy
     from valle.corpus.splits import assign_splits
     from valle.corpus.survey import survey
     from valle.params import PARAMS_FILE, Params, read_params
-    from valle.storage.state import Memo
+    from valle.text.reader import Reader
+    from valle.text.spelling import read_spelling
 
     if as_json and rows:
         raise ValleError("--json and --rows print different things. Give one of them.")
-    params = read_params() if PARAMS_FILE.is_file() else Params()
-    source = params.corpus.model_copy(
-        update={"path": local_copy(corpus), "language": language or params.corpus.language}
-    )
-    with Memo(None) as memo:
-        found = survey(source, params.metadata, memo)
-    speakers = {utterance.speaker for utterance in found.utterances}
-    hours = sum(utterance.duration for utterance in found.utterances) / 3600
-    rejected = [reject.row() for reject in found.rejects]
+    if not corpus and (language or layout or role != "train"):
+        raise ValleError("--language, --layout and --role describe one corpus. Name it.")
+    params = read_params() if PARAMS_FILE.is_file() or not corpus else Params()
+    if corpus:
+        own = next((c for c in params.corpus.each() if c.path == corpus), OneCorpus())
+        given = {"language": language or own.language, "layout": layout or own.layout}
+        one = OneCorpus() if role == "train" else OtherCorpus(path=corpus, role=role, name=role)
+        corpora = [one.model_copy(update=given | {"path": local_copy(corpus)})]
+    else:
+        corpora = params.corpus.at([local_copy(c.path) for c in params.corpus.each()]).each()
+    reader = Reader(read_spelling(params.text))
+    found = survey(corpora, params.metadata, reader, remember=PARAMS_FILE.is_file())
 
-    if as_json:
-        summary = {"utterances": len(found.utterances), "speakers": len(speakers), "hours": hours}
-        print(json.dumps(summary | {"rejected": rejected}, indent=2))
-    elif not rows:
-        size = f"utterances: {len(found.utterances)}, speakers: {len(speakers)}, hours: {hours:.2f}"
-        print(f"{size}, left out: {len(rejected)}")
-        for reject in rejected[:_REJECTS_SHOWN]:
-            print(printable(f"  {reject['path']}: {reject['reason']}"))
-        if len(rejected) > _REJECTS_SHOWN:
-            print(f"  and {len(rejected) - _REJECTS_SHOWN} more, which --json lists")
-    found.require_any(corpus)
-
+    if not rows:
+        summary = overview(found.utterances) | {"layouts": found.layouts, "unused": found.spares}
+        summary["rejected"] = [reject.row() for reject in found.rejects]
+        print(json.dumps(summary, indent=2) if as_json else printable("\n".join(_lines(summary))))
+    found.require_any()
+    if found.rejects and not as_json:
+        log.warning("%d left out:\n%s", len(found.rejects), "\n".join(found.reject_counts()))
     try:
-        manifest = [manifest_row(u) for u in assign_splits(found.utterances, params.metadata)]
+        is_split = role == "train"
+        split = assign_splits(found.utterances, params.metadata) if is_split else found.utterances
+        manifest = map(manifest_row, split)
     except ValleError as error:
         log.warning("%s", error)
-        manifest = [manifest_row(utterance) | {"split": None} for utterance in found.utterances]
+        manifest = map(lambda u: manifest_row(u) | {"split": None}, found.utterances)  # noqa: C417
+    for row in manifest if rows else ():
+        print(json.dumps(row))
+
+
+def _lines(summary: dict[str, Any]) -> Iterator[str]:
+    yield from (f"{path}: {layout} layout" for path, layout in summary["layouts"].items())
+    yield (
+        f"utterances: {summary['utterances']}, speakers: {summary['speakers']}, "
+        f"hours: {summary['hours']:.2f}, left out: {len(summary['rejected'])}"
+    )
+    if summary["noise_hours"]:
+        yield f"hours of noise: {summary['noise_hours']:.3f}"
+    if summary["machine_transcripts"]:
+        yield f"machine transcripts: {summary['machine_transcripts']}"
+    yield from (f"not used: {count} {kind}" for kind, count in summary["unused"].items())
+    for what in ("language", "speaker"):
+        hours = [f"{h:10.3f}  {name}" for name, h in summary[f"hours_by_{what}"].items()]
+        yield from _section(f"Hours by {what}", hours)
+    tallest = max((row["utterances"] for row in summary["durations"]), default=0)
+    bars = [
+        f"{row['from']:3} to {row['to']:3} s {row['utterances']:9}  "
+        + "#" * -(-_BAR * row["utterances"] // tallest)
+        for row in summary["durations"]
+    ]
+    yield from _section("Durations", bars, len(bars))
+    rare = [
+        f"{row['symbol']}  in {row['utterances']}, such as {row['example']}"
+        for row in summary["rare_symbols"]
+    ]
+    yield from _section("Rare symbols", rare)
+    for kind, title in (("audio", "The same audio"), ("text", "The same text and speaker")):
+        groups = summary["duplicates"][kind]
+        yield from _section(title, [f"{len(ids)} times: {', '.join(ids[:3])}" for ids in groups])
+    rejects = [f"{reject['path']}: {reject['reason']}" for reject in summary["rejected"]]
+    yield from _section("Left out", rejects, _REJECTS_SHOWN)
+
+
+def _section(title: str, rows: list[str], shown: int = _ROWS_SHOWN) -> Iterator[str]:
     if rows:
-        print("\n".join(map(json.dumps, manifest)))
-        if rejected:
-            log.warning("%d left out:\n%s", len(rejected), "\n".join(found.reject_counts()))
+        yield f"\n{title}"
+        yield from (f"  {row}" for row in rows[:shown])
+    if len(rows) > shown:
+        yield f"  and {len(rows) - shown} more, which --json lists"

@@ -11,7 +11,22 @@ import typer
 
 from valle import __version__
 from valle.allocator import collect_garbage_rarely
-from valle.cli import demo, doctor, init, inspect, plan, registry, say, services, signal, stages
+from valle.cli import (
+    codec,
+    demo,
+    doctor,
+    download,
+    importing,
+    init,
+    inspect,
+    plan,
+    registry,
+    sample,
+    say,
+    services,
+    signal,
+    stages,
+)
 from valle.cli.terminal import printable
 from valle.errors import StoppedError, ValleError, explain
 from valle.redaction import redact
@@ -25,6 +40,8 @@ app = typer.Typer(
 for command in (
     init.init,
     inspect.inspect,
+    download.download,
+    sample.sample,
     say.say,
     demo.demo,
     plan.plan,
@@ -36,9 +53,11 @@ for command in (
     registry.reproduce,
 ):
     app.command()(command)
+app.command("import")(importing.import_project)
 app.add_typer(registry.app, name="registry")
 for name, summary in stages.SUMMARIES.items():
     app.command(name, help=f"DVC stage: {summary}")(stages.command_for(name))
+app.command()(codec.codec)
 
 
 def _show_version(asked: bool) -> None:

@@ -15,6 +15,7 @@ def say(
         Path, typer.Option("--output", "-o", help="A .wav, .flac, .ogg or .mp3 file.")
     ],
     prompt_text: Annotated[str | None, typer.Option(help="What the prompt says.")] = None,
+    language: Annotated[str | None, typer.Option(help="Default: the model's commonest.")] = None,
     model: Annotated[
         str, typer.Option(help="A folder, s3://bucket/model or models:/valle@champion.")
     ] = "artifacts/model",
@@ -30,7 +31,7 @@ def say(
     from valle.api import load
 
     audio = load(model).synthesize(
-        text, prompt, prompt_text=prompt_text, seed=seed, temperature=temperature
+        text, prompt, prompt_text=prompt_text, language=language, seed=seed, temperature=temperature
     )
     audio.save(output)
     print(f"{output} ({audio.duration:.1f} s)")

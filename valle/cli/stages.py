@@ -6,8 +6,7 @@ from valle.errors import ValleError
 
 SUMMARIES = {
     "fingerprint": "hash the corpus and the installed code.",
-    "metadata": "check, phonemise and split the corpus.",
-    "codec": "train or fetch the audio codec.",
+    "metadata": "check the corpus, read its texts and split it.",
     "hdf5": "encode the recordings into HDF5 shards.",
     "train": "train the model and write its bundle.",
     "evaluate": "speak held-out sentences and score them.",

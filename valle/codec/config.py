@@ -38,10 +38,30 @@ class EncodecConfig(Config):
     """Kilobits a second: 1.5, 3, 6, 12 or 24 give 2, 4, 8, 16 or 32 levels."""
 
 
+class VocosConfig(Config):
+    model: str = "charactr/vocos-encodec-24khz"
+    """A Hugging Face name or a local folder. It decodes the codes of `codec.encodec`."""
+
+
+class DacConfig(Config):
+    model: str = "descript/dac_44khz"
+    """A Hugging Face name or a local folder."""
+    levels: int = Field(default=9, ge=2)
+    """How many of its levels to use."""
+
+
 class CodecConfig(Config):
-    name: Literal["embedded", "encodec"] = "embedded"
-    """`embedded` is trained on the corpus; `encodec` is downloaded."""
+    name: Literal["embedded", "encodec", "vocos", "dac"] = "embedded"
+    """`embedded` is trained on the corpus; `encodec`, `vocos` and `dac` are downloaded."""
     source: str | None = Field(default=None, alias="from")
     """A codec or a model whose codec is used: a folder, an `s3://` URL or a `models:/` URI."""
     embedded: EmbeddedConfig = EmbeddedConfig()
     encodec: EncodecConfig = EncodecConfig()
+    vocos: VocosConfig = VocosConfig()
+    dac: DacConfig = DacConfig()
+
+    def models(self) -> list[str]:
+        """The pretrained models that it needs."""
+        encodec, vocos, dac = self.encodec.model, self.vocos.model, self.dac.model
+        needs = {"encodec": [encodec], "vocos": [encodec, vocos], "dac": [dac]}
+        return [] if self.source else needs.get(self.name, [])

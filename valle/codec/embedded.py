@@ -1,5 +1,6 @@
 """The codec that needs no download: learned codes over mel frames, and phase reconstruction."""
 
+import copy
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -25,6 +26,8 @@ class EmbeddedCodec:
 
     def __init__(self, network: CodecNetwork) -> None:
         self._network = network.eval()
+        # In single precision, a batch's rounding would now and then tip a near tie.
+        self._exact = copy.deepcopy(self._network).double()
         self._device = network.codebooks.device
         self.levels, self.codebook_size = network.shape.levels, network.shape.codebook_size
 
@@ -34,9 +37,9 @@ class EmbeddedCodec:
         spectra = [F.pad(s, (0, 0, 0, -len(s) % MELS_PER_FRAME)) for s in spectra]
         lengths = torch.tensor([len(spectrum) // MELS_PER_FRAME for spectrum in spectra])
         present = (torch.arange(int(lengths.max())) < lengths[:, None])[..., None]
-        padded = pad_sequence(spectra, batch_first=True)
-        latents = self._network.latents(padded.to(self._device), present.to(self._device))
-        codes = self._network.quantise(latents).cpu().numpy()
+        padded = pad_sequence(spectra, batch_first=True).double()
+        latents = self._exact.latents(padded.to(self._device), present.to(self._device))
+        codes = self._exact.quantise(latents).cpu().numpy()
         return [row[:length] for row, length in zip(codes, lengths.tolist(), strict=True)]
 
     @torch.inference_mode()

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor
 
 from valle.audio.clip import Samples
+from valle.codec.batching import encode_clips
 from valle.codec.config import EncodecConfig
 from valle.codec.protocol import Codes
 from valle.errors import ValleError
@@ -33,23 +34,20 @@ class Encodec:
             raise ValleError(
                 f"codec.encodec.bandwidth is {config.bandwidth:g}. Use one of {offered}."
             )
-        self._hop: int = shape.hop_length
+        self.hop: int = shape.hop_length
         self.sample_rate: int = shape.sampling_rate
-        self.frame_rate = self.sample_rate / self._hop
+        self.frame_rate = self.sample_rate / self.hop
         self.codebook_size: int = shape.codebook_size
         self.levels: int = self._model.quantizer.get_num_quantizers_for_bandwidth(config.bandwidth)
 
-    @torch.inference_mode()
     def encode(self, clips: Sequence[Samples]) -> list[Codes]:
+        return encode_clips(clips, self.hop, self._model.device, self.encode_batch)
+
+    def encode_batch(self, samples: Tensor, _frames: list[int]) -> Tensor:
         # The model is causal. Given whole frames it adds no padding of its own at the end, so
         # the zeros that follow a clip in a batch cannot change its codes.
-        padded = pad_sequence([torch.tensor(clip) for clip in clips], batch_first=True)
-        padded = torch.nn.functional.pad(padded, (0, -padded.shape[1] % self._hop))
-        encoded = self._model.encode(
-            padded[:, None].to(self._model.device), bandwidth=self._bandwidth
-        )
-        codes = encoded.audio_codes[0].mT.cpu().numpy()
-        return [row[: -(-len(clip) // self._hop)] for row, clip in zip(codes, clips, strict=True)]
+        codes: Tensor = self._model.encode(samples, bandwidth=self._bandwidth).audio_codes[0]
+        return codes
 
     @torch.inference_mode()
     def decode(self, codes: Codes) -> Samples:

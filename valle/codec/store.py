@@ -5,13 +5,20 @@ from pathlib import Path
 
 import torch
 
+from valle.codec.dac import Dac
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.encodec import Encodec
 from valle.codec.protocol import Codec
+from valle.codec.vocos import Vocos
 from valle.errors import ValleError
 from valle.storage.sealed import open_sealed, sealed_folder
 
-CODECS: dict[str, type[Codec]] = {"embedded": EmbeddedCodec, "encodec": Encodec}
+CODECS: dict[str, type[Codec]] = {
+    "embedded": EmbeddedCodec,
+    "encodec": Encodec,
+    "vocos": Vocos,
+    "dac": Dac,
+}
 
 
 @dataclass(frozen=True)

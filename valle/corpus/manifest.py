@@ -1,47 +1,77 @@
-"""The manifest: one JSON object per utterance."""
+"""The manifest: one JSON object per utterance, in the order of their ids."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator
+from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Any
 
-from valle.audio.clip import Audio, read_audio
+import numpy as np
+from numpy.typing import NDArray
+
+from valle.audio.clip import Audio
+from valle.audio.reading import read_audio
+from valle.corpus.contents import content_hash
+from valle.corpus.layouts.encoded import stored_codes
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.storage.atomic import write_json_lines
 from valle.storage.formats import VERSIONS, check_version, damaged
-from valle.storage.hashing import hash_file
+
+# A row leaves out the fields that have these values.
+_USUAL = {field.name: field.default for field in fields(Utterance)}
+_USUAL |= {"split": MISSING, "machine_transcript": MISSING}
 
 
 def manifest_row(utterance: Utterance) -> dict[str, Any]:
-    return asdict(utterance) | {"format_version": VERSIONS["manifest"]}
+    row = {name: v for name, usual in _USUAL.items() if (v := getattr(utterance, name)) != usual}
+    return row | {"format_version": VERSIONS["manifest"]}
 
 
-def write_manifest(path: Path, utterances: list[Utterance]) -> None:
+def write_manifest(path: Path, utterances: Iterable[Utterance]) -> None:
     write_json_lines(path, map(manifest_row, utterances))
 
 
-def read_manifest(path: Path) -> list[Utterance]:
+def manifest_rows(path: Path) -> Iterator[Utterance]:
     if not path.is_file():
         raise ValleError(f"{path}: no manifest yet. Run `dvc repro`.")
-    utterances = []
+    if not path.stat().st_size:
+        raise damaged("manifest", path, "it is empty")
     with path.open("rb") as file:
         for number, line in enumerate(file, start=1):
             place = f"{path}, line {number}"
             try:
                 row = dict(json.loads(line))
                 check_version("manifest", row.pop("format_version", None), place)
-                utterances.append(Utterance(**row))
+                utterance = Utterance(**row)
             except (ValueError, TypeError) as error:
                 raise damaged("manifest", place, "not an utterance") from error
-    if not utterances:
-        raise damaged("manifest", path, "it is empty")
-    return utterances
+            yield utterance
+
+
+def read_manifest(path: Path) -> list[Utterance]:
+    """Its speech: all but the noise."""
+    return [utterance for utterance in manifest_rows(path) if utterance.split != "noise"]
 
 
 def read_recording(utterance: Utterance) -> Audio:
-    """The audio that the manifest describes. A changed file would poison the memo."""
-    path = Path(utterance.audio)
-    if not path.is_file() or hash_file(path) != utterance.sha256:
-        raise ValleError(f"{path}: changed or gone since the manifest was made. Run `dvc repro`.")
-    return read_audio(path)
+    """The audio that the manifest describes, cut and levelled."""
+    if utterance.codec is not None:
+        raise ValleError(f"{utterance.id} has codes and no recording. Use a corpus with audio.")
+    _require_unchanged(utterance)
+    audio = read_audio(utterance.source)
+    return Audio(audio.samples * np.float32(utterance.gain), audio.sample_rate)
+
+
+def read_codes(utterance: Utterance) -> NDArray[np.int64]:
+    """Of an utterance that was imported without its recording."""
+    _require_unchanged(utterance)
+    return stored_codes(utterance.source, utterance.codec or "")
+
+
+def _require_unchanged(utterance: Utterance) -> None:
+    """A changed file would poison the memo."""
+    if content_hash(utterance.source) != utterance.sha256:
+        raise ValleError(
+            f"{utterance.audio}: changed or gone since the manifest was made. Run `dvc repro`."
+        )

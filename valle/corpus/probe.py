@@ -1,63 +1,84 @@
 """Decoding each recording once, to learn its true length and whether it is whole."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import astuple, dataclass
-from pathlib import Path
+from typing import NamedTuple
 
-from valle.audio.clip import AudioError, read_audio
-from valle.audio.levels import is_silent
-from valle.storage.hashing import hash_file, hash_values
+from valle.audio.clip import Audio
+from valle.audio.levels import is_silent, levelling_gain, sounding_span, window_size
+from valle.audio.reading import read_audio
+from valle.audio.source import AudioError, Source
+from valle.corpus.config import MetadataConfig
+from valle.corpus.records import Claim
+from valle.storage.hashing import hash_values
 from valle.storage.state import Memo
 from valle.workers import worker_count
 
-_CHUNK = 256
 
-
-@dataclass(frozen=True)
-class Probe:
-    sha256: str
-    duration: float = 0.0  # counted only to a little past the limit given
+class Probe(NamedTuple):
+    duration: float = 0.0  # counted only to a little past the limit
     silent: bool = False
     fault: str | None = None
+    trimmed: tuple[float, float] | None = None  # the start and end that remain
+    gain: float = 1.0
 
 
-def probe_all(paths: Sequence[Path], max_seconds: float, memo: Memo, code: str) -> Iterator[Probe]:
-    """`code` identifies the installed code, so that the memo never outlives a change to it."""
-    # Threads suffice: hashing and libsndfile both release the interpreter lock.
-    with ThreadPoolExecutor(worker_count()) as pool:
-        for start in range(0, len(paths), _CHUNK):
-            chunk = paths[start : start + _CHUNK]
-            digests = list(pool.map(content_hash, chunk))
-            keys = [
-                hash_values(digest, path.suffix, max_seconds, code)
-                for digest, path in zip(digests, chunk, strict=True)
-            ]
-            pending = {
-                key: pool.submit(_probe, path, digest, max_seconds)
-                for key, path, digest in zip(keys, chunk, digests, strict=True)
-                if memo.get(key) is None
-            }
-            memo.update(
-                {k: json.dumps(astuple(job.result())).encode() for k, job in pending.items()}
-            )
-            yield from (Probe(*json.loads(memo.get(key) or b"")) for key in keys)
+class _Job(NamedTuple):
+    max_seconds: float
+    trim: bool
+    loudness: float | None
 
 
-def content_hash(path: Path) -> str:
-    """The file's hash, or nothing where it cannot be opened."""
-    try:
-        return hash_file(path)
-    except OSError:
-        return ""
+class Prober:
+    def __init__(self, config: MetadataConfig, memo: Memo, code: str) -> None:
+        """`code` identifies the installed code, so that the memo never outlives a change to it."""
+        self._config, self._memo, self._code = config, memo, code
+        self.decoded = 0  # recordings that the memo did not have
+
+    def probe(self, claims: Sequence[Claim], hashes: Sequence[str]) -> list[Probe]:
+        keys = [self._key(claim, digest) for claim, digest in zip(claims, hashes, strict=True)]
+        known = {k: Probe(*json.loads(value)) for k, value in self._memo.get_all(keys).items()}
+        new = {key: claim for key, claim in zip(keys, claims, strict=True) if key not in known}
+        # Threads suffice: libsndfile and numpy release the interpreter lock.
+        with ThreadPoolExecutor(worker_count()) as pool:
+            probes = dict(zip(new, pool.map(self._probe, new.values()), strict=True))
+        self.decoded += sum(claim.codec is None for claim in new.values())
+        # A fault may lie in the installation or the disk, and so is never remembered.
+        self._memo.update({k: json.dumps(p).encode() for k, p in probes.items() if not p.fault})
+        known |= probes
+        return [known[key] for key in keys]
+
+    def _job(self, claim: Claim) -> _Job:
+        config, scopes = self._config, ("all", "raw") if claim.raw else ("all",)
+        trim, level = (s in scopes and claim.role != "noise" for s in (config.trim, config.level))
+        return _Job(config.max_duration * (1 + trim), trim, config.loudness if level else None)
+
+    def _key(self, claim: Claim, digest: str) -> str:
+        at = claim.source
+        what = (digest or str(at), at.path.rpartition(".")[2], at.start, at.end, at.channel)
+        return hash_values(what, claim.duration, self._job(claim), self._code)
+
+    def _probe(self, claim: Claim) -> Probe:
+        if claim.duration is not None:
+            return Probe(claim.duration)
+        try:
+            return _listen(claim.source, self._job(claim))
+        except AudioError as error:
+            return Probe(fault=error.cause)
+        except OSError as error:
+            return Probe(fault=f"cannot be opened ({error.strerror})")
 
 
-def _probe(path: Path, digest: str, max_seconds: float) -> Probe:
-    if not digest:
-        return Probe(digest, fault="cannot be opened")
-    try:
-        audio = read_audio(path, max_seconds)
-    except AudioError as error:
-        return Probe(digest, fault=error.cause)
-    return Probe(digest, audio.duration, is_silent(audio))
+def _listen(source: Source, job: _Job) -> Probe:
+    audio, trimmed = read_audio(source, job.max_seconds), None
+    if (silent := is_silent(audio)) or audio.duration > job.max_seconds:
+        return Probe(audio.duration, silent)
+    if job.trim:
+        first, end = (window * window_size(audio) for window in sounding_span(audio))
+        if first or end < len(audio.samples):
+            audio = Audio(audio.samples[first:end], audio.sample_rate)
+            start = source.start + first / audio.sample_rate
+            trimmed = round(start, 5), round(start + audio.duration, 5)
+    gain = 1.0 if job.loudness is None else float(f"{levelling_gain(audio, job.loudness):.4g}")
+    return Probe(audio.duration, trimmed=trimmed, gain=gain)

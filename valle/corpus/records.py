@@ -2,24 +2,33 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from pathlib import Path
 from typing import Literal
 
+from valle.audio.source import Source
+from valle.corpus.choices import Role
+from valle.storage.hashing import hash_values
 from valle.text.phonemes import bare_sounds
 
-Split = Literal["train", "validation", "test"]
+Split = Literal["train", "validation", "test", "noise"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Claim:
-    """What a layout says of one recording, before anything is checked."""
+    """What a layout says of one utterance, before anything is checked."""
 
-    audio: Path
-    text: str
+    id: str
+    source: Source
+    text: str | None
     speaker: str
+    language: str | None = None
+    place: str = ""  # where the text is, or should be
+    role: Role | None = None  # where it is not that of the whole corpus
+    codec: str | None = None  # where the source holds codes, and not audio
+    duration: float | None = None  # of those codes
+    raw: bool = False  # cut from a long recording, or without a text of its own
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Utterance:
     """A row of the manifest."""
 
@@ -29,9 +38,31 @@ class Utterance:
     speaker: str
     language: str
     duration: float
-    phonemes: str  # separated by spaces
+    phonemes: str  # the model's symbols, separated by spaces
     sha256: str
     split: Split = "train"
+    machine_transcript: bool = False
+    start: float = 0.0
+    end: float | None = None
+    channel: int | None = None
+    archive_offset: int | None = None
+    archive_length: int | None = None
+    gain: float = 1.0
+    weight: float = 1.0
+    codec: str | None = None
+
+    @property
+    def source(self) -> Source:
+        offset, length = self.archive_offset, self.archive_length
+        byte_range = None if offset is None or length is None else (offset, length)
+        return Source(self.audio, self.start, self.end, self.channel, byte_range)
+
+    @property
+    def content(self) -> str:
+        """The same for two rows that hold the same sound, whatever their files are called."""
+        if self.end is None and not self.start and self.channel is None:
+            return self.sha256
+        return hash_values(self.sha256, self.start, self.end, self.channel)
 
     @property
     def spoken_form(self) -> str:
@@ -46,9 +77,12 @@ class Fault(StrEnum):
     NO_AUDIO = "missing audio"
     CORRUPT = "corrupt audio"
     SILENT = "silent audio"
+    NO_SPEECH = "no speech"
     MISFIT = "transcript does not fit the audio"
     REPEATED = "listed twice"
     UNLISTED = "not in the table"
+    HELD_OUT = "in the validation corpus too"
+    MISHEARD = "transcript disagrees with the audio"
     TOO_SHORT = "too short"
     TOO_LONG = "too long"
     FEW_OF_SPEAKER = "speaker has too few utterances"
@@ -57,6 +91,8 @@ class Fault(StrEnum):
 
 # Rejects that the user asked for, with the param that asks.
 FILTERS = {
+    Fault.HELD_OUT: "corpus.others",
+    Fault.MISHEARD: "metadata.max_word_error",
     Fault.TOO_SHORT: "metadata.min_duration",
     Fault.TOO_LONG: "metadata.max_duration",
     Fault.FEW_OF_SPEAKER: "metadata.min_utterances_per_speaker",
@@ -64,7 +100,7 @@ FILTERS = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Reject:
     path: str
     fault: Fault
@@ -74,3 +110,25 @@ class Reject:
         row = {"path": self.path, "reason": f"{self.fault}: {self.detail}", "kind": self.fault}
         # A file name need not be UTF-8.
         return {key: text.encode(errors="backslashreplace").decode() for key, text in row.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Spare:
+    """A file that its layout has no use for. Such files are counted, and are no fault."""
+
+    path: str
+    kind: str
+
+
+Entry = Claim | Reject | Spare
+
+
+class RowError(Exception):
+    """What is wrong with one entry of a listing."""
+
+    def __init__(self, detail: str, fault: Fault = Fault.BAD_ROW, path: str = "") -> None:
+        self._detail, self._fault, self._path = detail, fault, path
+
+    def reject(self, listing: str, place: str, path: str = "") -> Reject:
+        detail = f"{place}: {self._detail}" if self._detail else f"named in {place}"
+        return Reject(self._path or path or listing, self._fault, detail)

@@ -1,30 +1,32 @@
-"""Checking and filtering a corpus. Whatever is left out gets a reason."""
+"""Checking and filtering the corpora. Whatever is left out gets a reason."""
 
+import itertools
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from valle.corpus.config import CorpusConfig, MetadataConfig
-from valle.corpus.files import LAYOUTS, corpus_root
-from valle.corpus.layouts import read_claims
-from valle.corpus.probe import Probe, probe_all
-from valle.corpus.records import FILTERS, Claim, Fault, Reject, Utterance
+from valle.corpus.config import MetadataConfig, OneCorpus, OtherCorpus
+from valle.corpus.examining import CHUNK, Examiner
+from valle.corpus.language_choice import LanguageChoice
+from valle.corpus.listing import Listing
+from valle.corpus.records import FILTERS, Claim, Fault, Reject, Spare, Utterance
+from valle.corpus.roster import Roster
 from valle.errors import ValleError
-from valle.progress import counted
+from valle.progress import Progress
 from valle.storage.hashing import hash_fraction
-from valle.storage.state import Memo
-from valle.text.languages import canonical_language
-from valle.text.phonemes import UnreadableTextError, phonemise
+from valle.text.reader import Reader
 
-# Read speech has about 17 symbols a second, stress marks and word gaps included.
-_FASTEST_PACE, _SLOWEST_PACE = 45.0, 2.0
-_SILENCE_ALLOWED = 2.0  # seconds around the words
+_HINTS = {Fault.NO_TEXT: "see metadata.transcribe, or for noise, its role"}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Survey:
-    utterances: list[Utterance]
-    rejects: list[Reject]
+    utterances: Roster = field(default_factory=Roster)
+    rejects: list[Reject] = field(default_factory=list)
+    layouts: dict[str, str] = field(default_factory=dict)  # by corpus
+    spares: Counter[str] = field(default_factory=Counter)  # by kind
+    decoded: int = 0  # recordings that the memo did not have
 
     def reject_counts(self) -> list[str]:
         """One line per reason, with the param to change or an example."""
@@ -35,97 +37,112 @@ class Survey:
             hint = (
                 f"change {FILTERS[fault]}" if fault in FILTERS else f"{first.path}: {first.detail}"
             )
-            lines.append(f"  {count} {fault} ({hint})")
+            lines.append(
+                f"  {count} {fault} ({'; '.join(filter(None, [hint, _HINTS.get(fault)]))})"
+            )
         return lines
 
-    def require_any(self, corpus: str) -> None:
-        if not self.utterances:
-            lines = [f"{corpus}: no utterance is usable.", *self.reject_counts()]
-            if any(reject.fault is Fault.NO_TEXT for reject in self.rejects):
-                lines.append(f"A corpus needs {LAYOUTS}.")
+    def require_any(self) -> None:
+        if not len(self.utterances):
+            lines = [f"{', '.join(self.layouts)}: no utterance is usable.", *self.reject_counts()]
             raise ValleError("\n".join(lines))
 
-
-def survey(corpus: CorpusConfig, config: MetadataConfig, memo: Memo, code: str = "") -> Survey:
-    language, path = canonical_language(corpus.language), Path(corpus.path)
-    entries, root = read_claims(path), corpus_root(path)
-    claims = [entry for entry in entries if isinstance(entry, Claim)]
-    rejects = [entry for entry in entries if isinstance(entry, Reject)]
-    probes = probe_all([claim.audio for claim in claims], config.max_duration, memo, code)
-
-    kept: dict[str, Utterance] = {}
-    for claim, probe in zip(claims, counted(probes, "checking", len(claims)), strict=True):
-        result = _check(claim, probe, _utterance_id(claim.audio, root), language, config)
-        if isinstance(result, Reject):
-            rejects.append(result)
-        elif result.id in kept:
-            detail = f"{kept[result.id].audio} is used, with the text {kept[result.id].text!r}"
-            rejects.append(Reject(result.audio, Fault.REPEATED, detail))
-        else:
-            kept[result.id] = result
-    rejects += _drop_by_speaker(kept, config)
-    return Survey([kept[key] for key in sorted(kept)], sorted(rejects, key=lambda r: r.path))
-
-
-def require_usable(found: Survey, corpus: CorpusConfig, config: MetadataConfig) -> None:
-    reasons = "\n".join(found.reject_counts())
-    found.require_any(corpus.path)
-    # A table may well name only part of a folder.
-    faulty = sum(r.fault not in FILTERS and r.fault is not Fault.UNLISTED for r in found.rejects)
-    total = len(found.utterances) + sum(r.fault is not Fault.UNLISTED for r in found.rejects)
-    if faulty > config.max_faulty_share * total:
-        raise ValleError(
-            f"{corpus.path}: {faulty} of {total} utterances are faulty. Mend them (`valle inspect` "
-            f"lists them), or raise metadata.max_faulty_share.\n{reasons}"
+    def require_usable(self, config: MetadataConfig) -> None:
+        self.require_any()
+        # A table may well name only part of a folder.
+        listed = [reject for reject in self.rejects if reject.fault is not Fault.UNLISTED]
+        faulty, total = (
+            sum(r.fault not in FILTERS for r in listed),
+            len(self.utterances) + len(listed),
         )
+        if faulty > config.max_faulty_share * total:
+            raise ValleError(
+                f"{', '.join(self.layouts)}: {faulty} of {total} utterances are faulty. Mend them "
+                "(`valle inspect` lists them), or raise metadata.max_faulty_share.\n"
+                + "\n".join(self.reject_counts())
+            )
 
 
-def _utterance_id(audio: Path, root: Path) -> str:
-    return (
-        (audio.relative_to(root) if audio.is_relative_to(root) else audio)
-        .with_suffix("")
-        .as_posix()
+def survey(
+    corpora: list[OneCorpus], config: MetadataConfig, reader: Reader, remember: bool = False
+) -> Survey:
+    found, held_out = Survey(), set[str]()
+    with Examiner(config, reader, remember) as examiner:
+        for corpus in sorted(corpora, key=lambda c: getattr(c, "role", None) != "validation"):
+            earlier = len(found.utterances), len(found.rejects)
+            for result in _results(corpus, config, examiner, found):
+                if isinstance(result, Utterance):
+                    found.rejects += _admit(result, found.utterances, held_out)
+                else:
+                    found.rejects.append(result)
+            if len(corpora) > 1 and len(found.utterances) == earlier[0]:  # the others would hide it
+                Survey(rejects=found.rejects[earlier[1] :], layouts={corpus.path: ""}).require_any()
+        found.decoded = examiner.prober.decoded
+    found.rejects += _drop_by_speaker(found.utterances, config)
+    found.rejects.sort(key=lambda reject: reject.path)
+    return found
+
+
+def _results(
+    corpus: OneCorpus, config: MetadataConfig, examiner: Examiner, found: Survey
+) -> Iterator[Utterance | Reject]:
+    listing = Listing(Path(corpus.path), corpus.layout)
+    found.layouts[corpus.path], languages = listing.layout, LanguageChoice(corpus, listing.tree)
+    transcribe = config.transcribe in ("always", "auto" if listing.layout == "raw" else "")
+    entries, expected = listing.entries(), len(listing.tree.recordings)
+    # A raw recording can take minutes, and progress should show.
+    size = 1 if listing.layout == "raw" else CHUNK
+    with Progress("checking", expected) as progress:
+        while chunk := list(itertools.islice(entries, size)):
+            found.spares.update(entry.kind for entry in chunk if isinstance(entry, Spare))
+            yield from (entry for entry in chunk if isinstance(entry, Reject))
+            claims = [_within(corpus, entry) for entry in chunk if isinstance(entry, Claim)]
+            for result in examiner.examine(claims, languages, transcribe):
+                if isinstance(result, Utterance) and corpus.weight != 1:
+                    result = replace(result, weight=corpus.weight)
+                yield result
+            progress.advance(len(chunk))
+
+
+def _within(corpus: OneCorpus, claim: Claim) -> Claim:
+    if not isinstance(corpus, OtherCorpus):
+        return claim
+    role = claim.role or corpus.role
+    return replace(
+        claim,
+        id=f"{corpus.prefix}/{claim.id}",
+        speaker=f"{corpus.prefix}/{claim.speaker}",
+        text=None if role == "noise" else claim.text,
+        role=role,
     )
 
 
-def _check(
-    claim: Claim, probe: Probe, name: str, language: str, config: MetadataConfig
-) -> Utterance | Reject:
-    path, seconds = str(claim.audio), probe.duration
-    if any("\ud800" <= character <= "\udfff" for character in path):
-        return Reject(path, Fault.CORRUPT, "its name is not UTF-8; rename it")
-    if probe.fault:
-        return Reject(path, Fault.CORRUPT, probe.fault)
-    if seconds < config.min_duration:
-        return Reject(path, Fault.TOO_SHORT, f"{seconds:.2f} s, under {config.min_duration:g} s")
-    if seconds > config.max_duration:
-        return Reject(path, Fault.TOO_LONG, f"over {config.max_duration:g} s")
-    if probe.silent:
-        return Reject(path, Fault.SILENT, "nothing above -80 dB")
-    try:
-        symbols = phonemise(claim.text, language)
-    except UnreadableTextError as error:
-        return Reject(path, Fault.UNREADABLE_TEXT, str(error))
-    if not symbols:
-        return Reject(path, Fault.NO_TEXT, "the text holds nothing to say")
-    if not _SLOWEST_PACE * (seconds - _SILENCE_ALLOWED) <= len(symbols) <= _FASTEST_PACE * seconds:
-        return Reject(path, Fault.MISFIT, f"{len(symbols)} phonemes in {seconds:.1f} s")
-    text, phonemes = " ".join(claim.text.split()), " ".join(symbols)
-    return Utterance(
-        name, path, text, claim.speaker, language, round(seconds, 4), phonemes, probe.sha256
-    )
+def _admit(utterance: Utterance, roster: Roster, held_out: set[str]) -> list[Reject]:
+    path = str(utterance.source)
+    if utterance.split == "validation":
+        held_out.add(utterance.content)
+    elif held_out and utterance.content in held_out:
+        return [Reject(path, Fault.HELD_OUT, "so it is not trained on")]
+    if (first := roster.add(utterance)) is None:
+        return []
+    return [Reject(path, Fault.REPEATED, f"{first.source} is used, with the text {first.text!r}")]
 
 
-def _drop_by_speaker(kept: dict[str, Utterance], config: MetadataConfig) -> list[Reject]:
-    by_speaker = defaultdict(list)
-    for utterance in kept.values():
-        by_speaker[utterance.speaker].append(utterance.id)
+def _drop_by_speaker(roster: Roster, config: MetadataConfig) -> list[Reject]:
+    least, most = config.min_utterances_per_speaker, config.max_utterances_per_speaker
+    if least == 1 and most is None:
+        return []
+    counts = Counter(u.speaker for u in roster if u.split == "train")
+    affected = defaultdict(list)
+    for u in roster:
+        if u.split == "train" and not least <= counts[u.speaker] <= (most or counts[u.speaker]):
+            affected[u.speaker].append(u.id)
     rejects = []
-    for speaker, ids in by_speaker.items():
-        if len(ids) < config.min_utterances_per_speaker:
+    for speaker, ids in affected.items():
+        if len(ids) < least:
             fault, dropped = Fault.FEW_OF_SPEAKER, ids
         else:
-            limit = config.max_utterances_per_speaker or len(ids)
-            fault, dropped = Fault.MANY_OF_SPEAKER, sorted(ids, key=hash_fraction)[limit:]
-        rejects += [Reject(kept.pop(i).audio, fault, f"{speaker} has {len(ids)}") for i in dropped]
+            fault, dropped = Fault.MANY_OF_SPEAKER, sorted(ids, key=hash_fraction)[most:]
+        detail = f"{speaker} has {len(ids)}"
+        rejects += [Reject(str(roster.pop(name).source), fault, detail) for name in dropped]
     return rejects

@@ -1,48 +1,58 @@
-"""Writing the dataset: shards, and a header that lists them."""
+"""Writing the dataset: shards, their index and a header. One shard is in memory at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
+from valle.corpus.manifest import manifest_rows
 from valle.corpus.records import Utterance
 from valle.data.config import DatasetConfig
 from valle.data.encoding import Encoder
+from valle.data.index import IndexBuilder, write_index
 from valle.data.shard import write_shard
 from valle.progress import Progress
 from valle.storage.hashing import hash_fraction, hash_values
 from valle.storage.sealed import sealed_folder
+from valle.text.config import Spelling
 from valle.text.inventory import take_inventory
 
+_LARGEST = 3  # times the mean size
 
-def shard_groups(utterances: Sequence[Utterance], mean_size: int) -> Iterator[list[Utterance]]:
+
+def shard_groups(utterances: Iterable[Utterance], mean_size: int) -> Iterator[list[Utterance]]:
     """An id's own hash says whether a shard ends there, so new ids disturb only their shard."""
-    group: list[Utterance] = []
-    for utterance in sorted(utterances, key=lambda utterance: utterance.id):
+    group, draws = list[Utterance](), list[float]()
+    for utterance in utterances:
         group.append(utterance)
-        if hash_fraction("shard", utterance.id) * mean_size < 1:
-            yield group
-            group = []
+        draws.append(hash_fraction("shard", utterance.id))
+        if draws[-1] * mean_size < 1 or len(group) >= _LARGEST * mean_size:
+            end = draws.index(min(draws)) + 1  # of one that is full, the nearest miss
+            yield group[:end]
+            group, draws = group[end:], draws[end:]
     if group:
         yield group
 
 
 def build_dataset(
-    utterances: Sequence[Utterance], encoder: Encoder, config: DatasetConfig, folder: Path
-) -> None:
-    groups = {
-        f"{hash_values(group[0].id)[:16]}.h5": group
-        for group in shard_groups(utterances, config.shard_utterances)
-    }
-    texts = ((u.phonemes.split(), u.language, u.split == "train") for u in utterances)
-    header = {
+    manifest: Path, spelling: Spelling, encoder: Encoder, config: DatasetConfig, folder: Path
+) -> int:
+    """Return the number of utterances."""
+    speech = (u for u in manifest_rows(manifest) if u.split != "noise")
+    texts = ((u.phonemes.split(), u.language, u.split == "train") for u in speech)
+    header: dict[str, Any] = {
         "codec": asdict(encoder.identity),
-        "shards": list(groups),
-        "text": take_inventory(texts).model_dump(),
+        "shards": [],
+        "text": take_inventory(texts, spelling).model_dump(),
     }
-    with (
-        sealed_folder("dataset", folder, header) as scratch,
-        Progress("encoding", len(utterances)) as progress,
-    ):
-        for name, group in groups.items():
-            codes = encoder.encode(group, progress.advance)
-            write_shard(scratch / name, group, codes, encoder.identity.fingerprint)
+    with manifest.open("rb") as lines:
+        index, count = IndexBuilder(), sum(1 for _ in lines)
+    with sealed_folder("dataset", folder, header) as scratch, Progress("encoding", count) as done:
+        for group in shard_groups(manifest_rows(manifest), config.shard_utterances):
+            name, codes = f"{hash_values(group[0].id)[:16]}.h5", encoder.encode(group, done.advance)
+            places = write_shard(scratch / name, group, codes, encoder.identity.fingerprint)
+            index.add(group, list(map(len, codes)), places)
+            header["shards"].append(name)
+        write_index(scratch, index.columns())
+        header["languages"] = list(index.languages)
+    return count

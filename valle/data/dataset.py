@@ -1,5 +1,8 @@
 """Reading the dataset: all shards as one table of utterances."""
 
+from bisect import bisect_right
+from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +11,8 @@ from numpy.typing import NDArray
 from valle.codec.protocol import Codes
 from valle.codec.store import CodecIdentity
 from valle.corpus.records import Split
-from valle.data.shard import Shard
+from valle.data.index import SPLITS, read_index
+from valle.data.shard import Shard, ShardMap
 from valle.errors import ValleError
 from valle.storage.sealed import open_sealed
 from valle.text.inventory import Inventory
@@ -19,21 +23,26 @@ class Dataset:
         if not folder.is_dir():
             raise ValleError(f"{folder}: no dataset yet. Run `dvc repro`.")
         # DVC checks the shards' content; hashing them again would delay the first batch.
-        header = open_sealed("dataset", folder, check_files=False)
+        header, index = open_sealed("dataset", folder, check_files=False), read_index(folder)
         self.fingerprint: str = header["fingerprint"]
         self.codec = CodecIdentity(**header["codec"])
         self.inventory = Inventory(**header["text"])
-        self._shards = [Shard(folder / name) for name in header["shards"]]
-        self._starts = np.cumsum([0, *(len(shard.frames) for shard in self._shards)])
-        self.frames: NDArray[np.int64] = np.concatenate([s.frames for s in self._shards])
-        self.phoneme_counts = np.concatenate([s.phoneme_counts for s in self._shards])
-        self.speakers = np.unique(self.labels("speaker"), return_inverse=True)[1]
+        self.frames, self.phoneme_counts = index["frames"], index["phoneme_counts"]
+        self.speakers, self.weights = index["speakers"], index["weights"]
+        self._splits, self._languages = index["splits"], index["languages"]
+        self._language_names: list[str] = header["languages"]
+        maps = [ShardMap(*row) for row in index["shards"].tolist()]
+        named = zip(header["shards"], maps, strict=True)
+        self._shards = [Shard(folder / name, places, self.codec.levels) for name, places in named]
+        self._starts = [0, *accumulate(places.rows for places in maps)]
+        self.indices = cache(self._indices)
+        self._labels_of = lru_cache(maxsize=8)(Shard.labels)
 
     def __len__(self) -> int:
         return len(self.frames)
 
-    def indices(self, split: Split) -> NDArray[np.int64]:
-        return np.flatnonzero(self.labels("split") == split.encode())
+    def _indices(self, split: Split) -> NDArray[np.int64]:
+        return np.flatnonzero(self._splits == SPLITS.index(split))
 
     def codes(self, index: int) -> Codes:
         shard, row = self._locate(index)
@@ -45,12 +54,15 @@ class Dataset:
 
     def label(self, index: int, name: str) -> str:
         """An utterance's `id`, `speaker`, `language` or `split`."""
+        if name == "language":
+            return self._language_names[int(self._languages[index])]
         shard, row = self._locate(index)
-        return str(shard.labels[name][row].decode())
+        return str(self._labels_of(shard, name)[row].decode())
 
     def labels(self, name: str) -> NDArray[np.bytes_]:
-        return np.concatenate([shard.labels[name] for shard in self._shards])
+        """It opens every shard."""
+        return np.concatenate([shard.labels(name) for shard in self._shards])
 
     def _locate(self, index: int) -> tuple[Shard, int]:
-        number = int(np.searchsorted(self._starts, index, side="right")) - 1
-        return self._shards[number], index - int(self._starts[number])
+        number = bisect_right(self._starts, index := int(index)) - 1
+        return self._shards[number], index - self._starts[number]

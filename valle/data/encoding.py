@@ -11,7 +11,8 @@ import torch
 from valle.audio.clip import resample
 from valle.codec.protocol import Codec, Codes
 from valle.codec.store import identify_codec, load_codec
-from valle.corpus.manifest import read_recording
+from valle.corpus.layouts.encoded import require_family
+from valle.corpus.manifest import read_codes, read_recording
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.storage.hashing import hash_values
@@ -52,7 +53,9 @@ class Encoder:
     def encode(
         self, utterances: Sequence[Utterance], on_done: Callable[[int], None]
     ) -> list[Codes]:
-        new = [u for u in utterances if self._memo.get(self._key(u)) is None]
+        keys = {u.id: self._key(u) for u in utterances if u.codec is None}
+        known = self._memo.get_all(keys.values())
+        new = [u for u in utterances if u.codec is None and keys[u.id] not in known]
         on_done(len(utterances) - len(new))
         self.encoded += len(new)
         batches = list(length_sorted_batches(new, self._batch_seconds))
@@ -62,15 +65,24 @@ class Encoder:
         try:
             for entries, batch in zip(pool.map(self._encode_batch, batches), batches, strict=True):
                 self._memo.update(entries)
+                known |= entries
                 on_done(len(batch))
         finally:
             pool.shutdown(cancel_futures=True)
             torch.set_num_threads(threads_before)
-        stored = (self._memo.get(self._key(utterance)) or b"" for utterance in utterances)
-        return [np.frombuffer(b, "<u2").reshape(-1, self.identity.levels) for b in stored]
+        return [
+            self._imported(u)
+            if u.codec
+            else np.frombuffer(known[keys[u.id]], "<u2").reshape(-1, self.identity.levels)
+            for u in utterances
+        ]
 
     def _key(self, utterance: Utterance) -> str:
-        return hash_values(utterance.sha256, self.identity.fingerprint, self._code)
+        return hash_values(utterance.content, utterance.gain, self.identity.fingerprint, self._code)
+
+    def _imported(self, utterance: Utterance) -> Codes:
+        require_family(utterance.codec or "", self.identity.name, self.identity.levels)
+        return read_codes(utterance)[:, : self.identity.levels].astype("<u2")
 
     def _encode_batch(self, batch: list[Utterance]) -> dict[str, bytes]:
         clips = [resample(read_recording(utterance), self._sample_rate) for utterance in batch]
@@ -82,9 +94,9 @@ class Encoder:
         finally:
             self._idle.put(codec)
         for utterance, codes in zip(batch, encoded, strict=True):
-            if (codes == codes[0]).all():
+            if (codes == codes[0]).all() and utterance.split != "noise":  # a hum may not change
                 raise ValleError(
-                    f"{utterance.audio}: the codec gives every frame the same codes. Remove the "
+                    f"{utterance.source}: the codec gives every frame the same codes. Remove the "
                     "file if it holds no speech; otherwise the codec is broken or untrained."
                 )
         return {

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from valle.codec.protocol import Codes
 from valle.data.config import BatchConfig, PromptConfig
 from valle.data.dataset import Dataset
-from valle.data.epochs import Epoch, Epochs
+from valle.data.epochs import STRETCH, Epochs, Stretch
 from valle.data.plan import NO_SEQUEL, Plan, Planner
 from valle.data.prompting import Prompter
 from valle.errors import ValleError
@@ -33,6 +34,18 @@ class Share:
     targets: int  # in the whole step
 
 
+@dataclass(frozen=True)
+class Fed:
+    """What one example is made of."""
+
+    spoken: list[int]
+    prompting: list[int]
+    with_transcript: bool
+    prompt: Codes
+    audio: Codes
+    level: int
+
+
 def vocabulary_of(dataset: Dataset, symbols: SymbolTable) -> Vocabulary:
     train = dataset.indices("train")
     return Vocabulary(
@@ -47,7 +60,7 @@ class Packs:
     def __init__(
         self, dataset: Dataset, symbols: SymbolTable, vocabulary: Vocabulary, config: BatchConfig
     ) -> None:
-        self._dataset, self._symbols, self._config = dataset, symbols, config
+        self.dataset, self._symbols, self._config = dataset, symbols, config
         self._vocabulary, train = vocabulary, dataset.indices("train")
         prompter = Prompter(dataset, train, config.prompt)
         self.phases = {
@@ -59,17 +72,20 @@ class Packs:
         self.epochs = Epochs(self.phases, config.seed)
 
     def of_step(self, step: int, rank: int = 0, ranks: int = 1) -> Share:
-        epoch = self.epochs.at(step)
-        plan, numbers = self.epochs.plan(epoch.phase, epoch.number), epoch.packs_of(step)
+        stretch, plan, numbers = self._planned(step)
         first, end = plan.pack_starts[[numbers.start, numbers.stop]]
-        packs = [self._training_pack(epoch, plan, number) for number in numbers[rank::ranks]]
+        packs = [self._training_pack(stretch, plan, number) for number in numbers[rank::ranks]]
         if len(packs) < math.ceil(len(numbers) / ranks):
             packs.append(Dealt([self._layout(plan, first)], seed=0, counts=False))
         return Share(packs, int(plan.scored[first:end].sum()))
 
+    def fed_at(self, step: int) -> list[Fed]:
+        _, plan, numbers = self._planned(step)
+        return [self._fed(plan, i) for i in range(*plan.pack_starts[[numbers.start, numbers.stop]])]
+
     def validation(self, most: int, rank: int = 0, ranks: int = 1) -> list[Pack]:
         """The same packs at every call: no hiding, weighting, joining or limit of duration."""
-        dataset, config = self._dataset, self._config
+        dataset, config = self.dataset, self._config
         prompt = config.prompt.model_dump(exclude={"pieces", "most_similar"})
         plain = BatchConfig(pack_tokens=config.pack_tokens, nar_share=config.nar_share)
         held_out = dataset.indices("validation")
@@ -77,11 +93,16 @@ class Packs:
         planner = Planner(
             dataset, held_out, Prompter(dataset, voices, PromptConfig(**prompt)), plain
         )
-        plan = planner.plan(np.random.default_rng([config.seed, 0]))
+        random = np.random.default_rng([config.seed, 0])
+        plan = planner.plan(planner.draw(random)[:STRETCH], random)
         return [self._pack(plan, number) for number in range(rank, min(most, plan.packs), ranks)]
 
-    def _training_pack(self, epoch: Epoch, plan: Plan, number: int) -> Dealt:
-        key = [self._config.seed, epoch.number, epoch.first_pack + number + 1, epoch.phase]
+    def _planned(self, step: int) -> tuple[Stretch, Plan, range]:
+        at = self.epochs.at(step)
+        return at, self.epochs.plan(at.phase, at.epoch, at.part), at.packs_of(step)
+
+    def _training_pack(self, stretch: Stretch, plan: Plan, number: int) -> Dealt:
+        key = [self._config.seed, stretch.epoch, stretch.first_pack + number + 1, stretch.phase]
         random = np.random.default_rng(key)
         layouts = [
             hide_frames(layout, random.random(len(layout)) < self._config.code_dropout)
@@ -92,23 +113,35 @@ class Packs:
     def _pack(self, plan: Plan, number: int) -> Pack:
         return [self._layout(plan, i) for i in range(*plan.pack_starts[number : number + 2])]
 
-    def _layout(self, plan: Plan, i: int) -> Layout:
-        codes, prompts = self._dataset.codes, plan.prompts
-        spoken = [index for index in (plan.target[i], plan.sequel[i]) if index != NO_SEQUEL]
-        pieces = zip(prompts.source[i], prompts.start[i], prompts.frames[i], strict=True)
-        example = speech_example(
-            text=self._text(*spoken),
-            prompt=np.concatenate([codes(j)[at : at + size] for j, at, size in pieces if size]),
-            prompt_text=self._text(prompts.source[i, 0]) if prompts.with_transcript[i] else None,
+    def _fed(self, plan: Plan, i: int) -> Fed:
+        codes, prompts = self.dataset.codes, plan.prompts
+        spoken = [int(index) for index in (plan.target[i], plan.sequel[i]) if index != NO_SEQUEL]
+        planned = zip(prompts.source[i], prompts.start[i], prompts.frames[i], strict=True)
+        pieces = [(int(index), at, size) for index, at, size in planned if size]
+        return Fed(
+            spoken=spoken,
+            prompting=[index for index, _, _ in pieces],
+            with_transcript=bool(prompts.with_transcript[i]),
+            prompt=np.concatenate([codes(index)[at : at + size] for index, at, size in pieces]),
             audio=np.concatenate([codes(index) for index in spoken]),
             level=int(plan.level[i]),
+        )
+
+    def _layout(self, plan: Plan, i: int) -> Layout:
+        fed = self._fed(plan, i)
+        example = speech_example(
+            text=self._text(*fed.spoken),
+            prompt=fed.prompt,
+            prompt_text=self._text(fed.prompting[0]) if fed.with_transcript else None,
+            audio=fed.audio,
+            level=fed.level,
             given_frames=int(plan.given_frames[i]),
         )
         return lay_out(example, self._vocabulary)
 
     def _text(self, *indices: int) -> Ids:
-        phonemes = [symbol for index in indices for symbol in self._dataset.phonemes(index)]
-        return self._symbols.encode(phonemes, self._dataset.label(indices[0], "language"))
+        phonemes = [symbol for index in indices for symbol in self.dataset.phonemes(index)]
+        return self._symbols.encode(phonemes, self.dataset.label(indices[0], "language"))
 
 
 def _require_room(planner: Planner, start: int) -> None:

@@ -40,7 +40,7 @@ class Planner:
     ) -> None:
         self._dataset, self._prompter, self.config = dataset, prompter, config
         self.targets = _within_durations(dataset, utterances, config)
-        self._sampler = Sampler(dataset, self.targets, config.sampling)
+        self.draw = Sampler(dataset, self.targets, config.sampling).draw
         self._lengths = dataset.phoneme_counts + dataset.frames
         self._overhead = 2 + prompter.most_positions  # with the language and the pace
         levels, weights = dataset.codec.levels, config.level_weights
@@ -56,9 +56,9 @@ class Planner:
         joined = min(2 * single + self._overhead, self.config.pack_tokens)
         return max(single + self._overhead, joined if self.config.join.share else 0)
 
-    def plan(self, random: np.random.Generator) -> Plan:
+    def plan(self, drawn: Ids, random: np.random.Generator) -> Plan:
         frames, symbols = self._dataset.frames, self._dataset.phoneme_counts
-        target, sequel = self._joined(self._sampler.draw(random), random)
+        target, sequel = self._joined(drawn, random)
         level = self._levels(len(target), random)
         prompts = self._prompter.choose(target, sequel, random)
 
@@ -85,7 +85,7 @@ class Planner:
         if not config.join.share:
             return drawn, sequel
         willing = random.random(len(drawn)) < config.join.share
-        offered = np.flatnonzero(willing & (self._prompter.company[drawn] >= _FEWEST_TO_JOIN))
+        offered = np.flatnonzero(willing & (self._prompter.company(drawn) >= _FEWEST_TO_JOIN))
         offered = offered[np.argsort(dataset.speakers[drawn[offered]], kind="stable")]
         seconds = np.flatnonzero(turns(dataset.speakers[drawn[offered]]) % 2)
         pairs = np.stack([offered[seconds - 1], offered[seconds]], 1)
@@ -106,7 +106,7 @@ def _within_durations(dataset: Dataset, utterances: Ids, config: BatchConfig) ->
             f"No utterance lasts {least:g} to {most:g} s: they last {seconds.min():.1f} to "
             f"{seconds.max():.1f} s. Change min_duration or max_duration in train or its phases."
         )
-    return utterances[inside]
+    return utterances if inside.all() else utterances[inside]
 
 
 def _pack_starts(positions: Ids, budget: int) -> Ids:

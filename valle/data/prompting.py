@@ -1,6 +1,7 @@
 """Choosing each example's prompt among the other utterances of its speaker."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,26 +25,38 @@ class Prompts:
 class Prompter:
     def __init__(self, dataset: Dataset, voices: Ids, config: PromptConfig) -> None:
         """Prompts come from `voices`, which must include every target."""
-        self._dataset, self._config = dataset, config
+        self._dataset, self._voices, self._config = dataset, voices, config
         self._least, self._most = prompt_range(config, dataset.codec.frame_rate)
-        self._grouped = voices[np.argsort(dataset.speakers[voices], kind="stable")]
-        self._place = np.zeros(len(dataset), np.int64)
-        self._place[self._grouped] = np.arange(len(voices))
-        sizes = np.bincount(dataset.speakers[voices], minlength=dataset.speakers.max() + 1)
-        self._first = (np.cumsum(sizes) - sizes)[dataset.speakers]
-        self.company: Ids = sizes[dataset.speakers]  # the utterances of each one's speaker
+        speakers = dataset.speakers[voices]
+        self._sizes = np.bincount(speakers, minlength=dataset.speakers.max() + 1)
+        self._firsts = np.cumsum(self._sizes) - self._sizes
         self._nearest = None
         if config.most_similar:
             self._nearest = nearest_of_same_speaker(dataset, voices, config.most_similar)
 
-        frames, symbols = dataset.frames[voices], dataset.phoneme_counts[voices] + 1
-        fits = frames <= self._most
-        self.most_positions = int(np.where(fits, frames + symbols, self._most).max())
-        if config.pieces > 1:
-            self.most_positions = max(self.most_positions, self._most)
+        fits = dataset.frames[voices] <= self._most
+        whole = voices[fits]
+        with_text = dataset.frames[whole] + dataset.phoneme_counts[whole] + 1
+        can_be_cut = config.pieces > 1 or not fits.all()
+        self.most_positions = int(with_text.max(initial=self._most * can_be_cut))
         # Only an utterance that fits a prompt whole, and prompts another, brings its transcript.
-        prompts_whole = bool((fits & (self.company[voices] > 1)).any())
-        self.gives_transcripts = config.transcript_share > 0 and prompts_whole
+        self.gives_transcripts = bool(config.transcript_share and (self.company(whole) > 1).any())
+
+    def company(self, utterances: Ids) -> Ids:
+        """How many utterances each one's speaker has."""
+        return self._sizes[self._dataset.speakers[utterances]]
+
+    @cached_property
+    def _by_speaker(self) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+        """The voices grouped by speaker, and each utterance's place among them."""
+        grouped = self._voices.astype(np.int32)
+        # numpy sorts 16 bits in linear time, and more in n log n.
+        for shift in range(0, len(self._sizes).bit_length(), 16):
+            digits = (self._dataset.speakers[grouped] >> shift).astype(np.uint16)
+            grouped = grouped[np.argsort(digits, kind="stable")]
+        places = np.zeros(len(self._dataset), np.int32)
+        places[grouped] = np.arange(len(grouped), dtype=np.int32)
+        return grouped, places
 
     def choose(self, target: Ids, sequel: Ids, random: np.random.Generator) -> Prompts:
         """`sequel` is the utterance joined to each target, which must not prompt it either."""
@@ -75,10 +88,10 @@ class Prompter:
         return chosen
 
     def _any_other(self, target: Ids, random: np.random.Generator) -> Ids:
-        first, size = self._first[target], self.company[target]
+        grouped, places = self._by_speaker
+        first, size = self._firsts[self._dataset.speakers[target]], self.company(target)
         hop = random.integers(1, np.maximum(size, 2))
-        chosen: Ids = self._grouped[first + (self._place[target] - first + hop) % size]
-        return chosen
+        return grouped[first + (places[target] - first + hop) % size].astype(np.int64)
 
 
 def prompt_range(config: PromptConfig, frame_rate: float) -> tuple[int, int]:

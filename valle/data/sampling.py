@@ -13,18 +13,25 @@ class Sampler:
     def __init__(self, dataset: Dataset, targets: Ids, config: SamplingConfig) -> None:
         self._targets, self._speakers = targets, dataset.speakers
         self._cap = config.max_per_speaker
-        self._expected = _balance(dataset, targets, config) * _weights(dataset, config)[targets]
-        if self._expected.sum() < 1:
-            raise ValleError("train.sampling.weights leave nothing to train on. Raise one.")
+        self._expected = None  # each once
+        if config.by != "utterance" or config.weights or (dataset.weights != 1).any():
+            expected = _balance(dataset, targets, config) * _weights(dataset, config)[targets]
+            if expected.sum() < 1:
+                raise ValleError(
+                    "The weights in corpus and train.sampling leave nothing to train on. Raise one."
+                )
+            self._expected = expected if (expected != 1).any() else None
 
     def draw(self, random: np.random.Generator) -> Ids:
-        """In training order. By default, each utterance once."""
-        order = random.permutation(len(self._targets))
-        drawn = self._targets[order]
-        if (self._expected != 1).any():
+        """In training order."""
+        if self._expected is None:
+            drawn = random.permutation(self._targets)
+        else:
+            order = random.permutation(len(self._targets))
             # One offset for all, so that each count is its expectation rounded up or down.
-            marks = np.floor(np.cumsum([random.random(), *self._expected[order]]))
-            drawn = random.permutation(np.repeat(drawn, np.diff(marks).astype(np.int64)))
+            marks = np.floor(random.random() + np.cumsum(self._expected[order]))
+            drawn = np.repeat(self._targets[order], np.diff(marks, prepend=0).astype(np.int64))
+            random.shuffle(drawn)
         if self._cap is not None:
             drawn = drawn[turns(self._speakers[drawn]) < self._cap]
         return drawn
@@ -59,12 +66,14 @@ def _groups(dataset: Dataset) -> NDArray[np.bytes_]:
 
 def _weights(dataset: Dataset, config: SamplingConfig) -> NDArray[np.float64]:
     weights = np.ones(len(dataset))
+    ids = dataset.labels("id") if config.weights else np.array([], bytes)
     for folder in sorted(config.weights, key=len):  # a subfolder's weight wins
-        inside = np.char.startswith(dataset.labels("id"), f"{folder.strip('/')}/".encode())
+        inside = np.char.startswith(ids, f"{folder.strip('/')}/".encode())
         if not inside.any():
             raise ValleError(
                 f"train.sampling.weights: no recording lies in {folder!r}. Name a folder of the "
                 f"corpus, as the ids begin: {dataset.label(0, 'id')}"
             )
         weights[inside] = config.weights[folder]
+    weights *= dataset.weights
     return weights

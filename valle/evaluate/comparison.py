@@ -1,7 +1,8 @@
 """Several models saying the same sentences, with the same prompts, seeds and judges."""
 
 import logging
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Collection, Iterable, Mapping, Sequence, Set
+from dataclasses import replace
 
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
@@ -14,6 +15,7 @@ from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
 from valle.progress import counted
 from valle.storage.hashing import hash_values
 from valle.storage.state import Memo
+from valle.text.scripts import UnreadableTextError
 from valle.text.symbols import language_symbol
 
 log = logging.getLogger(__name__)
@@ -21,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def _marks(utterance: Utterance) -> set[str]:
     """Of its text and of its recording, which a corrected transcript can move to the test split."""
-    return {hash_values(utterance.spoken_form)[:16], utterance.sha256[:16]}
+    return {hash_values(utterance.spoken_form)[:16], utterance.content[:16]}
 
 
 def seen_texts(utterances: Iterable[Utterance]) -> set[str]:
@@ -29,24 +31,32 @@ def seen_texts(utterances: Iterable[Utterance]) -> set[str]:
     return {mark for u in utterances if u.split != "test" for mark in _marks(u)}
 
 
+def _as_read_by(bundle: Bundle, trial: Trial) -> Trial:
+    """An older model may have another lexicon, or other symbols, than the manifest."""
+    symbols = bundle.reader.symbols(trial.target.text, trial.target.language)
+    return replace(trial, target=replace(trial.target, phonemes=" ".join(symbols)))
+
+
+def _can_say(bundle: Bundle, trial: Trial) -> bool:
+    try:
+        target = _as_read_by(bundle, trial).target
+    except UnreadableTextError:
+        return False
+    needed = {language_symbol(target.language), *target.phonemes.split()}
+    return needed.issubset(bundle.description.symbols)
+
+
 def fair_trials(
     utterances: Sequence[Utterance],
-    bundles: Iterable[Bundle],
+    bundles: Collection[Bundle],
     seen: Set[str],
     count: int,
     seed: int,
 ) -> list[Trial]:
     """Test sentences whose text no model has seen, and whose symbols all of them have."""
-    known = set.intersection(*(set(bundle.description.symbols) for bundle in bundles))
     held_out = choose_trials(utterances, len(utterances), seed)
     unseen = [trial for trial in held_out if _marks(trial.target).isdisjoint(seen)]
-    sayable = [
-        trial
-        for trial in unseen
-        if known.issuperset(
-            [language_symbol(trial.target.language), *trial.target.phonemes.split()]
-        )
-    ]
+    sayable = [trial for trial in unseen if all(_can_say(b, trial) for b in bundles)]
     if len(sayable) < len(held_out):
         counts = (len(held_out), len(held_out) - len(unseen), len(unseen) - len(sayable))
         log.info("Test sentences: %d. Seen by a model: %d. With an unknown symbol: %d.", *counts)
@@ -67,9 +77,10 @@ def compare(
     seconds = min(bundle.description.max_prompt_seconds for bundle in models.values())
 
     def speak(trial: Trial) -> Spoken:
-        prompt, clips = prompt_of(trial, seconds), {"real": read_recording(trial.target)}
+        prompt = prompt_of(trial, next(iter(models.values())).codec, seconds)
+        clips = {"real": read_recording(trial.target)} if trial.target.codec is None else {}
         for name, bundle in models.items():
-            codes = generate(bundle, trial, prompt, config.temperature).codes
+            codes = generate(bundle, _as_read_by(bundle, trial), prompt, config.temperature).codes
             clips[name] = Audio(bundle.codec.decode(codes), bundle.codec.sample_rate)
         return Spoken(trial, prompt, clips, None)
 

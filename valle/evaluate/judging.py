@@ -12,7 +12,7 @@ from valle.corpus.records import Utterance
 from valle.evaluate.config import SPECTRAL, EvaluateConfig
 from valle.evaluate.speaking import Spoken
 from valle.evaluate.trials import Trial
-from valle.judge.plugins import load_recogniser
+from valle.judge.plugins import load_recogniser, transcribe_each
 from valle.judge.speaker import SpeakerEncoder, SpectralEncoder, WavLMEncoder, unit
 from valle.pretrained import UnavailableModelError
 from valle.progress import counted
@@ -53,17 +53,20 @@ def judge(
 ) -> Verdicts:
     verdicts = Verdicts()
     try:
+        if "real" not in spoken[0].clips:
+            raise UnavailableModelError("the corpus has codes, and no recordings to compare with.")
         _judge_voices(spoken, enrolment, config.speaker_judge, verdicts)
     except UnavailableModelError as error:
         verdicts.warn(f"No speaker similarity: {error}")
+    conditions = spoken[0].clips.keys()
+    clips = [sentence.clips[condition] for condition in conditions for sentence in spoken]
+    languages = [sentence.trial.target.language for _ in conditions for sentence in spoken]
     try:
-        listen = load_recogniser(config.recogniser, spoken[0].trial.target.language)
+        each = transcribe_each(load_recogniser(config.recogniser), clips, languages, memo)
+        heard = [text for _, text in sorted(counted(each, "listening", len(clips)))]
     except UnavailableModelError as error:
         verdicts.warn(f"No word error: {error}")
         return verdicts
-    conditions = spoken[0].clips.keys()
-    clips = [sentence.clips[condition] for condition in conditions for sentence in spoken]
-    heard = list(counted(listen(clips, memo), "listening", len(clips)))
     for index, condition in enumerate(conditions):
         verdicts.heard[condition] = heard[index * len(spoken) : (index + 1) * len(spoken)]
     return verdicts

@@ -22,6 +22,7 @@ def diagnose(metrics: dict[str, Any]) -> list[str]:
     real, codec, ar, full = (metrics[metric_name("wer", condition)] for condition in CONDITIONS)
     if full is None:
         return []
+    real = codec if real is None else real  # an imported corpus has only its codes to go by
     findings = (
         (
             real > _DOUBTFUL_JUDGE,

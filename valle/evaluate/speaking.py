@@ -6,7 +6,10 @@ import torch
 
 from valle.audio.clip import Audio, resample
 from valle.bundle import Bundle
-from valle.corpus.manifest import read_recording
+from valle.codec.protocol import Codec
+from valle.corpus.layouts.encoded import require_family
+from valle.corpus.manifest import read_codes, read_recording
+from valle.corpus.records import Utterance
 from valle.evaluate.trials import Trial
 from valle.infer.decoding import Decoded, Request, decode
 from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
@@ -30,26 +33,43 @@ class Spoken:
 
 
 def speak(bundle: Bundle, trial: Trial, temperature: float) -> Spoken:
-    codec, real = bundle.codec, read_recording(trial.target)
-    prompt = prompt_of(trial, bundle.description.max_prompt_seconds)
+    """An utterance that was imported as codes has no `real` version."""
+    codec, target = bundle.codec, trial.target
+    prompt = prompt_of(trial, codec, bundle.description.max_prompt_seconds)
     decoded = generate(bundle, trial, prompt, temperature)
-    (real_codes,) = codec.encode([resample(real, codec.sample_rate)])
-    versions = {"codec": real_codes, "ar": decoded.codes[:, :1], "generated": decoded.codes}
-    clips = {
-        name: Audio(codec.decode(codes), codec.sample_rate) for name, codes in versions.items()
-    }
-    return Spoken(trial, prompt, {"real": real, **clips}, decoded.fault)
+    clips = {"real": read_recording(target)} if target.codec is None else {}
+    if clips:
+        (own_codes,) = codec.encode([resample(clips["real"], codec.sample_rate)])
+    else:
+        own_codes = read_codes(target)[:, : codec.levels]
+    versions = {"codec": own_codes, "ar": decoded.codes[:, :1], "generated": decoded.codes}
+    clips |= {name: Audio(codec.decode(c), codec.sample_rate) for name, c in versions.items()}
+    return Spoken(trial, prompt, clips, decoded.fault)
 
 
-def prompt_of(trial: Trial, seconds: float) -> Audio:
-    recording = read_recording(trial.prompt)
+def audio_of(utterance: Utterance, codec: Codec) -> Audio:
+    if utterance.codec is None:
+        return read_recording(utterance)
+    require_family(utterance.codec, codec.name, codec.levels)
+    return Audio(codec.decode(read_codes(utterance)[:, : codec.levels]), codec.sample_rate)
+
+
+def prompt_of(trial: Trial, codec: Codec, seconds: float) -> Audio:
+    recording = audio_of(trial.prompt, codec)
     if trial.prompt == trial.target:
         seconds = min(seconds, max(recording.duration / 3, SHORTEST_SECONDS))
+    if trial.prompt.codec is not None:  # `generate` takes as many of its stored codes
+        return Audio(recording.samples[: round(seconds * codec.sample_rate)], codec.sample_rate)
     return fit_prompt(recording, seconds, trial.prompt.audio)[0]
 
 
 def generate(bundle: Bundle, trial: Trial, prompt: Audio, temperature: float) -> Decoded:
-    (prompt_codes,) = bundle.codec.encode([resample(prompt, bundle.codec.sample_rate)])
-    symbols, target = SymbolTable(bundle.description.symbols), trial.target
-    request = Request(symbols.encode(target.phonemes.split(), target.language), prompt_codes, None)
-    return decode(bundle.model, request, temperature, torch.Generator().manual_seed(trial.seed))
+    codec, symbols = bundle.codec, SymbolTable(bundle.description.symbols)
+    if trial.prompt.codec is None:
+        (prompt_codes,) = codec.encode([resample(prompt, codec.sample_rate)])
+    else:
+        frames = round(prompt.duration * codec.frame_rate)
+        prompt_codes = read_codes(trial.prompt)[:frames, : codec.levels]
+    text = symbols.encode(trial.target.phonemes.split(), trial.target.language)
+    generator = torch.Generator().manual_seed(trial.seed)
+    return decode(bundle.model, Request(text, prompt_codes, None), temperature, generator)

@@ -31,6 +31,7 @@ def choose_trials(utterances: Sequence[Utterance], count: int, seed: int) -> lis
     trained = [utterance for utterance in utterances if utterance.split == "train"]
     seen, trained_texts = {u.speaker for u in trained}, {u.spoken_form for u in trained}
     held_out = [utterance for utterance in utterances if utterance.split == "test"]
+    held_out = [u for u in held_out if u.codec is None] or held_out  # with a recording, if any
     # An unseen speaker may read a text that others read in training.
     fresh = _by_speaker((u for u in held_out if u.spoken_form not in trained_texts), seed)
     kinds = (
@@ -57,10 +58,10 @@ def choose_enrolment(
 ) -> list[Utterance]:
     """The real recordings that define each speaker's voice for the judge, rivals included."""
     scored, wanted = {t.target.id for t in trials}, {t.target.speaker for t in trials}
-    groups = _by_speaker(utterances, seed)
+    groups = _by_speaker((u for u in utterances if u.codec is None), seed)
     rivals = [speaker for speaker in groups if speaker not in wanted][:_MOST_RIVAL_SPEAKERS]
     enrolment = []
-    for speaker in sorted(wanted.union(rivals)):
+    for speaker in sorted(wanted.union(rivals) & groups.keys()):
         unscored = [utterance for utterance in groups[speaker] if utterance.id not in scored]
         enrolment += (unscored or groups[speaker])[:_ENROLLED_PER_SPEAKER]
     return enrolment

@@ -3,12 +3,10 @@
 import numpy as np
 
 from valle.audio.clip import Audio
-from valle.audio.levels import WINDOW_SECONDS, is_silent, window_levels
+from valle.audio.levels import WINDOW_SECONDS, is_silent, sounding_span, window_levels, window_size
 from valle.errors import ValleError
 
 SHORTEST_SECONDS = 0.3
-_QUIET = 0.03  # of the loudest window's level: -30 dB
-_MARGIN_WINDOWS = 5
 
 
 def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool]:
@@ -28,9 +26,7 @@ def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool
         )
     if is_silent(audio):
         raise ValleError(f"{name}: the prompt is silent. Use a few seconds of speech.")
-    window, levels = round(WINDOW_SECONDS * audio.sample_rate), window_levels(audio)
-    loud = np.flatnonzero(levels >= _QUIET * levels.max())
-    start, end = max(loud[0] - _MARGIN_WINDOWS, 0), loud[-1] + 1 + _MARGIN_WINDOWS
+    window, levels, (start, end) = window_size(audio), window_levels(audio), sounding_span(audio)
     most = max(2, int(max_seconds / WINDOW_SECONDS))
     whole = bool(min(end, len(levels)) - start <= most)
     if not whole:

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from valle.audio.clip import Audio, Samples, read_audio, resample
+from valle.audio.clip import Audio, Samples, resample
+from valle.audio.reading import read_audio
 from valle.bundle import Bundle
 from valle.codec.protocol import Codes
 from valle.errors import ValleError
@@ -17,6 +18,7 @@ from valle.infer.decoding import Request, decode
 from valle.infer.prompts import fit_prompt
 from valle.infer.sampling import DEFAULT_TEMPERATURE
 from valle.model.layout import Ids
+from valle.text.languages import canonical_language
 from valle.text.passages import known_symbols, split_passages, with_familiar_marks
 from valle.text.symbols import SymbolTable
 
@@ -34,7 +36,7 @@ class Voice:
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
         self._inventory = bundle.description.text
-        self._language = self._inventory.languages[0]
+        self._reader = bundle.reader
         self._symbols = SymbolTable(bundle.description.symbols)
 
     @property
@@ -42,29 +44,50 @@ class Voice:
         """The rate of the audio that `synthesize` returns."""
         return self._bundle.codec.sample_rate
 
+    @property
+    def languages(self) -> tuple[str, ...]:
+        """The languages that it was trained on, the commonest first."""
+        return self._inventory.languages
+
     def synthesize(
         self,
         text: str,
         prompt: Prompt,
         *,
         prompt_text: str | None = None,
+        language: str | None = None,
         seed: int | None = None,
         temperature: float = DEFAULT_TEMPERATURE,
     ) -> Audio:
         """Say `text` in the voice of `prompt`, an audio file or an `Audio`.
 
-        `prompt_text` is what the prompt says. The same `seed` gives the same speech; without one,
-        each call differs. A `temperature` of 0 always takes the likeliest code.
+        `prompt_text` is what the prompt says. `language`, that of both texts, is one of
+        `languages`, by default the first. The same `seed` gives the same speech; without one, each
+        call differs. A `temperature` of 0 always takes the likeliest code.
         """
-        passages = self._generate(text, prompt, prompt_text, seed, temperature)
+        passages = self._generate(
+            text, prompt, prompt_text, self._known(language), seed, temperature
+        )
         clips = [self._bundle.codec.decode(codes) for codes in passages]
         return Audio(_joined(clips, self.sample_rate), self.sample_rate)
+
+    def _known(self, written: str | None) -> str:
+        if written is None:
+            return self.languages[0]
+        language = canonical_language(str(written))
+        kin = (known for known in self.languages if known.split("-")[0] == language.split("-")[0])
+        if (found := language if language in self.languages else next(kin, None)) is None:
+            raise ValleError(
+                f"The model was not trained on {language}. Use one of {', '.join(self.languages)}."
+            )
+        return found
 
     def _generate(
         self,
         text: str,
         prompt: Prompt,
         prompt_text: str | None,
+        language: str,
         seed: int | None,
         temperature: float,
     ) -> list[Codes]:
@@ -74,21 +97,23 @@ class Voice:
             )
         if not 0 <= temperature < math.inf:
             raise ValleError(f"The temperature is {temperature}. Use a number from 0 up.")
-        symbols = known_symbols(text, self._language, self._inventory)
-        prompt_codes, transcript = self._read_prompt(prompt, prompt_text)
+        symbols = known_symbols(text, language, self._reader, self._inventory)
+        prompt_codes, transcript = self._read_prompt(prompt, prompt_text, language)
         generator = torch.Generator().manual_seed(
             secrets.randbits(63) if seed is None else int(seed) % 2**63
         )
         passages = []
         for number, passage in enumerate(split_passages(symbols, self._inventory.longest), start=1):
-            request = Request(self._ids(passage), prompt_codes, transcript)
+            request = Request(self._ids(passage, language), prompt_codes, transcript)
             decoded = decode(self._bundle.model, request, temperature, generator)
             if decoded.fault:
                 log.warning("In passage %d the model %s. Try another seed.", number, decoded.fault)
             passages.append(decoded.codes)
         return passages
 
-    def _read_prompt(self, prompt: Prompt, text: str | None) -> tuple[Codes, Ids | None]:
+    def _read_prompt(
+        self, prompt: Prompt, text: str | None, language: str
+    ) -> tuple[Codes, Ids | None]:
         description = self._bundle.description
         name = "prompt" if isinstance(prompt, Audio) else os.fspath(prompt)
         audio = (
@@ -104,13 +129,14 @@ class Voice:
             log.warning("The model was trained without prompt texts, so this one is not used.")
         else:
             try:
-                return codes, self._ids(known_symbols(text, self._language, self._inventory))
+                symbols = known_symbols(text, language, self._reader, self._inventory)
+                return codes, self._ids(symbols, language)
             except ValleError as error:
                 raise ValleError(f"In the prompt's text, which may be left out: {error}") from error
         return codes, None
 
-    def _ids(self, symbols: list[str]) -> Ids:
-        return self._symbols.encode(with_familiar_marks(symbols, self._inventory), self._language)
+    def _ids(self, symbols: list[str], language: str) -> Ids:
+        return self._symbols.encode(with_familiar_marks(symbols, self._inventory), language)
 
 
 def _joined(clips: list[Samples], rate: int) -> Samples:

@@ -1,32 +1,53 @@
 """Choosing the recogniser: a Whisper, or one that an installed package offers."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
+from typing import Protocol
 
 from valle.audio.clip import Audio
 from valle.errors import ValleError
 from valle.pretrained import UnavailableModelError
 from valle.storage.state import Memo
 
-Listener = Callable[[Sequence[Audio], Memo], Iterable[str]]
-
 PLUGIN, _GROUP = "plugin:", "valle.recognisers"
 
 
-def load_recogniser(name: str, language: str) -> Listener:
-    if not name.startswith(PLUGIN):
-        from valle.judge.recogniser import Recogniser
+class Listener(Protocol):
+    def transcribe(self, clips: Sequence[Audio], language: str, memo: Memo) -> Iterable[str]: ...
 
-        return Recogniser(name, language).transcribe
-    transcribe = find_plugin(name).load()
+    def spoken_language(self, clips: Sequence[Audio]) -> str | None: ...
 
-    def listen(clips: Sequence[Audio], _: Memo) -> list[str]:
-        texts = list(transcribe(clips, language))
+
+class _Plugin:
+    def __init__(self, name: str) -> None:
+        self._name, self._transcribe = name, find_plugin(name).load()
+
+    def transcribe(self, clips: Sequence[Audio], language: str, memo: Memo) -> list[str]:
+        texts = list(self._transcribe(clips, language))
         if len(texts) != len(clips) or not all(isinstance(text, str) for text in texts):
-            raise ValleError(f"{name} must give one string for each clip. Mend it.")
+            raise ValleError(f"{self._name} must give one string for each clip. Mend it.")
         return texts
 
-    return listen
+    def spoken_language(self, clips: Sequence[Audio]) -> None:
+        return None
+
+
+def load_recogniser(name: str) -> Listener:
+    if name.startswith(PLUGIN):
+        return _Plugin(name)
+    from valle.judge.recogniser import Recogniser
+
+    return Recogniser(name)
+
+
+def transcribe_each(
+    listener: Listener, clips: Sequence[Audio], languages: Sequence[str], memo: Memo
+) -> Iterator[tuple[int, str]]:
+    """Each clip's index and text, one language after another."""
+    for language in dict.fromkeys(languages):
+        indices = [index for index, own in enumerate(languages) if own == language]
+        heard = listener.transcribe([clips[index] for index in indices], language, memo)
+        yield from zip(indices, heard, strict=True)
 
 
 def find_plugin(name: str) -> metadata.EntryPoint:

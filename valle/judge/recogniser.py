@@ -1,6 +1,7 @@
 """Whisper as the judge of what was said."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 
@@ -21,19 +22,19 @@ _WHISPER_CODES = {"cmn": "zh", "nb": "no"}
 class Recogniser:
     """Greedy Whisper, given the language and nothing of the expected text."""
 
-    def __init__(self, name: str, language: str) -> None:
+    def __init__(self, name: str) -> None:
         self._processor = load_pretrained("WhisperProcessor", name)
         self._model = load_pretrained_model(
             "WhisperForConditionalGeneration", name, dtype=torch.float32
         ).to(best_device())
-        self._options = self._language_options(name, language)
+        self._name = name
         # A name can come to mean other weights, so a sample of each tensor is in the memo key.
         sample = torch.cat([p.detach().flatten()[::101] for p in self._model.parameters()])
         settings = self._model.generation_config.to_json_string()
         weights = hash_bytes(sample.cpu().numpy().tobytes())
-        self._identity = hash_values(weights, settings, self._options, _DECODING_VERSION)
+        self._identity = hash_values(weights, settings, _DECODING_VERSION)
 
-    def _language_options(self, name: str, language: str) -> dict[str, str]:
+    def _language_options(self, language: str) -> dict[str, str]:
         code = language.split("-")[0]
         code = _WHISPER_CODES.get(code, code)
         settings = self._model.generation_config
@@ -42,12 +43,25 @@ class Recogniser:
                 return {"language": code, "task": "transcribe"}
         elif code == "en":
             return {}
-        raise UnavailableModelError(f"{name} does not know {language}. Name a Whisper that does.")
+        raise UnavailableModelError(
+            f"{self._name} does not know {language}. Name a Whisper that does."
+        )
 
-    def transcribe(self, clips: Sequence[Audio], memo: Memo) -> Iterator[str]:
+    @torch.inference_mode()
+    def spoken_language(self, clips: Sequence[Audio]) -> str:
+        """Whisper's code for the language of most of the clips."""
+        settings = self._model.generation_config
+        if not getattr(settings, "is_multilingual", False):
+            return "en"
+        found = self._model.detect_language(self._features([resample(c, _RATE) for c in clips]))
+        names = {number: name for name, number in settings.lang_to_id.items()}
+        return str(names[int(found.mode().values)].strip("<|>"))
+
+    def transcribe(self, clips: Sequence[Audio], language: str, memo: Memo) -> Iterator[str]:
+        options = self._language_options(language)
         for start in range(0, len(clips), _BATCH):
             batch = [resample(clip, _RATE) for clip in clips[start : start + _BATCH]]
-            keys = [hash_values(self._identity, hash_bytes(samples.tobytes())) for samples in batch]
+            keys = [hash_values(self._identity, options, hash_bytes(s.tobytes())) for s in batch]
             new = {
                 k: samples for k, samples in zip(keys, batch, strict=True) if memo.get(k) is None
             }
@@ -57,32 +71,36 @@ class Recogniser:
                 for offset in range(0, len(samples), _WINDOW)
             ]
             heard = dict.fromkeys(new, b"")
-            for (key, _), text in zip(windows, self._decode([w for _, w in windows]), strict=True):
+            texts = self._decode([window for _, window in windows], options)
+            for (key, _), text in zip(windows, texts, strict=True):
                 heard[key] += text.encode()
             memo.update(heard)
             yield from ((memo.get(key) or b"").decode().strip() for key in keys)
 
+    def _features(self, windows: list[Samples]) -> Any:
+        features = self._processor(windows, sampling_rate=_RATE, return_tensors="pt")
+        return features.input_features.to(self._model.device)
+
     @torch.inference_mode()
-    def _decode(self, windows: list[Samples], beams: int = 1) -> list[str]:
+    def _decode(self, windows: list[Samples], options: dict[str, str], beams: int = 1) -> list[str]:
         if not windows:
             return []
         # Whisper can loop on a few words. Nobody speaks this fast, so only a loop meets the limit.
         limits = [12 + 12 * len(window) // _RATE for window in windows]
-        features = self._processor(windows, sampling_rate=_RATE, return_tensors="pt")
         tokens = self._model.generate(
-            features.input_features.to(self._model.device),
+            self._features(windows),
             max_new_tokens=max(limits),
             do_sample=False,
             num_beams=beams,
             **({"length_penalty": 0.0} if beams > 1 else {}),
-            **self._options,
+            **options,
         )
         texts = []
         for row, limit, window in zip(tokens, limits, windows, strict=True):
             words = row[row < self._processor.tokenizer.eos_token_id]  # special tokens come last
             if len(words) >= limit and beams == 1:
                 # A loop is likely word by word but not as a whole, so a search gets past it.
-                texts += self._decode([window], _BEAMS_AFTER_A_LOOP)
+                texts += self._decode([window], options, _BEAMS_AFTER_A_LOOP)
             else:
                 texts.append(self._processor.decode(words[:limit]))
         return texts

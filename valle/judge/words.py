@@ -7,6 +7,7 @@ from functools import cache
 import jiwer
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
+_UNSPACED = ("cmn", "yue", "hak", "ja", "th", "my")  # scored by characters
 _NUMERAL = re.compile(r"\d+(?!\d|st\b|nd\b|rd\b|th\b|s\b)", re.ASCII)
 
 
@@ -26,8 +27,9 @@ def _spell(digits: re.Match[str]) -> str:
 
 def comparable_words(text: str, language: str) -> list[str]:
     """Whisper's normal form, with English numbers digit by digit: 42, 4-2 and four two agree."""
-    if language.split("-")[0] != "en":
-        return _whisper_normaliser(False)(text).split()
+    if (base := language.split("-")[0]) != "en":
+        words = _whisper_normaliser(False)(text).split()
+        return list("".join(words)) if base in _UNSPACED else words
     # Spelt out first, because Whisper's normaliser would drop the zero of 0400.
     text = _whisper_normaliser(True)(_NUMERAL.sub(_spell, text))
     return re.findall(r"\w+", re.sub(r"[0-9]", _spell, text))

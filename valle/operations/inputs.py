@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from valle.addresses import fetch, pin
-from valle.corpus.snapshot import corpus_hash, take_snapshot
+from valle.corpus.snapshot import corpora_hash, freeze_corpora
 from valle.operations.dvc_project import source_files
 from valle.operations.workspace import PATH_PARAMS, Workspace
 from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_document
@@ -23,7 +23,7 @@ def fix_corpus(workspace: Workspace) -> None:
         log.info("Keeping the earlier try's snapshot of the corpus.")
         return
     params = workspace.params
-    corpus = take_snapshot(params.corpus.path, workspace.origin.folder, frozen=True)
+    corpus = freeze_corpora(params.corpus, workspace.origin.folder)
     workspace.remember(inputs=_inputs_hash(params, corpus), shapes=shapes_of(params))
 
 
@@ -32,13 +32,16 @@ def _inputs_hash(params: Params, corpus: str) -> str:
     # A promotion moves the champion, which must not count as a reason to train again.
     own_champion, given = f"models:/{params.registry.name}@{CHAMPION}", params.flat()
     named = [given[name] for name in PATH_PARAMS if given[name] not in (None, "", own_champion)]
-    models = [_stamps(Path(name)) if Path(name).is_dir() else pin(name) for name in named]
+    models = [_identity(name) for name in named]
     scripts = [hash_file(file) for file in (Path("dvc.yaml"), *source_files(Path.cwd()))]
     return hash_values(corpus, written, models, package_hash(), scripts)
 
 
-def _stamps(folder: Path) -> dict[str, tuple[int, int]]:
-    stats = {name: (folder / name).stat() for name in names_in(folder)}
+def _identity(address: str) -> object:
+    """Of a folder, its files' sizes and times: an idle run has no time to read gigabytes."""
+    if not (path := Path(address)).is_dir():
+        return hash_file(path) if path.is_file() else pin(address)
+    stats = {name: (path / name).stat() for name in names_in(path)}
     return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
 
 
@@ -54,7 +57,7 @@ def was_judged(workspace: Workspace) -> bool:
     if workspace.recall("inputs"):  # a retry, which may have a step left after its verdict
         return False
     params = workspace.params
-    inputs = _inputs_hash(params, corpus_hash(params.corpus.path, workspace.origin.folder))
+    inputs = _inputs_hash(params, corpora_hash(params.corpus, workspace.origin.folder))
     registry = Registry(params.registry.name)
     champion = registry.find(CHAMPION)
     return inputs in (registry.last_judged(), champion and champion.tags.get(tags.INPUTS))

@@ -88,4 +88,4 @@ def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list
     reason = " ".join([decision.reason, *verdicts.warnings])
     real = {"wer_real": mean(scores["real"]["wer"])} if decision.scored else {}
     rows = [verdicts.row(index, trial) for index, trial in enumerate(trials)]
-    return Decision(decision.promotes, decision.scored, reason, decision.figures | real), rows
+    return Decision(decision.promotes, decision.scored, reason, {**decision.figures, **real}), rows

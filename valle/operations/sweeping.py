@@ -20,10 +20,8 @@ def grid_points(grid: Mapping[str, Sequence[Any]]) -> list[Point]:
     """All are checked now, so that the last cannot fail on a typo hours later."""
     if not grid or not all(grid.values()):
         raise ValleError('grid: give each param a list, such as {"train.seed": [0, 1]}.')
-    if "corpus.path" in grid:
-        raise ValleError(
-            "grid: a sweep has one snapshot of one corpus. Move corpus.path to overrides."
-        )
+    for name in grid.keys() & {"corpus.path", "corpus.others"}:
+        raise ValleError(f"grid: a sweep has one snapshot of one corpus. Move {name} to overrides.")
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
     for point in points:
         overridden(read_document(PARAMS_FILE), point)

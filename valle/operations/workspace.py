@@ -36,7 +36,9 @@ _DEFINITION = (
 )
 PATH_PARAMS = (
     *MODEL_ADDRESSES,
-    *("codec.encodec.model", "monitor.recogniser", "evaluate.recogniser", "evaluate.speaker_judge"),
+    *("codec.encodec.model", "codec.vocos.model", "codec.dac.model", "text.lexicon"),
+    *("text.tokenizer", "metadata.recogniser"),
+    *("monitor.recogniser", "evaluate.recogniser", "evaluate.speaker_judge"),
 )
 _MOST_DEATHS_IN_A_ROW = 3
 
@@ -118,7 +120,7 @@ class Workspace:
         write_text(self._folder / PARAMS_FILE, as_yaml(document))
         given = self.params.flat()
         paths = {name: project / given[name] for name in PATH_PARAMS if given[name]}
-        self.change_params({name: str(p.resolve()) for name, p in paths.items() if p.is_dir()})
+        self.change_params({name: str(p.resolve()) for name, p in paths.items() if p.exists()})
         self.remember(branch=self._free_branch(), serial=secrets.token_hex(3))
 
     def _free_branch(self) -> str:

@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from valle.audio.source import Source
 from valle.corpus.manifest import read_manifest
 from valle.corpus.synthetic import synthesise_corpus
 from valle.errors import ValleError
@@ -18,6 +19,7 @@ from valle.storage.atomic import write_text
 log = logging.getLogger(__name__)
 
 SPEECH = places.ARTIFACTS / "demo.wav"
+_PROMPT = places.ARTIFACTS / "demo_prompt.wav"
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,19 @@ def run_demo(corpus: str | None) -> Said:
 
 def _say_a_sentence() -> Said:
     from valle.api import load
+    from valle.codec.store import load_codec
+    from valle.evaluate.speaking import audio_of
+    from valle.hardware import best_device
 
     utterances, voice = read_manifest(places.MANIFEST), load(places.MODEL)
     trained = [utterance for utterance in utterances if utterance.split == "train"]
     sounds = {symbol for utterance in trained for symbol in utterance.phonemes.split()}
     # A tiny corpus may have no held-out sentence whose sounds were all trained on.
-    held_out = (
-        u for u in utterances if u.split == "test" and sounds.issuperset(u.phonemes.split())
-    )
-    said = Said(next(held_out, trained[-1]).text, trained[0].audio)
-    voice.synthesize(said.text, said.prompt, seed=0).save(SPEECH)
+    tests = (u for u in utterances if u.split == "test" and u.language in voice.languages)
+    held_out = (u for u in tests if sounds.issuperset(u.phonemes.split()))
+    sentence, speaker = next(held_out, trained[-1]), trained[0]
+    if not (is_whole := speaker.source == Source(speaker.audio)):
+        audio_of(speaker, load_codec(places.CODEC, best_device())).save(_PROMPT)
+    said = Said(sentence.text, speaker.audio if is_whole else str(_PROMPT))
+    voice.synthesize(said.text, said.prompt, language=sentence.language, seed=0).save(SPEECH)
     return said

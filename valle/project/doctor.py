@@ -10,6 +10,7 @@ from functools import partial
 from importlib import metadata
 
 from valle.addresses import is_remote, pin
+from valle.corpus.config import AUTO, CorpusConfig
 from valle.errors import ValleError, explain, first_line
 from valle.evaluate.config import SPECTRAL
 from valle.extras import import_extra
@@ -62,7 +63,7 @@ def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], Verdict]]:
     train, monitor, fault, warning = params.train, params.monitor, Verdict.FAULT, Verdict.WARNING
     for command in ("valle", "dvc", "git"):
         yield command, partial(_command, command), fault
-    yield "eSpeak NG", partial(_espeak, params.corpus.language), fault
+    yield "eSpeak NG", partial(_espeak, params.corpus), fault
     yield "devices", partial(_devices, train.processes), fault
     yield "DeepSpeed", _deepspeed, fault if train.engine == "deepspeed" else warning
     yield "compiler", _compiler, warning
@@ -73,8 +74,7 @@ def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], Verdict]]:
         "wandb": monitor.wandb,
     }
     yield from ((name, partial(_extra, name), fault) for name, used in extras.items() if used)
-    if params.codec.name == "encodec" and params.codec.source is None:
-        yield "codec", partial(locate_weights, params.codec.encodec.model), fault
+    yield from (("codec", partial(locate_weights, name), fault) for name in params.codec.models())
     judges = [params.evaluate.recogniser, params.evaluate.speaker_judge]
     for judge in dict.fromkeys(judges + [monitor.recogniser] * bool(monitor.samples)):
         if judge.startswith(PLUGIN):
@@ -83,7 +83,7 @@ def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], Verdict]]:
             yield "judge", partial(locate_weights, judge), warning
     yield "state folder", _state_folder, fault
     yield "MLflow", probe, warning
-    for url in (params.corpus.path, os.environ.get(STORE, "")):
+    for url in (*(corpus.path for corpus in params.corpus.each()), os.environ.get(STORE, "")):
         if is_s3(url):
             yield "S3", partial(_bucket, url), fault
     given = params.flat()
@@ -102,10 +102,15 @@ def _command(name: str) -> str:
     return found
 
 
-def _espeak(language: str) -> str:
+def _espeak(corpora: CorpusConfig) -> str:
     from valle.text.languages import canonical_language
+    from valle.text.reader import Reader
 
-    return f"reads {canonical_language(language)}"
+    given = (corpus.language for corpus in corpora.each())
+    languages = dict.fromkeys(canonical_language("en" if name == AUTO else name) for name in given)
+    for language in languages:
+        Reader().symbols("1", language)  # which needs an extra in some
+    return f"reads {', '.join(languages)}"
 
 
 def _devices(processes: int | str) -> str:

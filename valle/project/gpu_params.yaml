@@ -2,13 +2,17 @@
 # Every param is explained in docs/params.md of valle's repository.
 
 corpus:
-  path: data/corpus  # a folder with metadata.csv, or audio with a .txt beside each file
-  language: en-us
+  path: data/corpus  # `valle inspect` shows how it is read
+  language: auto  # or en-gb, de, French, ...
+
+text:
+  symbols: phonemes  # or characters, or tokenizer
 
 metadata:
   min_duration: 1.0  # seconds
   max_duration: 30.0
   min_utterances_per_speaker: 2
+  recogniser: openai/whisper-large-v3-turbo  # for recordings without transcripts
   validation_share: 0.005
   test_share: 0.005
 

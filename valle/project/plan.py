@@ -19,7 +19,7 @@ from valle.train.memory import MemoryModel
 from valle.train.precision import DTYPES
 
 _USUAL_SYMBOLS = 100
-_ENCODEC_KBPS_PER_LEVEL, _ENCODEC_CODES = 0.75, 1024
+_ENCODEC_KBPS_PER_LEVEL, _PUBLISHED_CODES = 0.75, 1024
 _TOKEN_STEP = 64
 
 
@@ -63,9 +63,11 @@ def _vocabulary(params: Params) -> Vocabulary:
     if codec.source is not None:
         pinned = identify_codec(pinned_folder(fetch(codec.source)))
         levels, codes = pinned.levels, pinned.codebook_size
-    elif codec.name == "encodec":
+    elif codec.name == "dac":
+        levels, codes = codec.dac.levels, _PUBLISHED_CODES
+    elif codec.name != "embedded":
         levels = max(round(codec.encodec.bandwidth / _ENCODEC_KBPS_PER_LEVEL), 1)
-        codes = _ENCODEC_CODES
+        codes = _PUBLISHED_CODES
     else:
         levels, codes = codec.embedded.levels, codec.embedded.codebook_size
     symbols = _USUAL_SYMBOLS

@@ -15,7 +15,7 @@ class Preset(StrEnum):
 
 
 # width, heads, layers, learning rate
-_SIZES = {
+SIZES = {
     Preset.QUARTER: (256, 4, 12, 1e-3),
     Preset.HALF: (512, 8, 12, 6e-4),
     Preset.FULL: (1024, 16, 12, 4e-4),
@@ -36,8 +36,8 @@ def params_text(preset: Preset, corpus: str) -> str:
     source = template("params.yaml") if preset is Preset.DEMO else _HERE / "gpu_params.yaml"
     document = YAML().load(source.read_bytes())
     document["corpus"]["path"] = corpus
-    if preset in _SIZES:
-        width, heads, layers, rate = _SIZES[preset]
+    if preset in SIZES:
+        width, heads, layers, rate = SIZES[preset]
         document["model"].update(width=width, heads=heads, layers=layers)
         document["train"]["learning_rate"] = rate
     return as_yaml(document)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from valle.corpus.config import CorpusConfig
-from valle.corpus.layouts import require_apart
 from valle.corpus.synthetic import synthesise_corpus
+from valle.corpus.tree import require_apart
 from valle.errors import ValleError
 from valle.project.presets import Preset, params_text, template
 from valle.project.tools import DVC, attempt, require
@@ -18,13 +18,19 @@ _COPIED = ("dvc.yaml", "prefect.yaml", *(f"flows/{name}.py" for name in _FLOWS))
 _FILES = (*_COPIED, "params.yaml")
 
 
-def create_project(folder: Path, preset: Preset, corpus: Path | str | None) -> str:
-    """Return the corpus path that the project's params name."""
+def require_no_project(folder: Path) -> None:
     if folder.exists() and not folder.is_dir():
         raise ValleError(f"{folder}: a file is in the way. Choose another folder.")
     for name in _FILES:
         if (folder / name).exists():
             raise ValleError(f"{folder / name} exists, and would be lost. Choose another folder.")
+
+
+def create_project(
+    folder: Path, preset: Preset, corpus: Path | str | None, params: str | None = None
+) -> str:
+    """Return the corpus's path. `params` is a text to write in place of the preset's."""
+    require_no_project(folder)
     if corpus is not None:
         location = corpus_address(folder, corpus)
     else:
@@ -38,7 +44,7 @@ def create_project(folder: Path, preset: Preset, corpus: Path | str | None) -> s
         synthesise_corpus(folder / location)
     for name in _COPIED:
         write_text(folder / name, template(name).read_text())
-    write_text(folder / "params.yaml", params_text(preset, location))
+    write_text(folder / "params.yaml", params or params_text(preset, location))
     if new_repository:
         _first_commit(folder)
     return location

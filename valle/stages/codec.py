@@ -1,5 +1,6 @@
 """The codec: pinned, downloaded, or trained on the corpus."""
 
+import heapq
 import shutil
 from pathlib import Path
 
@@ -9,15 +10,14 @@ from valle.audio import mel
 from valle.audio.clip import resample
 from valle.codec.config import EmbeddedConfig
 from valle.codec.embedded import EmbeddedCodec
-from valle.codec.encodec import Encodec
 from valle.codec.fitting import Lesson, fit_network
 from valle.codec.pinned import pinned_folder
+from valle.codec.published import published_codec
 from valle.codec.store import identify_codec, save_codec
-from valle.corpus.manifest import read_manifest, read_recording
+from valle.corpus.layouts.encoded import require_family
+from valle.corpus.manifest import manifest_rows, read_recording
 from valle.corpus.records import Utterance
-from valle.errors import ValleError
 from valle.params import Params
-from valle.pretrained import UnavailableModelError
 from valle.progress import Progress, counted
 from valle.stages import places
 from valle.storage.atomic import atomic_folder
@@ -32,31 +32,36 @@ def run(params: Params) -> None:
         identify_codec(source)  # refuses a damaged one
         with atomic_folder(places.CODEC) as scratch:
             shutil.copytree(source, scratch, copy_function=shutil.copyfile, dirs_exist_ok=True)
-    elif config.name == "encodec":
-        try:
-            save_codec(Encodec(config.encodec, torch.device("cpu")), places.CODEC)
-        except UnavailableModelError as error:
-            raise ValleError(
-                f"{error} With codec.name: embedded, nothing is downloaded."
-            ) from error
+    elif config.name != "embedded":
+        save_codec(published_codec(config, torch.device("cpu")), places.CODEC)
     else:
         save_codec(_train_embedded(config.embedded), places.CODEC)
 
 
 def _train_embedded(config: EmbeddedConfig) -> EmbeddedCodec:
-    training = (u for u in read_manifest(places.MANIFEST) if u.split == "train")
-    chosen, seconds = [], 0.0
-    for utterance in sorted(training, key=lambda u: hash_fraction("codec", u.id)):
-        chosen.append(utterance)
-        seconds += utterance.duration
-        if seconds >= config.max_hours * 3600:
-            break
+    chosen = _first_hours(config.max_hours)
     lessons = [_lesson(utterance) for utterance in counted(chosen, "reading", len(chosen))]
     with Progress("training the codec", config.steps) as progress:
         network = fit_network(
             lessons, config, lambda loss: progress.advance(note=f"loss {loss:.3f}")
         )
     return EmbeddedCodec(network)
+
+
+def _first_hours(hours: float) -> list[Utterance]:
+    """Of the training split, in an order that depends only on the ids."""
+    latest_first: list[tuple[float, str, Utterance]] = []
+    seconds = 0.0
+    for utterance in manifest_rows(places.MANIFEST):
+        if utterance.codec is not None:
+            require_family(utterance.codec, EmbeddedCodec.name, 0)
+        if utterance.split == "train":
+            draw = hash_fraction("codec", utterance.id)
+            heapq.heappush(latest_first, (-draw, utterance.id, utterance))
+            seconds += utterance.duration
+            while seconds - latest_first[0][2].duration >= hours * 3600:
+                seconds -= heapq.heappop(latest_first)[2].duration
+    return [utterance for _, _, utterance in sorted(latest_first, reverse=True)]
 
 
 def _lesson(utterance: Utterance) -> Lesson:

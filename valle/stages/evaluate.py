@@ -24,7 +24,7 @@ def run(params: Params) -> None:
     with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as tracked:
         publish_evaluation(evaluation, config, tracked, bundle.description.provenance["last_step"])
     log.info("Report: %s", places.REPORT)
-    if evaluation.verdicts.warnings:
+    if any("cannot be loaded" in warning for warning in evaluation.verdicts.warnings):
         log.info("Once the judge can be loaded, score again with `dvc repro -f -s evaluate`.")
 
 

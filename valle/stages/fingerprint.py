@@ -1,15 +1,18 @@
 """The stage that always runs: it turns what DVC cannot see into files that it can."""
 
+import itertools
 import json
 from collections.abc import Iterator
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from valle.audio.source import Source
 from valle.codec.pinned import pinned_folder
-from valle.corpus.layouts import read_claims, require_apart
-from valle.corpus.probe import content_hash
-from valle.corpus.records import Claim
+from valle.corpus.config import AUTO, OneCorpus
+from valle.corpus.contents import content_hashes
+from valle.corpus.listing import Listing
+from valle.corpus.records import Claim, Reject
+from valle.corpus.tree import require_apart
 from valle.errors import ValleError
 from valle.params import Params
 from valle.stages import places
@@ -19,18 +22,26 @@ from valle.storage.sealed import named_fingerprint
 from valle.storage.source import source_hash
 from valle.storage.state import Memo
 from valle.text.languages import canonical_language
+from valle.text.reader import library_versions
+from valle.text.spelling import read_spelling
 
-_HASHES_PER_WRITE = 1000
+_HASHES_PER_WRITE = 5000
 
 
 def run(params: Params) -> None:
-    canonical_language(params.corpus.language)
+    for corpus in params.corpus.each():
+        if corpus.language != AUTO:
+            canonical_language(corpus.language)
     judges = (params.evaluate.recogniser, params.evaluate.speaker_judge)
+    spelling = hash_values(read_spelling(params.text).model_dump())
     with Memo("hashes") as memo, atomic_folder(places.FINGERPRINT) as folder:
         outside: dict[str, dict[str, Any]] = {
-            "metadata": {"espeak": metadata.version("espeakng-loader")},
+            "metadata": {
+                "text": [spelling, library_versions()],
+                "recogniser": _local_model(params.metadata.recogniser, memo),
+            },
             "codec": {"source": _codec_source(params, memo)},
-            "hdf5": {},
+            "hdf5": {"text": spelling},
             "train": {"initial_weights": _initial_weights(params)},
             "evaluate": {"judges": [_local_model(name, memo) for name in judges]},
         }
@@ -39,47 +50,28 @@ def run(params: Params) -> None:
                 folder / f"{stage}.json", {"code": source_hash(f"valle.stages.{stage}"), **inputs}
             )
         with (folder / "corpus.jsonl").open("w") as listing:
-            listing.writelines(
-                json.dumps(row) + "\n" for row in _listing(Path(params.corpus.path), memo)
-            )
+            for corpus in params.corpus.each():
+                listing.writelines(json.dumps(row) + "\n" for row in _listing(corpus, memo))
 
 
-def _listing(corpus: Path, memo: Memo) -> Iterator[dict[str, str]]:
-    entries = read_claims(corpus)
-    require_apart(corpus, Path.cwd())
-    hashes = _content_hashes([entry.audio for entry in entries if isinstance(entry, Claim)], memo)
-    for entry in entries:
-        if isinstance(entry, Claim):
-            path, text, speaker = entry.audio, entry.text, entry.speaker
-            yield {"audio": str(path), "sha256": hashes[path], "text": text, "speaker": speaker}
-        else:
-            yield entry.row()
+def _listing(corpus: OneCorpus, memo: Memo) -> Iterator[dict[str, str]]:
+    require_apart(Path(corpus.path), Path.cwd())
+    listing = Listing(Path(corpus.path), corpus.layout)
+    yield {"corpus": corpus.path, "layout": listing.layout}
+    entries = listing.entries()
+    while chunk := list(itertools.islice(entries, _HASHES_PER_WRITE)):
+        claims = [entry for entry in chunk if isinstance(entry, Claim)]
+        for claim, digest in zip(
+            claims, content_hashes([c.source for c in claims], memo), strict=True
+        ):
+            yield {"audio": str(claim.source), "hash": hash_values(digest, repr(claim))[:32]}
+        yield from (entry.row() for entry in chunk if isinstance(entry, Reject))
 
 
-def _content_hashes(paths: list[Path], memo: Memo) -> dict[Path, str]:
-    """Only files that were touched since the last run are read."""
-    hashes, new = {}, {}
-    for path in paths:
-        stat = path.stat() if path.is_file() else None
-        stamp = stat and (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
-        key = hash_values(str(path.absolute()), stamp)
-        if not (known := memo.get(key)):  # an empty hash is a failed read: try again
-            known = new[key] = content_hash(path).encode()
-        hashes[path] = known.decode()
-        if len(new) >= _HASHES_PER_WRITE:
-            memo.update(new)
-            new = {}
-    memo.update(new)
-    return hashes
-
-
-def _codec_source(params: Params, memo: Memo) -> str | None:
+def _codec_source(params: Params, memo: Memo) -> object:
     if params.codec.source is not None:
-        folder = pinned_folder(Path(params.codec.source))
-        return _pinned("codec", folder, "codec.from")
-    return (
-        _local_model(params.codec.encodec.model, memo) if params.codec.name == "encodec" else None
-    )
+        return _pinned("codec", pinned_folder(Path(params.codec.source)), "codec.from")
+    return [_local_model(name, memo) for name in params.codec.models()]
 
 
 def _initial_weights(params: Params) -> str | None:
@@ -101,4 +93,4 @@ def _local_model(name: str, memo: Memo) -> str | None:
     if not name or not Path(name).is_dir():
         return None
     files = sorted(file for file in Path(name).iterdir() if file.is_file())
-    return hash_values(list(_content_hashes(files, memo).values()))
+    return hash_values(content_hashes([Source(str(file)) for file in files], memo))

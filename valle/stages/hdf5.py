@@ -2,22 +2,22 @@
 
 import logging
 
-from valle.corpus.manifest import read_manifest
 from valle.data.building import build_dataset
 from valle.data.encoding import Encoder
 from valle.params import Params
 from valle.stages import places
+from valle.storage.atomic import remove_leftovers
 from valle.storage.source import source_hash
 from valle.storage.state import Memo
+from valle.text.spelling import read_spelling
 
 log = logging.getLogger(__name__)
 
 
 def run(params: Params) -> None:
-    utterances = read_manifest(places.MANIFEST)
+    remove_leftovers(places.DATASET.parent, places.DATASET.name)
+    spelling = read_spelling(params.text)
     with Memo("codes") as memo:
         encoder = Encoder(places.CODEC, memo, source_hash("valle.data.encoding"))
-        build_dataset(utterances, encoder, params.dataset, places.DATASET)
-    log.info(
-        "Encoded %d of %d recordings; the memo had the rest.", encoder.encoded, len(utterances)
-    )
+        count = build_dataset(places.MANIFEST, spelling, encoder, params.dataset, places.DATASET)
+    log.info("Encoded %d of %d recordings; the memo had the rest.", encoder.encoded, count)

@@ -1,32 +1,42 @@
-"""The corpus, checked, phonemised and split."""
+"""The corpora, checked, turned into symbols and split."""
 
 import logging
 from collections import Counter
-from pathlib import Path
+from collections.abc import Iterator
 
 from valle.corpus.manifest import write_manifest
+from valle.corpus.records import Utterance
 from valle.corpus.splits import assign_splits
-from valle.corpus.survey import require_usable, survey
+from valle.corpus.survey import survey
 from valle.params import Params
 from valle.stages import places
-from valle.storage.atomic import write_json_lines
-from valle.storage.source import source_hash
-from valle.storage.state import Memo
+from valle.storage.atomic import remove_leftovers, write_json_lines
+from valle.text.reader import Reader
+from valle.text.spelling import read_spelling
 
 log = logging.getLogger(__name__)
 
 
 def run(params: Params) -> None:
-    with Memo("probes") as memo:
-        found = survey(params.corpus, params.metadata, memo, source_hash("valle.corpus.probe"))
+    reader = Reader(read_spelling(params.text))
+    found = survey(params.corpus.each(), params.metadata, reader, remember=True)
+    remove_leftovers(places.MANIFEST.parent)
     write_json_lines(places.REJECTED, (reject.row() for reject in found.rejects))
-    require_usable(found, params.corpus, params.metadata)
-    utterances = assign_splits(found.utterances, params.metadata)
-    write_manifest(places.MANIFEST, utterances)
+    found.require_usable(params.metadata)
+    splits = Counter[str]()
 
-    splits = Counter(utterance.split for utterance in utterances)
+    def tallied() -> Iterator[Utterance]:
+        for utterance in assign_splits(found.utterances, params.metadata):
+            splits[utterance.split] += 1
+            yield utterance
+
+    write_manifest(places.MANIFEST, tallied())
+    corpora = ", ".join(f"{path} ({layout})" for path, layout in found.layouts.items())
     sizes = ", ".join(f"{count} {split}" for split, count in splits.most_common())
-    log.info("%s: %d utterances (%s).", Path(params.corpus.path), len(utterances), sizes)
+    log.info("%s: %d utterances (%s).", corpora, splits.total(), sizes)
+    log.info("Decoded %d recordings; the memo had the rest.", found.decoded)
+    for kind, count in found.spares.items():
+        log.info("Not used: %d %s.", count, kind)
     if found.rejects:
         reasons = "\n".join(found.reject_counts())
         log.warning("%d left out, listed in %s:\n%s", len(found.rejects), places.REJECTED, reasons)

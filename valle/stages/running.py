@@ -4,7 +4,7 @@ import json
 from importlib import import_module
 
 from valle.addresses import fetch, is_remote, pin
-from valle.corpus.snapshot import readable_corpus
+from valle.corpus.snapshot import readable_corpora
 from valle.params import MODEL_ADDRESSES, read_params
 from valle.stages import places
 from valle.storage.atomic import write_json
@@ -26,7 +26,7 @@ def run_stage(stage: str) -> None:
             pins[address] = pins.get(address) or pin(address)
             local[name] = str(fetch(pins[address]))
     if stage in ("fingerprint", "metadata"):
-        local["corpus.path"] = readable_corpus(params.corpus.path, refresh=first)
+        params = params.changed({"corpus": readable_corpora(params.corpus, refresh=first)})
     import_module(f"valle.stages.{stage}").run(params.changed(local))
     if first and pins:
         write_json(_PINS, pins)

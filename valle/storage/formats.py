@@ -9,6 +9,7 @@ from valle.errors import ValleError
 # Raising a number needs a migration from every earlier one.
 VERSIONS = {
     "manifest": 1,
+    "encoded corpus": 1,
     "codec": 1,
     "dataset": 1,
     "checkpoint": 1,

@@ -1,8 +1,9 @@
 """What outlives a run: DVC deletes a stage's outputs before it reruns the stage."""
 
+import json
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
@@ -48,6 +49,12 @@ class Memo:
         with self._explained():
             row = self._database.execute("SELECT value FROM memo WHERE key = ?", (key,)).fetchone()
         return None if row is None else bytes(row[0])
+
+    def get_all(self, keys: Iterable[str]) -> dict[str, bytes]:
+        """Those that it has, in one transaction: a lock for each would take most of the time."""
+        query = "SELECT key, value FROM memo WHERE key IN (SELECT value FROM json_each(?))"
+        with self._explained():
+            return dict(self._database.execute(query, (json.dumps(list(keys)),)))
 
     def update(self, entries: dict[str, bytes]) -> None:
         with self._explained(), self._database:

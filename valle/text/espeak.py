@@ -13,6 +13,7 @@ from valle.errors import ValleError
 _SYNCHRONOUS, _DO_NOT_EXIT = 2, 0x8000
 _UTF8, _IPA, _BY_CHARACTER = 1, 2, 1
 _RATE, _VOLUME, _PITCH, _WORD_GAP = 1, 2, 3, 7
+_WITHOUT_DICTIONARY = ("fo", "kaa", "xex")  # in the wheel, so they would say nothing
 _SEPARATOR = "\u200c"
 _OnSamples = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p
@@ -62,7 +63,8 @@ def voices() -> dict[str, tuple[str, str]]:
                 break
             record = pointer.contents
             code = record.languages[1:].decode().lower()  # the first byte is a priority
-            found.setdefault(code, (record.identifier.decode(), record.name.decode()))
+            if code not in _WITHOUT_DICTIONARY:
+                found.setdefault(code, (record.identifier.decode(), record.name.decode()))
     return found
 
 

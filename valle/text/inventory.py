@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from valle.config import Config
+from valle.errors import ValleError
+from valle.text.config import Spelling
 from valle.text.symbols import language_symbol
 
 
@@ -13,9 +15,16 @@ class Inventory(Config):
     held_out_only: tuple[str, ...]
     endings: tuple[str, ...]  # the last symbols of training texts, the commonest first
     longest: int
+    spelling: Spelling = Spelling()
 
     def after(self, earlier: "Inventory") -> "Inventory":
         """What a model knows that was trained on `earlier` first."""
+        ours, theirs = self.spelling, earlier.spelling
+        if (ours.symbols, ours.tokenizer) != (theirs.symbols, theirs.tokenizer):
+            raise ValleError(
+                f"The model to start from reads other symbols ({theirs.symbols}). Give "
+                "text.symbols and text.tokenizer the values that it had, or start afresh."
+            )
         trained = {*self.trained, *earlier.trained}
         return Inventory(
             languages=tuple(dict.fromkeys(self.languages + earlier.languages)),
@@ -23,10 +32,13 @@ class Inventory(Config):
             held_out_only=tuple(sorted({*self.held_out_only, *earlier.held_out_only} - trained)),
             endings=tuple(dict.fromkeys(self.endings + earlier.endings)),
             longest=max(self.longest, earlier.longest),
+            spelling=ours,
         )
 
 
-def take_inventory(texts: Iterable[tuple[Sequence[str], str, bool]]) -> Inventory:
+def take_inventory(
+    texts: Iterable[tuple[Sequence[str], str, bool]], spelling: Spelling
+) -> Inventory:
     """Each text is its symbols, its language, and whether it is trained on."""
     trained: set[str] = set()
     held_out: set[str] = set()
@@ -45,4 +57,5 @@ def take_inventory(texts: Iterable[tuple[Sequence[str], str, bool]]) -> Inventor
         held_out_only=tuple(sorted(held_out - trained)),
         endings=tuple(ending for ending, _ in endings.most_common()),
         longest=longest,
+        spelling=spelling,
     )

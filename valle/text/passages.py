@@ -4,20 +4,22 @@ from collections.abc import Sequence
 
 from valle.errors import ValleError
 from valle.text.inventory import Inventory
-from valle.text.phonemes import GAP, PUNCTUATION, STRESS, phonemise
+from valle.text.ipa import STRESS
+from valle.text.phonemes import GAP, PUNCTUATION
+from valle.text.reader import Reader
 
 _SENTENCE_ENDS = frozenset(".?!")
 
 
-def known_symbols(text: str, language: str, inventory: Inventory) -> list[str]:
-    """Phonemise `text`, refusing a sound that the model has never heard."""
-    symbols = phonemise(text, language)
+def known_symbols(text: str, language: str, reader: Reader, inventory: Inventory) -> list[str]:
+    """Read `text`, refusing a symbol that the model was never trained on."""
+    symbols = reader.symbols(text, language)
     if not symbols:
         raise ValleError(f"{text!r} holds nothing to say. Give at least one word.")
     known = {*inventory.trained, *PUNCTUATION, *STRESS, GAP}
     unknown = next((symbol for symbol in symbols if symbol not in known), None)
     if unknown is not None:
-        word = next((w for w in text.split() if unknown in phonemise(w, language)), text)
+        word = next((w for w in text.split() if unknown in reader.symbols(w, language)), text)
         raise ValleError(
             f"The word {word!r} needs the symbol {unknown!r}, which this model never saw in "
             "training. Use another word, or train on recordings that have this sound."

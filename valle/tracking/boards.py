@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Self
 
-from valle.audio.clip import read_audio
+from valle.audio.reading import read_audio
 from valle.errors import ValleError, first_line
 from valle.extras import import_extra
 from valle.storage.state import state_folder

@@ -15,7 +15,12 @@ from valle.storage.source import PACKAGE
 from valle.tracking.store import import_mlflow
 
 BUNDLE, SEEN_TEXTS = "data/bundle", "seen_texts.txt"  # within the model's folder
-_ONLY_FOR_TRAINING = {"deepspeed", "dvc", "h5py", "jinja2", "jiwer", "matplotlib", "typer"}
+_EXTRA_OF_LANGUAGE = {"ja": "ja", "cmn": "zh"}
+_OPTIONAL_COLUMNS = ("prompt_text", "language")
+_ONLY_FOR_TRAINING = {
+    *("deepspeed", "dvc", "h5py", "jinja2", "jiwer", "matplotlib"),
+    *("py3langid", "silero-vad", "typer"),
+}
 
 
 def save_model(folder: Path, bundle: Path, seen_texts: Collection[str]) -> None:
@@ -34,7 +39,7 @@ def save_model(folder: Path, bundle: Path, seen_texts: Collection[str]) -> None:
             data_path=str(data),
             code_paths=[str(PACKAGE)],
             signature=_signature(),
-            pip_requirements=_requirements(),
+            pip_requirements=_requirements(bundle),
         )
     (folder / SEEN_TEXTS).write_text("".join(f"{text}\n" for text in sorted(seen_texts)))
 
@@ -44,7 +49,7 @@ def _signature() -> Any:
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
     inputs = [ColSpec("string", "text"), ColSpec("binary", "prompt")]
-    inputs.append(ColSpec("string", "prompt_text", required=False))
+    inputs += [ColSpec("string", name, required=False) for name in _OPTIONAL_COLUMNS]
     outputs = [
         ColSpec("binary", "audio"),
         ColSpec("long", "sample_rate"),
@@ -57,10 +62,18 @@ def _signature() -> Any:
     return ModelSignature(Schema([*inputs]), Schema([*outputs]), ParamSchema(settings))
 
 
-def _requirements() -> list[str]:
-    always = (line for line in metadata.requires("valle") or [] if ";" not in line)
-    names = {re.split(r"[<>=~!\[ ]", line)[0] for line in always} - _ONLY_FOR_TRAINING
-    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in sorted(names)]
+def _requirements(bundle: Path) -> list[str]:
+    """With those of the extras that read the model's languages."""
+    from valle.bundle import open_bundle
+
+    text = open_bundle(bundle, check_files=False)[0].text
+    extras = {_EXTRA_OF_LANGUAGE.get(language) for language in text.languages}
+    extras |= {"sentencepiece"} if text.spelling.tokenizer else set()
+    lines = (line.partition("; extra == ") for line in metadata.requires("valle") or [])
+    needed = (line for line, _, extra in lines if not extra or extra.strip("'\"") in extras)
+    names = {re.split(r"[<>=~!\[ ]", line)[0] for line in needed} - _ONLY_FOR_TRAINING
+    installed = sorted(name for name in names if any(metadata.distributions(name=name)))
+    return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in installed]
 
 
 class _Speaker:
@@ -83,7 +96,8 @@ class _Speaker:
     def _say(self, row: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
         from valle.audio.clip import file_content
 
-        seed, transcript = params.get("seed", -1), row.get("prompt_text")
+        seed, cells = params.get("seed", -1), {name: row.get(name) for name in _OPTIONAL_COLUMNS}
+        given = {name: cell for name, cell in cells.items() if isinstance(cell, str) and cell}
         if not isinstance(row["prompt"], bytes | bytearray):
             raise ValleError("Give the prompt as the bytes of an audio file; in JSON, as base64.")
         with tempfile.TemporaryDirectory() as folder:
@@ -92,7 +106,8 @@ class _Speaker:
                 audio = self._voice.synthesize(
                     row["text"],
                     prompt,
-                    prompt_text=transcript if isinstance(transcript, str) and transcript else None,
+                    prompt_text=given.get("prompt_text"),
+                    language=given.get("language"),
                     seed=None if seed < 0 else seed,
                     temperature=params.get("temperature", DEFAULT_TEMPERATURE),
                 )

@@ -1,5 +1,6 @@
 """Speaking validation sentences during training, since a falling loss can hide noise."""
 
+import heapq
 import logging
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,7 +14,7 @@ import torch
 from valle.audio.clip import Audio
 from valle.bundle import Description
 from valle.codec.store import load_codec
-from valle.corpus.manifest import read_manifest
+from valle.corpus.manifest import manifest_rows
 from valle.data.dataset import Dataset
 from valle.infer.decoding import Request, decode
 from valle.infer.sampling import DEFAULT_TEMPERATURE
@@ -72,29 +73,32 @@ class Samples:
         """Empty where the recogniser cannot be loaded."""
         if self._deaf or not samples or give_up():
             return {}
+        counts = []
         try:
-            listen = load_recogniser(self.config.recogniser, samples[0].language)
+            listener = load_recogniser(self.config.recogniser)
+            with Memo("transcripts") as memo:
+                for sample in samples:
+                    if give_up():
+                        return {}
+                    clips, language = [sample.generated, sample.round_trip], sample.language
+                    heard = listener.transcribe(clips, language, memo)
+                    counts.append([word_errors(sample.text, text, language) for text in heard])
         except UnavailableModelError as error:
             log.warning("The samples get no word error: %s", error)
             self._deaf = True
             return {}
-        counts = []
-        with Memo("transcripts") as memo:
-            for sample in samples:
-                if give_up():
-                    return {}
-                heard = listen([sample.generated, sample.round_trip], memo)
-                counts.append([word_errors(sample.text, text, sample.language) for text in heard])
         totals = zip(("sample_wer", "sample_wer_codec"), np.sum(counts, axis=0), strict=True)
         return {name: float(errors / words) for name, (errors, words) in totals if words}
 
     @cached_property
     def _sentences(self) -> dict[int, str]:
-        texts = {u.id: u.text for u in read_manifest(self.manifest) if u.split == "validation"}
-        ids = {int(i): self.dataset.label(i, "id") for i in self.dataset.indices("validation")}
-        known = (index for index, name in ids.items() if name in texts)
-        chosen = sorted(known, key=lambda index: hash_fraction("sample", ids[index]))
-        return {index: texts[ids[index]] for index in chosen[: self.config.samples]}
+        rows = enumerate(manifest_rows(self.manifest))  # the dataset has the same order
+        held_out = ((index, u) for index, u in rows if u.split == "validation")
+        chosen = heapq.nsmallest(
+            self.config.samples, held_out, key=lambda row: hash_fraction("sample", row[1].id)
+        )
+        dataset = self.dataset
+        return {i: u.text for i, u in chosen if i < len(dataset) and dataset.label(i, "id") == u.id}
 
     def _request(self, index: int) -> Request:
         dataset, train = self.dataset, self.dataset.indices("train")

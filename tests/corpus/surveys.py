@@ -1,0 +1,31 @@
+"""Short ways to read a corpus."""
+
+from pathlib import Path
+
+from valle.corpus.config import CorpusConfig, MetadataConfig
+from valle.corpus.listing import Listing
+from valle.corpus.records import Claim, Reject
+from valle.corpus.survey import survey
+from valle.text.reader import Reader
+
+
+def surveyed(path="c", language="en-us", layout="auto", others=(), **settings):
+    corpora = CorpusConfig(path=str(path), language=language, layout=layout, others=others)
+    return survey(corpora.each(), MetadataConfig(**settings), Reader(), remember=True)
+
+
+def rows_of(*arguments, **settings):
+    return list(surveyed(*arguments, **settings).utterances)
+
+
+def listed(path="c", layout="auto"):
+    """The claims, and the reasons of the rejects, with no audio decoded."""
+    entries = list(Listing(Path(path), layout).entries())
+    reasons = [entry.row()["reason"] for entry in entries if isinstance(entry, Reject)]
+    return [entry for entry in entries if isinstance(entry, Claim)], reasons
+
+
+def write(path, content=""):
+    (path := Path(path)).parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path

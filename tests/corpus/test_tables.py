@@ -1,0 +1,205 @@
+import csv
+import gzip
+import io
+import json
+import time
+import unicodedata
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from tests.corpus.surveys import listed, write
+from valle import ValleError
+
+CLEAN = 'file_name,text,speaker\nann/1.wav,"One, two",ann\nbob/1.wav,Three four,bob\n'
+ROWS = [("ann/1", "c/ann/1.wav", "One, two", "ann"), ("bob/1", "c/bob/1.wav", "Three four", "bob")]
+in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+
+
+def from_table(content, name="metadata.csv"):
+    write("c/ann/1.wav"), write("c/bob/1.wav"), write(f"c/{name}", content)
+    claims, reasons = listed()
+    rows = [(c.id, c.source.path, c.text and " ".join(c.text.split()), c.speaker) for c in claims]
+    return sorted(rows), reasons
+
+
+def json_lines(*rows):
+    return "\n".join(map(json.dumps, rows))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace(".wav", ""),
+        CLEAN.replace(".wav", ".flac"),
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("ann/", "D:\\Voices\\ann\\").replace("bob/", "/mnt/old/bob/"),
+        CLEAN.replace("ann/", "c/ann/").replace("bob/", "Bob/"),
+        CLEAN.replace("ann/", "").replace("bob/", ""),
+        "sep=,\n" + CLEAN.replace("\nbob", "\nfile_name,text,speaker\nbob"),
+        'file_name,text\nann/1.wav,"One, two"\nbob/1.wav,Three four',
+        "Speaker;File Name;Text\nbob;bob/1.wav;Three four\n\n;;\nann;./ann/1.wav; One, two \n",
+        "My corpus\n\nPATH\tSENTENCE\nann/1.wav\tOne, two\nbob/1.wav\tThree four\n",
+        '"file_name","text"\n"ann/1.wav","One,\ntwo"\n"bob/1.wav","Three four"\n',
+        'text,audio\n"One,\ntwo",ann/1.wav\nThree four,bob/1.wav\n',
+        ',id,path,transcription,duration,,\n0,a,ann/1.wav,"One, two",9,,\n1,b,bob/1,Three four,9,,',
+        "ann/1|One, two\nbob/1|Three four\n",
+        "My corpus\nann/1|One, 2|One, two\nbob/1|Three four|Three four\n",
+        "ann/1.wav|ann|One, two\nbob/1.wav|bob|Three four\n",
+        "ann/1.wav|One, two|ann\nbob/1.wav|Three four|bob\n",
+        "ann/1.wav\tOne, two\nbob/1.wav\tThree four\n",
+        'ann/1,"One, two"\nbob/1,Three four\n',
+    ],
+)
+def test_a_table_reads_alike_however_it_was_saved(table):
+    assert from_table(table) == (ROWS, [])
+
+
+NEMO = [{"audio_filepath": path[2:], "text": text, "duration": 9} for _, path, text, _ in ROWS]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("metadata.jsonl", json_lines(*NEMO)),
+        ("train_manifest.json", "\ufeff" + json_lines(*NEMO) + "\n\n"),
+        ("all.json", json.dumps(NEMO, indent=1)),
+        ("all.jsonl.gz", gzip.compress(json_lines(*NEMO).encode())),
+        ("Transcripts.CSV", CLEAN),
+        ("lists/train.txt", "ann/1.wav|One, two\nbob/1.wav|Three four\n"),
+    ],
+)
+def test_a_table_is_found_under_any_name(name, content):
+    assert from_table(content, name) == (ROWS, [])
+
+
+def test_accents_in_file_names_match_in_either_unicode_form():
+    write(unicodedata.normalize("NFD", "c/zoë/café.wav"))
+    write("c/metadata.csv", "file_name,text\nzoë/café.wav,Hello")
+    claims, reasons = listed()
+    assert (Path(claims[0].source.path).is_file(), reasons) == (True, [])
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'file_name,text\nann/1.wav,"One two\nbob/1.wav,Three"\n',
+        'file_name,text\nann/1,"One two\nbob/1,Three"\n',
+        'ann/1|"One two\nbob/1|Three"\n',
+    ],
+)
+def test_a_stray_quote_does_not_swallow_the_next_row(table):
+    assert [row[2] for row in from_table(table)[0]] == ['"One two', 'Three"']
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ("ann/1.wav,One, two,ann", "line 2: more cells than columns"),
+        ("ann/1.wav,One", "line 2: speaker is empty"),
+        ("ann/2.wav,One,ann", "missing audio: named in c/metadata.csv, line 2"),
+        ("eve/1.wav,One,eve", "missing audio"),
+        ("1.wav,One,eve", "could be ann/1.wav or bob/1.wav"),
+        ("https://example.invalid/ann/1.wav,One,ann", "an address, not a file"),
+        ("", "not in the table"),
+    ],
+)
+def test_a_bad_row_is_rejected_with_its_reason(row, reason):
+    rows, reasons = from_table(f"file_name,text,speaker\n{row}\nbob/1.wav,Three four,bob\n")
+    assert rows == ROWS[1:]
+    assert reason in reasons[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "message"),
+    [
+        ("metadata.csv", "a,b\n1,2\n", "line 1: no header"),
+        ("metadata.csv", "file_name,words\nann/1.wav,One\n", "no text column among"),
+        ("metadata.csv", "file_name|speaker\nann/1.wav|ann\n", "no text column among"),
+        ("metadata.csv", "path,text,sentence\nann/1.wav,a,b\n", "two text columns"),
+        ("metadata.csv", "ann/1|a b|c d\nbob/1|e f|g h\n", "no header to say which is the text"),
+        ("metadata.csv", CLEAN.replace("Three", "Thré").encode("cp1252"), "line 3: not UTF-8"),
+        ("metadata.csv", CLEAN.encode("utf-16-le"), "line 1: not UTF-8"),
+        ("metadata.csv", "", "the table is empty"),
+        ("words.csv", "a,b\n1,2\n", "use the layout `raw`"),
+        ("metadata.jsonl", "{'file_name': 1}", "line 1: invalid JSON"),
+        ("metadata.csv", "x" * 3_000_000, "line 1: over 1,048,576 characters"),
+        ("metadata.jsonl", "[" * 500_000, "nested too deeply"),
+        ("all.tsv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged"),
+        ("all.tsv.gz", gzip.compress((" " * 10**6 + "\n").encode() * 40), "expands over 200 times"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_an_unreadable_table_is_refused_quickly_with_its_cause(name, table, message):
+    started = time.process_time()
+    with pytest.raises(ValleError, match=message):
+        from_table(table, name)
+    assert time.process_time() - started < 5
+
+
+def test_the_layout_can_be_told():
+    write("c/wavs/1.wav"), write("c/metadata.csv", "1|7|seven")
+    with pytest.raises(ValleError, match="no header to say"):
+        listed()
+    assert listed(layout="ljspeech")[0][0].text == "seven"
+    with pytest.raises(ValleError, match=r"the kaldi layout needs a wav\.scp"):
+        listed(layout="kaldi")
+
+
+TEXTS = st.text("ab é漢\"',;|\t\n\\{", min_size=1, max_size=12).map(str.strip).filter(bool)
+
+
+@in_one_folder
+@given(
+    st.lists(TEXTS, min_size=2, max_size=2),
+    st.sampled_from(",;|\t"),
+    st.permutations(["file_name", "text", "speaker"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+)
+def test_whatever_the_csv_module_writes_is_read_back(texts, delimiter, order, encoding, quoting):
+    table = io.StringIO()
+    writer = csv.DictWriter(table, order, delimiter=delimiter, quoting=quoting)
+    writer.writeheader()
+    for name, text in zip(("ann", "bob"), texts, strict=True):
+        writer.writerow({"file_name": f"{name}/1.wav", "text": text, "speaker": name})
+    rows, reasons = from_table(table.getvalue().encode(encoding))
+    assert ([row[2] for row in rows], reasons) == ([" ".join(t.split()) for t in texts], [])
+
+
+@in_one_folder
+@given(st.lists(st.text("ab é\"',;", min_size=1, max_size=9), min_size=2, max_size=2))
+def test_unquoted_text_between_bars_loses_no_letter(texts):
+    rows, reasons = from_table(f"ann/1|x{texts[0]}\nbob/1|{texts[1]}x\n")
+    letters = [[c for c in text if c.isalpha()] for text in (f"x{texts[0]}", f"{texts[1]}x")]
+    assert ([[c for c in row[2] if c.isalpha()] for row in rows], reasons) == (letters, [])
+
+
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=5),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("path"), inner),
+    max_leaves=3,
+)
+
+
+@in_one_folder
+@given(st.dictionaries(st.sampled_from([*NEMO[0], "offset", "end", "speaker", "lang"]), VALUES))
+def test_any_json_row_is_a_claim_or_a_reject(changes):
+    rows, reasons = from_table(json_lines(NEMO[0] | changes, NEMO[1]), "metadata.jsonl")
+    assert ROWS[1] in rows
+    assert len(rows) + sum("line 1" in reason for reason in reasons) == 2
+
+
+@in_one_folder
+@given(st.integers(0, len(CLEAN)), st.binary(min_size=1, max_size=4))
+def test_damage_to_a_table_loses_no_recording_in_silence(at, damage):
+    with suppress(ValleError):
+        rows, reasons = from_table(CLEAN.encode()[:at] + damage + CLEAN.encode()[at:])
+        assert len(rows) + len(reasons) >= 2

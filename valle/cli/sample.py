@@ -1,0 +1,36 @@
+"""valle sample"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from valle.cli.terminal import printable
+
+
+def sample(
+    count: Annotated[int, typer.Option(min=1, max=1000, help="How many examples.")] = 8,
+    step: Annotated[int, typer.Option(min=1, max=10**7, help="The step to begin with.")] = 1,
+    output: Annotated[Path, typer.Option("--output", "-o", help="A folder.")] = Path(
+        "artifacts/samples"
+    ),
+) -> None:
+    """Write what the model is fed in training: each text, with its prompt and target as audio."""
+    from valle.bundle import require_codec
+    from valle.codec.store import load_codec
+    from valle.data.dataset import Dataset
+    from valle.data.packs import Packs, vocabulary_of
+    from valle.data.showing import write_examples
+    from valle.hardware import best_device
+    from valle.params import read_params
+    from valle.stages import places
+    from valle.text.symbols import SymbolTable
+
+    config, dataset = read_params().train, Dataset(places.DATASET)
+    require_codec(places.CODEC, dataset.codec.fingerprint)
+    symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
+    packs = Packs(dataset, symbols, vocabulary_of(dataset, symbols), config)
+    codec = load_codec(places.CODEC, best_device())
+    for line in write_examples(packs, places.MANIFEST, codec, step - 1, count, output):
+        print(printable(line))
+    print(f"Written to {output}, and described in its examples.jsonl.")

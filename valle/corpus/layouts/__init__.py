@@ -1,0 +1,1 @@
+"""One importer for each way of laying a corpus out."""

@@ -1,0 +1,146 @@
+"""lhotse manifests: a cut set, or recordings with supervisions. A supervision is an utterance."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
+
+from valle.corpus.layouts.columns import segment
+from valle.corpus.layouts.json_rows import Object, is_json, json_objects
+from valle.corpus.layouts.locating import Locator
+from valle.corpus.layouts.pipes import file_behind
+from valle.corpus.records import Claim, Entry, Fault, Reject, RowError
+from valle.corpus.tree import Tree, file_of, folder_of, speaker_of
+from valle.errors import ValleError
+
+_KIND = re.compile(r"(?<![a-z])(cuts|recordings|supervisions)(?![a-z])")
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+Record = TypeVar("Record", bound=_Record)
+
+
+class _Source(_Record):
+    type: str
+    channels: list[int]
+    source: str
+
+
+class _Recording(_Record):
+    id: str
+    sources: list[_Source]
+    transforms: list[JsonValue] | None = None
+
+
+class _Supervision(_Record):
+    id: str
+    recording_id: str = ""
+    start: float = Field(gt=-1e7, lt=1e7)
+    duration: float = Field(lt=1e7)
+    channel: int | list[int] = 0
+    text: str | None = None
+    speaker: str | None = None
+    language: str | None = None
+
+
+class _Cut(_Record):
+    start: float = Field(gt=-1e7, lt=1e7)
+    supervisions: list[_Supervision]
+    recording: _Recording | None = None
+
+
+def kind_of(name: str) -> str | None:
+    match = _KIND.search(file_of(name)) if is_json(name) else None
+    return match[1] if match else None
+
+
+def find(tree: Tree) -> list[str]:
+    """A folder's cuts, which say all that its other manifests do; or else its supervisions."""
+    cuts = [name for name in tree.others if kind_of(name) == "cuts"]
+    covered, present = set(map(folder_of, cuts)), set(tree.others)
+    supervisions = (name for name in tree.others if kind_of(name) == "supervisions")
+    paired = (name for name in supervisions if _twin(name, "recordings") in present)
+    return cuts + [name for name in paired if folder_of(name) not in covered]
+
+
+def read(tree: Tree, manifests: list[str]) -> Iterator[Entry]:
+    locator = Locator(tree)
+    for manifest in manifests:
+        is_cuts = kind_of(manifest) not in ("recordings", "supervisions")
+        recordings = {} if is_cuts else _recordings(Path(tree.path(_twin(manifest, "recordings"))))
+        listing = tree.path(manifest if is_cuts else _twin(manifest, "supervisions"))
+        for place, value in json_objects(Path(listing)):
+            try:
+                cut = _cut(value, is_cuts, recordings)
+            except RowError as error:
+                yield error.reject(listing, place)
+                continue
+            if not cut.supervisions:
+                yield Reject(listing, Fault.NO_TEXT, f"{place}: the cut has no supervision")
+            for supervision in cut.supervisions:
+                try:
+                    yield _claim(tree, locator, manifest, cut, supervision, place)
+                except RowError as error:
+                    yield error.reject(f"{listing}: {supervision.id}", place)
+
+
+def _twin(name: str, kind: str) -> str:
+    return folder_of(name) + _KIND.sub(kind, file_of(name), count=1)
+
+
+def _recordings(path: Path) -> dict[str, _Recording]:
+    if not path.is_file():
+        raise ValleError(f"{path}: no such file, and the supervisions need it. Put it there.")
+    found = {}
+    for place, value in json_objects(path):
+        try:
+            recording = _validated(_Recording, value)
+        except RowError as error:
+            raise ValleError(f"{error.reject('', place).detail}. Correct it.") from None
+        found[recording.id] = recording
+    return found
+
+
+def _cut(value: Object | RowError, is_cut: bool, recordings: dict[str, _Recording]) -> _Cut:
+    if not is_cut:
+        one = _validated(_Supervision, value)
+        return _Cut(start=0, supervisions=[one], recording=recordings.get(one.recording_id))
+    if isinstance(value, dict) and value.get("type") in ("MixedCut", "PaddingCut"):
+        raise RowError(f"a {value['type']} is in no file; save its audio, or use the plain cuts")
+    return _validated(_Cut, value)
+
+
+def _validated(kind: type[Record], value: Object | RowError) -> Record:
+    if isinstance(value, RowError):
+        raise value
+    try:
+        return kind.model_validate(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise RowError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
+
+
+def _claim(
+    tree: Tree, locator: Locator, manifest: str, cut: _Cut, said: _Supervision, place: str
+) -> Claim:
+    if cut.recording is None:
+        raise RowError("it has no recording", Fault.NO_AUDIO)
+    if cut.recording.transforms:
+        raise RowError("its recording is transformed on loading; use the manifest from before")
+    channels = said.channel if isinstance(said.channel, list) else [said.channel]
+    holder = next((s for s in cut.recording.sources if set(channels[:1]) & set(s.channels)), None)
+    if holder is None or holder.type not in ("file", "command", "url"):
+        raise RowError(f"no file holds its channel {said.channel}", Fault.NO_AUDIO)
+    is_command = holder.type == "command"
+    written, channel = file_behind(holder.source) if is_command else (holder.source, None)
+    if len(holder.channels) > 1 and len(channels) == 1:
+        channel = holder.channels.index(channels[0])
+    name, start = locator.locate(written, manifest), max(cut.start + said.start, 0.0)
+    source = segment(tree.path(name), start, start + said.duration, channel)
+    speaker = said.speaker or speaker_of(name)
+    return Claim(said.id, source, said.text or None, speaker, said.language, place)

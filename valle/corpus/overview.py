@@ -1,0 +1,74 @@
+"""What a corpus holds, in figures."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from valle.corpus.records import Utterance
+from valle.storage.hashing import hash_values
+from valle.text.phonemes import bare_sounds
+
+RARE = 5  # a symbol in fewer utterances can hardly be learned
+_MOST_BINS = 15
+
+
+def overview(utterances: Iterable[Utterance]) -> dict[str, Any]:
+    speakers, languages = defaultdict[str, float](float), defaultdict[str, float](float)
+    lengths, symbols = Counter[int](), Counter[str]()
+    first_with: dict[str, str] = {}
+    same_audio, same_text = _Repeats(), _Repeats()
+    machine = noise = 0.0
+    for u in utterances:
+        if u.split == "noise":
+            noise += u.duration / 3600
+            continue
+        speakers[u.speaker] += u.duration / 3600
+        languages[u.language] += u.duration / 3600
+        lengths[int(u.duration)] += 1
+        machine += u.machine_transcript
+        symbols.update(sounds := set(bare_sounds(u.phonemes.split())))
+        first_with |= dict.fromkeys(sounds - first_with.keys(), u.id)
+        same_audio.note(u.content, u.id)
+        same_text.note(hash_values(u.speaker, u.spoken_form), u.id)
+    rare = sorted((count, symbol) for symbol, count in symbols.items() if count < RARE)
+    return {
+        "utterances": lengths.total(),
+        "speakers": len(speakers),
+        "hours": sum(speakers.values()),
+        "noise_hours": noise,
+        "machine_transcripts": int(machine),
+        "hours_by_speaker": _largest_first(speakers),
+        "hours_by_language": _largest_first(languages),
+        "durations": _histogram(lengths),
+        "rare_symbols": [{"symbol": s, "utterances": n, "example": first_with[s]} for n, s in rare],
+        "duplicates": {"audio": same_audio.groups(), "text": same_text.groups()},
+    }
+
+
+class _Repeats:
+    def __init__(self) -> None:
+        self._first: dict[int, str] = {}
+        self._groups: dict[str, list[str]] = {}
+
+    def note(self, digest: str, name: str) -> None:
+        if (first := self._first.setdefault(int(digest[:15], 16), name)) != name:
+            self._groups.setdefault(first, [first]).append(name)
+
+    def groups(self) -> list[list[str]]:
+        return list(self._groups.values())
+
+
+def _largest_first(hours: dict[str, float]) -> dict[str, float]:
+    return dict(sorted(hours.items(), key=lambda item: -item[1]))
+
+
+def _histogram(by_second: Counter[int]) -> list[dict[str, int]]:
+    if not by_second:
+        return []
+    low, high = min(by_second), max(by_second) + 1
+    step = math.ceil((high - low) / _MOST_BINS)
+    return [
+        {"from": at, "to": at + step, "utterances": sum(by_second[at + n] for n in range(step))}
+        for at in range(low, high, step)
+    ]

@@ -1,0 +1,98 @@
+"""The files of a corpus, listed once. Names are strings: millions of Paths would be slow."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from valle.audio.decoders import DEMUXERS
+from valle.errors import ValleError
+
+AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", *DEMUXERS)
+ONLY_SPEAKER = "speaker"
+
+# Folders that say what their files are, or what they are for, and not who speaks.
+_KINDS = frozenset(
+    {
+        *("audio", "audios", "clips", "recordings", "flac", "mp3", "wav", "wavs", "wav16", "wav48"),
+        *("lab", "labs", "srt", "subtitles", "text", "texts", "transcripts", "txt"),
+    }
+)
+_USES = frozenset({"data", "dev", "test", "train", "val", "valid", "validation", "..", ""})
+
+
+class Tree:
+    def __init__(self, root: Path) -> None:
+        self.root, self._prefix = root, "" if root == Path() else f"{root}/"
+        self.names = sorted(_visible_names(root))
+        self.recordings = [name for name in self.names if is_audio(name)]
+        self.others = [name for name in self.names if not is_audio(name)]
+
+    def path(self, name: str) -> str:
+        """`name` starts at the root, unless it is absolute."""
+        if name.startswith(("/", "..")):
+            return os.path.normpath(self.root / name)
+        return self._prefix + name
+
+
+def corpus_root(path: Path) -> Path:
+    if not path.exists():
+        if path.parts and path.parts[0].endswith(":"):
+            raise ValleError(
+                f"{path.parts[0]}// addresses cannot be read. Name a folder, or an s3:// URL."
+            )
+        raise ValleError(
+            f"{path}: no such corpus. Name a folder of recordings (corpus.path in params.yaml)."
+        )
+    return path if path.is_dir() else path.parent
+
+
+def require_apart(corpus: Path, project: Path) -> None:
+    """Otherwise the project's own audio would be read as part of the corpus."""
+    if project.resolve().is_relative_to(corpus_root(corpus).resolve()):
+        raise ValleError(f"{corpus}: the corpus holds the project itself. Give it its own folder.")
+
+
+def is_audio(name: str) -> bool:
+    return name.lower().endswith(AUDIO_SUFFIXES)
+
+
+def bare(name: str) -> str:
+    """Without an audio suffix. Any other dot may be part of an id."""
+    return name.rpartition(".")[0] if is_audio(name) else name
+
+
+def folder_of(name: str) -> str:
+    """With its last slash, or empty."""
+    return name[: name.rfind("/") + 1]
+
+
+def file_of(name: str) -> str:
+    return name[name.rfind("/") + 1 :]
+
+
+def without_kinds(name: str) -> str:
+    """The same for wav/ann/1 and txt/ann/1."""
+    *folders, file = name.split("/")
+    return "/".join([*(folder for folder in folders if folder.lower() not in _KINDS), file])
+
+
+def speaker_of(name: str) -> str:
+    folders = [f for f in without_kinds(name).split("/")[:-1] if f.lower() not in _USES]
+    return "/".join(folders[-1:] if name.startswith("/") else folders) or ONLY_SPEAKER
+
+
+def _visible_names(root: Path) -> Iterator[str]:
+    """Every file below `root`, through links, except hidden ones."""
+
+    def refuse(error: OSError) -> None:
+        raise ValleError(f"{error.filename}: {error.strerror}. Make the folder readable.")
+
+    visited = set()
+    for folder, subfolders, files in os.walk(root, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(n for n in subfolders if not n.startswith((".", "__MACOSX")))
+        inside = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
+        yield from (inside + file for file in files if not file.startswith("."))

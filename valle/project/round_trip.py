@@ -1,0 +1,51 @@
+"""A recording through the project's codec: the best that any model on that codec can sound."""
+
+import logging
+import math
+from pathlib import Path
+
+from valle.addresses import fetch
+from valle.audio.clip import Audio, file_format, resample
+from valle.audio.reading import read_audio
+from valle.codec.pinned import pinned_folder
+from valle.codec.protocol import Codec
+from valle.codec.published import published_codec
+from valle.codec.store import identify_codec, load_codec
+from valle.errors import ValleError
+from valle.hardware import best_device
+from valle.params import read_params
+from valle.stages import places
+
+log = logging.getLogger(__name__)
+
+_SHORTEST, _LONGEST = 0.1, 60  # seconds
+
+
+def write_round_trip(recording: Path, output: Path) -> str:
+    """Return a line about it."""
+    file_format(output)
+    if output.resolve() == recording.resolve():
+        raise ValleError(f"{output} would be overwritten. Choose another --output.")
+    audio = read_audio(recording, _LONGEST)
+    if audio.duration < _SHORTEST:
+        raise ValleError(f"{recording}: under {_SHORTEST} s long. Use a few seconds of speech.")
+    if audio.duration > _LONGEST:
+        log.warning("Only the first %d s of %s are used.", _LONGEST, recording)
+        audio = Audio(audio.samples[: _LONGEST * audio.sample_rate], audio.sample_rate)
+    codec = _project_codec()
+    (codes,) = codec.encode([samples := resample(audio, codec.sample_rate)])
+    Audio(codec.decode(codes)[: len(samples)], codec.sample_rate).save(output)
+    kilobits = codec.frame_rate * codec.levels * math.log2(codec.codebook_size) / 1000
+    shape = f"{len(codes)} frames of {codec.levels} levels, {kilobits:.1f} kbit/s"
+    return f"{output} ({audio.duration:.1f} s through {codec.name}: {shape})"
+
+
+def _project_codec() -> Codec:
+    config, device = read_params().codec, best_device()
+    if config.source is not None:
+        return load_codec(pinned_folder(fetch(config.source)), device)
+    if config.name != "embedded":
+        return published_codec(config, device)
+    if not places.CODEC.is_dir() or identify_codec(places.CODEC).name != config.name:
+        raise ValleError("The embedded codec learns from the corpus. Run `dvc repro codec` first.")
+    return load_codec(places.CODEC, device)

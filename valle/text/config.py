@@ -1,0 +1,35 @@
+"""The `text` section of params.yaml, and what a model records of it."""
+
+from typing import Literal, Self
+
+from pydantic import model_validator
+
+from valle.config import Config
+
+Symbols = Literal["phonemes", "characters", "tokenizer"]
+ANY_LANGUAGE = "*"
+
+
+class TextConfig(Config):
+    symbols: Symbols = "phonemes"
+    """What the model reads: `phonemes`, `characters`, or the pieces of a `tokenizer`."""
+    tokenizer: str | None = None
+    """A SentencePiece model or a tokenizer.json."""
+    lexicon: str | None = None
+    """A file with a word and its IPA on each line, for what eSpeak says wrongly."""
+
+    @model_validator(mode="after")
+    def _all_is_used(self) -> Self:
+        if (self.symbols == "tokenizer") != (self.tokenizer is not None):
+            raise ValueError("give both `symbols: tokenizer` and a tokenizer file, or neither")
+        if self.lexicon is not None and self.symbols != "phonemes":
+            raise ValueError("a lexicon needs `symbols: phonemes`")
+        return self
+
+
+class Spelling(Config):
+    """`TextConfig` with its files' content, so that a model needs neither beside it."""
+
+    symbols: Symbols = "phonemes"
+    tokenizer: str | None = None  # base64
+    lexicon: dict[str, dict[str, str]] = {}  # noqa: RUF012 - by language, then by word
