@@ -1,11 +1,16 @@
 import logging
 import sys
 
-from benchmarks import quality, resilience, retraining
+from benchmarks import quality, resilience, retraining, scale
 from benchmarks.results import publish
 from valle import ValleError
 
-BENCHMARKS = {"quality": quality.run, "resilience": resilience.run, "retraining": retraining.run}
+BENCHMARKS = {
+    "quality": quality.run,
+    "resilience": resilience.run,
+    "retraining": retraining.run,
+    "scale": scale.run,
+}
 
 name = sys.argv[1] if len(sys.argv) == 2 else ""
 if name not in BENCHMARKS:

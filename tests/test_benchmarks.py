@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from benchmarks import scale
 from benchmarks.quality import results_of, score_on_digits
 from benchmarks.results import FOLDER, publish
 from tests.projects import NO_RECOGNISER, run_stages, write_params
@@ -26,6 +27,14 @@ def test_an_untrained_model_without_a_judge_meets_no_target(speech):
     assert evaluation.metrics["speaker_accuracy_real"] > 0.9
     met = verdicts(evaluation.metrics)
     assert not any(met[name] for name in met if name != "speaker_accuracy_codec")
+
+
+@pytest.mark.thorough
+def test_the_scale_benchmark_runs():
+    results = scale.run(
+        scale.Sizes(small=1500, large=2000, indexed=9000, shard=300, codec_steps=40)
+    )
+    assert [r.name for r in results if r.met is False and "seconds" not in r.name] == []
 
 
 def test_each_target_is_judged_by_its_own_gap():
