@@ -50,6 +50,22 @@ def test_the_decoded_length_counts_over_an_mp3_header():
     assert read_audio(path).duration < 3
 
 
+def test_the_decoded_length_counts_over_an_ogg_header():
+    warble(12).save("a.ogg")
+    content = bytearray(Path("a.ogg").read_bytes())
+    page = content[(last := content.rindex(b"OggS")) :]
+    page[6:14], page[22:26] = (20 * 16000).to_bytes(8, "little"), bytes(4)  # its last position
+    checksum = 0
+    for byte in page:
+        checksum ^= byte << 24
+        for _ in range(8):
+            checksum = checksum << 1 ^ (0x104C11DB7 if checksum >> 31 else 0)
+    page[22:26] = checksum.to_bytes(4, "little")
+    Path("a.ogg").write_bytes(content[:last] + page)
+    assert soundfile.info("a.ogg").duration > 19
+    assert read_audio(Path("a.ogg")).duration == pytest.approx(12, abs=0.1)
+
+
 def test_reading_stops_soon_after_the_limit():
     assert 5 < read_audio(record("long.wav", seconds=120), max_seconds=5).duration < 25
 

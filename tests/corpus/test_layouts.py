@@ -109,6 +109,19 @@ def call():
     return sides
 
 
+def test_a_folder_is_not_taken_for_a_language_by_its_first_letters():
+    record("c/my_voice/1.wav", text="Hello"), record("c/my_podcast/1.wav", text="Hello")
+    assert {u.language for u in surveyed(language="auto").utterances} == {"en-us"}
+
+
+def test_the_tags_of_recognition_corpora_are_not_read_aloud():
+    write("c/1.wav"), write("c/wav.scp", "a 1.wav\nb 1.wav")
+    write("c/text", "a <noise> YES <COMMA> [laughter] NO\nb SAY <unk>")
+    claims, reasons = listed()
+    assert [claim.text for claim in claims] == ["YES, NO"]
+    assert "<unk> stands for speech" in reasons[0]
+
+
 def test_kaldi_segments_are_cut_from_the_channel_that_sox_would_take(call):
     scp = "a audio/call.wav\nb sox audio/call.wav -t wav - remix 2 |\nc touch ran |\n"
     write("c/data/train/wav.scp", scp), write("c/data/train/split2/1/wav.scp", scp)

@@ -93,15 +93,22 @@ def test_subtitles_cut_a_recording(name, content):
 def test_a_cue_that_cannot_be_used_is_named():
     cues = [
         "0:01 --> 0:05\nFine",
-        "0:03 --> 0:06\nOver",
+        "0:02 --> 0:03\nOver",
         "0:07 --> soon\nHm",
         "0:08 --> 0:09\n[Music]",
+        "0:04 --> 0:05\nOver too",
     ]
     write("c/1.wav"), write("c/1.srt", "\n\n".join(cues))
     claims, reasons = listed()
     assert len(claims) == 1
     causes = ["line 4: it overlaps", "line 7: the end is 'soon'", "line 10: the cue holds no words"]
-    assert all(cause in reason for cause, reason in zip(causes, reasons, strict=True))
+    assert all(c in r for c, r in zip([*causes, "line 13: it overlaps"], reasons, strict=True))
+
+
+def test_subtitles_in_two_languages_are_not_chosen_between():
+    write("c/1.wav"), write("c/1.de.vtt", VTT), write("c/1.en.vtt", VTT)
+    with pytest.raises(ValleError, match="Keep those in the language that is spoken"):
+        listed()
 
 
 def test_silence_is_trimmed_and_loudness_levelled_where_asked():

@@ -73,11 +73,29 @@ NEMO = [{"audio_filepath": path[2:], "text": text, "duration": 9} for _, path, t
         ("all.json", json.dumps(NEMO, indent=1)),
         ("all.jsonl.gz", gzip.compress(json_lines(*NEMO).encode())),
         ("Transcripts.CSV", CLEAN),
+        ("x/y/z/train.csv", CLEAN),
         ("lists/train.txt", "ann/1.wav|One, two\nbob/1.wav|Three four\n"),
     ],
 )
 def test_a_table_is_found_under_any_name(name, content):
     assert from_table(content, name) == (ROWS, [])
+
+
+def test_a_stray_text_file_does_not_hide_a_table():
+    write("c/ann/1.txt", "Notes")
+    assert from_table(CLEAN, "train.csv") == (ROWS, [])
+
+
+@pytest.mark.parametrize("times", ["begin_time,end_time", "start_sec,end_sec", "Start,Stop"])
+def test_times_have_several_names(times):
+    write("c/1.wav"), write("c/metadata.csv", f"path,text,{times}\n1.wav,One,10,12")
+    assert [(claim.source.start, claim.source.end) for claim in listed()[0]] == [(10, 12)]
+
+
+def test_a_path_from_another_machine_does_not_take_a_namesake():
+    write("c/1.wav")
+    rows, reasons = from_table("file_name,text\nC:\\data\\eve\\1.wav,One\n")
+    assert (rows, reasons[0][:13]) == ([], "missing audio")
 
 
 def test_accents_in_file_names_match_in_either_unicode_form():
@@ -128,6 +146,13 @@ def test_a_bad_row_is_rejected_with_its_reason(row, reason):
         ("metadata.csv", CLEAN.replace("Three", "Thré").encode("cp1252"), "line 3: not UTF-8"),
         ("metadata.csv", CLEAN.encode("utf-16-le"), "line 1: not UTF-8"),
         ("metadata.csv", "", "the table is empty"),
+        ("metadata.csv", "ann/1,Yes, I do\nbob/1,No, I do not\n", "no header to say"),
+        ("metadata.csv", "ann/1|a b|en\nbob/1|e f|en\n", "no header to say"),
+        ("metadata.csv", "path,text,start_ms,end_ms\nann/1,a,0,9\n", "start_ms looks like a time"),
+        ("list.txt", "ann/1.wav|Café au lait".encode("cp1252"), "line 1: not UTF-8"),
+        ("list.txt", "file_name|words\nann/1.wav|One", "no text column among"),
+        ("texts.json", '{"ann/1.wav": "One"}', "no key names a recording"),
+        ("metadata.xlsx", "PK", "Export it as metadata.csv"),
         ("words.csv", "a,b\n1,2\n", "use the layout `raw`"),
         ("metadata.jsonl", "{'file_name': 1}", "line 1: invalid JSON"),
         ("metadata.csv", "x" * 3_000_000, "line 1: over 1,048,576 characters"),
@@ -202,4 +227,6 @@ def test_any_json_row_is_a_claim_or_a_reject(changes):
 def test_damage_to_a_table_loses_no_recording_in_silence(at, damage):
     with suppress(ValleError):
         rows, reasons = from_table(CLEAN.encode()[:at] + damage + CLEAN.encode()[at:])
-        assert len(rows) + len(reasons) >= 2
+        second = CLEAN.index("\nbob")
+        untouched = ROWS[1:] if at < second else ROWS[:1]
+        assert untouched[0] in rows or reasons

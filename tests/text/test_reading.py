@@ -13,7 +13,7 @@ from valle import ValleError, load
 from valle.stages import places
 from valle.text import espeak
 from valle.text.config import Spelling, TextConfig
-from valle.text.normalise import normalise
+from valle.text.normalise import normalise, spell_numbers
 from valle.text.reader import Reader
 from valle.text.scripts import UnreadableTextError
 from valle.text.spelling import read_spelling
@@ -46,6 +46,10 @@ def spoken(text, language="en-us", **settings):
         ("J. R. Hart, i.e. No. 5, etc.", "J R Hart, that is number five, et cetera."),
         ("“It’s”", '"It\'s"'),
         ("TELL US", "tell us"),
+        ("DR. SMITH PAID", "Doctor Smith paid"),
+        ("at Mount St. Helens", "at Mount Saint Helens"),
+        ("the 1,000th", "the one thousandth"),
+        ("10² or 2⅜", "ten squared or two and three eighths"),
     ],
 )
 def test_english_is_read_as_a_person_would(written, said):
@@ -66,6 +70,19 @@ def test_english_is_read_as_a_person_would(written, said):
 )
 def test_other_languages_have_their_own_readings(language, written, said):
     assert normalise(written, language) == said
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "alike"),
+    [
+        ("ko", "1,000", "1000"),
+        ("de", "1.000", "1000"),
+        ("te", "919876543210", " ".join("919876543210")),
+    ],
+)
+def test_numbers_are_spelt_by_the_conventions_of_their_language(language, written, alike):
+    assert spell_numbers(written, language).split() == spell_numbers(alike, language).split()
+    assert spell_numbers("1234567", "am") == "1234567"
 
 
 @given(

@@ -30,7 +30,7 @@ def inspect(
     rows: Annotated[bool, typer.Option("--rows", help="Print the manifest as JSON Lines.")] = False,
     language: Annotated[str | None, typer.Option(help="Default: detected.")] = None,
     layout: Annotated[Layout | None, typer.Option(help="Default: detected.")] = None,
-    role: Annotated[Role, typer.Option(help="Noise needs no transcripts.")] = "train",
+    role: Annotated[Role | None, typer.Option(help="Noise needs no transcripts.")] = None,
 ) -> None:
     """Show what a corpus holds, and why anything is left out.
 
@@ -48,12 +48,13 @@ def inspect(
 
     if as_json and rows:
         raise ValleError("--json and --rows print different things. Give one of them.")
-    if not corpus and (language or layout or role != "train"):
+    if not corpus and (language or layout or role):
         raise ValleError("--language, --layout and --role describe one corpus. Name it.")
     params = read_params() if PARAMS_FILE.is_file() or not corpus else Params()
     if corpus:
         own = next((c for c in params.corpus.each() if c.path == corpus), OneCorpus())
         given = {"language": language or own.language, "layout": layout or own.layout}
+        role = role or (own.role if isinstance(own, OtherCorpus) else "train")
         one = OneCorpus() if role == "train" else OtherCorpus(path=corpus, role=role, name=role)
         corpora = [one.model_copy(update=given | {"path": local_copy(corpus)})]
     else:
@@ -69,7 +70,7 @@ def inspect(
     if found.rejects and not as_json:
         log.warning("%d left out:\n%s", len(found.rejects), "\n".join(found.reject_counts()))
     try:
-        is_split = role == "train"
+        is_split = role in (None, "train")
         split = assign_splits(found.utterances, params.metadata) if is_split else found.utterances
         manifest = map(manifest_row, split)
     except ValleError as error:

@@ -1,6 +1,7 @@
 """Which language each utterance of a corpus is in."""
 
 import logging
+import re
 from collections.abc import Callable, Sequence
 
 from valle.corpus.config import AUTO, OneCorpus
@@ -14,13 +15,13 @@ _FALLBACK = "en-us"
 
 
 class LanguageChoice:
-    """A row's own word, then the params', then that of the texts, a folder's name or the sound."""
+    """A row's own word, then the params', then that of the texts or the sound, then a folder's."""
 
     def __init__(self, corpus: OneCorpus, tree: Tree) -> None:
         self._corpus, self._skipped = corpus.path, len(tree.path(""))
         self._given = None if corpus.language == AUTO else canonical_language(corpus.language)
         folders = {name.partition("/")[0] for name in tree.recordings}
-        by_folder = len(folders) > 1 and all(map(language_named, folders))
+        by_folder = len(folders) > 1 and all(map(_is_a_language, folders))
         self._folders = folders if by_folder else set()
         self._found: dict[str, str] = {}
 
@@ -31,9 +32,7 @@ class LanguageChoice:
             members = [claim for claim in unsure if self._group(claim) == group]
             texts = [claim.text[:500] for claim in members if claim.text]
             named = language_named(group) if group else None
-            found = (
-                language_of_texts(texts) if texts else named or language_named(hear(members) or "")
-            )
+            found = language_of_texts(texts) if texts else language_named(hear(members) or "")
             if found is None or (named and _base(named) == _base(found)):
                 found = named or _FALLBACK
             self._found[group] = found
@@ -53,6 +52,11 @@ class LanguageChoice:
     def _group(self, claim: Claim) -> str:
         folder = claim.source.path[self._skipped :].partition("/")[0]
         return folder if folder in self._folders else ""
+
+
+def _is_a_language(folder: str) -> bool:
+    """`de_at` is one, and `my_voice` is not Burmese."""
+    return bool(re.fullmatch(r"[A-Za-z]+([-_]\w{2,3})?", folder) and language_named(folder))
 
 
 def _base(language: str) -> str:

@@ -43,8 +43,9 @@ _SIGNS: list[tuple[str, Finder]] = [
     ("table", tables.at_the_top),
     *((name, IMPORTERS[name].find) for name in _SURE_SIGNS),
     ("table", tables.usually_named),
-    ("folders", folders.paired),
+    ("folders", folders.mostly_paired),
     ("table", tables.any_named),
+    ("folders", folders.paired),
     ("raw", IMPORTERS["raw"].find),
 ]
 

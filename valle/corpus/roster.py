@@ -38,8 +38,9 @@ class Roster:
         return int(self._run("SELECT count(*) FROM rows").fetchone()[0])
 
     def _select(self, which: str, *values: str) -> Iterator[Utterance]:
-        rows = self._run(f"SELECT row FROM rows {which}", *values)
-        return (Utterance(*json.loads(row)) for (row,) in rows)
+        # As a generator it holds `self`, and so keeps the database open.
+        for (row,) in self._run(f"SELECT row FROM rows {which}", *values):
+            yield Utterance(*json.loads(row))
 
     def _run(self, statement: str, *values: str) -> sqlite3.Cursor:
         try:

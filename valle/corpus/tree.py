@@ -56,6 +56,10 @@ def is_audio(name: str) -> bool:
     return name.lower().endswith(AUDIO_SUFFIXES)
 
 
+def is_notice(name: str) -> bool:
+    return file_of(name).upper().startswith(("README", "LICENSE", "LICENCE", "COPYING"))
+
+
 def bare(name: str) -> str:
     """Without an audio suffix. Any other dot may be part of an id."""
     return name.rpartition(".")[0] if is_audio(name) else name

@@ -38,6 +38,7 @@ _UNITS = {
     **{"GB": "gigabyte", "MB": "megabyte", "mph": "mile| per hour", "km/h": "kilometer| per hour"},
     **{"°C": "degree| Celsius", "°F": "degree| Fahrenheit", "°": "degree"},
 }
+_POWERS = {"2": " squared", "3": " cubed"}
 _LONGEST_CARDINAL = 15  # digits
 
 Match = re.Match[str]
@@ -171,6 +172,8 @@ def _rules(american: bool) -> list[tuple[re.Pattern[str], str | Callable[[Match]
     sign, amount = f"(?P<sign>[{''.join(_MONEY)}])", f"(?P<amount>{_NUMBER})"
     scale = r"(?P<scale> (?:thousand|[mb]illion|trillion)\b|(?i:k|m|bn?)\b)?"
     rules: list[tuple[str, str | Callable[[Match], str]]] = [
+        (rf"\b(?:dr|st|{_either(_TITLES)})\. [a-z]", lambda m: m[0].title()),  # text of one case
+        (r"\b(Mount|Fort|Port|Lake) St\b\.?", r"\1 Saint"),
         (rf"(?i)\b({_either(_TITLES)})\.(?=\s+(?-i:[A-Z]))", lambda m: _TITLES[m[1].lower()]),
         (r"(?i)\b(mrs?)\b\.?", lambda m: _TITLES[m[1].lower()]),
         (r"\b(Dr|St)\b\.?", _doctor_or_street),
@@ -195,7 +198,11 @@ def _rules(american: bool) -> list[tuple[re.Pattern[str], str | Callable[[Match]
         (r"\b([A-HJ-Z])\.(?= [A-Z])", r"\1"),  # an initial; "I." more often ends a sentence
         (r"(?<![\d/])(\d+ )?(\d{1,3})/(\d{1,3})(?![\d/])", _fraction),
         (r"(?:\b|')((?:1\d|20)\d0|[1-9]0)'?s\b", _decade),
-        (r"(?i)\b(\d{1,9})(?:st|nd|rd|th)\b", lambda m: _words(int(m[1]), "ordinal")),
+        (
+            r"(?i)\b(\d{1,3}(?:,\d{3}){1,3}|\d{1,9})(?:st|nd|rd|th)\b",
+            lambda m: _words(int(m[1].replace(",", "")), "ordinal"),
+        ),
+        (r" ?\^(\d+)", lambda m: _POWERS.get(m[1], f" to the power of {m[1]}")),
         (r"\b(?:\d{3}-)?\d{3}-\d{4}\b", lambda m: ", ".join(map(_digits, m[0].split("-")))),
         (r"(?<![\d-])(\d+)[-\u2013](\d+)(?![\d-])", r"\1 to \2"),
         (r"(?<![^\s(])[-\u2212](?=\d)", "minus "),

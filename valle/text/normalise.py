@@ -8,6 +8,8 @@ from num2words import CONVERTER_CLASSES, num2words
 
 from valle.text.english import read_english
 
+_FRACTIONS = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"
+_EXPONENT = re.compile("[⁰¹²³⁴-⁹]+")  # whose digits would otherwise join those before
 _TYPOGRAPHY = str.maketrans(
     {
         **dict.fromkeys("\u2018\u2019\u201a", "'"),
@@ -16,7 +18,7 @@ _TYPOGRAPHY = str.maketrans(
         **dict.fromkeys("\u3002\u0964", ". "),
         **dict.fromkeys("\uff1f\u061f", "? "),
         **{"\uff01": "! ", "\uff1b": "; ", "\uff1a": ": ", "\u00ad": "", "\ufeff": ""},
-        **{c: " " + unicodedata.normalize("NFKC", c).replace("\u2044", "/") for c in "¼½¾⅓⅔⅛"},
+        **{c: " " + unicodedata.normalize("NFKC", c).replace("\u2044", "/") for c in _FRACTIONS},
     }
 )
 _ABBREVIATIONS = {
@@ -37,13 +39,15 @@ _CURRENCIES = {"€": "EUR", "$": "USD", "£": "GBP"}
 _AMOUNT = r"(\d{1,3}(?:[. ]\d{3}){1,3}|\d{1,12})(?:[.,](\d\d))?(?![.,]?\d)"
 _PRICE = re.compile(rf"([€$£]) ?{_AMOUNT}|(?<![\d.,]){_AMOUNT} ?([€$£])")
 _NUMBER = re.compile(r"(\d{1,3}(?:\.\d{3}){1,3}(?!\d)|\d{1,12})(?:,(\d{1,6}))?")
+_ENGLISH_NUMBER = re.compile(r"(\d{1,3}(?:,\d{3}){1,3}(?!\d)|\d{1,12})(?:\.(\d{1,6}))?")
+_COMMA_GROUPS = ("ar", "bn", "cy", "en", "he", "ja", "kn", "ko", "te", "th")  # write 1,000.5
 _NUMBER_LANGUAGES = {"nb": "no", "kk": "kz", "pt-br": "pt_BR"}
 
 
 def tidy(text: str) -> str:
     """Plain punctuation and single spaces, and no control characters."""
     if not (text.isascii() and text.isprintable()):
-        text = unicodedata.normalize("NFKC", text.translate(_TYPOGRAPHY))
+        text = unicodedata.normalize("NFKC", _EXPONENT.sub(r"^\g<0>", text).translate(_TYPOGRAPHY))
         text = "".join(" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in text)
     return " ".join(text.replace("--", ", ").split())
 
@@ -67,16 +71,22 @@ def spell_numbers(text: str, language: str) -> str:
     if (code := _number_language(language)) is None:
         return text
 
-    def spelt(match: re.Match[str]) -> str:
-        whole = match[1].replace(".", "")
-        return f" {num2words(float(f'{whole}.{match[2]}') if match[2] else int(whole), lang=code)} "
+    pattern = _ENGLISH_NUMBER if code in _COMMA_GROUPS else _NUMBER
 
-    return _NUMBER.sub(spelt, text)
+    def spelt(match: re.Match[str]) -> str:
+        whole = re.sub(r"\D", "", match[1])
+        try:
+            words = num2words(float(f"{whole}.{match[2]}") if match[2] else int(whole), lang=code)
+        except (ArithmeticError, LookupError):  # it knows too few numbers of that language
+            words = " ".join(num2words(int(d), lang=code) for d in whole + (match[2] or ""))
+        return f" {words} "
+
+    return pattern.sub(spelt, text)
 
 
 def _number_language(language: str) -> str | None:
     code = _NUMBER_LANGUAGES.get(language, language.split("-")[0])
-    return code if code in CONVERTER_CLASSES else None
+    return code if code in CONVERTER_CLASSES and code != "am" else None  # its Amharic can hang
 
 
 def _german_day(match: re.Match[str]) -> str:

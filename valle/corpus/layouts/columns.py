@@ -29,10 +29,13 @@ _NAMES = {
     ),
     "speaker": ("speaker", "speakerid spkid clientid", "speakername spk"),
     "language": ("language lang locale srclang",),
-    "start": ("start starttime offset begin",),
-    "end": ("end endtime",),
+    "start": ("start starttime startsec startseconds offset begin begintime",),
+    "end": ("end endtime endsec endseconds stop stoptime",),
     "duration": ("duration",),
 }
+_OTHER_TIME = re.compile(
+    r"(?:start|begin|offset|end|stop)(?:time)?(?:m?s|m?sec|milli|frame|sample).*"
+)
 _SLICE = re.compile(r"(.+\.\w+):(\d{1,18}):(\d{1,18})")
 _TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,3}):)?(\d*[.,]?\d+(?:e-?\d{1,2})?)", re.ASCII)
 
@@ -51,6 +54,10 @@ def meanings(names: tuple[str, ...]) -> dict[str, int]:
             first, second = (names[column].strip() for column in columns[:2])
             raise RowError(f"two {meaning} columns, {first} and {second}; remove one")
         found[meaning] = columns[0]
+    unread = (i for i, name in enumerate(plain) if i not in found.values())
+    other = next((names[i] for i in unread if _OTHER_TIME.fullmatch(plain[i])), None)
+    if other and is_complete(found) and not {"start", "end"} <= found.keys():
+        raise RowError(f"{other.strip()} looks like a time; give start and end, in seconds")
     if "audio" not in found and "id" in found:
         found["audio"] = found.pop("id")
     return found

@@ -13,6 +13,7 @@ from valle.corpus.layouts.columns import Row, is_complete, meanings, row_of
 from valle.corpus.records import RowError
 from valle.errors import ValleError
 from valle.storage.lines import numbered_lines
+from valle.text.languages import language_named
 
 _DELIMITERS = "|\t;,"
 _LINES_ABOVE_HEADER, _LINES_SAMPLED, _LINES_IN_A_ROW = 10, 200, 20
@@ -91,7 +92,9 @@ def _without_header(table: Path, lines: list[tuple[int, str]], names_audio: Name
         if 2 * len(rows) >= len(lines) and (named or delimiter == "|"):
             filled = [max(i for i, cell in enumerate(cells, start=1) if cell) for _, cells in rows]
             width = max(statistics.multimode(filled)) if delimiter == "," else _usual(filled)
-            if (columns := _guess_columns([c for _, c in rows if len(c) >= width], width)) is None:
+            columns = _guess_columns([c for _, c in rows if len(c) >= width], width)
+            # What looks like a speaker between commas may be the "Yes" of "Yes, I think so".
+            if columns is None or (delimiter == "," and "speaker" in columns):
                 raise ValleError(
                     f"{table}, line {rows[0][0]}: {width} columns, and no header to say which is "
                     f"the text. {_REMEDY}"
@@ -115,6 +118,8 @@ def _guess_columns(rows: list[list[str]], width: int) -> dict[str, int] | None:
     spaced = [any(" " in row[column] for row in rows) for column in (1, 2)]
     names = [row[1 + spaced[0]] for row in rows]
     if spaced[0] == spaced[1] or len(set(names)) > max(len(names) / 2, 2):
+        return None
+    if all(map(language_named, set(names))):
         return None
     return {"audio": 0, "text": 1 + spaced[1], "speaker": 1 + spaced[0]}
 

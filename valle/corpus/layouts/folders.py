@@ -8,19 +8,18 @@ from pathlib import Path
 from valle.audio.source import Source
 from valle.corpus.layouts.subtitles import SUBTITLES, read_subtitles
 from valle.corpus.records import Claim, Entry, Fault, Reject, Spare
-from valle.corpus.tree import Tree, bare, file_of, speaker_of, without_kinds
+from valle.corpus.tree import Tree, bare, is_notice, speaker_of, without_kinds
 from valle.errors import ValleError, explain
 from valle.storage.lines import LONGEST_LINE, read_text
 
 _SUFFIXES = (*SUBTITLES, ".txt", ".lab")  # the preferred first
 _LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}(?:-\w+)?$")  # talk.en.vtt
-_NOTICES = ("README", "LICENSE", "LICENCE", "COPYING")
 _ALIGNED = re.compile(r"(?m)\A(?:[\d.]+\s+[\d.]+\s+\S.*\n?){2}")
 
 
 def _texts(tree: Tree) -> list[str]:
     named = (name for name in tree.others if name.lower().endswith(_SUFFIXES))
-    return [name for name in named if not file_of(name).upper().startswith(_NOTICES)]
+    return [name for name in named if not is_notice(name)]
 
 
 def _pairs(tree: Tree, texts: list[str]) -> dict[str, str]:
@@ -29,8 +28,15 @@ def _pairs(tree: Tree, texts: list[str]) -> dict[str, str]:
     ranked = sorted(texts, key=lambda name: _SUFFIXES.index(name[-4:].lower()))
     for name in ranked:
         beside.setdefault(name[:-4], name)
+    tagged: dict[str, str] = {}
     for name in (name for name in ranked if name.lower().endswith(SUBTITLES)):
-        beside.setdefault(_LANGUAGE_TAG.sub("", name[:-4]), name)
+        stem = _LANGUAGE_TAG.sub("", name[:-4])
+        if stem not in beside and (other := tagged.setdefault(stem, name))[:-4] != name[:-4]:
+            raise ValleError(
+                f"{tree.path(other)} and {name} are subtitles of one recording. "
+                "Keep those in the language that is spoken."
+            )
+    beside |= tagged
     pairs = {name: beside[bare(name)] for name in tree.recordings if bare(name) in beside}
     parallel, taken = defaultdict(list), set(pairs.values())
     for stem, name in beside.items():
@@ -44,6 +50,12 @@ def _pairs(tree: Tree, texts: list[str]) -> dict[str, str]:
 
 def paired(tree: Tree) -> list[str]:
     return _texts(tree) if _pairs(tree, _texts(tree)) else []
+
+
+def mostly_paired(tree: Tree) -> list[str]:
+    """A stray text file must not hide a table."""
+    texts = _texts(tree)
+    return texts if 2 * len(_pairs(tree, texts)) > len(tree.recordings) else []
 
 
 def read(tree: Tree, texts: list[str]) -> Iterator[Entry]:
@@ -64,7 +76,7 @@ def read(tree: Tree, texts: list[str]) -> Iterator[Entry]:
 
 def read_raw(tree: Tree, recordings: list[str]) -> Iterator[Entry]:
     yield from (with_text_file(tree, name, None, speaker_of(name)) for name in recordings)
-    yield from (Spare(tree.path(name), "text files") for name in _texts(tree))
+    yield from (Spare(tree.path(name), "files that are no audio") for name in tree.others)
 
 
 def with_text_file(tree: Tree, recording: str, text: str | None, speaker: str) -> Claim | Reject:

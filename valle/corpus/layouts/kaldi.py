@@ -7,6 +7,7 @@ from valle.audio.source import Source
 from valle.corpus.layouts.columns import seconds, segment
 from valle.corpus.layouts.locating import Locator
 from valle.corpus.layouts.pipes import file_behind
+from valle.corpus.layouts.tags import without_tags
 from valle.corpus.records import Claim, Entry, Fault, Reject, RowError
 from valle.corpus.tree import Tree, file_of, folder_of, speaker_of
 from valle.errors import ValleError
@@ -47,16 +48,15 @@ def _read_folder(tree: Tree, locator: Locator, listing: str) -> Iterator[Entry]:
             place, written = recordings[recording]
             written, channel = file_behind(written) if "|" in written else (written, None)
             name = locator.locate(written, listing)
+            place, text = texts.get(key, (f"{scp.with_name('text')}, {key}", ""))
+            words = without_tags(text)
         except RowError as error:
             yield error.reject(f"{scp}: {key}", place)
             continue
-        place, text = texts.get(key, (f"{scp.with_name('text')}, {key}", ""))
         source = Source(tree.path(name), span.start, span.end, channel)
         speaker = speakers[key][1] if speakers else speaker_of(name)
         language = languages.get(key, ("", ""))[1]
-        yield Claim(
-            folder_of(listing) + key, source, text or None, speaker, language or None, place
-        )
+        yield Claim(folder_of(listing) + key, source, words, speaker, language or None, place)
     for key in sorted(texts.keys() - (segments or recordings).keys()):
         yield Reject(f"{scp}: {key}", Fault.NO_AUDIO, f"named only in {texts[key][0]}")
 

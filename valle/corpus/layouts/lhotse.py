@@ -11,6 +11,7 @@ from valle.corpus.layouts.columns import segment
 from valle.corpus.layouts.json_rows import Object, is_json, json_objects
 from valle.corpus.layouts.locating import Locator
 from valle.corpus.layouts.pipes import file_behind
+from valle.corpus.layouts.tags import without_tags
 from valle.corpus.records import Claim, Entry, Fault, Reject, RowError
 from valle.corpus.tree import Tree, file_of, folder_of, speaker_of
 from valle.errors import ValleError
@@ -143,4 +144,4 @@ def _claim(
     name, start = locator.locate(written, manifest), max(cut.start + said.start, 0.0)
     source = segment(tree.path(name), start, start + said.duration, channel)
     speaker = said.speaker or speaker_of(name)
-    return Claim(said.id, source, said.text or None, speaker, said.language, place)
+    return Claim(said.id, source, without_tags(said.text), speaker, said.language, place)

@@ -54,8 +54,13 @@ class Locator:
         """A path from another machine ends in the path from the listing, or from the root."""
         parts = _spelling(written).split("/") if _ELSEWHERE.match(written) else []
         tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
-        found = (self._by_spelling.get(at + tail) for tail in tails for at in (folder, ""))
+        names = (at + tail for tail in tails for at in (folder, "") if self._suffices(tail, at))
+        found = map(self._by_spelling.get, names)
         return next(filter(None, found), None)
+
+    def _suffices(self, tail: str, folder: str) -> bool:
+        """Beside folders such as ann/, a bare 001.wav is not the one that bob/001.wav means."""
+        return "/" in tail or folder not in self._parents_of_audio
 
     def _by_ending(self, written: str, folder: str, speaker: str | None) -> str | None:
         """The listing leaves out a folder such as wavs/. All that it does give must agree."""
@@ -98,3 +103,7 @@ class Locator:
     def _folders_with_audio(self) -> set[str]:
         folders = {folder_of(name) for name in self._files}
         return {f[: i + 1] for f in folders for i, character in enumerate(f) if character == "/"}
+
+    @cached_property
+    def _parents_of_audio(self) -> set[str]:
+        return {folder_of(folder[:-1]) for folder in self._folders_with_audio}

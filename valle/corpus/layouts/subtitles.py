@@ -38,9 +38,10 @@ def read_subtitles(tree: Tree, recording: str, subtitles: str) -> Iterator[Entry
             if not (match := _TIMES.match(times)):
                 raise RowError("a time is missing")
             source = segment(path, seconds(match[1], "the start"), seconds(match[2], "the end"))
-            overlaps, reached = source.start + _TOLERATED_OVERLAP < reached, source.end or 0.0
+            overlaps = source.start + _TOLERATED_OVERLAP < reached
+            reached = max(reached, source.end or 0.0)
             if overlaps or len(voices) > 1:
-                raise RowError("it overlaps the cue before" if overlaps else "it has two speakers")
+                raise RowError("it overlaps an earlier cue" if overlaps else "it has two speakers")
         except RowError as error:
             yield error.reject(path, place)
             continue

@@ -1,6 +1,7 @@
 """Layouts with a table: CSV, JSON Lines, LJSpeech, Common Voice, audiofolder, NeMo, fairseq."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -10,13 +11,14 @@ from valle.corpus.layouts.delimited import delimited_rows, find_shape
 from valle.corpus.layouts.json_rows import Object, is_json, json_objects
 from valle.corpus.layouts.locating import Locator
 from valle.corpus.records import Entry, RowError, Spare
-from valle.corpus.tree import Tree, bare, file_of, folder_of, is_audio
+from valle.corpus.tree import Tree, bare, file_of, folder_of, is_audio, is_notice
 from valle.errors import ValleError
 
 _USUAL = tuple(f"metadata.{suffix}" for suffix in ("csv", "tsv", "jsonl"))
 _SURELY_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".psv")
 _MAYBE_TABLES = (".json", ".txt", ".list")
-_MOST_TRIED, _DEEPEST = 200, 2
+_UNREAD_TABLES = (".xlsx", ".xls", ".ods", ".parquet")
+_MOST_TRIED, _DEEPEST, _BYTES_SNIFFED = 200, 2, 1 << 16
 
 Rows = Iterator[tuple[str, Row | RowError]]
 
@@ -46,22 +48,22 @@ def of_common_voice(tree: Tree) -> list[str]:
 
 
 def any_named(tree: Tree) -> list[str]:
-    """The files near the top that read as tables. If none does, say why the likeliest did not."""
+    """The files that read as tables. If none does, say why the likeliest did not."""
     recorded, locator = set(map(bare, tree.recordings)), Locator(tree)
+    unpaired = (name for name in tree.others if name.rpartition(".")[0] not in recorded)
     candidates = (
         name
-        for name in tree.others
-        if name.count("/") <= _DEEPEST
-        and name.lower().removesuffix(".gz").endswith(_SURELY_TABLES + _MAYBE_TABLES)
-        and name.rpartition(".")[0] not in recorded
+        for name in unpaired
+        if _ends(name, _SURELY_TABLES + _UNREAD_TABLES)
+        or (_ends(name, _MAYBE_TABLES) and name.count("/") <= _DEEPEST and not is_notice(name))
     )
     tables, refusal = [], None
     for name in itertools.islice(candidates, _MOST_TRIED):
-        is_sure = name.lower().removesuffix(".gz").endswith(_SURELY_TABLES)
+        is_sure = not _ends(name, _MAYBE_TABLES)
         try:
             rows = [row for _, row in itertools.islice(_rows(tree, locator, name, False), 20)]
         except ValleError as error:
-            refusal = refusal or (error if is_sure else None)
+            refusal = refusal or (error if is_sure or _names_recordings(tree, name) else None)
             continue
         written = (row["audio"] for row in rows if not isinstance(row, RowError))
         if is_sure or any(is_audio(path) or locator.knows(path, name) for path in written):
@@ -69,6 +71,19 @@ def any_named(tree: Tree) -> list[str]:
     if refusal and not tables:
         raise ValleError(f"{refusal} If it is no list of transcripts, use the layout `raw`.")
     return tables
+
+
+def _ends(name: str, suffixes: tuple[str, ...]) -> bool:
+    return name.lower().removesuffix(".gz").endswith(suffixes)
+
+
+def _names_recordings(tree: Tree, name: str) -> bool:
+    """A list of transcripts that cannot be read must not be replaced by Whisper's in silence."""
+    with Path(tree.path(name)).open("rb") as file:
+        start = file.read(_BYTES_SNIFFED).replace(b"\0", b"").decode(errors="ignore")
+    keys = re.findall(r'(?m)^[\s{("]*([^\s|;,":]+)', start)
+    stems = {bare(file_of(recording)) for recording in tree.recordings}
+    return any(bare(file_of(key.replace("\\", "/"))) in stems for key in keys)
 
 
 def find(tree: Tree) -> list[str]:
@@ -93,6 +108,8 @@ def read(tree: Tree, tables: list[str], ljspeech: bool = False) -> Iterator[Entr
 
 def _rows(tree: Tree, locator: Locator, table: str, ljspeech: bool) -> Rows:
     path = Path(tree.path(table))
+    if _ends(table, _UNREAD_TABLES):
+        raise ValleError(f"{path}: valle does not read this format. Export it as metadata.csv.")
     if is_json(table):
         return _json_rows(path)
     knows = partial(locator.knows, listing=table)
