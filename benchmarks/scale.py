@@ -115,7 +115,7 @@ def _resuming(project: Path, count: int) -> Iterator[Result]:
 
 def _opening(project: Path, folder: Path, count: int) -> Iterator[Result]:
     rows = scale_inputs.tile_dataset(project / places.DATASET, folder / places.DATASET, count)
-    first = metered(folder, str(Path(__file__).with_name("first_batch.py")))
+    first = metered(folder, "-P", str(Path(__file__).with_name("first_batch.py")))
     yield at_least("indexed_utterances", rows, count)
     yield at_most("first_batch_seconds", round(first.seconds, 1), 10)
     yield at_most("first_batch_gb", round(first.gigabytes, 2), 2)

@@ -1,6 +1,7 @@
 """Made-up inputs of any size."""
 
 import math
+import os
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ def grow_corpus(folder: Path, count: int) -> None:
             with path.open("wb") as file:  # given a name, soundfile would sync each file
                 soundfile.write(file, _chirps(np.random.default_rng(number)), _RATE, format="WAV")
     (folder / "metadata.csv").write_text("\n".join(rows))
+    os.sync()  # or the timed stage would wait behind these writes
 
 
 def _chirps(random: np.random.Generator) -> np.ndarray:
