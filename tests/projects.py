@@ -13,6 +13,7 @@ REPOSITORY = Path(__file__).resolve().parent.parent
 NO_RECOGNISER = "./no/such/whisper"  # not a valid hub name, so it fails without the network
 TINY = {
     "corpus.language": "en-us",
+    "text.symbols": "phonemes",
     "metadata.test_share": 0.15,
     "metadata.validation_share": 0.1,
     "codec.embedded.steps": 40,
