@@ -132,7 +132,9 @@ def test_inspect_shows_the_projects_corpora_or_one_with_a_role():
 
 
 def test_sample_writes_what_the_first_step_is_fed(project):
+    in_process("sample", "--count", 3, "-o", "fed")
     in_process("sample", "--count", 2, "-o", "fed")
+    assert len(list(Path("fed").glob("*.wav"))) == 4
     rows = [json.loads(line) for line in Path("fed/examples.jsonl").read_text().splitlines()]
     manifest = {utterance.id: utterance for utterance in read_manifest(places.MANIFEST)}
     assert len(rows) == 2

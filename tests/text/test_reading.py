@@ -126,12 +126,21 @@ def test_a_lexicon_replaces_whole_words_in_its_language():
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("cat K AE1 T", "line 1: 'cat' has no IPA"), ("a ə\nA eɪ", "line 2: 'a' has two")],
+    [
+        ("cat K AE1 T", "line 1: 'cat' has no IPA"),
+        ("a ə\nA eɪ", "line 2: 'a' has two"),
+        ("new york nuː jɔːɹk", "Put a tab before it"),
+    ],
 )
 def test_a_wrong_lexicon_names_its_line(content, message):
     Path("words").write_text(content)
     with pytest.raises(ValleError, match=message):
         spoken("a", lexicon="words")
+
+
+def test_unclosed_inline_phonemes_are_not_spelt_out():
+    with pytest.raises(UnreadableTextError, match="do not pair up"):
+        spoken("Ask [[ʃɪˈvɔːn first.")
 
 
 def test_characters_keep_punctuation_and_spell_numbers():

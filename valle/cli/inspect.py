@@ -82,12 +82,13 @@ def inspect(
 
 def _lines(summary: dict[str, Any]) -> Iterator[str]:
     yield from (f"{path}: {layout} layout" for path, layout in summary["layouts"].items())
-    yield (
-        f"utterances: {summary['utterances']}, speakers: {summary['speakers']}, "
-        f"hours: {summary['hours']:.2f}, left out: {len(summary['rejected'])}"
-    )
     if summary["noise_hours"]:
         yield f"hours of noise: {summary['noise_hours']:.3f}"
+    if summary["utterances"] or not summary["noise_hours"]:
+        yield (
+            f"utterances: {summary['utterances']}, speakers: {summary['speakers']}, "
+            f"hours: {summary['hours']:.2f}, left out: {len(summary['rejected'])}"
+        )
     if summary["machine_transcripts"]:
         yield f"machine transcripts: {summary['machine_transcripts']}"
     yield from (f"not used: {count} {kind}" for kind, count in summary["unused"].items())

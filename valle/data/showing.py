@@ -36,5 +36,8 @@ def write_examples(
         }
         rows.append(files | facts)
         lines.append(f"{number:03d}  level {fed.level + 1}  {text}")
+    for stale in folder.glob("[0-9][0-9][0-9]-*.wav"):  # of an earlier, longer call
+        if stale.name[4:] in ("prompt.wav", "target.wav") and int(stale.name[:3]) >= count:
+            stale.unlink()
     write_json_lines(folder / "examples.jsonl", rows)
     return lines

@@ -66,6 +66,8 @@ class Reader:
         given: list[str] = []
         parts = _INLINE.split(text.replace(_HELD, " "))
         for index, part in enumerate(parts):
+            if index % 2 == 0 and ("[[" in part or "]]" in part):
+                raise UnreadableTextError("[[ and ]] do not pair up. Write IPA like [[kæt]].")
             if index % 2 == 0:
                 parts[index] = self._look_up(part, language, given)
             elif self.spelling.symbols != "phonemes":

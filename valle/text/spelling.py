@@ -47,7 +47,12 @@ def _lexicon(path: Path) -> dict[str, dict[str, str]]:
             word, *rest = line.split("\t" if "\t" in line else None, 1)
             word, ipa = tidy(word).lower(), "".join(rest).strip()
             if not is_ipa(ipa):
-                raise ValleError(f"{place}: {word!r} has no IPA. Write it like `cat kæt`.")
+                raise ValleError(
+                    f"{place}: {word!r} has no IPA in {ipa!r}. Write it like `cat kæt`, without "
+                    "capitals or digits, and after a tab if there are several words."
+                )
+            if "\t" not in line and " " in ipa:
+                raise ValleError(f"{place}: where does the IPA begin? Put a tab before it.")
             if lexicon.setdefault(language, {}).setdefault(word, ipa) != ipa:
                 raise ValleError(f"{place}: {word!r} has two pronunciations. Keep one.")
     return lexicon

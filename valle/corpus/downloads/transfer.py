@@ -47,7 +47,7 @@ def _continue(url: str, partial: Path) -> str | None:
         if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # nothing is left
             return None
         if error.code < 500 and error.code != HTTPStatus.TOO_MANY_REQUESTS:
-            raise ValleError(f"{url}: {error}. Check the address, or try --mirror.") from error
+            raise ValleError(f"{url}: {error}. Name another folder with --mirror.") from error
         return str(error)
     except (OSError, HTTPException, ValueError) as error:
         return str(getattr(error, "reason", None) or first_line(error))
