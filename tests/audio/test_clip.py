@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import soundfile
 
@@ -64,6 +65,15 @@ def test_the_decoded_length_counts_over_an_ogg_header():
     Path("a.ogg").write_bytes(content[:last] + page)
     assert soundfile.info("a.ogg").duration > 19
     assert read_audio(Path("a.ogg")).duration == pytest.approx(12, abs=0.1)
+
+
+def test_reading_leaves_no_descriptor_open():
+    Path("bad.flac").write_text("no audio")
+    good, before = record("good.wav"), psutil.Process().num_fds()
+    read_audio(good), read_audio(good, max_seconds=0)
+    with pytest.raises(ValleError, match="cannot be decoded"):
+        read_audio(Path("bad.flac"))
+    assert psutil.Process().num_fds() == before
 
 
 def test_reading_stops_soon_after_the_limit():

@@ -1,6 +1,8 @@
 """Decoding a file block by block: with libsndfile, or with FFmpeg for what that does not know."""
 
+import io
 import itertools
+import os
 from collections.abc import Generator
 from typing import BinaryIO
 
@@ -25,7 +27,7 @@ class UndecodableError(Exception):
 
 def sndfile_blocks(file: BinaryIO, start: float, end: float | None) -> Generator[Block]:
     try:
-        with soundfile.SoundFile(file) as sound:
+        with soundfile.SoundFile(_for_libsndfile(file)) as sound:
             rate, first = sound.samplerate, round(start * sound.samplerate)
             if first:
                 if first >= sound.frames:
@@ -39,6 +41,14 @@ def sndfile_blocks(file: BinaryIO, start: float, end: float | None) -> Generator
     except soundfile.LibsndfileError as error:
         detail = error.error_string.removeprefix("Error : ").rstrip(".")
         raise UndecodableError(f"cannot be decoded ({detail})") from error
+
+
+def _for_libsndfile(file: BinaryIO) -> BinaryIO | int:
+    """A descriptor for it to close. Through a Python file, each read would wait for the GIL."""
+    if isinstance(file, io.BytesIO):
+        return file
+    os.lseek(file.fileno(), 0, os.SEEK_SET)
+    return os.dup(file.fileno())
 
 
 def ffmpeg_blocks(

@@ -67,7 +67,8 @@ def _mono(block: np.ndarray, rate: int, channel: int | None) -> Audio:
         raise UndecodableError(f"has a sample rate of {rate} Hz")
     if channel is not None and channel >= block.shape[1]:
         raise UndecodableError(f"has no channel {channel + 1}")
-    samples = block.mean(axis=1) if channel is None else block[:, channel]
+    is_mixed = channel is None and block.shape[1] > 1
+    samples = block.mean(axis=1) if is_mixed else block[:, channel or 0]
     if not np.isfinite(samples).all():
         raise UndecodableError("holds NaN or infinite samples")
     return Audio(samples, rate)
