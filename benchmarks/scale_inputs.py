@@ -15,7 +15,7 @@ _WORDS = "red green blue black white brown pink gold grey teal lime plum rose sa
 
 
 def grow_corpus(folder: Path, count: int) -> None:
-    """To `count` unlike recordings of 0.6 to 1 s. Those that are added have new speakers."""
+    """To `count` unlike recordings of 0.75 to 1.15 s. Those that are added have new speakers."""
     folder.mkdir(parents=True, exist_ok=True)
     rows = ["file_name,text,speaker"]
     for number in range(count):
@@ -31,7 +31,7 @@ def grow_corpus(folder: Path, count: int) -> None:
 
 
 def _chirps(random: np.random.Generator) -> np.ndarray:
-    pitches = np.repeat(random.uniform(150, 2500, 8), random.integers(600, 1000))
+    pitches = np.repeat(random.uniform(150, 2500, 8), random.integers(750, 1150))
     return np.asarray(0.3 * np.sin(np.cumsum(pitches) * 2 * np.pi / _RATE))
 
 
