@@ -15,6 +15,7 @@ from valle.config import Config
 from valle.errors import ValleError
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel, model_with
+from valle.model.stepping import Stepper
 from valle.storage.sealed import open_sealed, sealed_folder
 from valle.storage.tensors import read_tensors, write_tensors
 from valle.text.inventory import Inventory
@@ -42,6 +43,10 @@ class Bundle:
     model: LanguageModel
     codec: Codec
     fingerprint: str
+
+    @cached_property
+    def stepper(self) -> Stepper:
+        return Stepper(self.model)
 
     @cached_property
     def reader(self) -> Reader:

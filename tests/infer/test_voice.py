@@ -1,6 +1,7 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -8,15 +9,17 @@ import soundfile
 import torch
 
 import valle
-from tests.projects import run_stages, set_params
+from tests.projects import TINY, run_stages, set_params
 from tests.samples import warble
 from valle.audio.clip import resample
 from valle.audio.reading import read_audio
+from valle.bundle import load_bundle
 from valle.codec.embedded import EmbeddedCodec
 from valle.data.dataset import Dataset
+from valle.infer.decoding import Request, decode
 from valle.infer.prompts import fit_prompt
 from valle.infer.sampling import sample, sample_unstuck
-from valle.model.language_model import LanguageModel
+from valle.model.stepping import Streams
 from valle.stages import places
 
 
@@ -143,14 +146,14 @@ def test_long_text_is_spoken_passage_by_passage(voice, prompt, decoded):
     ("bias", "warning"), [(-1e4, "did not stop"), (1e4, "tried to stop too early")]
 )
 def test_length_is_bounded_with_a_warning(voice, prompt, monkeypatch, caplog, bias, warning):
-    next_logits = LanguageModel.next_logits
+    step = Streams.step
 
-    def biased(self, layout, cache):
-        logits = next_logits(self, layout, cache)
-        logits[self.vocabulary.codebook_size] += bias
+    def biased(*arguments):
+        logits = step(*arguments)
+        logits[:, TINY["codec.embedded.codebook_size"]] += bias
         return logits
 
-    monkeypatch.setattr(LanguageModel, "next_logits", biased)
+    monkeypatch.setattr(Streams, "step", biased)
     assert 0.3 < voice.synthesize("we found flowers", prompt, seed=0).duration < 4
     assert warning in caplog.text
 
@@ -188,8 +191,30 @@ def test_a_long_prompt_is_cut_at_a_pause():
     assert (whole, 2.1 <= cut.duration <= 2.3) == (False, True)
 
 
+def test_requests_get_the_same_codes_together_as_alone(trained):
+    stepper = load_bundle(trained / places.MODEL, torch.device("cpu")).stepper
+
+    def request(seed):
+        random = np.random.default_rng(seed)
+        text, prompt = random.integers(9, size=3 + seed), random.integers(32, size=(30 - seed, 3))
+        return Request(text, prompt, None, random)
+
+    together = decode(stepper, [request(seed) for seed in range(18)], temperature=0.6)
+    assert len({len(said.codes) for said in together}) > 5
+    for seed, said in enumerate(together):
+        (alone,) = decode(stepper, [request(seed)], temperature=0.6)
+        assert (alone.codes.tolist(), alone.fault) == (said.codes.tolist(), said.fault)
+
+
+def test_int8_is_used_only_when_asked_for(trained, prompt):
+    with mock.patch("torch._weight_int8pack_mm", wraps=torch._weight_int8pack_mm) as kernel:
+        for int8 in (False, True):
+            valle.load(trained / places.MODEL, device="cpu", int8=int8).synthesize("we", prompt)
+            assert kernel.called == int8
+
+
 def test_sampling_keeps_to_the_nucleus():
-    logits, generator = torch.tensor([0.05, 0.6, 0.35]).log(), torch.Generator().manual_seed(0)
+    logits, generator = np.log([0.05, 0.6, 0.35]), np.random.default_rng(0)
     drawn = [sample(logits, 1.0, generator) for _ in range(500)]
     assert 0 not in drawn
     assert drawn.count(1) / 500 == pytest.approx(0.6 / 0.95, abs=0.06)
@@ -197,7 +222,7 @@ def test_sampling_keeps_to_the_nucleus():
 
 
 def test_a_repeating_code_is_drawn_again_so_that_a_pause_can_end():
-    logits, generator = torch.tensor([0.8, 0.2]).log(), torch.Generator().manual_seed(0)
+    logits, generator = np.log([0.8, 0.2]), np.random.default_rng(0)
     fresh, stuck = (
         [sample_unstuck(logits, recent, 0.3, generator) for _ in range(500)] for recent in ([], [0])
     )

@@ -4,13 +4,19 @@ import numpy as np
 import pytest
 import torch
 
-from valle.model.attention import KVCache
+from tests.model.examples import VOCABULARY, example
 from valle.model.batch import collate
-from valle.model.config import ModelConfig, Vocabulary
+from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.layout import NO_TARGET, Kind, hide_frames, lay_out, speech_example, table_rows
-
-VOCABULARY = Vocabulary(symbols=9, levels=3, codebook_size=11, frames_per_symbol=2.0)
+from valle.model.layout import (
+    NO_TARGET,
+    Kind,
+    frame_position,
+    hide_frames,
+    lay_out,
+    table_rows,
+)
+from valle.model.stepping import Stepper, Streams
 
 
 @pytest.fixture(params=[None, 2], ids=["full", "grouped"])
@@ -21,33 +27,71 @@ def model(request):
     )
 
 
-def example(seed, level=0, frames=12, **changes):
-    draw = np.random.default_rng(seed).integers
-    parts = {
-        "text": draw(9, size=5),
-        "prompt": draw(11, size=(6, 3)),
-        "prompt_text": draw(9, size=3) if seed % 2 else None,
-        "audio": draw(11, size=(frames, 3)),
-    }
-    return speech_example(**parts | changes, level=level)
-
-
 @torch.no_grad()
 def logits(model, *examples):
     return model(collate([lay_out(e, VOCABULARY) for e in examples], 3, model.device))
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.parametrize("seed", [0, 1])
 @torch.no_grad()
-def test_cached_decoding_equals_the_training_forward_pass(model, seed, device):
-    model.to(device)
-    whole = example(seed, frames=40)
-    layout, cache = lay_out(whole, VOCABULARY), KVCache()
-    context = len(layout) - 41
-    steps = [model.next_logits(layout[:context], cache)]
-    steps += [model.next_logits(layout[i : i + 1], cache) for i in range(context, len(layout))]
-    torch.testing.assert_close(torch.stack(steps), logits(model, whole)[0], atol=1e-4, rtol=1e-4)
+def stepped(model, wholes, int8=False):
+    """Each example's logits, as streams that end at different steps."""
+    layouts = [lay_out(whole, VOCABULARY) for whole in wholes]
+    starts = [int(np.flatnonzero(x.rows[:, 0] == Kind.AUDIO)[0]) for x in layouts]
+    streams = Streams(Stepper(model, int8), [x[:n] for x, n in zip(layouts, starts, strict=True)])
+    streams.reserve(50)
+    found, running = [[row] for row in streams.first_logits], list(range(len(wholes)))
+    while running:
+        at = [layouts[n][starts[n] + len(found[n]) - 1 :] for n in running]
+        rows = streams.step(np.stack([x.rows[0] for x in at]), [x.times[0] for x in at])
+        for place in reversed(range(len(running))):
+            found[running[place]].append(rows[place])
+            if len(at[place]) == 1:
+                streams.drop(place)
+                running[place] = running[-1]
+                running.pop()
+    return torch.cat([torch.stack(rows) for rows in found])
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("frames", [[40], [9, 40, 20, 9]])
+def test_cached_decoding_equals_the_training_forward_pass(model, frames, device):
+    for name, parameter in model.to(device).named_parameters():
+        if "norm" in name:  # they begin as ones, which would hide a lost one
+            parameter.data.uniform_(0.5, 2)
+    wholes = [example(seed, frames=count) for seed, count in enumerate(frames)]
+    expected = logits(model, *wholes)[0]
+    torch.testing.assert_close(stepped(model, wholes), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("width", [24, 64])
+def test_int8_decoding_is_near_the_exact_one(width):
+    torch.manual_seed(0)
+    model = LanguageModel(ModelConfig(width=width, heads=2, layers=2), VOCABULARY)
+    wholes = [example(0), example(1)]
+    exact = logits(model, *wholes)[0]
+    assert 1e-4 < (stepped(model, wholes, int8=True) - exact).norm() / exact.norm() < 0.03
+
+
+def test_a_decoded_frame_is_placed_as_in_training():
+    whole = replace(example(0, frames=3), pace=30)
+    layout, codes = lay_out(whole, VOCABULARY)[-4:], [0, *whole.segments[-1].values[:, 0]]
+    rows, times = zip(
+        *(frame_position(c, n - 1, 30, VOCABULARY) for n, c in enumerate(codes)), strict=True
+    )
+    assert np.array_equal(np.pad(rows, ((0, 0), (0, 2))), layout.rows)
+    assert times == pytest.approx(layout.times)
+
+
+def test_attention_in_grids_equals_attention_one_by_one(model):
+    shapes = [(0, 12), (2, 9), (0, 60), (1, 14), (0, 10), (1, 11), (2, 70)]
+    pack = [lay_out(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
+    results = []
+    for in_grids in (False, True):
+        batch = collate(pack, 3, in_grids=in_grids)
+        assert bool(batch.grids) == in_grids
+        loss = sum(x.square().mean() for x in model(batch))
+        results.append((loss, torch.autograd.grad(loss, list(model.parameters()))))
+    torch.testing.assert_close(*results)
 
 
 def test_packed_examples_cannot_see_each_other(model):

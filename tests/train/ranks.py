@@ -17,6 +17,7 @@ from valle.data.packs import Packs
 from valle.job.launch import rank_environments
 from valle.job.supervisor import supervise
 from valle.train.objective import Objective
+from valle.train.trainer import Trainer
 
 
 def on_ranks(count, cases, device="cpu"):
@@ -42,10 +43,11 @@ def run_case(name, settings, rank=0):
     settings, seen, step = dict(settings), [], [None]
     poison = settings.pop("poison", [])
     layout, of_step, forward = Packs._layout, Packs.of_step, Objective.forward
+    take_step = Trainer.step
     is_last = rank == int(os.environ.get("WORLD_SIZE", 1)) - 1
 
     def dealing(self, number, *place):
-        step[0], targets = number, []
+        targets = []
 
         def noting(self, plan, i):
             targets.append(int(plan.target[i]))
@@ -56,6 +58,10 @@ def run_case(name, settings, rank=0):
         seen.extend(targets[: sum(len(p.layouts) for p in share.packs if p.counts)])
         return share
 
+    def stepping(self, number, *arguments):
+        step[0] = number
+        return take_step(self, number, *arguments)
+
     def poisoned(self, batch, weight):
         bad = is_last and step[0] in poison and torch.is_grad_enabled()
         return forward(self, batch, float("nan") if bad else weight)
@@ -64,6 +70,7 @@ def run_case(name, settings, rank=0):
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, VALLE_STATE_DIR=name))
         stack.enter_context(mock.patch.object(Packs, "of_step", dealing))
+        stack.enter_context(mock.patch.object(Trainer, "step", stepping))
         stack.enter_context(mock.patch.object(Objective, "forward", poisoned))
         record = train(**settings)
     holders = record.trainer.optimiser.state

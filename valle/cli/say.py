@@ -23,6 +23,9 @@ def say(
     temperature: Annotated[
         float, typer.Option(help="0 takes the likeliest code.")
     ] = DEFAULT_TEMPERATURE,
+    int8: Annotated[
+        bool, typer.Option("--int8", help="Decode on the CPU, faster, from rounded weights.")
+    ] = False,
 ) -> None:
     """Say a text in the voice of a prompt."""
     from valle.audio.clip import file_format
@@ -30,7 +33,7 @@ def say(
     file_format(output)  # refuse a wrong name before the slow part
     from valle.api import load
 
-    audio = load(model).synthesize(
+    audio = load(model, device="cpu" if int8 else None, int8=int8).synthesize(
         text, prompt, prompt_text=prompt_text, language=language, seed=seed, temperature=temperature
     )
     audio.save(output)

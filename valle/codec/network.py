@@ -6,6 +6,7 @@ from torch import Tensor, nn
 
 from valle.audio.mel import BANDS
 from valle.codec.config import EmbeddedShape
+from valle.products import Linear
 
 MELS_PER_FRAME = 4
 LATENT = 32
@@ -21,8 +22,8 @@ class _Block(nn.Module):
         super().__init__()
         self.dilation = dilation
         self.norm = nn.LayerNorm(width)
-        self.gather = nn.Linear(3 * width, width)
-        self.mix = nn.Linear(width, width)
+        self.gather = Linear(3 * width, width)
+        self.mix = Linear(width, width)
 
     def forward(self, x: Tensor, present: Tensor | None) -> Tensor:
         """x: (clips, frames, width); present: (clips, frames, 1), false on padding."""
@@ -36,9 +37,9 @@ class _Block(nn.Module):
 class ConvolutionStack(nn.Module):
     def __init__(self, inputs: int, width: int, outputs: int, dilations: tuple[int, ...]) -> None:
         super().__init__()
-        self.enter = nn.Linear(inputs, width)
+        self.enter = Linear(inputs, width)
         self.blocks = nn.ModuleList(_Block(width, dilation) for dilation in dilations)
-        self.leave = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, outputs))
+        self.leave = nn.Sequential(nn.LayerNorm(width), Linear(width, outputs))
 
     def forward(self, x: Tensor, present: Tensor | None = None) -> Tensor:
         x = self.enter(x)

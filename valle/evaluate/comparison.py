@@ -12,6 +12,7 @@ from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import Verdicts, judge
 from valle.evaluate.speaking import Spoken, generate, prompt_of
 from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
+from valle.infer.decoding import in_batches
 from valle.progress import counted
 from valle.storage.hashing import hash_values
 from valle.storage.state import Memo
@@ -76,14 +77,17 @@ def compare(
     """The real recordings are judged too, under the name `real`."""
     seconds = min(bundle.description.max_prompt_seconds for bundle in models.values())
 
-    def speak(trial: Trial) -> Spoken:
-        prompt = prompt_of(trial, next(iter(models.values())).codec, seconds)
-        clips = {"real": read_recording(trial.target)} if trial.target.codec is None else {}
+    def speak(some: Sequence[Trial]) -> list[Spoken]:
+        prompts = [prompt_of(trial, next(iter(models.values())).codec, seconds) for trial in some]
+        clips = [{} if t.target.codec else {"real": read_recording(t.target)} for t in some]
         for name, bundle in models.items():
-            codes = generate(bundle, _as_read_by(bundle, trial), prompt, config.temperature).codes
-            clips[name] = Audio(bundle.codec.decode(codes), bundle.codec.sample_rate)
-        return Spoken(trial, prompt, clips, None)
+            as_read = [_as_read_by(bundle, trial) for trial in some]
+            decoded = generate(bundle, as_read, prompts, config.temperature)
+            for own, said in zip(clips, decoded, strict=True):
+                own[name] = Audio(bundle.codec.decode(said.codes), bundle.codec.sample_rate)
+        return [Spoken(*parts, fault=None) for parts in zip(some, prompts, clips, strict=True)]
 
-    spoken = [speak(trial) for trial in counted(trials, "speaking", len(trials))]
+    each = (sentence for some in in_batches(trials) for sentence in speak(some))
+    spoken = list(counted(each, "speaking", len(trials)))
     enrolment = choose_enrolment(utterances, trials, config.seed)
     return judge(spoken, enrolment, config, memo)

@@ -41,9 +41,7 @@ def evaluate_trials(
     config: EvaluateConfig,
     memo: Memo,
 ) -> Evaluation:
-    spoken = [
-        speak(bundle, t, config.temperature) for t in counted(trials, "speaking", len(trials))
-    ]
+    spoken = list(counted(speak(bundle, trials, config.temperature), "speaking", len(trials)))
     verdicts = judge(spoken, enrolment, config, memo)
     metrics = score(trials, verdicts, config.seed) | {
         "length_faults": sum(sentence.fault is not None for sentence in spoken),

@@ -1,8 +1,10 @@
 """The versions of each sentence that the judges hear."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-import torch
+import numpy as np
 
 from valle.audio.clip import Audio, resample
 from valle.bundle import Bundle
@@ -11,7 +13,7 @@ from valle.corpus.layouts.encoded import require_family
 from valle.corpus.manifest import read_codes, read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.trials import Trial
-from valle.infer.decoding import Decoded, Request, decode
+from valle.infer.decoding import Decoded, Request, decode, in_batches
 from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
 from valle.text.symbols import SymbolTable
 
@@ -32,11 +34,16 @@ class Spoken:
     fault: str | None
 
 
-def speak(bundle: Bundle, trial: Trial, temperature: float) -> Spoken:
+def speak(bundle: Bundle, trials: Sequence[Trial], temperature: float) -> Iterator[Spoken]:
+    for some in in_batches(trials):
+        prompts = [prompt_of(t, bundle.codec, bundle.description.max_prompt_seconds) for t in some]
+        decoded = generate(bundle, some, prompts, temperature)
+        yield from map(partial(_versions, bundle.codec), some, prompts, decoded)
+
+
+def _versions(codec: Codec, trial: Trial, prompt: Audio, decoded: Decoded) -> Spoken:
     """An utterance that was imported as codes has no `real` version."""
-    codec, target = bundle.codec, trial.target
-    prompt = prompt_of(trial, codec, bundle.description.max_prompt_seconds)
-    decoded = generate(bundle, trial, prompt, temperature)
+    target = trial.target
     clips = {"real": read_recording(target)} if target.codec is None else {}
     if clips:
         (own_codes,) = codec.encode([resample(clips["real"], codec.sample_rate)])
@@ -63,7 +70,14 @@ def prompt_of(trial: Trial, codec: Codec, seconds: float) -> Audio:
     return fit_prompt(recording, seconds, trial.prompt.audio)[0]
 
 
-def generate(bundle: Bundle, trial: Trial, prompt: Audio, temperature: float) -> Decoded:
+def generate(
+    bundle: Bundle, trials: Sequence[Trial], prompts: Sequence[Audio], temperature: float
+) -> list[Decoded]:
+    requests = [request_of(bundle, *pair) for pair in zip(trials, prompts, strict=True)]
+    return decode(bundle.stepper, requests, temperature)
+
+
+def request_of(bundle: Bundle, trial: Trial, prompt: Audio) -> Request:
     codec, symbols = bundle.codec, SymbolTable(bundle.description.symbols)
     if trial.prompt.codec is None:
         (prompt_codes,) = codec.encode([resample(prompt, codec.sample_rate)])
@@ -71,5 +85,4 @@ def generate(bundle: Bundle, trial: Trial, prompt: Audio, temperature: float) ->
         frames = round(prompt.duration * codec.frame_rate)
         prompt_codes = read_codes(trial.prompt)[:frames, : codec.levels]
     text = symbols.encode(trial.target.phonemes.split(), trial.target.language)
-    generator = torch.Generator().manual_seed(trial.seed)
-    return decode(bundle.model, Request(text, prompt_codes, None), temperature, generator)
+    return Request(text, prompt_codes, None, np.random.default_rng(trial.seed))

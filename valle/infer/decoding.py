@@ -1,19 +1,34 @@
 """From symbols and a prompt to codes: level 1 frame by frame, then one pass per further level."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from valle.infer.sampling import sample, sample_unstuck
-from valle.model.attention import KVCache
+from valle.infer.sampling import Logits, sample, sample_unstuck
 from valle.model.batch import collate
+from valle.model.config import Vocabulary
 from valle.model.language_model import LanguageModel
-from valle.model.layout import Ids, Layout, lay_out, slowness, speech_example, stop_code
+from valle.model.layout import (
+    Ids,
+    Layout,
+    frame_position,
+    lay_out,
+    slowness,
+    speech_example,
+    stop_code,
+)
+from valle.model.stepping import Stepper, Streams
 
 # Speech may be this much shorter or longer than the model's own pace predicts.
 _SHORTEST, _LONGEST = 0.7, 1.4
-_ATTEMPTS = 3
+_RETRIES = 2
+_MOST_AT_ONCE = 16  # each takes its own KV cache
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,7 @@ class Request:
     text: Ids  # (symbols,)
     prompt: Ids  # (frames, levels)
     prompt_text: Ids | None
+    random: np.random.Generator  # its own, so that its neighbours in a batch change nothing
 
     def layout(
         self, model: LanguageModel, audio: Ids, level: int, pace: int | None = None
@@ -36,43 +52,90 @@ class Decoded:
 
 
 @torch.inference_mode()
-def decode(
-    model: LanguageModel, request: Request, temperature: float, generator: torch.Generator
-) -> Decoded:
-    for _ in range(_ATTEMPTS if temperature else 1):  # greedy decoding would only repeat itself
-        first = _first_level(model, request, temperature, generator)
-        if first.fault is None:
-            break
-    codes = first.codes
+def decode(stepper: Stepper, requests: Sequence[Request], temperature: float) -> list[Decoded]:
+    """All together, which is faster than one by one. Only rounding can tell the two apart."""
+    decoded = []
+    for some in in_batches(requests):
+        firsts = _first_levels(stepper, some, temperature)
+        for _ in range(_RETRIES if temperature else 0):  # greedy decoding would repeat itself
+            if faulty := [number for number, first in enumerate(firsts) if first.fault]:
+                again = _first_levels(stepper, [some[number] for number in faulty], temperature)
+                for number, first in zip(faulty, again, strict=True):
+                    firsts[number] = first
+        further_levels(stepper.model, some, [first.codes for first in firsts])
+        decoded += firsts
+    return decoded
+
+
+def further_levels(model: LanguageModel, requests: Sequence[Request], codes: Sequence[Ids]) -> None:
+    """Fill in each request's `codes` above level 1."""
     for level in range(1, model.vocabulary.levels):
-        batch = collate([request.layout(model, codes, level)], codes.shape[1], model.device)
-        codes[:, level] = model(batch)[level].argmax(-1).cpu().numpy()
-    return Decoded(codes, first.fault)
+        layouts = [r.layout(model, own, level) for r, own in zip(requests, codes, strict=True)]
+        batch = collate(layouts, model.vocabulary.levels, model.device)
+        best = model(batch)[level].argmax(-1).cpu().split([len(own) for own in codes])
+        for own, column in zip(codes, best, strict=True):
+            own[:, level] = column.numpy()
 
 
-def _first_level(
-    model: LanguageModel, request: Request, temperature: float, generator: torch.Generator
-) -> Decoded:
-    vocabulary, stop = model.vocabulary, stop_code(model.vocabulary)
+def in_batches(items: Sequence[T]) -> list[Sequence[T]]:
+    return [items[at : at + _MOST_AT_ONCE] for at in range(0, len(items), _MOST_AT_ONCE)]
+
+
+@torch.inference_mode()
+def _first_levels(
+    stepper: Stepper, requests: Sequence[Request], temperature: float
+) -> list[Decoded]:
+    model, vocabulary = stepper.model, stepper.model.vocabulary
     nothing = np.zeros((0, vocabulary.levels), np.int64)
-    context = request.layout(model, nothing, level=0, pace=0)[:-1]  # all that precedes the pace
-    cache = KVCache()
-    # The median pace: a rare one would only invite hurried or padded speech.
-    chances = model.next_logits(context, cache)[stop + 1 :].softmax(-1)
-    pace = int((chances.cumsum(0) < 0.5).sum())
+    # All that precedes the pace.
+    streams = Streams(stepper, [r.layout(model, nothing, level=0, pace=0)[:-1] for r in requests])
+    pairs = zip(requests, streams.first_logits.cpu(), strict=True)
+    takes = [_Take(request, logits, vocabulary, temperature) for request, logits in pairs]
+    streams.reserve(max(take.most for take in takes))
+    running = list(takes)
+    while running:
+        rows, times = zip(*(take.position() for take in running), strict=True)
+        logits = streams.step(np.array(rows), times).cpu().numpy()
+        for number in reversed(range(len(running))):
+            if not running[number].advance(logits[number]):
+                streams.drop(number)
+                running[number] = running[-1]
+                running.pop()
+    return [take.result() for take in takes]
 
-    expected = len(request.text) * vocabulary.frames_per_symbol * slowness(pace)
-    least, most = max(1, int(_SHORTEST * expected)), int(_LONGEST * expected) + 2
-    codes = np.zeros((most, vocabulary.levels), np.int64)
-    fault = None
-    for frame in range(most):
-        newest = request.layout(model, codes[:frame], level=0, pace=pace)[-1:]
-        logits = model.next_logits(newest, cache)[: stop + 1].cpu()
-        code = sample_unstuck(logits, codes[:frame, 0].tolist(), temperature, generator)
-        if code == stop and frame >= least:
-            return Decoded(codes[:frame], fault)
+
+class _Take:
+    """One try at level 1 of one request."""
+
+    def __init__(
+        self, request: Request, first_logits: Tensor, vocabulary: Vocabulary, temperature: float
+    ) -> None:
+        self._random, self._vocabulary, self._temperature = request.random, vocabulary, temperature
+        self._stop, self._codes, self._fault = stop_code(vocabulary), list[int](), ""
+        # The median pace: a rare one would only invite hurried or padded speech.
+        self._pace = int((first_logits[self._stop + 1 :].softmax(-1).cumsum(0) < 0.5).sum())
+        expected = len(request.text) * vocabulary.frames_per_symbol * slowness(self._pace)
+        self._least, self.most = max(1, int(_SHORTEST * expected)), int(_LONGEST * expected) + 2
+
+    def position(self) -> tuple[list[int], float]:
+        code = self._codes[-1] if self._codes else 0
+        return frame_position(code, len(self._codes) - 1, self._pace, self._vocabulary)
+
+    def advance(self, logits: Logits) -> bool:
+        """Return whether it goes on."""
+        stop, codes = self._stop, self._codes
+        code = sample_unstuck(logits[: stop + 1], codes, self._temperature, self._random)
+        if code == stop and len(codes) >= self._least:
+            return False
         if code == stop:
-            fault = "tried to stop too early"
-            code = sample(logits[:stop], temperature, generator)
-        codes[frame, 0] = code
-    return Decoded(codes, "did not stop")
+            self._fault = "tried to stop too early"
+            code = sample(logits[:stop], self._temperature, self._random)
+        codes.append(code)
+        if len(codes) == self.most:
+            self._fault = "did not stop"
+        return len(codes) < self.most
+
+    def result(self) -> Decoded:
+        codes = np.zeros((len(self._codes), self._vocabulary.levels), np.int64)
+        codes[:, 0] = self._codes
+        return Decoded(codes, self._fault or None)

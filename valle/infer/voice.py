@@ -3,11 +3,9 @@
 import logging
 import math
 import os
-import secrets
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from valle.audio.clip import Audio, Samples, resample
 from valle.audio.reading import read_audio
@@ -18,6 +16,7 @@ from valle.infer.decoding import Request, decode
 from valle.infer.prompts import fit_prompt
 from valle.infer.sampling import DEFAULT_TEMPERATURE
 from valle.model.layout import Ids
+from valle.model.stepping import Stepper
 from valle.text.languages import canonical_language
 from valle.text.passages import known_symbols, split_passages, with_familiar_marks
 from valle.text.symbols import SymbolTable
@@ -33,8 +32,8 @@ _PAUSE_SECONDS, _FADE_SECONDS = 0.15, 0.005
 class Voice:
     """A text-to-speech model. Get one from `valle.load`."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
+    def __init__(self, bundle: Bundle, int8: bool = False) -> None:
+        self._bundle, self._stepper = bundle, Stepper(bundle.model, int8)
         self._inventory = bundle.description.text
         self._reader = bundle.reader
         self._symbols = SymbolTable(bundle.description.symbols)
@@ -99,17 +98,17 @@ class Voice:
             raise ValleError(f"The temperature is {temperature}. Use a number from 0 up.")
         symbols = known_symbols(text, language, self._reader, self._inventory)
         prompt_codes, transcript = self._read_prompt(prompt, prompt_text, language)
-        generator = torch.Generator().manual_seed(
-            secrets.randbits(63) if seed is None else int(seed) % 2**63
-        )
-        passages = []
-        for number, passage in enumerate(split_passages(symbols, self._inventory.longest), start=1):
-            request = Request(self._ids(passage, language), prompt_codes, transcript)
-            decoded = decode(self._bundle.model, request, temperature, generator)
-            if decoded.fault:
-                log.warning("In passage %d the model %s. Try another seed.", number, decoded.fault)
-            passages.append(decoded.codes)
-        return passages
+        passages = split_passages(symbols, self._inventory.longest)
+        random = np.random.default_rng(None if seed is None else int(seed) % 2**63)
+        requests = [
+            Request(self._ids(passage, language), prompt_codes, transcript, random.spawn(1)[0])
+            for passage in passages
+        ]
+        decoded = decode(self._stepper, requests, temperature)
+        for number, passage in enumerate(decoded, start=1):
+            if passage.fault:
+                log.warning("In passage %d the model %s. Try another seed.", number, passage.fault)
+        return [passage.codes for passage in decoded]
 
     def _read_prompt(
         self, prompt: Prompt, text: str | None, language: str

@@ -1,4 +1,4 @@
-"""Who may attend to whom: within packed examples in training, over a cache in decoding."""
+"""Attention within the examples of a pack."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,26 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: boo
 
 
 def within_examples(batch: Batch) -> Attend:
-    """Each example gets its own row, so none can see another."""
+    """No example can see another."""
+    return _by_grids(batch) if batch.grids else _one_by_one(batch)
+
+
+def _one_by_one(batch: Batch) -> Attend:
+    """For a CPU, where a call costs less than an empty cell or a mask."""
+
+    def attend(_layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        # In half precision, the CPU's kernel is compiled anew for each length.
+        with torch.autocast("cpu", enabled=False):
+            parts = (x.float()[None].split(batch.lengths, 1) for x in (queries, keys, values))
+            examples = zip(*parts, batch.causal, strict=True)
+            mixed = [_attention(q, k, v, None, causal) for q, k, v, causal in examples]
+        return torch.cat(mixed, 1).squeeze(0).to(values.dtype)
+
+    return attend
+
+
+def _by_grids(batch: Batch) -> Attend:
+    """For a GPU: a few calls, in which each example has its own row."""
 
     def attend(_layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         pieces = []
@@ -37,21 +56,3 @@ def within_examples(batch: Batch) -> Attend:
         return torch.cat(pieces).index_select(0, batch.restore)
 
     return attend
-
-
-class KVCache:
-    """The keys and values of one AR example: fed its context, then one position at a time."""
-
-    def __init__(self) -> None:
-        self._layers: dict[int, tuple[Tensor, int]] = {}
-
-    def __call__(self, layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        store, start = self._layers.get(layer) or (keys.new_empty(2, 1, *keys.shape), 0)
-        if start and len(keys) != 1:
-            raise ValueError("after the context, the cache takes one position at a time")
-        end = start + len(keys)
-        if end > store.shape[2]:  # doubling keeps the copying linear in the length
-            store = torch.cat([store, torch.empty_like(store)], dim=2)
-        store[0, 0, start:end], store[1, 0, start:end] = keys, values
-        self._layers[layer] = store, end
-        return _attention(queries[None], store[0, :, :end], store[1, :, :end], None, start == 0)[0]

@@ -24,7 +24,9 @@ class Grid:
 class Batch:
     rows: Tensor  # (positions, slots)
     times: Tensor  # (positions,)
-    grids: tuple[Grid, ...]
+    lengths: list[int]  # of the examples
+    causal: list[bool]
+    grids: tuple[Grid, ...]  # none on a CPU
     restore: Tensor  # (positions,): from the order of the grids to the order of the batch
     scored: Tensor  # the positions that have a target, level by level
     targets: Tensor  # in the order of `scored`
@@ -34,14 +36,24 @@ class Batch:
 SHORTEST_IN_GRID = 0.6  # of its longest example; bounds the attention spent on empty cells
 
 
-def collate(layouts: Sequence[Layout], levels: int, device: torch.device | None = None) -> Batch:
+def collate(
+    layouts: Sequence[Layout],
+    levels: int,
+    device: torch.device | None = None,
+    in_grids: bool | None = None,
+) -> Batch:
+    """`in_grids` is by default whether `device` is a GPU."""
+    on_gpu = device is not None and device.type == "cuda"
+
     def tensor(array: np.ndarray) -> Tensor:
-        return torch.as_tensor(array, device=device)
+        host = torch.as_tensor(array)
+        # From pinned memory, the copy does not wait for the work that the GPU has queued.
+        return host.pin_memory().to(device, non_blocking=True) if on_gpu else host
 
     lengths = np.array([len(layout) for layout in layouts])
     starts = np.cumsum(lengths) - lengths
-    grids, order = [], []
-    for members in _like_examples(layouts):
+    grids, order = [], [starts[:0]]
+    for members in _like_examples(layouts) if (on_gpu if in_grids is None else in_grids) else ():
         steps = np.arange(lengths[members[0]])
         present = steps < lengths[members, None]
         positions = starts[members, None] + steps * present
@@ -56,6 +68,8 @@ def collate(layouts: Sequence[Layout], levels: int, device: torch.device | None 
     return Batch(
         rows=tensor(np.concatenate([layout.rows for layout in layouts])),
         times=tensor(np.concatenate([layout.times for layout in layouts])),
+        lengths=lengths.tolist(),
+        causal=[layout.level == 0 for layout in layouts],
         grids=tuple(grids),
         restore=tensor(np.argsort(np.concatenate(order))),
         scored=tensor(scored),

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from valle.model.attention import KVCache, within_examples
+from valle.model.attention import within_examples
 from valle.model.batch import Batch
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.layout import EMPTY, Layout, head_size, table_rows
+from valle.model.layout import EMPTY, head_size, table_rows
 from valle.model.transformer import Transformer
+from valle.products import Linear
 
 
 class LanguageModel(nn.Module):
@@ -21,7 +22,7 @@ class LanguageModel(nn.Module):
         self.embedding = nn.Embedding(table_rows(vocabulary), config.width, padding_idx=EMPTY)
         self.transformer = Transformer(config)
         self.heads = nn.ModuleList(
-            nn.Linear(config.width, head_size(vocabulary, level), bias=False)
+            Linear(config.width, head_size(vocabulary, level), bias=False)
             for level in range(vocabulary.levels)
         )
         self._initialise()
@@ -40,13 +41,23 @@ class LanguageModel(nn.Module):
     def device(self) -> torch.device:
         return self.embedding.weight.device
 
+    @property
+    def first_head(self) -> Tensor:
+        """The matrix that gives the AR task's logits."""
+        return self.get_parameter("heads.0.weight")
+
+    def embed(self, rows: Tensor) -> Tensor:
+        """(positions, slots) -> (positions, width)."""
+        x: Tensor = self.embedding(rows).sum(1)
+        return x
+
     def forward(self, batch: Batch) -> list[Tensor]:
         """Per level, the logits of the positions that have a target: (targets, codes)."""
         return self.audio_logits(self.states(batch), batch)
 
     def states(self, batch: Batch) -> Tensor:
         """(positions, width)."""
-        x = self.embedding(batch.rows).sum(1)
+        x = self.embed(batch.rows)
         states: Tensor = self.transformer(x, batch.times, within_examples(batch))
         return states
 
@@ -54,13 +65,6 @@ class LanguageModel(nn.Module):
         """Every head is called, even with no target: ZeRO needs the same calls on all ranks."""
         per_level = states.index_select(0, batch.scored).split(list(batch.targets_per_level))
         return [head(x) for head, x in zip(self.heads, per_level, strict=True)]
-
-    def next_logits(self, layout: Layout, cache: KVCache) -> Tensor:
-        """Add the positions of `layout` to `cache`, and return the AR logits after the last."""
-        rows, times = (torch.as_tensor(x, device=self.device) for x in (layout.rows, layout.times))
-        x = self.transformer(self.embedding(rows).sum(1), times, cache)
-        logits: Tensor = self.heads[0](x[-1])
-        return logits
 
 
 class _WithoutDraws(TorchFunctionMode):

@@ -123,6 +123,14 @@ def lay_out(example: Example, vocabulary: Vocabulary) -> Layout:
     )
 
 
+def frame_position(
+    code: int, frame: int, pace: int, vocabulary: Vocabulary
+) -> tuple[list[int], float]:
+    """The row and the time that `lay_out` gives an AR example's frame. Frame -1 is the pace."""
+    content = _FIRST_PACE + pace if frame < 0 else first_code(vocabulary) + code
+    return [Kind.AUDIO, FIRST_LEVEL, content], (frame + 1) / slowness(pace)
+
+
 def hide_frames(layout: Layout, chosen: NDArray[np.bool_]) -> Layout:
     """Blank the earlier frames that the AR model sees at the `chosen` positions."""
     if layout.level > 0:

@@ -1,5 +1,7 @@
 """A Llama-style transformer over flat positions: RMSNorm, RoPE, SwiGLU, grouped-query attention."""
 
+from functools import cache
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -7,9 +9,15 @@ from torch.utils.checkpoint import checkpoint
 
 from valle.model.attention import Attend
 from valle.model.config import ModelConfig
+from valle.products import Linear
 
 _ROPE_BASE = 10_000.0
-_NORM_EPSILON = 1e-6
+NORM_EPSILON = 1e-6
+
+
+@cache
+def _frequencies(head_size: int, device: torch.device) -> Tensor:
+    return _ROPE_BASE ** -(torch.arange(0, head_size, 2, device=device) / head_size)
 
 
 def _rotate(x: Tensor, turns: Tensor) -> Tensor:
@@ -25,12 +33,12 @@ class Block(nn.Module):
         self.layer = layer
         self.heads, self.kv_heads = config.heads, config.kv_heads or config.heads
         self.head_size = width // config.heads
-        self.attention_norm = nn.RMSNorm(width, _NORM_EPSILON)
-        self.qkv = nn.Linear(width, (self.heads + 2 * self.kv_heads) * self.head_size, bias=False)
-        self.attention_out = nn.Linear(width, width, bias=False)
-        self.feed_norm = nn.RMSNorm(width, _NORM_EPSILON)
-        self.gate_and_up = nn.Linear(width, 2 * hidden, bias=False)
-        self.down = nn.Linear(hidden, width, bias=False)
+        self.attention_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.qkv = Linear(width, (self.heads + 2 * self.kv_heads) * self.head_size, bias=False)
+        self.attention_out = Linear(width, width, bias=False)
+        self.feed_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.gate_and_up = Linear(width, 2 * hidden, bias=False)
+        self.down = Linear(hidden, width, bias=False)
 
     def forward(self, x: Tensor, turns: Tensor, attend: Attend, dropout: float) -> Tensor:
         """x: (positions, width)."""
@@ -47,14 +55,16 @@ class Transformer(nn.Module):
         super().__init__()
         self.head_size = config.width // config.heads
         self.blocks = nn.ModuleList(Block(config, i) for i in range(config.layers))
-        self.norm = nn.RMSNorm(config.width, _NORM_EPSILON)
+        self.norm = nn.RMSNorm(config.width, NORM_EPSILON)
         self.dropout, self.recompute = 0.0, False  # set by training, on its own copy
+
+    def turns(self, times: Tensor) -> Tensor:
+        angles = times[:, None, None] * _frequencies(self.head_size, times.device)
+        return torch.polar(torch.ones_like(angles), angles)
 
     def forward(self, x: Tensor, times: Tensor, attend: Attend) -> Tensor:
         """x: (positions, width); times: (positions,)."""
-        exponents = torch.arange(0, self.head_size, 2, device=x.device) / self.head_size
-        angles = times[:, None, None] * _ROPE_BASE**-exponents
-        turns = torch.polar(torch.ones_like(angles), angles)
+        turns = self.turns(times)
         for block in self.blocks:
             inputs = (x, turns, attend, self.dropout)
             x = (

@@ -15,6 +15,7 @@ from valle.model.language_model import LanguageModel
 from valle.progress import Progress
 from valle.train.checkpoints import Checkpoint, Checkpoints
 from valle.train.config import TrainConfig
+from valle.train.feed import Feed
 from valle.train.key import forks
 from valle.train.objective import means
 from valle.train.schedule import learning_rate
@@ -72,17 +73,20 @@ class Loop:
         if config.validate_at_start and not state.history:
             self._record(self._validate())
             self._save()
-        with Progress("training", config.steps, state.step, shown=world.is_leader) as progress:
+        with (
+            Feed(self.packs, world, config.steps) as feed,
+            Progress("training", config.steps, state.step, shown=world.is_leader) as progress,
+        ):
             while not is_over(state, config):
-                self._step()
+                self._step(feed)
                 self._tend(self.inbox.agreed())
                 loss = state.history[-1].get("train_loss") if state.history else None
                 progress.advance(note="" if loss is None else f"loss {loss:.2f}")
 
-    def _step(self) -> None:
+    def _step(self, feed: Feed) -> None:
         began, world = time.monotonic(), self.world
-        share = self.packs.of_step(self.state.step, world.rank, world.size)
-        self.state.count(self.trainer.step(self.state.step, share))
+        share, batches = feed.take(self.state.step)
+        self.state.count(self.trainer.step(self.state.step, share, batches))
         now = time.monotonic()
         self.watcher.saw_step(share, now - began)
         self.state.seconds = float(world.sum((now - self._started) * world.is_leader))

@@ -18,7 +18,7 @@ from valle.train.rules import is_for_muon
 
 _FP32 = 4
 _SLOTS = {"sgd": 1, "prodigy": 4}  # of the optimiser, per weight; the rest have 2
-_PROBE_TOKENS = 200
+_PROBE_TOKENS = 256
 _RESERVE = 1.1  # for the allocator's fragments
 _RUNTIME_BYTES = 1.5e9  # the CUDA context and NCCL, or Python and torch on a CPU
 
@@ -107,5 +107,5 @@ def _saved_bytes(objective: Objective, tokens: int) -> int:
 
     pack = worst_pack(vocabulary, tokens, longest=tokens // 4, level=0)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        objective(collate(pack, vocabulary.levels), 1.0)
+        objective(collate(pack, vocabulary.levels, in_grids=True), 1.0)
     return sum(storage.nbytes() for storage in saved.values())

@@ -10,6 +10,7 @@ from valle.job.world import World
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import hollow_model
 from valle.model.layout import NO_TARGET, head_size
+from valle.products import linear
 
 _LONG_ENOUGH_SECONDS, _LARGEST_PRODUCT = 0.01, 8192
 
@@ -46,7 +47,7 @@ def timed_peak(device: torch.device, dtype: torch.dtype) -> float:
 
 def _seconds_to_square(matrix: torch.Tensor) -> float:
     began = time.perf_counter()
-    (matrix @ matrix)[0, 0].item()  # waits for a GPU
+    linear(matrix, matrix)[0, 0].item()  # waits for a GPU
     return time.perf_counter() - began
 
 

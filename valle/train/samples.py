@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from valle.audio.clip import Audio
 from valle.bundle import Description
@@ -21,6 +20,7 @@ from valle.infer.sampling import DEFAULT_TEMPERATURE
 from valle.judge.plugins import load_recogniser
 from valle.judge.words import word_errors
 from valle.model.language_model import LanguageModel
+from valle.model.stepping import Stepper
 from valle.pretrained import UnavailableModelError
 from valle.storage.hashing import hash_fraction
 from valle.storage.state import Memo
@@ -59,12 +59,13 @@ class Samples:
                 raise _GivenUpError
 
         samples: list[Sample] = []
-        with model.transformer.register_forward_pre_hook(interrupt), suppress(_GivenUpError):
+        with model.embedding.register_forward_pre_hook(interrupt), suppress(_GivenUpError):
             codec = load_codec(self.codec_folder, model.device)
-            for seed, (index, text) in enumerate(self._sentences.items()):
-                generator = torch.Generator().manual_seed(seed)
-                said = decode(model, self._request(index), DEFAULT_TEMPERATURE, generator).codes
-                codes = (said, self.dataset.codes(index))
+            requests = [self._request(index, seed) for seed, index in enumerate(self._sentences)]
+            decoded = decode(Stepper(model), requests, DEFAULT_TEMPERATURE)
+            for (index, text), said in zip(self._sentences.items(), decoded, strict=True):
+                interrupt()
+                codes = (said.codes, self.dataset.codes(index))
                 clips = (Audio(codec.decode(x), codec.sample_rate) for x in codes)
                 samples.append(Sample(text, self.dataset.label(index, "language"), *clips))
         return samples
@@ -100,11 +101,11 @@ class Samples:
         dataset = self.dataset
         return {i: u.text for i, u in chosen if i < len(dataset) and dataset.label(i, "id") == u.id}
 
-    def _request(self, index: int) -> Request:
+    def _request(self, index: int, seed: int) -> Request:
         dataset, train = self.dataset, self.dataset.indices("train")
         others = train[dataset.speakers[train] == dataset.speakers[index]]
         prompt = dataset.codes(others[index % len(others)] if len(others) else train[0])
         frames = max(1, round(self.description.max_prompt_seconds * dataset.codec.frame_rate))
         symbols = SymbolTable(self.description.symbols)
         text = symbols.encode(dataset.phonemes(index), dataset.label(index, "language"))
-        return Request(text, prompt[:frames], None)
+        return Request(text, prompt[:frames], None, np.random.default_rng(seed))

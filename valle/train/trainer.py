@@ -46,12 +46,12 @@ class Trainer:
             else TorchEngine(objective, self.optimiser, config.max_grad_norm, world)
         )
 
-    def step(self, step: int, share: Share) -> Outcome:
-        """The update that follows `step` finished ones."""
+    def step(self, step: int, share: Share, batches: Sequence[Batch] = ()) -> Outcome:
+        """The update that follows `step` finished ones. `batches`: its packs, if collated."""
         # The engines average over the ranks, and the loss is a mean over the whole step.
         # Under fp16 the hooks bring in the ranks, so that their number causes no overflow.
         factor = self._scale.value if self._scale else self._world.size
-        tallies = self._learn(share.packs, factor / share.targets)
+        tallies = self._learn(share.packs, factor / share.targets, batches)
         self.optimiser.set_rate(learning_rate(step, self._config))
         norm = self.engine.update()
         return Outcome(self._total(tallies), norm)
@@ -87,11 +87,12 @@ class Trainer:
             raise ValleError("The validation loss is not finite. Lower train.learning_rate.")
         return tally
 
-    def _learn(self, packs: Sequence[Dealt], weight: float) -> list[Tensor]:
-        tallies = []
-        for pack in packs:
+    def _learn(
+        self, packs: Sequence[Dealt], weight: float, batches: Sequence[Batch] = ()
+    ) -> list[Tensor]:
+        tallies, batches = [], batches or [self._collate(pack.layouts) for pack in packs]
+        for pack, batch in zip(packs, batches, strict=True):
             torch.manual_seed(pack.seed)
-            batch = self._collate(pack.layouts)
             tally = self.engine.learn(batch, weight * pack.counts, last=pack is packs[-1])
             tallies += [tally] if pack.counts else []
         return tallies

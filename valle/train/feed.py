@@ -1,0 +1,41 @@
+"""Each step's batches, made while the step before runs."""
+
+import time
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+import torch
+
+from valle.data.packs import Packs, Share
+from valle.job.world import World
+from valle.model.batch import Batch, collate
+
+Served = tuple[Share, list[Batch]]
+
+
+class Feed:
+    def __init__(self, packs: Packs, world: World, steps: int) -> None:
+        self._packs, self._world, self._steps = packs, world, steps
+        self._thread, self._ahead = ThreadPoolExecutor(1), dict[int, Future[Served]]()
+        self.waited = 0.0  # seconds
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def take(self, step: int) -> Served:
+        began = time.perf_counter()
+        served = (self._ahead.pop(step, None) or self._thread.submit(self._make, step)).result()
+        if step + 1 < self._steps:
+            self._ahead = {step + 1: self._thread.submit(self._make, step + 1)}
+        self.waited += time.perf_counter() - began
+        return served
+
+    def _make(self, step: int) -> Served:
+        world, levels = self._world, self._packs.dataset.codec.levels
+        if world.device.type == "cuda":  # or pinning would take memory on the first GPU
+            torch.cuda.set_device(world.device.index or 0)
+        share = self._packs.of_step(step, world.rank, world.size)
+        return share, [collate(pack.layouts, levels, world.device) for pack in share.packs]
