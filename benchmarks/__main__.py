@@ -1,25 +1,29 @@
 import logging
 import sys
+from importlib import import_module
 
-from benchmarks import quality, resilience, retraining, scale
 from benchmarks.results import publish
 from valle import ValleError
 
+# Imported by name, so that speed runs where DVC, MLflow and Prefect are not installed.
 BENCHMARKS = {
-    "quality": quality.run,
-    "resilience": resilience.run,
-    "retraining": retraining.run,
-    "scale": scale.run,
+    "quality": "quality",
+    "resilience": "resilience",
+    "retraining": "retraining",
+    "scale": "scale",
+    "speed": "speed.parts",
 }
 
-name = sys.argv[1] if len(sys.argv) == 2 else ""
-if name not in BENCHMARKS:
+name, *parts = " ".join(sys.argv[1:]).split() or [""]
+if name not in BENCHMARKS or (parts and name != "speed"):
     sys.exit(
-        f"error: no benchmark {name!r}. Run `make bench B=NAME` with: {', '.join(BENCHMARKS)}."
+        f"error: no benchmark {' '.join([name, *parts])!r}. "
+        f"Run `make bench B=NAME` with: {', '.join(BENCHMARKS)}."
     )
 logging.basicConfig(format="%(message)s")
 logging.getLogger("valle").setLevel(logging.INFO)
+run = import_module(f"benchmarks.{BENCHMARKS[name]}").run
 try:
-    publish(name, BENCHMARKS[name]())
+    publish("-".join([name, *parts]), run(parts) if parts else run())
 except ValleError as error:
     sys.exit(f"error: {error}")

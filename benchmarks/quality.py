@@ -5,27 +5,23 @@ import shutil
 import subprocess
 import sys
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from benchmarks.recordings import digit_trials, speech_folder, utterances_of
 from benchmarks.results import FOLDER, Result, at_least, at_most
 from valle.allocator import keep_freed_memory
 from valle.bundle import load_bundle
-from valle.corpus.config import CorpusConfig, MetadataConfig
-from valle.corpus.records import Utterance
-from valle.corpus.survey import survey
 from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.evaluation import Evaluation, evaluate_trials
 from valle.evaluate.outputs import write_evaluation
-from valle.evaluate.trials import choose_enrolment, choose_trials
+from valle.evaluate.trials import choose_enrolment
 from valle.hardware import best_device
 from valle.project.presets import Preset
 from valle.project.scaffold import create_project
 from valle.stages import places
 from valle.storage.state import Memo
-from valle.text.reader import Reader
 
 JUDGES = EvaluateConfig(recogniser="openai/whisper-small", sentences=300)
 
@@ -36,16 +32,6 @@ def run() -> list[Result]:
     evaluation = score_on_digits(folder / "project" / places.MODEL, speech)
     write_evaluation(evaluation, folder / "evaluation", JUDGES.report_sentences)
     return [at_most("demo_minutes", round(minutes, 1), 25), *results_of(evaluation.metrics)]
-
-
-def speech_folder() -> Path:
-    folder = Path(os.environ.get("VALLE_SPEECH_DIR", ""))
-    if not all((folder / name).is_dir() for name in ("digits", "digits_test")):
-        raise ValleError(
-            "Set VALLE_SPEECH_DIR to a folder that holds digits and digits_test. "
-            "docs/quality.md describes them."
-        )
-    return folder.resolve()
 
 
 def run_demo(project: Path, corpus: Path) -> float:
@@ -63,19 +49,10 @@ def run_demo(project: Path, corpus: Path) -> float:
 def score_on_digits(model: Path, speech: Path, config: EvaluateConfig = JUDGES) -> Evaluation:
     """Texts and prompts come from digits_test; the speaker judge learns only from digits."""
     keep_freed_memory()
-    held_out = [replace(u, split="test") for u in _utterances(speech / "digits_test")]
-    trials = choose_trials(held_out, config.sentences, config.seed)
-    trials = [replace(trial, seen_speaker=True) for trial in trials]
-    enrolment = choose_enrolment(_utterances(speech / "digits"), trials, config.seed)
+    trials = digit_trials(speech, config)
+    enrolment = choose_enrolment(utterances_of(speech / "digits"), trials, config.seed)
     with Memo("transcripts") as memo:
         return evaluate_trials(load_bundle(model, best_device()), trials, enrolment, config, memo)
-
-
-def _utterances(corpus: Path) -> list[Utterance]:
-    found = survey([CorpusConfig(path=str(corpus), language="en-us")], MetadataConfig(), Reader())
-    if found.rejects:
-        raise ValleError("\n".join([f"{corpus} is not whole:", *found.reject_counts()]))
-    return list(found.utterances)
 
 
 def results_of(metrics: dict[str, Any]) -> list[Result]:

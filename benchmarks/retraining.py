@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 
 from benchmarks.platform import Platform, running_platform
-from benchmarks.quality import speech_folder
+from benchmarks.recordings import speech_folder
 from benchmarks.results import FOLDER, Result, at_most, exactly
 from benchmarks.servers import BUCKET, program, s3_client, s3_server
 from valle.operations.overrides import overridden

@@ -1,13 +1,27 @@
 import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
+import torch
 
 from benchmarks import scale
 from benchmarks.quality import results_of, score_on_digits
 from benchmarks.results import FOLDER, publish
-from tests.projects import NO_RECOGNISER, run_stages, write_params
+from benchmarks.speed.llama import PaddedLlama, pad
+from tests.model.examples import VOCABULARY, example
+from tests.projects import NO_RECOGNISER, REPOSITORY, TINY, output_of, run_stages, write_params
 from valle.evaluate.config import EvaluateConfig
+from valle.model.batch import collate
+from valle.model.config import ModelConfig
+from valle.model.language_model import LanguageModel
+from valle.model.layout import lay_out
 from valle.stages import places
+from valle.train.config import ObjectiveConfig
+from valle.train.objective import Objective
 
 
 def verdicts(metrics):
@@ -35,6 +49,49 @@ def test_the_scale_benchmark_runs():
         scale.Sizes(small=1500, large=2000, indexed=9000, shard=300, codec_steps=40)
     )
     assert [r.name for r in results if r.met is False and "seconds" not in r.name] == []
+
+
+def test_the_speed_benchmark_runs_without_the_platform(speech):
+    """As on a bare GPU image. It only checks that each line is measured."""
+    Path("corpora/digits").mkdir(parents=True)
+    Path("corpora/digits_test").symlink_to(speech / "digits_test")
+    header, *rows = (speech / "digits/metadata.csv").read_text().splitlines()
+    for row in (rows := rows[::40]):
+        (path := Path("corpora/digits", row.split(",")[0])).parent.mkdir(exist_ok=True)
+        shutil.copy(speech / "digits" / row.split(",")[0], path)
+    Path("corpora/digits/metadata.csv").write_text("\n".join([header, *rows]))
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys(["boto3", "deepspeed", "dvc", "mlflow", "prefect"]))
+from benchmarks.speed import parts, plan
+from benchmarks.results import publish
+tiny = plan.ModelConfig(width=32, heads=2, layers=1)
+publish("speed", parts.run(plan=plan.Plan(
+    sizes=dict(quarter=tiny, full=tiny), corpora=("digits",), step_tokens=1500, rounds=1,
+    decoded_frames=6, probed_megabytes=4, stored_utterances=100, baseline_minutes=0.002,
+    shares=(0.5,), seeds=(0,), sentences=2, recogniser="plugin:tones", demo_changes={TINY},
+    trained_utterances=100, reads=20,
+)))
+"""
+    paths = os.pathsep.join([str(REPOSITORY), os.environ["PYTHONPATH"]])
+    env = os.environ | {"VALLE_SPEECH_DIR": "corpora", "PYTHONPATH": paths}
+    output_of(
+        subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True)
+    )
+    rows = json.loads((FOLDER / "speed.json").read_text())
+    assert {row["name"] for row in rows if row["value"] is None} <= {"learn_times_sooner"}
+    kinds = {row["name"].split("_")[0] for row in rows if row["target"]}
+    assert kinds == {"train", "decode", "reads", "first", "scan", "data", "learn"}
+
+
+def test_the_baseline_is_the_same_network():
+    torch.manual_seed(0)
+    model = LanguageModel(ModelConfig(width=32, heads=4, layers=2), VOCABULARY)
+    shapes = [(0, 12), (2, 9), (0, 30), (1, 14)]
+    pack = [lay_out(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
+    batch = collate(pack, VOCABULARY.levels)
+    own, _ = Objective(model, ObjectiveConfig(), torch.float32)(batch, 1 / len(batch.targets))
+    torch.testing.assert_close(PaddedLlama(model)(pad(pack, model.device)), own)
 
 
 def test_each_target_is_judged_by_its_own_gap():

@@ -1,0 +1,1 @@
+"""Training, decoding and loading, each beside its baseline."""

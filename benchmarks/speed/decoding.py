@@ -1,0 +1,129 @@
+"""Decoding one request beside transformers' `generate`, and 16 at once beside one by one."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from benchmarks.recordings import speech_folder, utterances_of
+from benchmarks.results import Result, at_least
+from benchmarks.speed.datasets import CODEC
+from benchmarks.speed.llama import llama_like
+from benchmarks.speed.plan import Plan
+from benchmarks.speed.timing import in_turns, seconds_of
+from valle.hardware import best_device
+from valle.infer.decoding import Request, further_levels
+from valle.infer.sampling import DEFAULT_TEMPERATURE, sample_unstuck
+from valle.model.config import Vocabulary
+from valle.model.language_model import LanguageModel
+from valle.model.layout import PACES, Layout, frame_position
+from valle.model.stepping import Stepper, Streams
+
+_TOGETHER, _PROMPT_SECONDS, _SYMBOLS = 16, 3, 80
+
+
+@torch.inference_mode()
+def run(plan: Plan, _: Path) -> Iterator[Result]:
+    device, frames = best_device(), plan.decoded_frames
+    rows = utterances_of(speech_folder() / plan.corpora[0])
+    pace = statistics.mean(u.duration * CODEC.frame_rate / len(u.phonemes.split()) for u in rows)
+    shape = {"levels": CODEC.levels, "codebook_size": CODEC.codebook_size}
+    vocabulary = Vocabulary(symbols=_SYMBOLS, frames_per_symbol=pace, **shape)
+    bandwidth = _bandwidth(device, plan.probed_megabytes)
+    yield Result("memory_gb_per_s", round(bandwidth / 1e9, 1))
+    for size, config in plan.sizes.items():
+        model = LanguageModel(config, vocabulary).to(device).eval()
+        requests = _requests(vocabulary, frames)
+        yield from _one_stream(model, requests[0], f"decode_{size}", bandwidth, plan)
+        yield from _many_streams(model, requests, f"decode_{size}", frames)
+
+
+def _requests(vocabulary: Vocabulary, frames: int) -> list[Request]:
+    """The first has the mean lengths. The others' prompts and texts differ by up to a fifth."""
+    random = np.random.default_rng(0)
+
+    def request(scale: float) -> Request:
+        symbols, prompt = frames / vocabulary.frames_per_symbol, _PROMPT_SECONDS * CODEC.frame_rate
+        text = random.integers(_SYMBOLS, size=round(scale * symbols))
+        codes = random.integers(CODEC.codebook_size, size=(round(scale * prompt), CODEC.levels))
+        return Request(text, codes, None, random)
+
+    return [request(scale) for scale in (1, *random.uniform(0.8, 1.2, _TOGETHER - 1))]
+
+
+def _context(model: LanguageModel, request: Request) -> Layout:
+    return request.layout(model, np.zeros((0, CODEC.levels), np.int64), level=0, pace=0)[:-1]
+
+
+def _first_level(stepper: Stepper, requests: Sequence[Request], frames: int) -> None:
+    """As `decode` does, but for a fixed length: random weights know no end."""
+    vocabulary = stepper.model.vocabulary
+    streams = Streams(stepper, [_context(stepper.model, request) for request in requests])
+    streams.reserve(frames)
+    codes = [[0] for _ in requests]
+    for frame in range(-1, frames - 1):
+        positions = (frame_position(own[-1], frame, PACES // 2, vocabulary) for own in codes)
+        rows, times = zip(*positions, strict=True)
+        logits = streams.step(np.array(rows), times).cpu().numpy()[:, : CODEC.codebook_size]
+        for request, own, row in zip(requests, codes, logits, strict=True):
+            own.append(sample_unstuck(row, own, DEFAULT_TEMPERATURE, request.random))
+
+
+def _one_stream(
+    model: LanguageModel, request: Request, name: str, bandwidth: float, plan: Plan
+) -> Iterator[Result]:
+    llama, context, frames = llama_like(model).eval(), _context(model, request), plan.decoded_frames
+    options = {"do_sample": True, "temperature": DEFAULT_TEMPERATURE, "top_p": 0.9, "top_k": 0}
+
+    def generate(count: int) -> None:
+        x = model.embed(torch.as_tensor(context.rows, device=model.device))[None]
+        lengths = {"min_new_tokens": count, "max_new_tokens": count}
+        llama.generate(inputs_embeds=x, use_cache=True, pad_token_id=0, **lengths, **options)
+
+    rivals = {"valle": partial(_first_level, Stepper(model), [request]), "llama": partial(generate)}
+    if model.device.type == "cpu":
+        rivals["int8"] = partial(_first_level, Stepper(model, int8=True), [request])
+    for warm_up in rivals.values():
+        warm_up(4)
+    seconds = in_turns({k: partial(rival, frames) for k, rival in rivals.items()}, plan.rounds)
+    ratio, config = round(seconds["llama"] / seconds["valle"], 2), model.config
+    cached = 2 * config.layers * config.width * (len(context) + frames / 2)
+    weights = sum(p.numel() for p in model.transformer.parameters()) + model.first_head.numel()
+    share = round(4 * (weights + cached) * frames / bandwidth / seconds["valle"], 2)
+    yield Result(f"{name}_seconds", round(seconds["valle"], 2))
+    if name.endswith("full"):
+        yield Result(f"{name}_over_generate", ratio)
+        yield at_least(f"{name}_share_of_bandwidth", share, 0.7)
+    else:
+        yield at_least(f"{name}_over_generate", ratio, 3)
+    if "int8" in seconds:
+        yield Result(f"{name}_int8_over_fp32", round(seconds["valle"] / seconds["int8"], 2))
+
+
+def _many_streams(
+    model: LanguageModel, requests: Sequence[Request], name: str, frames: int
+) -> Iterator[Result]:
+    """Half of the single requests run before the batch, and half after it."""
+    stepper = Stepper(model)
+    _first_level(stepper, requests, 4)
+
+    def timed(some: Sequence[Request]) -> np.ndarray:
+        codes = [np.zeros((frames, CODEC.levels), np.int64) for _ in some]
+        first = seconds_of(partial(_first_level, stepper, some, frames))
+        return np.array([first, first + seconds_of(partial(further_levels, model, some, codes))])
+
+    before = [timed([request]) for request in requests[::2]]
+    together = timed(requests)
+    first, whole = np.sum(before + [timed([r]) for r in requests[1::2]], axis=0) / together
+    yield at_least(f"{name}_16_at_once_level_1", round(float(first), 2), 5)
+    yield at_least(f"{name}_16_at_once_all_levels", round(float(whole), 2), 5)
+
+
+def _bandwidth(device: torch.device, megabytes: int) -> float:
+    """The most bytes a second at which a sum or a product reads more than any cache holds."""
+    matrix = torch.rand(megabytes * 256, 1024, device=device)
+    readers = (matrix.sum, matrix.max, partial(torch.mv, matrix, matrix[0]))
+    return matrix.nbytes / min(seconds_of(reader) for reader in readers for _ in range(10))

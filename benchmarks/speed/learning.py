@@ -1,0 +1,141 @@
+"""How soon the demo's recipe reaches the word error at which plain AdamW ends, on digits.
+
+Each training is a whole run with its own anneal, on one thread. Its time is its steps times the
+time of a step, which is taken in turns beforehand, so the seeds can share the cores.
+"""
+
+import multiprocessing
+import os
+import statistics
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import chdir
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks.recordings import digit_trials, speech_folder
+from benchmarks.results import Result, at_least, at_most
+from benchmarks.speed.plan import Plan
+from benchmarks.speed.timing import in_turns
+from valle.allocator import keep_freed_memory
+from valle.audio.clip import Audio
+from valle.bundle import Bundle
+from valle.codec.store import load_codec
+from valle.corpus.manifest import read_recording
+from valle.data.dataset import Dataset
+from valle.evaluate.config import EvaluateConfig
+from valle.evaluate.speaking import generate, prompt_of
+from valle.hardware import best_device
+from valle.job.world import World
+from valle.judge.plugins import load_recogniser
+from valle.judge.words import word_errors
+from valle.operations.overrides import overridden
+from valle.params import PARAMS_FILE, read_document, read_params
+from valle.project.presets import Preset, as_yaml, params_text
+from valle.stages import places
+from valle.stages.running import run_stage
+from valle.storage.state import Memo
+from valle.train.feed import Feed
+from valle.train.training import Training
+
+_RECIPES = {"valle": {}, "plain": {"optimizer": "adamw", "learning_rate": 0.002}}
+_TIMED_STEPS = 20
+
+
+def run(plan: Plan, folder: Path) -> Iterator[Result]:
+    speech = speech_folder()
+    with chdir(folder):
+        _prepare(speech / "digits", plan)
+        yield from _waiting()
+        step_seconds = _step_seconds(plan.rounds)
+        spawning = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(len(plan.seeds), spawning, _on_one_thread) as pool:
+
+            def scored(recipe: str, share: float) -> tuple[float, list[Result]]:
+                steps = max(round(60 * plan.baseline_minutes * share / step_seconds[recipe]), 1)
+                of_seed = partial(_word_error, plan, speech, recipe, steps)
+                rates = list(pool.map(of_seed, plan.seeds))
+                name = f"learn_{recipe}_{share * plan.baseline_minutes:.3g}_min"
+                results = [Result(f"{name}_wer_seed_{n}", x) for n, x in enumerate(rates)]
+                return statistics.mean(rates), [Result(f"{name}_steps", steps), *results]
+
+            real = pool.submit(_word_error, plan, speech, None, 0, 0)
+            goal, results = scored("plain", 1)
+            yield from [Result("learn_wer_real", real.result()), *results]
+            for share in plan.shares:
+                reached, results = scored("valle", share)
+                yield from results
+                if reached <= goal:
+                    break
+            yield at_least("learn_times_sooner", 1 / share if reached <= goal else None, 2)
+
+
+def _prepare(corpus: Path, plan: Plan) -> None:
+    PARAMS_FILE.write_text(params_text(Preset.DEMO, str(corpus)))
+    PARAMS_FILE.write_text(as_yaml(overridden(read_document(PARAMS_FILE), plan.demo_changes)))
+    for stage in ("metadata", "codec", "hdf5"):
+        run_stage(stage)
+
+
+def _training(recipe: str, steps: int, seed: int = 0) -> Training:
+    params = read_params()
+    config = params.train.model_copy(update=_RECIPES[recipe] | {"steps": steps, "seed": seed})
+    return Training(Dataset(places.DATASET), params.model, config, World(best_device()))
+
+
+class _Run:
+    def __init__(self, training: Training) -> None:
+        self.training, (self.trainer, _) = training, training.start(None)
+
+    def train(self) -> float:
+        """Return the share of the time that it waited for data."""
+        steps, began = self.training.config.steps, time.perf_counter()
+        with Feed(self.training.packs, World(best_device()), steps) as feed:
+            for step in range(steps):
+                self.trainer.step(step, *feed.take(step))
+        return feed.waited / (time.perf_counter() - began)
+
+
+def _waiting() -> Iterator[Result]:
+    """The demo's steps are the shortest, and so the hardest to keep fed."""
+    yield at_most("data_wait_share", round(_Run(_training("valle", 100)).train(), 4), 0.02)
+
+
+def _step_seconds(rounds: int) -> dict[str, float]:
+    threads, runs = torch.get_num_threads(), {r: _Run(_training(r, _TIMED_STEPS)) for r in _RECIPES}
+    torch.set_num_threads(1)
+    seconds = in_turns({recipe: run.train for recipe, run in runs.items()}, rounds)
+    torch.set_num_threads(threads)
+    return {recipe: whole / _TIMED_STEPS for recipe, whole in seconds.items()}
+
+
+def _on_one_thread() -> None:
+    os.environ["VALLE_WORKERS"] = "1"
+    torch.set_num_threads(1)
+    keep_freed_memory()
+
+
+def _word_error(plan: Plan, speech: Path, recipe: str | None, steps: int, seed: int) -> float:
+    """Without a recipe, that of the real recordings."""
+    config = EvaluateConfig(sentences=plan.sentences)
+    trials = digit_trials(speech, config)
+    if recipe is None:
+        clips = [read_recording(trial.target) for trial in trials]
+    else:
+        (run := _Run(_training(recipe, steps, seed))).train()
+        codec, description = load_codec(places.CODEC, best_device()), run.training.description
+        bundle = Bundle(description, run.trainer.speaking_model(), codec, fingerprint="")
+        prompts = [prompt_of(trial, codec, description.max_prompt_seconds) for trial in trials]
+        decoded = generate(bundle, trials, prompts, config.temperature)
+        clips = [Audio(codec.decode(said.codes), codec.sample_rate) for said in decoded]
+    with Memo(None) as memo:
+        heard = zip(
+            trials, load_recogniser(plan.recogniser).transcribe(clips, "en-us", memo), strict=True
+        )
+        counts = [word_errors(trial.target.text, text, "en-us") for trial, text in heard]
+    rate = round(sum(errors for errors, _ in counts) / sum(words for _, words in counts), 4)
+    print(f"{recipe or 'real'}, {steps} steps, seed {seed}: word error {rate:.1%}", flush=True)
+    return rate

@@ -1,0 +1,28 @@
+"""Timing rivals in turns, so that a slow minute of the machine costs them alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+
+Work = Callable[[], object]
+
+
+def seconds_of(work: Work) -> float:
+    _wait_for_the_gpu()
+    began = time.perf_counter()
+    work()
+    _wait_for_the_gpu()
+    return time.perf_counter() - began
+
+
+def in_turns(rivals: Mapping[str, Work], rounds: int) -> dict[str, float]:
+    """Each one's median seconds. The caller has warmed them up."""
+    times = [{name: seconds_of(work) for name, work in rivals.items()} for _ in range(rounds)]
+    return {name: statistics.median(each[name] for each in times) for name in rivals}
+
+
+def _wait_for_the_gpu() -> None:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
