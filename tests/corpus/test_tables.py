@@ -88,7 +88,7 @@ def test_a_stray_text_file_does_not_hide_a_table():
 
 @pytest.mark.parametrize("times", ["begin_time,end_time", "start_sec,end_sec", "Start,Stop"])
 def test_times_have_several_names(times):
-    write("c/1.wav"), write("c/metadata.csv", f"path,text,{times}\n1.wav,One,10,12")
+    write("c/1.wav"), write("c/metadata.csv", f"path,text,{times}\n1.wav,One,1E+01,12")
     assert [(claim.source.start, claim.source.end) for claim in listed()[0]] == [(10, 12)]
 
 

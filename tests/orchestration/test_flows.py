@@ -186,6 +186,7 @@ def test_any_version_can_be_evaluated(platform):
 @pytest.mark.thorough
 def test_a_sweep_leaves_dvc_experiments_in_the_project(platform):
     pinned = ALONE | {"codec.from": "models:/valle@champion"}
+    before = verdicts()
     run = platform.start("sweep/manual", grid={"train.steps": [1, 60]}, overrides=pinned)
     platform.finish(run)
     names = sorted(output_of(run_module("dvc", "exp", "list", "--name-only")).split())
@@ -193,7 +194,7 @@ def test_a_sweep_leaves_dvc_experiments_in_the_project(platform):
     rows = re.findall(r"\| (\d+) \| (sweep\S+) \| ([\d.]+) ", summary["data"])
     assert [row[:2] for row in rows] == list(zip(["1", "60"], names, strict=True))
     assert float(rows[1][2]) < float(rows[0][2])
-    assert len(verdicts()) == 3
+    assert verdicts() == before
 
 
 @pytest.mark.thorough

@@ -37,7 +37,7 @@ _OTHER_TIME = re.compile(
     r"(?:start|begin|offset|end|stop)(?:time)?(?:m?s|m?sec|milli|frame|sample).*"
 )
 _SLICE = re.compile(r"(.+\.\w+):(\d{1,18}):(\d{1,18})")
-_TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,3}):)?(\d*[.,]?\d+(?:e-?\d{1,2})?)", re.ASCII)
+_TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,3}):)?(\d*[.,]?\d+(?:[eE][-+]?\d{1,2})?)", re.ASCII)
 
 Row = Mapping[str, str]  # by meaning
 
