@@ -7,19 +7,21 @@ from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 
 from benchmarks.recordings import speech_folder, utterances_of
 from benchmarks.results import Result, at_least
 from benchmarks.speed.datasets import CODEC
 from benchmarks.speed.llama import llama_like
 from benchmarks.speed.plan import Plan
-from benchmarks.speed.timing import in_turns, seconds_of
+from benchmarks.speed.timing import Work, in_turns, seconds_of
 from valle.hardware import best_device
 from valle.infer.decoding import Request, further_levels
 from valle.infer.sampling import DEFAULT_TEMPERATURE, sample_unstuck
 from valle.model.config import Vocabulary
 from valle.model.language_model import LanguageModel
 from valle.model.layout import PACES, Layout, frame_position
+from valle.model.matrices import for_few_rows
 from valle.model.stepping import Stepper, Streams
 
 _TOGETHER, _PROMPT_SECONDS, _SYMBOLS = 16, 3, 80
@@ -38,11 +40,11 @@ def run(plan: Plan, _: Path) -> Iterator[Result]:
         model = LanguageModel(config, vocabulary).to(device).eval()
         requests = _requests(vocabulary, frames)
         yield from _one_stream(model, requests[0], f"decode_{size}", bandwidth, plan)
-        yield from _many_streams(model, requests, f"decode_{size}", frames)
+        yield from _many_streams(model, requests, f"decode_{size}")
 
 
 def _requests(vocabulary: Vocabulary, frames: int) -> list[Request]:
-    """The first has the mean lengths. The others' prompts and texts differ by up to a fifth."""
+    """The first has the mean lengths. The others differ by up to a fifth."""
     random = np.random.default_rng(0)
 
     def request(scale: float) -> Request:
@@ -58,18 +60,26 @@ def _context(model: LanguageModel, request: Request) -> Layout:
     return request.layout(model, np.zeros((0, CODEC.levels), np.int64), level=0, pace=0)[:-1]
 
 
-def _first_level(stepper: Stepper, requests: Sequence[Request], frames: int) -> None:
-    """As `decode` does, but for a fixed length: random weights know no end."""
+def _frames(request: Request, vocabulary: Vocabulary) -> int:
+    return round(len(request.text) * vocabulary.frames_per_symbol)
+
+
+def _first_level(stepper: Stepper, requests: Sequence[Request], frames: Sequence[int]) -> None:
+    """As `decode` does, but for given lengths: random weights know no end."""
     vocabulary = stepper.model.vocabulary
     streams = Streams(stepper, [_context(stepper.model, request) for request in requests])
-    streams.reserve(frames)
-    codes = [[0] for _ in requests]
-    for frame in range(-1, frames - 1):
-        positions = (frame_position(own[-1], frame, PACES // 2, vocabulary) for own in codes)
+    streams.reserve(max(frames))
+    running = [([0], count) for count in frames]
+    for frame in range(max(frames)):
+        positions = (frame_position(x[-1], frame - 1, PACES // 2, vocabulary) for x, _ in running)
         rows, times = zip(*positions, strict=True)
         logits = streams.step(np.array(rows), times).cpu().numpy()[:, : CODEC.codebook_size]
-        for request, own, row in zip(requests, codes, logits, strict=True):
-            own.append(sample_unstuck(row, own, DEFAULT_TEMPERATURE, request.random))
+        for number, (own, count) in reversed(list(enumerate(running))):
+            own.append(sample_unstuck(logits[number], own, DEFAULT_TEMPERATURE, requests[0].random))
+            if len(own) > count:
+                streams.drop(number)
+                running[number] = running[-1]
+                running.pop()
 
 
 def _one_stream(
@@ -78,17 +88,17 @@ def _one_stream(
     llama, context, frames = llama_like(model).eval(), _context(model, request), plan.decoded_frames
     options = {"do_sample": True, "temperature": DEFAULT_TEMPERATURE, "top_p": 0.9, "top_k": 0}
 
-    def generate(count: int) -> None:
+    def generate(counts: Sequence[int]) -> None:
         x = model.embed(torch.as_tensor(context.rows, device=model.device))[None]
-        lengths = {"min_new_tokens": count, "max_new_tokens": count}
+        lengths = {"min_new_tokens": counts[0], "max_new_tokens": counts[0]}
         llama.generate(inputs_embeds=x, use_cache=True, pad_token_id=0, **lengths, **options)
 
     rivals = {"valle": partial(_first_level, Stepper(model), [request]), "llama": partial(generate)}
     if model.device.type == "cpu":
         rivals["int8"] = partial(_first_level, Stepper(model, int8=True), [request])
     for warm_up in rivals.values():
-        warm_up(4)
-    seconds = in_turns({k: partial(rival, frames) for k, rival in rivals.items()}, plan.rounds)
+        warm_up([4])
+    seconds = in_turns({k: partial(rival, [frames]) for k, rival in rivals.items()}, plan.rounds)
     ratio, config = round(seconds["llama"] / seconds["valle"], 2), model.config
     cached = 2 * config.layers * config.width * (len(context) + frames / 2)
     weights = sum(p.numel() for p in model.transformer.parameters()) + model.first_head.numel()
@@ -103,15 +113,14 @@ def _one_stream(
         yield Result(f"{name}_int8_over_fp32", round(seconds["valle"] / seconds["int8"], 2))
 
 
-def _many_streams(
-    model: LanguageModel, requests: Sequence[Request], name: str, frames: int
-) -> Iterator[Result]:
+def _many_streams(model: LanguageModel, requests: Sequence[Request], name: str) -> Iterator[Result]:
     """Half of the single requests run before the batch, and half after it."""
     stepper = Stepper(model)
-    _first_level(stepper, requests, 4)
+    _first_level(stepper, requests[:2], [2, 4])  # arranges the weights for one row, and for more
 
     def timed(some: Sequence[Request]) -> np.ndarray:
-        codes = [np.zeros((frames, CODEC.levels), np.int64) for _ in some]
+        frames = [_frames(request, model.vocabulary) for request in some]
+        codes = [np.zeros((count, CODEC.levels), np.int64) for count in frames]
         first = seconds_of(partial(_first_level, stepper, some, frames))
         return np.array([first, first + seconds_of(partial(further_levels, model, some, codes))])
 
@@ -125,5 +134,6 @@ def _many_streams(
 def _bandwidth(device: torch.device, megabytes: int) -> float:
     """The most bytes a second at which a sum or a product reads more than any cache holds."""
     matrix = torch.rand(megabytes * 256, 1024, device=device)
-    readers = (matrix.sum, matrix.max, partial(torch.mv, matrix, matrix[0]))
+    products = (partial(F.linear, weight=matrix), for_few_rows(matrix, None, int8=False))
+    readers: list[Work] = [matrix.sum, matrix.max, *(partial(p, matrix[:1]) for p in products)]
     return matrix.nbytes / min(seconds_of(reader) for reader in readers for _ in range(10))

@@ -1,10 +1,12 @@
 """The metadata scan, with no memo, beside lhotse's on the same folder."""
 
 import csv
+import os
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from benchmarks.recordings import speech_folder, utterances_of
 from benchmarks.results import Result, at_least
@@ -18,7 +20,9 @@ def run(plan: Plan, _: Path) -> Iterator[Result]:
         if find_spec("lhotse") is None:
             yield at_least(f"scan_{corpus}_over_lhotse_decoding", None, 1)
         else:
-            yield from _compared(speech_folder() / corpus, plan.rounds)
+            for workers in sorted({1, worker_count()}):
+                with mock.patch.dict(os.environ, VALLE_WORKERS=str(workers)):
+                    yield from _compared(speech_folder() / corpus, plan.rounds)
 
 
 def _compared(folder: Path, rounds: int) -> Iterator[Result]:
@@ -30,7 +34,7 @@ def _compared(folder: Path, rounds: int) -> Iterator[Result]:
     }
     counts = {name: len(scan()) for name, scan in rivals.items()}
     assert len(set(counts.values())) == 1, counts
-    seconds, name = in_turns(rivals, rounds), f"scan_{folder.name}"
+    seconds, name = in_turns(rivals, rounds), f"scan_{folder.name}_{worker_count()}_workers"
     yield Result(f"{name}_utterances_per_s", round(counts["valle"] / seconds["valle"]))
     for rival in ("decoding", "headers"):
         ratio = round(seconds[rival] / seconds["valle"], 2)

@@ -206,6 +206,18 @@ def test_requests_get_the_same_codes_together_as_alone(trained):
         assert (alone.codes.tolist(), alone.fault) == (said.codes.tolist(), said.fault)
 
 
+def test_broken_weights_give_an_error_and_no_noise(trained, prompt):
+    bundle = load_bundle(trained / places.MODEL, torch.device("cpu"))
+    bundle.model.first_head.data[3] = torch.nan
+    with pytest.raises(valle.ValleError, match="not finite"):
+        valle.Voice(bundle).synthesize("we", prompt)
+
+
+def test_a_callers_autocast_does_not_break_decoding(voice, prompt):
+    with torch.autocast("cpu", torch.bfloat16):
+        assert voice.synthesize("We found. We found flowers.", prompt).duration > 0.3
+
+
 def test_int8_is_used_only_when_asked_for(trained, prompt):
     with mock.patch("torch._weight_int8pack_mm", wraps=torch._weight_int8pack_mm) as kernel:
         for int8 in (False, True):

@@ -13,6 +13,7 @@ from safetensors.torch import load, save_file
 
 from tests.projects import REPOSITORY
 from tests.training import train
+from valle import products
 from valle.data.packs import Packs
 from valle.job.launch import rank_environments
 from valle.job.supervisor import supervise
@@ -43,6 +44,7 @@ def run_case(name, settings, rank=0):
     settings, seen, step = dict(settings), [], [None]
     poison = settings.pop("poison", [])
     layout, of_step, forward = Packs._layout, Packs.of_step, Objective.forward
+    onednn = settings.pop("onednn", False) and products.has_onednn()
     take_step = Trainer.step
     is_last = rank == int(os.environ.get("WORLD_SIZE", 1)) - 1
 
@@ -72,6 +74,9 @@ def run_case(name, settings, rank=0):
         stack.enter_context(mock.patch.object(Packs, "of_step", dealing))
         stack.enter_context(mock.patch.object(Trainer, "step", stepping))
         stack.enter_context(mock.patch.object(Objective, "forward", poisoned))
+        if onednn:  # however small the model, and whatever the processor
+            always = {"_FEWEST_PRODUCTS": 0, "onednn_is_faster": lambda: True}
+            stack.enter_context(mock.patch.multiple(products, **always))
         record = train(**settings)
     holders = record.trainer.optimiser.state
     result = {

@@ -49,7 +49,7 @@ OFFLOADS = {
 }
 EVERY_LAYOUT = LAYOUTS | OFFLOADS
 RECIPES |= {
-    "options": OPTIONS,
+    "options": OPTIONS | {"onednn": True},
     "offloaded": RECIPES["muon"] | UNEVEN | {"steps": 4},
     "poisoned": UNEVEN | {"steps": 4, "learning_rate": 0.01, "poison": [1, 2]},
     "bf16": {"steps": 3, "precision": "bf16"},

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from valle.errors import ValleError
 from valle.infer.sampling import Logits, sample, sample_unstuck
 from valle.model.batch import collate
 from valle.model.config import Vocabulary
@@ -26,7 +27,7 @@ from valle.model.stepping import Stepper, Streams
 # Speech may be this much shorter or longer than the model's own pace predicts.
 _SHORTEST, _LONGEST = 0.7, 1.4
 _RETRIES = 2
-_MOST_AT_ONCE = 16  # each takes its own KV cache
+_MOST_AT_ONCE, _MOST_POSITIONS = 16, 16_000  # about 2 GB of KV cache at size full
 
 T = TypeVar("T")
 
@@ -54,17 +55,35 @@ class Decoded:
 @torch.inference_mode()
 def decode(stepper: Stepper, requests: Sequence[Request], temperature: float) -> list[Decoded]:
     """All together, which is faster than one by one. Only rounding can tell the two apart."""
-    decoded = []
-    for some in in_batches(requests):
-        firsts = _first_levels(stepper, some, temperature)
-        for _ in range(_RETRIES if temperature else 0):  # greedy decoding would repeat itself
-            if faulty := [number for number, first in enumerate(firsts) if first.fault]:
-                again = _first_levels(stepper, [some[number] for number in faulty], temperature)
-                for number, first in zip(faulty, again, strict=True):
-                    firsts[number] = first
-        further_levels(stepper.model, some, [first.codes for first in firsts])
-        decoded += firsts
-    return decoded
+    with torch.autocast(stepper.model.device.type, enabled=False):  # a caller's would not fit
+        batches = _fitting_batches(requests, stepper.model.vocabulary)
+        return [said for batch in batches for said in _together(stepper, batch, temperature)]
+
+
+def _fitting_batches(requests: Sequence[Request], vocabulary: Vocabulary) -> list[list[Request]]:
+    def positions(request: Request) -> float:
+        return len(request.prompt) + len(request.text) * (1 + vocabulary.frames_per_symbol)
+
+    batches: list[list[Request]] = []
+    for request in requests:
+        joined = [*batches[-1], request] if batches else []
+        is_small = len(joined) * max(map(positions, joined), default=0) <= _MOST_POSITIONS
+        if is_small and 0 < len(joined) <= _MOST_AT_ONCE:
+            batches[-1] = joined
+        else:
+            batches.append([request])
+    return batches
+
+
+def _together(stepper: Stepper, requests: Sequence[Request], temperature: float) -> list[Decoded]:
+    firsts = _first_levels(stepper, requests, temperature)
+    for _ in range(_RETRIES if temperature else 0):  # greedy decoding would only repeat itself
+        if faulty := [number for number, first in enumerate(firsts) if first.fault]:
+            again = _first_levels(stepper, [requests[number] for number in faulty], temperature)
+            for number, first in zip(faulty, again, strict=True):
+                firsts[number] = first
+    further_levels(stepper.model, requests, [first.codes for first in firsts])
+    return firsts
 
 
 def further_levels(model: LanguageModel, requests: Sequence[Request], codes: Sequence[Ids]) -> None:
@@ -81,7 +100,6 @@ def in_batches(items: Sequence[T]) -> list[Sequence[T]]:
     return [items[at : at + _MOST_AT_ONCE] for at in range(0, len(items), _MOST_AT_ONCE)]
 
 
-@torch.inference_mode()
 def _first_levels(
     stepper: Stepper, requests: Sequence[Request], temperature: float
 ) -> list[Decoded]:
@@ -96,6 +114,10 @@ def _first_levels(
     while running:
         rows, times = zip(*(take.position() for take in running), strict=True)
         logits = streams.step(np.array(rows), times).cpu().numpy()
+        if not np.isfinite(logits).all():
+            raise ValleError(
+                "The model's output is not finite: its weights are broken. Retrain it."
+            )
         for number in reversed(range(len(running))):
             if not running[number].advance(logits[number]):
                 streams.drop(number)

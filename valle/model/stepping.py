@@ -83,7 +83,8 @@ class Streams:
                 stream[:, end - len(context) : end] = context.transpose(0, 1)
         self._mask = None
         if min(self._lengths) < end:
-            is_before = np.arange(end + steps) < end - np.array(self._lengths)[:, None]
+            slots = np.arange(16 * -(-(end + steps) // 16))  # CUDA would copy an unaligned mask
+            is_before = slots < end - np.array(self._lengths)[:, None]
             self._mask = model.first_head.new_tensor(np.where(is_before, -np.inf, 0))[:, None, None]
 
     def step(self, rows: Ids, times: Sequence[float]) -> Tensor:
