@@ -1,5 +1,6 @@
 import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -75,6 +76,16 @@ def test_changed_code_changes_the_hash_of_the_stages_that_use_it(changed, stages
 def test_a_queued_experiment_shares_its_projects_state(monkeypatch, tmp_path):
     monkeypatch.setenv("DVC_ROOT", str(tmp_path / "project"))
     assert state_folder() == tmp_path / "project/.valle"
+
+
+def test_entries_that_wait_for_a_commit_are_seen_and_outlast_an_error(monkeypatch):
+    monkeypatch.setattr("valle.storage.state._WORK_PER_COMMIT", 1e9)
+    with suppress(KeyboardInterrupt), Memo("a") as memo, Memo("a") as other:
+        memo.update({"first": b"1"}), memo.update({"second": b"2"})
+        assert (memo.get("second"), other.get("first"), other.get("second")) == (b"2", b"1", None)
+        raise KeyboardInterrupt
+    with Memo("a") as memo:
+        assert memo.get("second") == b"2"
 
 
 def test_a_damaged_memo_says_that_it_can_go():
