@@ -1,5 +1,6 @@
 """Reading the dataset, beside HDF5 with one lzf group for each utterance."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,24 +28,35 @@ def run(plan: Plan, folder: Path) -> Iterator[Result]:
     rows = utterances_of(speech_folder() / plan.corpora[0])
     dataset = dataset_like(rows, plan.stored_utterances, shards := folder / "shards")
     names = _write_groups(dataset, groups := folder / "groups.h5")
-    draws = np.random.default_rng(0)
+    draws = np.random.default_rng(0).integers(len(names), size=plan.reads)
 
     def own_reads() -> None:
-        for index in draws.integers(len(names), size=plan.reads):
+        for index in draws:
             dataset.codes(index), dataset.phonemes(index)
 
     def group_reads() -> None:
         with h5py.File(groups) as file:
-            for index in draws.integers(len(names), size=plan.reads):
+            for index in draws:
                 _read(file[names[index]])
 
-    reads = in_turns({"valle": own_reads, "groups": group_reads}, plan.rounds)
-    yield Result("reads_per_s", round(plan.reads / reads["valle"]))
-    yield at_least("reads_over_groups", round(reads["groups"] / reads["valle"], 1), 10)
+    _evict([groups, *shards.iterdir()])
+    for place, rounds in (("disk", 1), ("memory", plan.rounds)):  # the first fills the page cache
+        reads = in_turns({"valle": own_reads, "groups": group_reads}, rounds)
+        name, ratio = f"reads_from_{place}", round(reads["groups"] / reads["valle"], 1)
+        yield Result(f"{name}_per_s", round(plan.reads / reads["valle"]))
+        yield at_least(f"{name}_over_groups", ratio, 10)
     rivals = {"valle": lambda: _own_first_batch(shards), "groups": lambda: _first_batch(groups)}
     first = in_turns(rivals, plan.rounds)
     yield Result("first_batch_seconds", round(first["valle"], 3))
     yield at_least("first_batch_over_groups", round(first["groups"] / first["valle"], 1), 50)
+
+
+def _evict(paths: list[Path]) -> None:
+    """From the page cache."""
+    for path in paths:
+        with path.open("rb") as file:
+            os.fsync(file)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _write_groups(dataset: Dataset, path: Path) -> list[str]:

@@ -11,7 +11,6 @@ from typing import Self
 
 from valle.errors import ValleError
 
-
 _WORK_PER_COMMIT, _LONGEST_WAIT = 30, 10.0  # a ratio of times, and seconds
 
 
