@@ -34,5 +34,5 @@ def publish(benchmark: str, results: list[Result]) -> None:
     for result in results:
         value = "not measured" if result.value is None else f"{result.value:.4g}"
         verdict = {True: "met", False: "MISSED", None: ""}[result.met]
-        print(f"{result.name:50}{value:>14}  {result.target or '':10}{verdict}")
+        print(f"{result.name:50}{value:>14}  {result.target or '':12}{verdict}")
     print(f"Written to {path}")
