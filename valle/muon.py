@@ -1,6 +1,6 @@
 """Muon (Jordan et al., 2024): momentum whose matrix is orthogonalised before the step.
 
-torch's own version computes in bf16, which is slow on processors that emulate it.
+torch's own version always computes in bf16, which is slow on processors that emulate it.
 """
 
 from collections import defaultdict
@@ -14,12 +14,12 @@ _QUINTIC = (3.4445, -4.7750, 2.0315)
 _ITERATIONS = 5
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """Push every singular value towards 1. matrices: (count, rows, columns)."""
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
+        return orthogonalise(matrices.mT, dtype).mT
     a, b, c = _QUINTIC
-    x: Tensor = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)
+    x: Tensor = (matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp(min=1e-12)).to(dtype)
     for _ in range(_ITERATIONS):
         gram = x @ x.mT
         x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=b, alpha=c), x, beta=a)
@@ -28,6 +28,8 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 class Muon(torch.optim.Optimizer):
     """Steps are scaled to AdamW's size (Liu et al., 2025), so one learning rate serves both."""
+
+    dtype = torch.float32  # of the orthogonalisation, which bears bf16
 
     def __init__(
         self, matrices: Iterable[Tensor], lr: float, weight_decay: float, momentum: float = 0.95
@@ -52,6 +54,6 @@ class Muon(torch.optim.Optimizer):
         for matrix in directions:
             by_shape[matrix.shape].append(matrix)
         for shape, matrices in by_shape.items():
-            updates = orthogonalise(torch.stack([directions[matrix] for matrix in matrices]))
+            updates = orthogonalise(torch.stack([directions[m] for m in matrices]), self.dtype)
             for matrix, update in zip(matrices, updates, strict=True):
                 matrix.sub_(update, alpha=rate * 0.2 * max(shape) ** 0.5)

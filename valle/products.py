@@ -38,6 +38,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, up to rounding."""
     rows = x.numel() // weight.shape[1]
     is_large = rows >= _FEWEST_ROWS and rows * weight.numel() >= _FEWEST_PRODUCTS
+    if x.is_cpu and x.ndim == 2 and torch.is_autocast_enabled("cpu") and spare_rows(rows):
+        return F.linear(_in_few_shapes(x), weight, bias)[:rows]
     is_fp32 = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if not (is_large and is_fp32 and torch.backends.mkldnn.enabled and onednn_is_faster()):
         return F.linear(x, weight, bias)
@@ -57,9 +59,13 @@ def speed_up_linear_layers(model: nn.Module) -> None:
             module.__class__ = Linear
 
 
+def spare_rows(rows: int) -> int:
+    """Up to 3% more, for few shapes: oneDNN takes milliseconds to compile for a new one."""
+    return -rows % max(16, 1 << max(rows.bit_length() - 6, 0))
+
+
 def _in_few_shapes(x: Tensor) -> Tensor:
-    """With up to 3% more rows, of zeros: oneDNN takes milliseconds to compile for a new shape."""
-    missing = -len(x) % max(16, 1 << max(len(x).bit_length() - 6, 0))
+    missing = spare_rows(len(x))
     return torch.cat([x, x.new_zeros(missing, x.shape[1])]) if missing else x.contiguous()
 
 

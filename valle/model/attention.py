@@ -1,12 +1,14 @@
 """Attention within the examples of a pack."""
 
 from collections.abc import Callable
+from functools import cache, partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from valle.model.batch import Batch
+from valle.model.strips import LONGEST_KEPT, Strips
 
 # (layer, queries, keys, values) -> mixed values; each is (positions, heads, head size)
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
@@ -22,11 +24,21 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: boo
 
 def within_examples(batch: Batch) -> Attend:
     """No example can see another."""
-    return _by_grids(batch) if batch.grids else _one_by_one(batch)
+    if batch.grids:
+        return _by_grids(batch)
+    fused, strips = _one_by_one(batch), cache(partial(Strips, batch.lengths, batch.causal))
+
+    def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        is_short = values.dtype == torch.float32 and max(batch.lengths) <= LONGEST_KEPT
+        if values.dtype == torch.bfloat16 or (is_short and torch.is_grad_enabled()):
+            return strips(queries.shape[1], values.dtype).attend(queries, keys, values)
+        return fused(layer, queries, keys, values)
+
+    return attend
 
 
 def _one_by_one(batch: Batch) -> Attend:
-    """For a CPU, where a call costs less than an empty cell or a mask."""
+    """For a CPU, in fp32. torch's fused kernel is the faster one for long examples."""
 
     def attend(_layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         # In half precision, the CPU's kernel is compiled anew for each length.

@@ -1,13 +1,15 @@
 """Laid-out examples end to end, as flat tensors without padding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from valle.model.layout import NO_TARGET, Layout
+from valle.model.layout import EMPTY, NO_TARGET, Layout
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,18 @@ class Batch:
     scored: Tensor  # the positions that have a target, level by level
     targets: Tensor  # in the order of `scored`
     targets_per_level: tuple[int, ...]
+
+    def lengthened(self, positions: int) -> Self:
+        """With one more example, which is empty and has no target. For a batch without grids."""
+        if not positions:
+            return self
+        return replace(
+            self,
+            rows=F.pad(self.rows, (0, 0, 0, positions), value=EMPTY),
+            times=F.pad(self.times, (0, positions)),
+            lengths=[*self.lengths, positions],
+            causal=[*self.causal, True],
+        )
 
 
 SHORTEST_IN_GRID = 0.6  # of its longest example; bounds the attention spent on empty cells

@@ -12,7 +12,7 @@ from valle.model.batch import Batch
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.layout import EMPTY, head_size, table_rows
 from valle.model.transformer import Transformer
-from valle.products import Linear
+from valle.products import Linear, spare_rows
 
 
 class LanguageModel(nn.Module):
@@ -57,9 +57,12 @@ class LanguageModel(nn.Module):
 
     def states(self, batch: Batch) -> Tensor:
         """(positions, width)."""
+        positions = len(batch.rows)
+        if not batch.grids:  # once here, or else each product would copy its input to do it
+            batch = batch.lengthened(spare_rows(positions))
         x = self.embed(batch.rows)
         states: Tensor = self.transformer(x, batch.times, within_examples(batch))
-        return states
+        return states[:positions]
 
     def audio_logits(self, states: Tensor, batch: Batch) -> list[Tensor]:
         """Every head is called, even with no target: ZeRO needs the same calls on all ranks."""

@@ -17,7 +17,8 @@ from valle.model.batch import collate
 from valle.model.language_model import LanguageModel
 from valle.model.layout import Ids, Layout
 from valle.model.matrices import Product, for_few_rows
-from valle.model.transformer import NORM_EPSILON, Block
+from valle.model.norm import NORM_EPSILON
+from valle.model.transformer import Block
 
 
 class _Layer(NamedTuple):

@@ -9,10 +9,10 @@ from torch.utils.checkpoint import checkpoint
 
 from valle.model.attention import Attend
 from valle.model.config import ModelConfig
+from valle.model.norm import Norm
 from valle.products import Linear
 
 _ROPE_BASE = 10_000.0
-NORM_EPSILON = 1e-6
 
 
 @cache
@@ -33,10 +33,10 @@ class Block(nn.Module):
         self.layer = layer
         self.heads, self.kv_heads = config.heads, config.kv_heads or config.heads
         self.head_size = width // config.heads
-        self.attention_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.attention_norm = Norm(width)
         self.qkv = Linear(width, (self.heads + 2 * self.kv_heads) * self.head_size, bias=False)
         self.attention_out = Linear(width, width, bias=False)
-        self.feed_norm = nn.RMSNorm(width, NORM_EPSILON)
+        self.feed_norm = Norm(width)
         self.gate_and_up = Linear(width, 2 * hidden, bias=False)
         self.down = Linear(hidden, width, bias=False)
 
@@ -55,7 +55,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.head_size = config.width // config.heads
         self.blocks = nn.ModuleList(Block(config, i) for i in range(config.layers))
-        self.norm = nn.RMSNorm(config.width, NORM_EPSILON)
+        self.norm = Norm(config.width)
         self.dropout, self.recompute = 0.0, False  # set by training, on its own copy
 
     def turns(self, times: Tensor) -> Tensor:

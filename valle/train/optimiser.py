@@ -26,7 +26,7 @@ def trainable(model: nn.Module, config: OptimiserConfig) -> dict[str, nn.Paramet
 
 
 class Optimiser(torch.optim.Optimizer):
-    def __init__(self, model: nn.Module, config: OptimiserConfig) -> None:
+    def __init__(self, model: nn.Module, config: OptimiserConfig, bf16: bool = False) -> None:
         """Also freezes what the config says."""
         self._config, self._parameters = config, trainable(model, config)
         for name, parameter in model.named_parameters():
@@ -42,6 +42,8 @@ class Optimiser(torch.optim.Optimizer):
         super().__init__(groups, {})
         for rule in self._rules:
             rule.state = self.state
+            if bf16 and isinstance(rule, PiecewiseMuon):
+                rule.dtype = torch.bfloat16
 
     def shard(self, locate: Callable[[nn.Parameter], Piece]) -> None:
         """Learn where ZeRO has put this rank's piece of each parameter."""

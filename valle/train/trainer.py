@@ -36,7 +36,7 @@ class Trainer:
     ) -> None:
         self._model, self._config, self._world, self._scale = model, config, world, scale
         objective = Objective(model.to(world.device), config, DTYPES[config.precision])
-        self.optimiser = Optimiser(model, config)
+        self.optimiser = Optimiser(model, config, bf16=config.precision == "bf16")
         for parameter in model.parameters():
             if scale is not None and parameter.requires_grad:
                 parameter.register_hook(lambda gradient: gradient * (world.size / scale.value))
