@@ -17,8 +17,9 @@ from valle.audio.mel import HOP, SAMPLE_RATE
 from valle.codec.config import EmbeddedConfig
 from valle.codec.network import LATENT, MELS_PER_FRAME, CodecNetwork, ConvolutionStack
 from valle.errors import ValleError
-from valle.hardware import best_device
+from valle.hardware import best_device, has_native_bf16
 from valle.muon import Muon
+from valle.products import spare_rows
 
 _FIRST_LEVEL_ONLY = 0.35  # the share of utterances that are decoded without the upper levels
 _WRONG_DETAIL = 0.5  # the most of an utterance's upper codes that are wrong, as a NAR model's are
@@ -41,16 +42,18 @@ def fit_network(
     """`on_step` receives each step's loss."""
     alphabet = {s: i for i, s in enumerate(sorted({s for x in lessons for s in x.sounds}), start=1)}
     spellings = [torch.tensor([alphabet[s] for s in x.sounds], dtype=torch.long) for x in lessons]
+    bf16 = has_native_bf16(device := best_device())
     with torch.random.fork_rng():
         torch.manual_seed(config.seed)
         network = CodecNetwork(config)
         reader = ConvolutionStack(LATENT, _READER_WIDTH, len(alphabet) + 1, dilations=(1,))
-        both = nn.ModuleList([network, reader]).to(best_device())
-        optimisers = _optimisers(both, config.learning_rate)
+        both = nn.ModuleList([network, reader]).to(device)
+        optimisers = _optimisers(both, config.learning_rate, bf16)
         for step in range(config.steps):
             chosen = _draw(lessons, config.batch_seconds)
-            mels = [_varied(lessons[i].mel) for i in chosen]
-            loss = _loss(network, reader, mels, [spellings[i] for i in chosen])
+            mels = _in_few_lengths([_varied(lessons[i].mel) for i in chosen])
+            with torch.autocast(device.type, torch.bfloat16 if bf16 else None, enabled=bf16):
+                loss = _loss(network, reader, mels, [spellings[i] for i in chosen])
             if not loss.isfinite():
                 raise ValleError("The codec diverged. Lower codec.embedded.learning_rate.")
             both.zero_grad()
@@ -63,14 +66,13 @@ def fit_network(
     return network.eval()
 
 
-def _optimisers(module: nn.Module, rate: float) -> list[torch.optim.Optimizer]:
+def _optimisers(module: nn.Module, rate: float, bf16: bool) -> list[torch.optim.Optimizer]:
     named = dict(module.named_parameters())
     hidden = {name: p for name, p in named.items() if ".blocks." in name and p.ndim == 2}
     others = [p for name, p in named.items() if name not in hidden]
-    return [
-        Muon(hidden.values(), rate, weight_decay=0.05, momentum=0.9),
-        torch.optim.AdamW(others, rate, betas=(0.9, 0.98), weight_decay=0, fused=True),
-    ]
+    muon = Muon(hidden.values(), rate, weight_decay=0.05, momentum=0.9)
+    muon.dtype = torch.bfloat16 if bf16 else torch.float32
+    return [muon, torch.optim.AdamW(others, rate, betas=(0.9, 0.98), weight_decay=0, fused=True)]
 
 
 def _draw(lessons: Sequence[Lesson], seconds: int) -> list[int]:
@@ -92,13 +94,20 @@ def _varied(mel: Tensor) -> Tensor:
     )
 
 
+def _in_few_lengths(mels: list[Tensor]) -> list[Tensor]:
+    """Silence after the last one brings their total to a length that has been seen before."""
+    spare = spare_rows(sum(map(len, mels)) // MELS_PER_FRAME) * MELS_PER_FRAME
+    return [*mels[:-1], F.pad(mels[-1], (0, 0, 0, spare))]
+
+
 def _loss(
     network: CodecNetwork, reader: nn.Module, mels: list[Tensor], spellings: list[Tensor]
 ) -> Tensor:
     lengths = torch.tensor([len(mel) // MELS_PER_FRAME for mel in mels])
     mel = torch.cat(mels)[None].to(network.codebooks.device)  # end to end, so nothing is padding
     latents = network.latents(mel)
-    vectors = network.vectors(network.quantise(latents))
+    with torch.autocast(mel.device.type, enabled=False):  # near codes need all their digits
+        vectors = network.vectors(network.quantise(latents))
     # Straight-through: the decoder sees codes, and the encoder gets their gradient.
     passage = latents - latents.detach()
     words = vectors[:, :, 0] + passage

@@ -45,7 +45,7 @@ class ConvolutionStack(nn.Module):
         x = self.enter(x)
         for block in self.blocks:
             x = block(x, present)
-        output: Tensor = self.leave(x)
+        output: Tensor = self.leave(x).to(self.enter.weight.dtype)  # out of autocast's precision
         return output
 
 
