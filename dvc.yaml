@@ -54,6 +54,8 @@ stages:
       - artifacts/model
     params: [evaluate]
     outs:
+      - artifacts/evaluation/breakdown.json
+      - artifacts/evaluation/model_card.md
       - artifacts/evaluation/report.html
       - artifacts/evaluation/samples
       - artifacts/evaluation/scores.json

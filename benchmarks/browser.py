@@ -1,4 +1,4 @@
-"""The Prefect and MLflow UIs in a real Chromium, as a user would click through them."""
+"""A real Chromium, and the Prefect and MLflow UIs as a user would click through them."""
 
 import os
 import re
@@ -13,10 +13,10 @@ from benchmarks.servers import program
 
 
 @contextmanager
-def browser_page() -> Iterator[Page]:
+def browser_page(*flags: str) -> Iterator[Page]:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=program("chromium"), chromium_sandbox=os.geteuid() != 0
+            executable_path=program("chromium"), chromium_sandbox=os.geteuid() != 0, args=flags
         )
         page = browser.new_page(viewport={"width": 1400, "height": 900})
         page.set_default_timeout(90_000)

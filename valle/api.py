@@ -5,9 +5,10 @@ import os
 import torch
 
 from valle.addresses import fetch
-from valle.bundle import load_bundle
+from valle.bundle import Bundle, load_bundle
 from valle.errors import ValleError, first_line
 from valle.hardware import best_device
+from valle.infer.narrator import Narrator
 from valle.infer.voice import Voice
 
 
@@ -17,6 +18,15 @@ def load(model: str | os.PathLike[str], *, device: str | None = None, int8: bool
     The default `device` is a GPU if there is one. With `int8`, a CPU decodes a large model faster,
     from weights that are rounded.
     """
+    return Voice(_bundle_for(model, device, int8), int8)
+
+
+def load_narrator(model: str, int8: bool) -> Narrator:
+    """For the commands, where int8 implies the CPU."""
+    return Narrator(_bundle_for(model, "cpu" if int8 else None, int8), int8)
+
+
+def _bundle_for(model: str | os.PathLike[str], device: str | None, int8: bool) -> Bundle:
     try:
         target = best_device() if device is None else torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
@@ -25,4 +35,4 @@ def load(model: str | os.PathLike[str], *, device: str | None = None, int8: bool
         ) from error
     if int8 and target.type != "cpu":
         raise ValleError("int8 is for CPUs. Leave it out, or choose the device cpu.")
-    return Voice(load_bundle(fetch(os.fspath(model)), target), int8)
+    return load_bundle(fetch(os.fspath(model)), target)

@@ -21,6 +21,12 @@ from valle.storage.tensors import read_tensors, write_tensors
 from valle.text.inventory import Inventory
 from valle.text.reader import Reader
 
+CARD = "README.md"
+# The evaluation's copy of the card has the scores in place of this.
+SCORES_OF_SPEECH = (
+    "A loss does not show that speech is intelligible. Word error is measured after this folder is "
+    "sealed: see `model_card.md` in the evaluation, or in the registered model."
+)
 _WEIGHTS = "model.safetensors"
 
 
@@ -35,6 +41,8 @@ class Description(Config):
     knows_prompt_text: bool
     codec_fingerprint: str
     provenance: dict[str, Any]
+    speaks_unprompted: bool = False
+    can_be_guided: bool = False
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class Bundle:
     model: LanguageModel
     codec: Codec
     fingerprint: str
+    card: str = ""
 
     @cached_property
     def stepper(self) -> Stepper:
@@ -52,14 +61,21 @@ class Bundle:
     def reader(self) -> Reader:
         return Reader(self.description.text.spelling)
 
+    def require_guidable(self, guidance: float) -> None:
+        if guidance != 1 and not self.description.can_be_guided:
+            raise ValleError(
+                "The model cannot be guided, as train.text_dropout was 0. Leave out guidance."
+            )
+
 
 def save_bundle(
-    folder: Path, description: Description, model: LanguageModel, codec_folder: Path
+    folder: Path, description: Description, model: LanguageModel, codec_folder: Path, card: str
 ) -> str:
     """Return the new bundle's fingerprint."""
     require_codec(codec_folder, description.codec_fingerprint)
     with sealed_folder("bundle", folder, description.model_dump(mode="json")) as scratch:
         write_tensors(scratch / _WEIGHTS, model.state_dict())
+        (scratch / CARD).write_text(card, encoding="utf-8")
         shutil.copytree(codec_folder, scratch / FOLDER_IN_BUNDLE, copy_function=shutil.copyfile)
     return str(open_sealed("bundle", folder, check_files=False)["fingerprint"])
 
@@ -71,7 +87,7 @@ def open_bundle(folder: Path, check_files: bool = True) -> tuple[Description, st
             f"{folder}: no model there. Name its folder or URI, or train one with `dvc repro`."
         )
     header = open_sealed("bundle", folder, check_files)
-    description = Description(**{key: header[key] for key in Description.model_fields})
+    description = Description(**{k: header[k] for k in Description.model_fields if k in header})
     return description, header["fingerprint"]
 
 
@@ -84,7 +100,8 @@ def load_bundle(folder: Path, device: torch.device) -> Bundle:
     require_codec(folder / FOLDER_IN_BUNDLE, description.codec_fingerprint)
     model = model_with(read_weights(folder), description.model, description.vocabulary)
     codec = load_codec(folder / FOLDER_IN_BUNDLE, device)
-    return Bundle(description, model.to(device), codec, fingerprint)
+    card = (folder / CARD).read_text("utf-8") if (folder / CARD).is_file() else ""
+    return Bundle(description, model.to(device), codec, fingerprint, card)
 
 
 def require_codec(folder: Path, fingerprint: str) -> None:

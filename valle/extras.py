@@ -9,22 +9,26 @@ EXTRAS = {
     "av": "m4a",
     "boto3": "s3",
     "cn2an": "zh",
+    "fastapi": "serve",
     "prefect": "flows",
     "prodigyopt": "optimisers",
+    "prometheus_client": "serve",
     "pyopenjtalk": "ja",
     "pypinyin": "zh",
+    "python_multipart": "serve",
     "schedulefree": "optimisers",
     "sentencepiece": "sentencepiece",
     "tensorboard": "tensorboard",
+    "uvicorn": "serve",
     "wandb": "wandb",
 }
 
 
-def import_extra(package: str) -> Any:
+def import_extra(package: str, extra: str | None = None) -> Any:
     try:
         return import_module(package)
     except ImportError as error:
         raise ValleError(
             f"{package} is not installed. Install valle with its extra: "
-            f'`pip install ".[{EXTRAS[package]}]"` in its clone.'
+            f'`pip install ".[{extra or EXTRAS[package]}]"` in its clone.'
         ) from error

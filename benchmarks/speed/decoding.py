@@ -16,13 +16,16 @@ from benchmarks.speed.llama import llama_like
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import Work, in_turns, seconds_of
 from valle.hardware import best_device
-from valle.infer.decoding import Request, further_levels
-from valle.infer.sampling import DEFAULT_TEMPERATURE, sample_unstuck
+from valle.infer.decoding import further_levels
+from valle.infer.first_level import draw_codes
+from valle.infer.request import Request
+from valle.infer.sampling import DEFAULT_TEMPERATURE
+from valle.infer.takes import Lanes
 from valle.model.config import Vocabulary
 from valle.model.language_model import LanguageModel
-from valle.model.layout import PACES, Layout, frame_position
+from valle.model.layout import Layout
 from valle.model.matrices import for_few_rows
-from valle.model.stepping import Stepper, Streams
+from valle.model.stepping import Stepper
 
 _TOGETHER, _PROMPT_SECONDS, _SYMBOLS = 16, 3, 80
 
@@ -57,7 +60,7 @@ def _requests(vocabulary: Vocabulary, frames: int) -> list[Request]:
 
 
 def _context(model: LanguageModel, request: Request) -> Layout:
-    return request.layout(model, np.zeros((0, CODEC.levels), np.int64), level=0, pace=0)[:-1]
+    return request.layout(model.vocabulary, np.zeros((0, CODEC.levels), np.int64), 0, pace=0)[:-1]
 
 
 def _frames(request: Request, vocabulary: Vocabulary) -> int:
@@ -66,20 +69,10 @@ def _frames(request: Request, vocabulary: Vocabulary) -> int:
 
 def _first_level(stepper: Stepper, requests: Sequence[Request], frames: Sequence[int]) -> None:
     """As `decode` does, but for given lengths: random weights know no end."""
-    vocabulary = stepper.model.vocabulary
-    streams = Streams(stepper, [_context(stepper.model, request) for request in requests])
-    streams.reserve(max(frames))
-    running = [([0], count) for count in frames]
-    for frame in range(max(frames)):
-        positions = (frame_position(x[-1], frame - 1, PACES // 2, vocabulary) for x, _ in running)
-        rows, times = zip(*positions, strict=True)
-        logits = streams.step(np.array(rows), times).cpu().numpy()[:, : CODEC.codebook_size]
-        for number, (own, count) in reversed(list(enumerate(running))):
-            own.append(sample_unstuck(logits[number], own, DEFAULT_TEMPERATURE, requests[0].random))
-            if len(own) > count:
-                streams.drop(number)
-                running[number] = running[-1]
-                running.pop()
+    lanes = Lanes(stepper, requests)
+    for take, count in zip(lanes.takes, frames, strict=True):
+        take.least = take.most = count
+    draw_codes(lanes)
 
 
 def _one_stream(

@@ -129,7 +129,7 @@ def _word_error(plan: Plan, speech: Path, recipe: str | None, steps: int, seed: 
         codec, description = load_codec(places.CODEC, best_device()), run.training.description
         bundle = Bundle(description, run.trainer.speaking_model(), codec, fingerprint="")
         prompts = [prompt_of(trial, codec, description.max_prompt_seconds) for trial in trials]
-        decoded = generate(bundle, trials, prompts, config.temperature)
+        decoded = generate(bundle, trials, prompts, config)
         clips = [Audio(codec.decode(said.codes), codec.sample_rate) for said in decoded]
     with Memo(None) as memo:
         heard = zip(

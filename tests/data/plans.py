@@ -7,7 +7,7 @@ from valle.text.symbols import SymbolTable
 
 def packs_of(dataset, **settings):
     symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
-    config = BatchConfig(**{"pack_tokens": 600} | settings)
+    config = BatchConfig(**{"pack_tokens": 600, "prompt_dropout": 0} | settings)
     return Packs(dataset, symbols, vocabulary_of(dataset, symbols), config)
 
 

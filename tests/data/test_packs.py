@@ -98,6 +98,17 @@ def test_the_shares_have_their_effect(dataset, share):
     assert np.mean(frames[:, 2] == EMPTY) == pytest.approx(share, abs=0.05)
 
 
+@pytest.mark.parametrize("share", [0, 0.4])
+def test_dropout_takes_prompts_and_ar_texts_and_no_target(dataset, share):
+    layouts = layouts_of(dataset, prompt_dropout=share, text_dropout=share)
+    is_blank = np.array([not x.rows[x.rows[:, 0] == Kind.TEXT, 2].any() for x in layouts])
+    is_ar = np.array([x.level == 0 for x in layouts])
+    assert np.mean([not count(x, Kind.PROMPT) for x in layouts]) == pytest.approx(share, rel=0.3)
+    assert (is_blank[is_ar].mean(), is_blank[~is_ar].any()) == (pytest.approx(share, rel=0.3), 0)
+    for own, whole in zip(layouts, layouts_of(dataset), strict=True):
+        assert np.array_equal(*(x.targets[x.targets != NO_TARGET] for x in (own, whole)))
+
+
 def test_levels_are_drawn_by_their_weights(dataset):
     plans = plans_of(dataset, epochs=60, nar_share=0.8, level_weights=[3, 1])
     levels = Counter(level for plan in plans for level in plan.level)

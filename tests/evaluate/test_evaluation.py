@@ -1,18 +1,21 @@
 import json
 import re
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import pytest
 
 from tests.projects import NO_RECOGNISER, run_stages, set_params
 from tests.random_models import random_wavlm
 from tests.samples import utterance
+from valle.codec.embedded import EmbeddedCodec
 from valle.corpus.manifest import read_manifest, write_manifest
+from valle.evaluate.evaluation import Evaluation
+from valle.evaluate.faults import diagnose, worst_sentences
 from valle.evaluate.judging import Verdicts
-from valle.evaluate.report import diagnose
-from valle.evaluate.scores import pooled, score
-from valle.evaluate.speaking import CONDITIONS
+from valle.evaluate.scores import breakdown, pooled, score
+from valle.evaluate.speaking import CONDITIONS, Spoken
 from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
+from valle.infer.request import CUT_OFF, RUNAWAY
 from valle.stages import places
 
 
@@ -37,7 +40,7 @@ def test_a_barely_trained_model_scores_far_below_real_speech(project, demo_judge
 def test_judges_that_cannot_be_loaded_give_null_and_a_warning(project, caplog):
     metrics = evaluated(speaker_judge="./no/such/wavlm")
     scores = [name for name in metrics if name.startswith(("wer", "similarity", "speaker"))]
-    assert len(scores) == 13
+    assert len(scores) == 17
     assert all(metrics[name] is None for name in scores)
     assert f"No word error: {NO_RECOGNISER} cannot be loaded" in caplog.text
     assert "No speaker similarity" in places.REPORT.read_text()
@@ -63,7 +66,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(project):
     assert "<script" not in page
     assert "&lt;script&gt;" in page
     sources = re.findall(r'(?:src|href)="([^;"]*)', page)
-    assert sorted(sources) == ["data:audio/wav"] * 10 + ["data:image/png"] * 10
+    assert sorted(sources) == ["data:audio/wav"] * 12 + ["data:image/png"] * 12
 
 
 def test_trials_are_held_out_texts_with_another_recording_as_the_prompt():
@@ -86,10 +89,16 @@ def test_scores_pool_words_and_set_unseen_speakers_apart():
     heard = dict.fromkeys(CONDITIONS, ("red green blue", "cat")) | {
         "generated": ("red green blue", "hat")
     }
-    metrics = score(trials, Verdicts(heard=heard), seed=0)
+    metrics = score(trials, Verdicts(heard=heard), [None, RUNAWAY], seed=0)
     assert (metrics["wer"], metrics["wer_real"], metrics["wer_shuffled"]) == (0.25, 0, 1.5)
     assert (metrics["seen_speakers"]["wer"], metrics["unseen_speakers"]["wer"]) == (0, 1)
     assert metrics["similarity"] is None
+    assert (metrics["cer"], metrics["wer_sentence_mean"]) == (round(1 / 15, 4), 0.5)
+    assert (metrics["runaway_rate"], metrics["cut_off_rate"]) == (0.5, 0)
+    groups = breakdown(trials, Verdicts(heard=heard), [CUT_OFF, None], seed=0)
+    by_speaker = {name: (g["wer"], g["cut_off_rate"]) for name, g in groups["speakers"].items()}
+    assert by_speaker == {"a": (0, 1), "b": (1, 0)}
+    assert groups["languages"]["en-us"]["wer"] == 0.25
 
 
 def test_the_bootstrap_interval_matches_the_binomial_one():
@@ -101,12 +110,53 @@ def test_the_bootstrap_interval_matches_the_binomial_one():
 @pytest.mark.parametrize(
     ("scores", "blamed"),
     [
-        ((0.05, 0.06, 0.1, 0.1), []),
-        ((0.05, 0.5, 0.5, 0.5), ["codec"]),
-        ((0.05, 0.06, 0.6, 0.6), ["AR"]),
-        ((0.05, 0.06, 0.1, 0.6), ["NAR"]),
+        ((0.05, 0.06, 0.06, 0.1, 0.1), []),
+        ((0.05, 0.5, 0.5, 0.5, 0.5), ["codec"]),
+        ((0.05, 0.06, 0.06, 0.6, 0.6), ["AR"]),
+        ((0.05, 0.06, 0.6, 0.6, 0.6), ["NAR"]),
+        ((0.05, 0.06, 0.06, 0.1, 0.6), ["NAR"]),
+        ((0.05, 0.06, 0.3, 0.6, 0.6), ["AR", "NAR"]),
     ],
 )
 def test_the_report_says_which_part_is_at_fault(scores, blamed):
-    findings = diagnose(dict(zip(("wer_real", "wer_codec", "wer_ar", "wer"), scores, strict=True)))
+    names = ("wer_real", "wer_codec", "wer_nar", "wer_ar", "wer")
+    findings = diagnose(dict(zip(names, scores, strict=True)))
     assert [finding.split()[1] for finding in findings] == blamed
+
+
+def test_the_worst_sentences_come_first_with_the_part_that_lost_them():
+    right, texts = (
+        "red green blue cat",
+        ["red green blue cat", "red green blue", "dog", "red green"],
+    )
+    heard = dict.fromkeys(CONDITIONS, (right,) * 4) | {"generated": texts}
+    heard |= {"codec": [right, right, "dog", right], "nar": [right, right, "dog", "red green"]}
+    target = replace(utterance(1), text=right)
+    spoken = [Spoken(Trial(target, target, True, 0), None, {}, None)] * 4
+    worst = worst_sentences(Evaluation(spoken, Verdicts(heard=heard), {}, {}, ""), count=5)
+    assert [astuple(x) for x in worst] == [(2, 1, "codec"), (3, 0.5, "NAR"), (1, 0.25, "AR")]
+
+
+def test_resynthesis_keeps_true_level_1_and_replaces_the_rest(project, monkeypatch):
+    seen, decode = [], EmbeddedCodec.decode
+    monkeypatch.setattr(EmbeddedCodec, "decode", lambda c, x: seen.append(x) or decode(c, x))
+    metrics = evaluated(sentences=1)
+    true, refilled = seen[:2]
+    assert (true[:, 0] == refilled[:, 0]).all()
+    assert (true[:, 1:] != refilled[:, 1:]).any()
+    assert 0 == metrics["mcd_real"] < metrics["mcd_codec"]
+
+
+def test_the_model_card_has_the_data_the_scores_the_limits_and_the_consent(project):
+    set_params({"train.card.consent": "All signed <b>form</b> 7.\n# No heading"})
+    run_stages("train")
+    metrics = evaluated(recogniser="plugin:tones")
+    own, scored = (places.MODEL / "README.md").read_text(), places.CARD.read_text()
+    trained = sum(u.split == "train" for u in read_manifest(places.MANIFEST))
+    for card in (own, scored):
+        assert re.findall("(?m)^#+ (.*)", card)[1:5] == ["Data", "Scores", "Limits", "Consent"]
+        assert f"{trained} training utterances" in card
+        assert r"All signed \<b\>form" in card
+        assert "AR loss" in card
+    assert f"| Generated | {metrics['wer']:.1%} |" in scored
+    assert "The worst sentences" in places.REPORT.read_text()

@@ -14,33 +14,10 @@ from tests.samples import warble
 from valle.audio.clip import resample
 from valle.audio.reading import read_audio
 from valle.bundle import load_bundle
-from valle.codec.embedded import EmbeddedCodec
 from valle.data.dataset import Dataset
-from valle.infer.decoding import Request, decode
 from valle.infer.prompts import fit_prompt
-from valle.infer.sampling import sample, sample_unstuck
 from valle.model.stepping import Streams
 from valle.stages import places
-
-
-@pytest.fixture(scope="module")
-def voice(trained):
-    return valle.load(trained / places.MODEL)
-
-
-@pytest.fixture
-def prompt(corpus):
-    return corpus / "m1/0000.flac"
-
-
-@pytest.fixture
-def decoded(monkeypatch):
-    """The codes that reach the codec."""
-    seen, decode = [], EmbeddedCodec.decode
-    monkeypatch.setattr(
-        EmbeddedCodec, "decode", lambda self, codes: seen.append(codes) or decode(self, codes)
-    )
-    return seen
 
 
 def test_a_tiny_model_overfits_and_reproduces_its_codes_through_load(project, corpus, decoded):
@@ -58,6 +35,8 @@ def test_a_tiny_model_overfits_and_reproduces_its_codes_through_load(project, co
             "train.optimizer": "muon",
             "train.learning_rate": 0.005,
             "train.nar_share": 0.6,
+            "train.text_dropout": 0,
+            "train.prompt_dropout": 0,
             "train.prompt.min_seconds": 1.5,
             "train.prompt.max_seconds": 3.0,
             "train.validate_every": 500,
@@ -84,7 +63,7 @@ def test_the_public_surface():
     assert sorted(valle.__all__) == ["Audio", "ValleError", "Voice", "__version__", "load"]
     assert all(hasattr(valle, name) for name in valle.__all__)
     public = [name for name in vars(valle.Voice) if name[0] != "_"]
-    assert public == ["sample_rate", "languages", "synthesize"]
+    assert public == ["sample_rate", "languages", "synthesize", "stream"]
 
 
 def test_the_seed_the_prompt_and_its_text_each_decide_the_speech(voice, prompt, corpus):
@@ -111,7 +90,7 @@ def test_a_bundle_speaks_with_nothing_beside_it(trained, voice, prompt):
         v.synthesize("we found", prompt, seed=0) for v in (valle.load("moved"), voice)
     )
     assert np.array_equal(moved.samples, original.samples)
-    assert {file.suffix for file in Path("moved").rglob("*.*")} == {".json", ".safetensors"}
+    assert {file.suffix for file in Path("moved").rglob("*.*")} == {".json", ".md", ".safetensors"}
     assert [path.name for path in Path().iterdir()] == ["moved"]
 
 
@@ -162,6 +141,7 @@ def test_length_is_bounded_with_a_warning(voice, prompt, monkeypatch, caplog, bi
     ("text", "reference", "message"),
     [
         ("...", warble(), "nothing to say"),
+        ("we [[a ʘ]]", warble(), "'..a ʘ..' needs the symbol"),
         ("we", warble(0.2), "0.20 s, under the minimum"),
         ("we", valle.Audio(np.zeros(16000, np.float32), 16000), "silent"),
         ("we", warble().samples, "valle.Audio"),
@@ -191,21 +171,6 @@ def test_a_long_prompt_is_cut_at_a_pause():
     assert (whole, 2.1 <= cut.duration <= 2.3) == (False, True)
 
 
-def test_requests_get_the_same_codes_together_as_alone(trained):
-    stepper = load_bundle(trained / places.MODEL, torch.device("cpu")).stepper
-
-    def request(seed):
-        random = np.random.default_rng(seed)
-        text, prompt = random.integers(9, size=3 + seed), random.integers(32, size=(30 - seed, 3))
-        return Request(text, prompt, None, random)
-
-    together = decode(stepper, [request(seed) for seed in range(18)], temperature=0.6)
-    assert len({len(said.codes) for said in together}) > 5
-    for seed, said in enumerate(together):
-        (alone,) = decode(stepper, [request(seed)], temperature=0.6)
-        assert (alone.codes.tolist(), alone.fault) == (said.codes.tolist(), said.fault)
-
-
 def test_broken_weights_give_an_error_and_no_noise(trained, prompt):
     bundle = load_bundle(trained / places.MODEL, torch.device("cpu"))
     bundle.model.first_head.data[3] = torch.nan
@@ -223,20 +188,3 @@ def test_int8_is_used_only_when_asked_for(trained, prompt):
         for int8 in (False, True):
             valle.load(trained / places.MODEL, device="cpu", int8=int8).synthesize("we", prompt)
             assert kernel.called == int8
-
-
-def test_sampling_keeps_to_the_nucleus():
-    logits, generator = np.log([0.05, 0.6, 0.35]), np.random.default_rng(0)
-    drawn = [sample(logits, 1.0, generator) for _ in range(500)]
-    assert 0 not in drawn
-    assert drawn.count(1) / 500 == pytest.approx(0.6 / 0.95, abs=0.06)
-    assert sample(logits, 0, generator) == sample(logits, 1e-40, generator) == 1
-
-
-def test_a_repeating_code_is_drawn_again_so_that_a_pause_can_end():
-    logits, generator = np.log([0.8, 0.2]), np.random.default_rng(0)
-    fresh, stuck = (
-        [sample_unstuck(logits, recent, 0.3, generator) for _ in range(500)] for recent in ([], [0])
-    )
-    assert sum(fresh) == 0
-    assert sum(stuck) / 500 == pytest.approx(0.2, abs=0.05)

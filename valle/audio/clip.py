@@ -15,15 +15,21 @@ from valle.storage.atomic import write_bytes
 
 Samples = NDArray[np.float32]
 
+SYNTHETIC_TAG = "Synthetic speech (valle)"  # ID3v1 holds 28 characters
+_WRITTEN_AT_ONCE = 1 << 16
 _FORMATS = {".wav": "WAV", ".flac": "FLAC", ".ogg": "OGG", ".mp3": "MP3"}
 
 
 @dataclass(frozen=True, eq=False)
 class Audio:
-    """Mono audio: float32 `samples` between -1 and 1, at `sample_rate` per second."""
+    """Mono audio: float32 `samples` between -1 and 1, at `sample_rate` per second.
+
+    What a model made is `synthetic`, and its files carry a tag that says so.
+    """
 
     samples: Samples
     sample_rate: int
+    synthetic: bool = False
 
     @property
     def duration(self) -> float:
@@ -45,9 +51,16 @@ def file_format(path: Path) -> str:
     return _FORMATS[path.suffix.lower()]
 
 
-def file_content(audio: Audio, container: str) -> bytes:
+def file_content(audio: Audio, container: str, album: str = "") -> bytes:
     buffer = io.BytesIO()
-    soundfile.write(buffer, np.clip(audio.samples, -1, 1), audio.sample_rate, format=container)
+    with soundfile.SoundFile(buffer, "w", audio.sample_rate, 1, format=container) as file:
+        if audio.synthetic:
+            file.comment = SYNTHETIC_TAG
+        if album:
+            file.album = album
+        # libsndfile's Vorbis encoder puts all that it is given on the stack.
+        for start in range(0, len(audio.samples), _WRITTEN_AT_ONCE):
+            file.write(np.clip(audio.samples[start : start + _WRITTEN_AT_ONCE], -1, 1))
     return buffer.getvalue()
 
 

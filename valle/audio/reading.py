@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,8 +18,18 @@ _OVERSHOOT = 0.5  # seconds by which a segment may end after its recording, as i
 
 def read_audio(source: Source | Path, max_seconds: float = float("inf")) -> Audio:
     """Decode `source`, stopping soon after `max_seconds` to bound the memory."""
+    whole = source if isinstance(source, Source) else Source(str(source))
+    return _gathered(audio_blocks(whole), max_seconds)
+
+
+def read_upload(content: bytes, name: str, max_seconds: float) -> Audio:
+    """Only what libsndfile reads: a stranger's bytes never reach FFmpeg."""
+    return _gathered(_blocks(Source(name), lambda: io.BytesIO(content), None), max_seconds)
+
+
+def _gathered(arriving: Iterator[Audio], max_seconds: float) -> Audio:
     blocks, seconds = [], 0.0
-    for block in audio_blocks(source if isinstance(source, Source) else Source(str(source))):
+    for block in arriving:
         blocks.append(block.samples)
         if (seconds := seconds + block.duration) > max_seconds + 1:
             break
@@ -28,17 +38,22 @@ def read_audio(source: Source | Path, max_seconds: float = float("inf")) -> Audi
 
 def audio_blocks(source: Source) -> Iterator[Audio]:
     """At least one block, of a few seconds at most."""
-    suffix, seconds = os.path.splitext(source.path)[1].lower(), 0.0  # noqa: PTH122
+    suffix = os.path.splitext(source.path)[1].lower()  # noqa: PTH122
     if not os.path.isfile(source.path):  # noqa: PTH113 - Path.is_file raises on a name too long
         raise AudioError(source, "no such file")
     if suffix == ".raw":
         raise AudioError(source, "has no header to give its sample rate")
+    yield from _blocks(source, lambda: _opened(source), DEMUXERS.get(suffix))
+
+
+def _blocks(source: Source, opened: Callable[[], BinaryIO], demuxer: str | None) -> Iterator[Audio]:
+    seconds = 0.0
     try:
-        with _opened(source) as file:
+        with opened() as file:
             _refuse_by_header(file)
             blocks = (
-                ffmpeg_blocks(file, DEMUXERS[suffix], source.start, source.end)
-                if suffix in DEMUXERS
+                ffmpeg_blocks(file, demuxer, source.start, source.end)
+                if demuxer
                 else sndfile_blocks(file, source.start, source.end)
             )
             try:

@@ -16,6 +16,7 @@ from valle.cli import (
     demo,
     doctor,
     download,
+    evaluate,
     importing,
     init,
     inspect,
@@ -23,9 +24,11 @@ from valle.cli import (
     registry,
     sample,
     say,
+    serve,
     services,
     signal,
     stages,
+    voices,
 )
 from valle.cli.terminal import printable
 from valle.errors import StoppedError, ValleError, explain
@@ -43,6 +46,7 @@ for command in (
     download.download,
     sample.sample,
     say.say,
+    serve.serve,
     demo.demo,
     plan.plan,
     doctor.doctor,
@@ -55,9 +59,11 @@ for command in (
     app.command()(command)
 app.command("import")(importing.import_project)
 app.add_typer(registry.app, name="registry")
+app.add_typer(voices.app, name="voices")
 for name, summary in stages.SUMMARIES.items():
     app.command(name, help=f"DVC stage: {summary}")(stages.command_for(name))
 app.command()(codec.codec)
+app.command()(evaluate.evaluate)
 
 
 def _show_version(asked: bool) -> None:

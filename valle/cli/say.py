@@ -1,40 +1,93 @@
 """valle say"""
 
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from valle.infer.sampling import DEFAULT_TEMPERATURE
+from valle.cli.options import MODEL, Int8, Language, Model, Settings, named_values
+from valle.cli.terminal import printable
+from valle.errors import ValleError
+
+_LONGEST_TEXT = 1 << 20  # characters: about 20 hours of speech
 
 
 def say(
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="What to say.")],
-    prompt: Annotated[Path, typer.Option(help="A few seconds of the voice to use.")],
+    text: Annotated[
+        str | None, typer.Argument(metavar="[TEXT]", help="What to say; - reads standard input.")
+    ] = None,
+    file: Annotated[Path | None, typer.Option(help="Say this text file.")] = None,
+    batch: Annotated[Path | None, typer.Option(help="Say each row of this CSV table.")] = None,
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="A .wav, .flac, .ogg or .mp3 file.")
-    ],
+        Path | None,
+        typer.Option("--output", "-o", help="A .wav, .flac, .ogg or .mp3; for --batch, a folder."),
+    ] = None,
+    prompt: Annotated[Path | None, typer.Option(help="A few seconds of the voice to use.")] = None,
     prompt_text: Annotated[str | None, typer.Option(help="What the prompt says.")] = None,
-    language: Annotated[str | None, typer.Option(help="Default: the model's commonest.")] = None,
-    model: Annotated[
-        str, typer.Option(help="A folder, s3://bucket/model or models:/valle@champion.")
-    ] = "artifacts/model",
+    voice: Annotated[str | None, typer.Option(help="One of `valle voices list`.")] = None,
+    language: Language = None,
+    model: Model = MODEL,
     seed: Annotated[int | None, typer.Option(help="The same seed gives the same speech.")] = None,
-    temperature: Annotated[
-        float, typer.Option(help="0 takes the likeliest code.")
-    ] = DEFAULT_TEMPERATURE,
-    int8: Annotated[
-        bool, typer.Option("--int8", help="Decode on the CPU, faster, from rounded weights.")
+    temperature: Annotated[float | None, typer.Option(help="0 takes the likeliest code.")] = None,
+    settings: Settings = None,
+    context: Annotated[
+        bool, typer.Option("--context", help="Let the end of each sentence prompt the next.")
     ] = False,
+    best_of: Annotated[int, typer.Option(help="Keep the take that is heard best.")] = 1,
+    recogniser: Annotated[
+        str | None, typer.Option(help="For --best-of. Default: openai/whisper-base.")
+    ] = None,
+    int8: Int8 = False,
 ) -> None:
-    """Say a text in the voice of a prompt."""
+    """Say a text in the voice of a prompt, a named voice, or one that the model picks."""
     from valle.audio.clip import file_format
+    from valle.infer.sampling import sampling_of
 
-    file_format(output)  # refuse a wrong name before the slow part
-    from valle.api import load
+    # All that can be refused before the slow part.
+    if sum(source is not None for source in (text, file, batch)) > 1:
+        raise ValleError("Give only one of TEXT, --file and --batch.")
+    if batch is None and output is None:
+        raise ValleError("Name the file to write, as in -o out.wav.")
+    if recogniser is not None and best_of == 1:
+        raise ValleError("--recogniser does nothing without --best-of. Give both, or neither.")
+    given = {} if temperature is None else {"temperature": temperature}
+    sampling = sampling_of(given | named_values(settings))
+    if batch is None and output is not None:
+        file_format(output)
+        text = _text_of(text, file)
 
-    audio = load(model, device="cpu" if int8 else None, int8=int8).synthesize(
-        text, prompt, prompt_text=prompt_text, language=language, seed=seed, temperature=temperature
-    )
-    audio.save(output)
-    print(f"{output} ({audio.duration:.1f} s)")
+    from valle.api import load_narrator
+    from valle.infer.narration import joined
+    from valle.infer.narrator import Manner
+    from valle.infer.table import read_table, speak_table
+
+    how = (language, seed, context, best_of, recogniser or Manner.recogniser, sampling)
+    manner = Manner(prompt, prompt_text, voice, *how)
+    rows = [] if batch is None else read_table(batch, output or batch.parent, manner)
+    narrator = load_narrator(model, int8)
+    if batch is not None:
+        written = speak_table(narrator, rows)
+        print(f"Wrote {written} files; {len(rows) - written} were done before.")
+    elif output is not None and text is not None:
+        audio = joined(list(narrator.speak(narrator.begin([text], manner))))
+        audio.save(output)
+        print(printable(f"{output} ({audio.duration:.1f} s)"))
+
+
+def _text_of(text: str | None, file: Path | None) -> str:
+    from valle.storage.lines import read_text
+
+    if file is not None:
+        return read_text(file, _LONGEST_TEXT)
+    if text not in (None, "-"):
+        return str(text)
+    if text is None and sys.stdin.isatty():
+        raise ValleError("Give a text, --file, --batch, or - for standard input.")
+    content = sys.stdin.buffer.read(4 * _LONGEST_TEXT + 1)
+    if len(content) > 4 * _LONGEST_TEXT:
+        raise ValleError("Standard input: over 4 MiB of text. Split it.")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeError as error:
+        raise ValleError("Standard input: not UTF-8. Convert it, as iconv does.") from error

@@ -9,7 +9,6 @@ SUMMARIES = {
     "metadata": "check the corpus, read its texts and split it.",
     "hdf5": "encode the recordings into HDF5 shards.",
     "train": "train the model and write its bundle.",
-    "evaluate": "speak held-out sentences and score them.",
 }
 
 

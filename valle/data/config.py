@@ -81,6 +81,10 @@ class BatchConfig(Config):
     """The level mix: one weight for each NAR level, from level 2 up. Unset: all alike."""
     code_dropout: float = Field(default=0.15, ge=0, lt=1)
     """The share of earlier frames hidden from the AR model, which must then heed the text."""
+    text_dropout: float = Field(default=0.1, ge=0, lt=1)
+    """The share of AR examples whose text is hidden. Classifier-free guidance needs some."""
+    prompt_dropout: float = Field(default=0.1, ge=0, lt=1)
+    """The share of examples without a prompt. With some, the model can pick a voice itself."""
     min_duration: float = Field(default=0.0, ge=0)
     """Shorter utterances are no targets (seconds)."""
     max_duration: float | None = Field(default=None, gt=0)

@@ -13,7 +13,15 @@ from valle.data.plan import NO_SEQUEL, Plan, Planner
 from valle.data.prompting import Prompter
 from valle.errors import ValleError
 from valle.model.config import Vocabulary
-from valle.model.layout import Ids, Layout, hide_frames, lay_out, speech_example
+from valle.model.layout import (
+    Ids,
+    Layout,
+    hide_frames,
+    lay_out,
+    speech_example,
+    without_prompt,
+    without_text,
+)
 from valle.text.symbols import SymbolTable
 
 Pack = list[Layout]
@@ -104,11 +112,15 @@ class Packs:
     def _training_pack(self, stretch: Stretch, plan: Plan, number: int) -> Dealt:
         key = [self._config.seed, stretch.epoch, stretch.first_pack + number + 1, stretch.phase]
         random = np.random.default_rng(key)
-        layouts = [
-            hide_frames(layout, random.random(len(layout)) < self._config.code_dropout)
-            for layout in self._pack(plan, number)
-        ]
+        layouts = [self._with_dropout(layout, random) for layout in self._pack(plan, number)]
         return Dealt(layouts, int(random.integers(2**63)))
+
+    def _with_dropout(self, layout: Layout, random: np.random.Generator) -> Layout:
+        config = self._config
+        layout = hide_frames(layout, random.random(len(layout)) < config.code_dropout)
+        if random.random() < config.text_dropout and layout.level == 0:
+            layout = without_text(layout)
+        return without_prompt(layout) if random.random() < config.prompt_dropout else layout
 
     def _pack(self, plan: Plan, number: int) -> Pack:
         return [self._layout(plan, i) for i in range(*plan.pack_starts[number : number + 2])]

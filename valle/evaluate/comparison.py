@@ -82,9 +82,9 @@ def compare(
         clips = [{} if t.target.codec else {"real": read_recording(t.target)} for t in some]
         for name, bundle in models.items():
             as_read = [_as_read_by(bundle, trial) for trial in some]
-            decoded = generate(bundle, as_read, prompts, config.temperature)
+            decoded = generate(bundle, as_read, prompts, config)
             for own, said in zip(clips, decoded, strict=True):
-                own[name] = Audio(bundle.codec.decode(said.codes), bundle.codec.sample_rate)
+                own[name] = Audio(bundle.codec.decode(said.codes), bundle.codec.sample_rate, True)
         return [Spoken(*parts, fault=None) for parts in zip(some, prompts, clips, strict=True)]
 
     each = (sentence for some in in_batches(trials) for sentence in speak(some))

@@ -5,20 +5,18 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from valle.config import Config
-from valle.infer.sampling import DEFAULT_TEMPERATURE
+from valle.infer.sampling import Sampling
 
 SPECTRAL = "spectral"
 
 
-class EvaluateConfig(Config):
+class EvaluateConfig(Sampling):
     sentences: int = Field(default=48, ge=1)
     """The most held-out sentences to speak."""
     recogniser: str = "openai/whisper-base"
     """A Whisper model, as a Hugging Face name or a local folder; or `plugin:NAME`."""
     speaker_judge: str = SPECTRAL
     """`spectral`, which is fitted to the corpus, or a WavLM speaker verification model."""
-    temperature: float = Field(default=DEFAULT_TEMPERATURE, ge=0)
-    """The sampling temperature of the AR level."""
     seed: int = Field(default=0, ge=0)
     """Seeds the choice of sentences and prompts, the sampling and the bootstrap."""
     report_sentences: int = Field(default=12, ge=0)

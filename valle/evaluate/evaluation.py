@@ -9,7 +9,7 @@ from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import Verdicts, judge
-from valle.evaluate.scores import score
+from valle.evaluate.scores import breakdown, score
 from valle.evaluate.speaking import Spoken, speak
 from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
 from valle.progress import counted
@@ -22,6 +22,8 @@ class Evaluation:
     spoken: list[Spoken]
     verdicts: Verdicts
     metrics: dict[str, Any]
+    breakdown: dict[str, dict[str, Any]]
+    card: str  # the bundle's
 
 
 def evaluate(
@@ -40,14 +42,18 @@ def evaluate_trials(
     enrolment: Sequence[Utterance],
     config: EvaluateConfig,
     memo: Memo,
+    warnings: Sequence[str] = (),
 ) -> Evaluation:
-    spoken = list(counted(speak(bundle, trials, config.temperature), "speaking", len(trials)))
+    spoken = list(counted(speak(bundle, trials, config), "speaking", len(trials)))
     verdicts = judge(spoken, enrolment, config, memo)
-    metrics = score(trials, verdicts, config.seed) | {
-        "length_faults": sum(sentence.fault is not None for sentence in spoken),
+    verdicts.warnings += warnings
+    faults = [sentence.fault for sentence in spoken]
+    metrics = score(trials, verdicts, faults, config.seed) | {
+        "length_faults": sum(fault is not None for fault in faults),
         "judges": {"recogniser": config.recogniser, "speaker": config.speaker_judge},
         "format_version": VERSIONS["metrics"],
     }
     if verdicts.warnings:
         metrics["warnings"] = " ".join(verdicts.warnings)
-    return Evaluation(spoken, verdicts, metrics)
+    groups = breakdown(trials, verdicts, faults, config.seed)
+    return Evaluation(spoken, verdicts, metrics, groups, bundle.card)

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from valle.audio.clip import Audio
 from valle.corpus.manifest import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import SPECTRAL, EvaluateConfig
 from valle.evaluate.speaking import Spoken
 from valle.evaluate.trials import Trial
+from valle.judge.distortion import mel_cepstral_distance
 from valle.judge.plugins import load_recogniser, transcribe_each
 from valle.judge.speaker import SpeakerEncoder, SpectralEncoder, WavLMEncoder, unit
 from valle.pretrained import UnavailableModelError
@@ -28,6 +30,7 @@ class Verdicts:
     heard: dict[str, list[str]] = field(default_factory=dict)
     similarity: dict[str, list[float]] = field(default_factory=dict)
     nearest_speaker: dict[str, list[str]] = field(default_factory=dict)
+    distortion: dict[str, list[float]] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, message: str) -> None:
@@ -44,6 +47,7 @@ class Verdicts:
             "prompt": trial.prompt.id,
             "heard": {name: each[index] for name, each in self.heard.items()},
             "similarity": {name: round(each[index], 4) for name, each in self.similarity.items()},
+            "mcd": {name: round(each[index], 2) for name, each in self.distortion.items()},
             "nearest_speaker": {name: each[index] for name, each in self.nearest_speaker.items()},
         }
 
@@ -52,8 +56,11 @@ def judge(
     spoken: Sequence[Spoken], enrolment: Sequence[Utterance], config: EvaluateConfig, memo: Memo
 ) -> Verdicts:
     verdicts = Verdicts()
+    for condition in spoken[0].clips if "real" in spoken[0].clips else ():
+        pairs = ((sentence.clips[condition], sentence.clips["real"]) for sentence in spoken)
+        verdicts.distortion[condition] = [mel_cepstral_distance(*pair) for pair in pairs]
     try:
-        if "real" not in spoken[0].clips:
+        if spoken[0].trial.target.codec is not None:
             raise UnavailableModelError("the corpus has codes, and no recordings to compare with.")
         _judge_voices(spoken, enrolment, config.speaker_judge, verdicts)
     except UnavailableModelError as error:
@@ -85,7 +92,16 @@ def _judge_voices(
     centroids = unit(np.stack([enrolled[speakers == speaker].mean(0) for speaker in names]))
     prompts = encoder.embed(sentence.prompt for sentence in spoken)
     for condition in spoken[0].clips:
-        voices = encoder.embed(sentence.clips[condition] for sentence in spoken)
+        voices = encoder.embed(_own_part(sentence, condition) for sentence in spoken)
         verdicts.similarity[condition] = (voices * prompts).sum(1).tolist()
         if len(names) > 1:  # with one speaker there is no wrong answer
             verdicts.nearest_speaker[condition] = names[(voices @ centroids.T).argmax(1)].tolist()
+
+
+def _own_part(sentence: Spoken, condition: str) -> Audio:
+    """A continuation begins with its prompt, which would be found very like itself."""
+    clip = sentence.clips[condition]
+    if sentence.trial.use != "opening":
+        return clip
+    start = round(min(sentence.prompt.duration, 0.99 * clip.duration) * clip.sample_rate)
+    return Audio(clip.samples[start:], clip.sample_rate)

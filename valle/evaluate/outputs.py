@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from valle.bundle import SCORES_OF_SPEECH
+from valle.evaluate import scores
 from valle.evaluate.evaluation import Evaluation
 from valle.evaluate.report import render_report
 from valle.evaluate.scores import SCORES, metric_name
@@ -23,6 +25,8 @@ def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
     with atomic_folder(folder) as scratch:
         write_json(scratch / "metrics.json", metrics)
         write_json(scratch / "scores.json", bars)
+        write_json(scratch / "breakdown.json", evaluation.breakdown)
+        write_text(scratch / "model_card.md", _card_with_scores(evaluation))
         write_json_lines(scratch / "sentences.jsonl", rows)
         write_text(scratch / "report.html", render_report(evaluation, shown))
         (scratch / "samples").mkdir()
@@ -31,12 +35,30 @@ def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
 
 
 def summary_lines(metrics: dict[str, Any]) -> list[str]:
-    def shown(score: str, condition: str) -> str:
-        value = metrics[metric_name(score, condition)]
-        return "-" if value is None else f"{value:.2f}" if score == "similarity" else f"{value:.1%}"
+    lines = [f"{first:24}" + "".join(f"{x:>17}" for x in rest) for first, *rest in _table(metrics)]
+    return [*lines, _length_faults(metrics)]
 
-    table = [["", *SCORES.values()]]
-    table += [
-        [label, *(shown(s, condition) for s in SCORES)] for condition, label in CONDITIONS.items()
+
+def _table(metrics: dict[str, Any]) -> list[list[str]]:
+    return [["", *SCORES.values()]] + [
+        [label, *(scores.shown(s, metrics[metric_name(s, condition)]) for s in SCORES)]
+        for condition, label in CONDITIONS.items()
     ]
-    return [f"{first:24}" + "".join(f"{cell:>15}" for cell in rest) for first, *rest in table]
+
+
+def _length_faults(metrics: dict[str, Any]) -> str:
+    return f"Ran away: {metrics['runaway_rate']:.1%}. Cut off: {metrics['cut_off_rate']:.1%}."
+
+
+def _card_with_scores(evaluation: Evaluation) -> str:
+    metrics = evaluation.metrics
+    header, *rows = _table(metrics)
+    table = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]
+    judges = " and ".join(f"`{name.replace('`', '')}`" for name in metrics["judges"].values())
+    source = f"of the {metrics['protocol']} protocol" if "protocol" in metrics else "held out"
+    lines = [f"On {metrics['sentences']} sentences {source}, judged by {judges}:", "", *table, ""]
+    lines.append(_length_faults(metrics))
+    if unseen := metrics.get("unseen_speakers"):
+        words, voice = (scores.shown(score, unseen[score]) for score in ("wer", "similarity"))
+        lines.append(f"Unseen speakers have a word error of {words} and a similarity of {voice}.")
+    return (evaluation.card or SCORES_OF_SPEECH).replace(SCORES_OF_SPEECH, "\n".join(lines))

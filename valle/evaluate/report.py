@@ -2,7 +2,6 @@
 
 import base64
 import io
-from typing import Any
 
 import jinja2
 from matplotlib.image import imsave
@@ -10,29 +9,12 @@ from matplotlib.image import imsave
 from valle.audio import mel
 from valle.audio.clip import Audio, file_content, resample
 from valle.evaluate.evaluation import Evaluation
+from valle.evaluate.faults import diagnose, worst_sentences
 from valle.evaluate.scores import SCORES, metric_name
+from valle.evaluate.scores import shown as number
 from valle.evaluate.speaking import CONDITIONS
 
-_NOTABLE = 0.10  # points of word error
-_DOUBTFUL_JUDGE = 0.30
-
-
-def diagnose(metrics: dict[str, Any]) -> list[str]:
-    """Which part is at fault, from where the word error rises."""
-    real, codec, ar, full = (metrics[metric_name("wer", condition)] for condition in CONDITIONS)
-    if full is None:
-        return []
-    real = codec if real is None else real  # an imported corpus has only its codes to go by
-    findings = (
-        (
-            real > _DOUBTFUL_JUDGE,
-            "Real speech is misheard: check the texts, or use a larger Whisper.",
-        ),
-        (codec - real > _NOTABLE, "The codec loses words: train it longer, or choose another."),
-        (min(ar, full) - codec > _NOTABLE, "The AR model loses words: train longer, or on more."),
-        (full - ar > _NOTABLE, "The NAR levels do harm: train longer, or raise train.nar_share."),
-    )
-    return [finding for applies, finding in findings if applies]
+_WORST = 10
 
 
 def render_report(evaluation: Evaluation, shown: int) -> str:
@@ -46,7 +28,9 @@ def render_report(evaluation: Evaluation, shown: int) -> str:
         evaluation=evaluation,
         metrics=evaluation.metrics,
         findings=diagnose(evaluation.metrics),
+        worst=worst_sentences(evaluation, _WORST),
         shown=shown,
+        number=number,
         conditions=CONDITIONS,
         scores=SCORES,
         metric_name=metric_name,

@@ -8,9 +8,17 @@ import numpy as np
 from valle.evaluate.judging import Verdicts
 from valle.evaluate.speaking import CONDITIONS
 from valle.evaluate.trials import Trial
-from valle.judge.words import word_errors
+from valle.infer.request import CUT_OFF, RUNAWAY
+from valle.judge.words import character_errors, word_errors
 
-SCORES = {"wer": "Word error", "similarity": "Similarity", "speaker_accuracy": "Right speaker"}
+SCORES = {
+    "wer": "Word error",
+    "cer": "Character error",
+    "mcd": "MCD, dB",
+    "similarity": "Similarity",
+    "speaker_accuracy": "Right speaker",
+}
+FAULTS = {"runaway_rate": RUNAWAY, "cut_off_rate": CUT_OFF}
 _RESAMPLES = 2000
 
 Ratios = list[tuple[float, float]]  # a numerator and a denominator per sentence
@@ -18,6 +26,12 @@ Ratios = list[tuple[float, float]]  # a numerator and a denominator per sentence
 
 def metric_name(score: str, condition: str) -> str:
     return score if condition == "generated" else f"{score}_{condition}"
+
+
+def shown(score: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.2f}" if score in ("similarity", "mcd") else f"{value:.1%}"
 
 
 def pooled(ratios: Ratios, seed: int) -> tuple[float | None, dict[str, float] | None]:
@@ -34,14 +48,36 @@ def pooled(ratios: Ratios, seed: int) -> tuple[float | None, dict[str, float] | 
     return value, {"low": round(float(low), 4), "high": round(float(high), 4)}
 
 
-def score(trials: Sequence[Trial], verdicts: Verdicts, seed: int) -> dict[str, Any]:
-    ratios = _ratios(trials, verdicts)
+def score(
+    trials: Sequence[Trial], verdicts: Verdicts, faults: Sequence[str | None], seed: int
+) -> dict[str, Any]:
+    ratios = _ratios(trials, verdicts) | _fault_ratios(faults)
     metrics = _summary(ratios, range(len(trials)), seed)
     if not all(trial.seen_speaker for trial in trials):
         for name, seen in (("seen_speakers", True), ("unseen_speakers", False)):
             members = [i for i, trial in enumerate(trials) if trial.seen_speaker == seen]
             metrics[name] = _summary(ratios, members, seed)
     return metrics
+
+
+def breakdown(
+    trials: Sequence[Trial], verdicts: Verdicts, faults: Sequence[str | None], seed: int
+) -> dict[str, dict[str, Any]]:
+    """The scores of generated speech, by speaker and by language."""
+    ratios = ratios_of(trials, verdicts, "generated") | _fault_ratios(faults)
+    ratios["wer_real"] = ratios_of(trials, verdicts, "real")["wer"]
+    groups: dict[str, dict[str, list[int]]] = {"speakers": {}, "languages": {}}
+    for index, trial in enumerate(trials):
+        groups["speakers"].setdefault(trial.target.speaker, []).append(index)
+        groups["languages"].setdefault(trial.target.language, []).append(index)
+    return {
+        kind: {name: _summary(ratios, members[name], seed) for name in sorted(members)}
+        for kind, members in groups.items()
+    }
+
+
+def _fault_ratios(faults: Sequence[str | None]) -> dict[str, Ratios]:
+    return {name: [(fault == kind, 1) for fault in faults] for name, kind in FAULTS.items()}
 
 
 def _summary(ratios: dict[str, Ratios], members: Sequence[int], seed: int) -> dict[str, Any]:
@@ -59,10 +95,12 @@ def _summary(ratios: dict[str, Ratios], members: Sequence[int], seed: int) -> di
 def ratios_of(trials: Sequence[Trial], verdicts: Verdicts, condition: str) -> dict[str, Ratios]:
     """By score. Empty where the judge gave no verdict."""
     targets = [trial.target for trial in trials]
-    heard = zip(targets, verdicts.heard.get(condition, []), strict=False)
+    heard = list(zip(targets, verdicts.heard.get(condition, []), strict=False))
     named = zip(targets, verdicts.nearest_speaker.get(condition, []), strict=False)
     return {
         "wer": [word_errors(u.text, text, u.language) for u, text in heard],
+        "cer": [character_errors(u.text, text, u.language) for u, text in heard],
+        "mcd": [(value, 1) for value in verdicts.distortion.get(condition, [])],
         "similarity": [(value, 1) for value in verdicts.similarity.get(condition, [])],
         "speaker_accuracy": [(u.speaker == name, 1) for u, name in named],
     }
@@ -75,6 +113,7 @@ def _ratios(trials: Sequence[Trial], verdicts: Verdicts) -> dict[str, Ratios]:
         for condition in CONDITIONS
         for score, per_sentence in ratios_of(trials, verdicts, condition).items()
     }
+    ratios["wer_sentence_mean"] = [(errors / max(words, 1), 1) for errors, words in ratios["wer"]]
     # The control: scored against another sentence's text, speech that follows its text must fail.
     texts = {target.spoken_form: target for target in targets}
     following = dict(zip(texts, [*list(texts.values())[1:], targets[0]], strict=True))

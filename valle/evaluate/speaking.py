@@ -2,25 +2,28 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from valle.audio.clip import Audio, resample
 from valle.bundle import Bundle
-from valle.codec.protocol import Codec
+from valle.codec.protocol import Codec, Codes
 from valle.corpus.layouts.encoded import require_family
 from valle.corpus.manifest import read_codes, read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.trials import Trial
-from valle.infer.decoding import Decoded, Request, decode, in_batches
+from valle.infer.decoding import decode, further_levels, in_batches
 from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
+from valle.infer.request import Decoded, Request
+from valle.infer.sampling import Sampling
+from valle.model.layout import Ids
 from valle.text.symbols import SymbolTable
 
 # From the recording to the product, so that the first bad score names the part at fault.
 CONDITIONS = {
     "real": "Real recording",
     "codec": "Codec round trip",
+    "nar": "True level 1, then NAR",
     "ar": "Generated, level 1 only",
     "generated": "Generated",
 }
@@ -29,29 +32,40 @@ CONDITIONS = {
 @dataclass(frozen=True)
 class Spoken:
     trial: Trial
-    prompt: Audio
+    prompt: Audio  # what the voices are compared with
     clips: dict[str, Audio]  # by condition
     fault: str | None
 
 
-def speak(bundle: Bundle, trials: Sequence[Trial], temperature: float) -> Iterator[Spoken]:
+def speak(bundle: Bundle, trials: Sequence[Trial], sampling: Sampling) -> Iterator[Spoken]:
+    bundle.require_guidable(sampling.guidance)
+    codec, seconds = bundle.codec, bundle.description.max_prompt_seconds
     for some in in_batches(trials):
-        prompts = [prompt_of(t, bundle.codec, bundle.description.max_prompt_seconds) for t in some]
-        decoded = generate(bundle, some, prompts, temperature)
-        yield from map(partial(_versions, bundle.codec), some, prompts, decoded)
+        prompts = [prompt_of(trial, codec, seconds) for trial in some]
+        requests = [request_of(bundle, t, p, sampling) for t, p in zip(some, prompts, strict=True)]
+        decoded = decode(bundle.stepper, requests)
+        for trial, prompt, request, said in zip(some, prompts, requests, decoded, strict=True):
+            clips = _from_recording(bundle, trial.target, request) if trial.target.audio else {}
+            clips |= {"ar": _said(codec, said.codes[:, :1]), "generated": _said(codec, said.codes)}
+            if trial.use == "with text":  # published scores take the prompt as it is listed
+                prompt = read_recording(trial.prompt)
+            yield Spoken(trial, prompt, clips, said.fault)
 
 
-def _versions(codec: Codec, trial: Trial, prompt: Audio, decoded: Decoded) -> Spoken:
+def _from_recording(bundle: Bundle, target: Utterance, request: Request) -> dict[str, Audio]:
     """An utterance that was imported as codes has no `real` version."""
-    target = trial.target
-    clips = {"real": read_recording(target)} if target.codec is None else {}
+    codec, clips = bundle.codec, {"real": read_recording(target)} if target.codec is None else {}
     if clips:
-        (own_codes,) = codec.encode([resample(clips["real"], codec.sample_rate)])
+        (codes,) = codec.encode([resample(clips["real"], codec.sample_rate)])
     else:
-        own_codes = read_codes(target)[:, : codec.levels]
-    versions = {"codec": own_codes, "ar": decoded.codes[:, :1], "generated": decoded.codes}
-    clips |= {name: Audio(codec.decode(c), codec.sample_rate) for name, c in versions.items()}
-    return Spoken(trial, prompt, clips, decoded.fault)
+        codes = read_codes(target)[:, : codec.levels]
+    further_levels(bundle.model, [request], [refilled := codes.copy()])
+    round_trip = Audio(codec.decode(codes), codec.sample_rate)
+    return clips | {"codec": round_trip, "nar": _said(codec, refilled)}
+
+
+def _said(codec: Codec, codes: Codes) -> Audio:
+    return Audio(codec.decode(codes), codec.sample_rate, synthetic=True)
 
 
 def audio_of(utterance: Utterance, codec: Codec) -> Audio:
@@ -63,6 +77,8 @@ def audio_of(utterance: Utterance, codec: Codec) -> Audio:
 
 def prompt_of(trial: Trial, codec: Codec, seconds: float) -> Audio:
     recording = audio_of(trial.prompt, codec)
+    if trial.use == "opening":  # neither trimmed nor cut, since the speech goes on from it
+        return recording
     if trial.prompt == trial.target:
         seconds = min(seconds, max(recording.duration / 3, SHORTEST_SECONDS))
     if trial.prompt.codec is not None:  # `generate` takes as many of its stored codes
@@ -71,18 +87,24 @@ def prompt_of(trial: Trial, codec: Codec, seconds: float) -> Audio:
 
 
 def generate(
-    bundle: Bundle, trials: Sequence[Trial], prompts: Sequence[Audio], temperature: float
+    bundle: Bundle, trials: Sequence[Trial], prompts: Sequence[Audio], sampling: Sampling
 ) -> list[Decoded]:
-    requests = [request_of(bundle, *pair) for pair in zip(trials, prompts, strict=True)]
-    return decode(bundle.stepper, requests, temperature)
+    bundle.require_guidable(sampling.guidance)
+    pairs = zip(trials, prompts, strict=True)
+    return decode(bundle.stepper, [request_of(bundle, t, prompt, sampling) for t, prompt in pairs])
 
 
-def request_of(bundle: Bundle, trial: Trial, prompt: Audio) -> Request:
+def request_of(bundle: Bundle, trial: Trial, prompt: Audio, sampling: Sampling) -> Request:
     codec, symbols = bundle.codec, SymbolTable(bundle.description.symbols)
     if trial.prompt.codec is None:
-        (prompt_codes,) = codec.encode([resample(prompt, codec.sample_rate)])
+        (codes,) = codec.encode([resample(prompt, codec.sample_rate)])
     else:
         frames = round(prompt.duration * codec.frame_rate)
-        prompt_codes = read_codes(trial.prompt)[:frames, : codec.levels]
-    text = symbols.encode(trial.target.phonemes.split(), trial.target.language)
-    return Request(text, prompt_codes, None, np.random.default_rng(trial.seed))
+        codes = read_codes(trial.prompt)[:frames, : codec.levels]
+
+    def ids(utterance: Utterance) -> Ids:
+        return symbols.encode(utterance.phonemes.split(), utterance.language)
+
+    transcript = ids(trial.prompt) if trial.use == "with text" and trial.prompt.phonemes else None
+    random = np.random.default_rng(trial.seed)
+    return Request(ids(trial.target), codes, transcript, random, sampling, trial.use == "opening")

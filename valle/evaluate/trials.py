@@ -4,9 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
+from typing import Literal
 
 from valle.corpus.records import Utterance
 from valle.storage.hashing import hash_fraction
+
+PromptUse = Literal["sound", "with text", "opening"]
 
 _ENROLLED_PER_SPEAKER, _MOST_RIVAL_SPEAKERS = 40, 50
 
@@ -17,6 +20,7 @@ class Trial:
     prompt: Utterance  # the target itself only where its speaker has no other recording
     seen_speaker: bool
     seed: int
+    use: PromptUse = "sound"
 
 
 def _by_speaker(utterances: Iterable[Utterance], seed: int) -> dict[str, list[Utterance]]:

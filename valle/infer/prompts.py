@@ -1,12 +1,26 @@
 """Making a user's recording fit to be a prompt."""
 
+import os
+from pathlib import Path
+
 import numpy as np
 
 from valle.audio.clip import Audio
 from valle.audio.levels import WINDOW_SECONDS, is_silent, sounding_span, window_levels, window_size
+from valle.audio.reading import read_audio, read_upload
 from valle.errors import ValleError
 
 SHORTEST_SECONDS = 0.3
+_SECONDS_READ = 120  # room for a long silence before the speech
+_SECONDS_OF_UPLOAD = 40  # a small file can hold hours
+
+
+def read_prompt(path: str | os.PathLike[str]) -> Audio:
+    return read_audio(Path(path), _SECONDS_READ)
+
+
+def uploaded_prompt(content: bytes) -> Audio:
+    return read_upload(content, "prompt", _SECONDS_OF_UPLOAD)
 
 
 def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool]:

@@ -1,42 +1,94 @@
-"""Choosing one code from the AR model's logits. On so few numbers, NumPy is faster than torch."""
+"""The settings of decoding, which Python, the command line, the server and params.yaml share."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeAlias
+import difflib
+from collections.abc import Mapping
+from typing import Self
 
-if TYPE_CHECKING:  # params and the command line read the default without loading NumPy
-    import numpy as np
-    from numpy.typing import NDArray
+from pydantic import Field, ValidationError, model_validator
 
-Logits: TypeAlias = "NDArray[np.float32]"  # (codes,)
+from valle.config import Config
+from valle.errors import ValleError
 
 DEFAULT_TEMPERATURE = 0.6
-_NUCLEUS = 0.9
-_REPETITION_WINDOW = 2
 
 
-def sample(
-    logits: Logits, temperature: float, random: "np.random.Generator", nucleus: float = _NUCLEUS
-) -> int:
-    """Among the likeliest codes that together reach `nucleus`."""
-    import numpy as np
+class Sampling(Config):
+    temperature: float = Field(default=DEFAULT_TEMPERATURE, ge=0, le=100)
+    """Of level 1. 0 always takes the likeliest code."""
+    min_temperature: float | None = Field(default=None, ge=0)
+    """Makes the temperature dynamic: it falls towards this as the model grows sure."""
+    top_k: int = Field(default=0, ge=0)
+    """Keep only this many codes. 0: all."""
+    top_p: float = Field(default=0.9, gt=0, le=1)
+    """Keep the likeliest codes that together have this probability."""
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    """Drop codes under this share of the likeliest one's probability."""
+    entropy_cutoff: float = Field(default=0.0, ge=0, le=1)
+    """Drop codes under this probability, and fewer where the entropy is high (eta sampling)."""
+    mirostat: float = Field(default=0.0, ge=0, le=100)
+    """The surprise, in bits, at which mirostat 2 holds the codes. 0: off."""
+    mirostat_rate: float = Field(default=0.1, gt=0, le=1)
+    """How fast mirostat corrects itself."""
+    repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
+    """Divides the logit of a code that has occurred, or multiplies a negative one."""
+    repetition_decay: float = Field(default=0.0, ge=0, le=1)
+    """The share of that penalty which fades with each frame."""
+    dry: float = Field(default=0.0, ge=0, le=100)
+    """DRY: what a code loses for extending a repeat of `dry_allowed` frames. 0: off."""
+    dry_base: float = Field(default=1.75, ge=1, le=10)
+    """The factor on that loss for each further frame of the repeat."""
+    dry_allowed: int = Field(default=2, ge=1, le=32)
+    """Shorter repeats are free."""
+    length_penalty: float = Field(default=0.0, ge=-100, le=100)
+    """Added to the stop's logit, times the share of the expected length that is done."""
+    repeat_window: int = Field(default=2, ge=0, le=1000)
+    """Repetition-aware sampling: a code that occurs in so many last frames is drawn again,
+    without sharpening. 0: off."""
+    repeat_share: float = Field(default=0.0, ge=0, lt=1)
+    """Only if it fills more than this share of them."""
+    beams: int = Field(default=1, ge=1, le=16)
+    """Above 1, a beam search takes the place of all drawing."""
+    guidance: float = Field(default=1.0, ge=0, le=100)
+    """Classifier-free guidance: above 1, the text counts for more. Needs `train.text_dropout`."""
+    speed: float = Field(default=1.0, ge=0.25, le=4)
+    """A factor on the pace that the model predicts. It knows only its corpus's paces."""
 
-    if temperature == 0:
-        return int(logits.argmax())
-    codes = np.argsort(-logits)
-    reached = np.exp((logits[codes].astype(np.float64) - logits[codes[0]]) / temperature).cumsum()
-    kept = reached[reached.searchsorted(nucleus * reached[-1])]
-    return int(codes[reached.searchsorted(random.random() * kept)])
+    @property
+    def is_random(self) -> bool:
+        return self.temperature > 0 and self.beams == 1 and self.top_k != 1
+
+    @model_validator(mode="after")
+    def _each_has_an_effect(self) -> Self:
+        if (self.min_temperature or 0) > self.temperature:
+            raise ValueError("min_temperature must not exceed temperature")
+        changed = self.model_dump(exclude_defaults=True).keys()
+        for name, needed in _NEEDS.items():
+            if name in changed and needed not in changed:
+                raise ValueError(f"{name} does nothing without {needed}")
+        if self.beams > 1 and (self.mirostat or self.repeat_share or self.repeat_window > 2):
+            raise ValueError("beams draw nothing, so mirostat and repeat_* cannot go with them")
+        return self
 
 
-def sample_unstuck(
-    logits: Logits, recent: Sequence[int], temperature: float, random: "np.random.Generator"
-) -> int:
-    """Repetition-aware sampling (VALL-E 2). `recent` holds the codes so far.
+_NEEDS = {
+    "mirostat_rate": "mirostat",
+    "repetition_decay": "repetition_penalty",
+    "dry_base": "dry",
+    "dry_allowed": "dry",
+}
 
-    A sharpened distribution never leaves a pause, since each silent frame most likely has another
-    after it. So a code that repeats is drawn again, from the distribution as it is.
-    """
-    code = sample(logits, temperature, random)
-    if temperature and code in recent[-_REPETITION_WINDOW:]:
-        return sample(logits, 1.0, random, nucleus=1.0)
-    return code
+
+def sampling_of(settings: Mapping[str, object]) -> Sampling:
+    names = list(Sampling.model_fields)
+    if unknown := next((name for name in settings if name not in names), None):
+        near = difflib.get_close_matches(unknown, names, n=1)
+        remedy = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(names)}."
+        raise ValleError(f"There is no setting {unknown!r}. {remedy}")
+    try:
+        return Sampling.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if not problem["loc"]:
+            raise ValleError(f"{problem['ctx']['error']}. Change one of them.") from error
+        wanted = problem["msg"].replace("Input", "It")
+        raise ValleError(f"The {problem['loc'][0]} is {problem['input']!r}. {wanted}.") from error

@@ -9,6 +9,7 @@ from valle.errors import ValleError
 from valle.pretrained import UnavailableModelError
 from valle.storage.state import Memo
 
+DEFAULT_RECOGNISER = "openai/whisper-base"
 PLUGIN, _GROUP = "plugin:", "valle.recognisers"
 
 

@@ -1,7 +1,7 @@
 """Word errors, after spelling differences that cannot be heard are removed."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 import jiwer
@@ -35,10 +35,21 @@ def comparable_words(text: str, language: str) -> list[str]:
     return re.findall(r"\w+", re.sub(r"[0-9]", _spell, text))
 
 
-def word_errors(reference: str, heard: str, language: str) -> tuple[int, int]:
-    """The substitutions, deletions and insertions, and the number of words in `reference`."""
-    expected, found = comparable_words(reference, language), comparable_words(heard, language)
+def edits(expected: Sequence[str], found: Sequence[str]) -> int:
+    """The substitutions, deletions and insertions. No item may hold a space."""
     if not expected:
-        return len(found), 0
-    edits = jiwer.process_words(" ".join(expected), " ".join(found))
-    return edits.substitutions + edits.deletions + edits.insertions, len(expected)
+        return len(found)
+    counts = jiwer.process_words(" ".join(expected), " ".join(found))
+    return counts.substitutions + counts.deletions + counts.insertions
+
+
+def word_errors(reference: str, heard: str, language: str) -> tuple[int, int]:
+    """The edits, and the number of words in `reference`."""
+    expected, found = comparable_words(reference, language), comparable_words(heard, language)
+    return edits(expected, found), len(expected)
+
+
+def character_errors(reference: str, heard: str, language: str) -> tuple[int, int]:
+    """The same in characters, without the spaces."""
+    expected, found = ("".join(comparable_words(text, language)) for text in (reference, heard))
+    return edits(expected, found), len(expected)

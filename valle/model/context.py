@@ -6,7 +6,15 @@ from torch import Tensor
 
 from valle.model.batch import Batch
 from valle.model.language_model import LanguageModel
-from valle.model.layout import CONTENT, FIRST_LEVEL, Kind, first_code, first_symbol, table_rows
+from valle.model.layout import (
+    CONTENT,
+    EMPTY,
+    FIRST_LEVEL,
+    Kind,
+    first_code,
+    first_symbol,
+    table_rows,
+)
 
 
 def predict_text(model: LanguageModel, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -27,5 +35,6 @@ def _next_rows(states: Tensor, batch: Batch, *kinds: Kind) -> tuple[Tensor, Tens
     """The states that have a next position in their segment, and that position's content."""
     kind, causal = batch.rows[:, 0], batch.rows[:-1, 1] == FIRST_LEVEL
     wanted = torch.isin(kind[:-1], kind.new_tensor(kinds))
+    wanted &= batch.rows[1:, CONTENT] != EMPTY  # a text that was dropped
     positions = (wanted & causal & (kind[:-1] == kind[1:])).nonzero()[:, 0]
     return states.index_select(0, positions), batch.rows[positions + 1, CONTENT]

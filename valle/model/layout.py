@@ -106,11 +106,16 @@ def slowness(pace: int) -> float:
     return float(2 ** ((pace - PACES // 2) / _PACES_PER_DOUBLING))
 
 
+def pace_nearest(slowness: float) -> int:
+    return min(max(round(math.log2(slowness) * _PACES_PER_DOUBLING) + PACES // 2, 0), PACES - 1)
+
+
 def lay_out(example: Example, vocabulary: Vocabulary) -> Layout:
     *context, audio = example.segments
     level, pace = example.level, example.pace
     if pace is None:
-        pace = _pace_of(len(audio.values), len(context[-1].values), vocabulary)
+        symbols = len(context[-1].values)
+        pace = pace_nearest(len(audio.values) / (symbols * vocabulary.frames_per_symbol))
     parts = [_lay_out_context(segment, level, vocabulary) for segment in context]
     if level == 0:
         parts[-1].targets[-1] = stop_code(vocabulary) + 1 + pace
@@ -140,9 +145,16 @@ def hide_frames(layout: Layout, chosen: NDArray[np.bool_]) -> Layout:
     return replace(layout, rows=rows)
 
 
-def _pace_of(frames: int, symbols: int, vocabulary: Vocabulary) -> int:
-    doublings = math.log2(frames / (symbols * vocabulary.frames_per_symbol))
-    return min(max(round(doublings * _PACES_PER_DOUBLING) + PACES // 2, 0), PACES - 1)
+def without_text(layout: Layout) -> Layout:
+    """For guidance. The positions stay, so the model knows how much is said, and not what."""
+    rows = layout.rows.copy()
+    rows[rows[:, 0] == Kind.TEXT, CONTENT] = EMPTY
+    return replace(layout, rows=rows)
+
+
+def without_prompt(layout: Layout) -> Layout:
+    """As `lay_out` gives it for a prompt of no frames."""
+    return layout[int((layout.rows[:, 0] == Kind.TEXT).argmax()) :]
 
 
 def _lay_out_context(segment: Segment, level: int, vocabulary: Vocabulary) -> Layout:

@@ -120,3 +120,9 @@ class Streams:
         if self._mask is not None:
             self._mask[stream] = self._mask[-1]
             self._mask = self._mask[:-1]
+
+    def follow(self, parents: Sequence[int]) -> None:
+        """Each stream takes its parent's past. All must have one context, which is not copied."""
+        moved = [stream for stream, parent in enumerate(parents) if parent != stream]
+        past = self._cache[:, :, :, max(self._lengths) : self._end]
+        past[:, moved] = past[:, [parents[stream] for stream in moved]]

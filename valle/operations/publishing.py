@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -51,6 +52,8 @@ def register(workspace: Workspace) -> Version:
         seen = seen_texts(read_manifest(places.MANIFEST))
         seen |= _inherited_texts(registry, description.provenance["initial_weights"])
         save_model(Path(scratch, "model"), places.MODEL, seen)
+        if places.CARD.is_file():
+            shutil.copyfile(places.CARD, Path(scratch, "model", places.CARD.name))
         return Path(scratch, "model")
 
     with tempfile.TemporaryDirectory(dir=workspace.root) as scratch:

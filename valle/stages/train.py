@@ -22,6 +22,7 @@ from valle.tracking.backup import backups
 from valle.tracking.store import quieten_mlflow
 from valle.tracking.tags import MODEL_TAG
 from valle.train.announcing import announce
+from valle.train.card import model_card
 from valle.train.config import MonitorConfig
 from valle.train.engines.config import EngineConfig
 from valle.train.meter import Meter, ModelFlops, timed_peak
@@ -105,11 +106,13 @@ def _export(
     description = training.description.model_copy(
         update={"provenance": world.from_leader(provenance)}
     )
+    validation = next((row for row in state.validations()[::-1] if row["step"] <= step), None)
+    card = model_card(description, training.packs.dataset, training.config.card, validation)
 
     def write() -> str:
         remove_leftovers(places.MODEL.parent, places.MODEL.name)
         write_json(places.CURVES, _with_equal_keys(state.validations()))
-        return save_bundle(places.MODEL, description, model, places.CODEC)
+        return save_bundle(places.MODEL, description, model, places.CODEC, card)
 
     fingerprint: str = world.from_leader(write() if world.is_leader else None)
     for turn in range(1, world.size):  # one at a time, since ranks may share a folder

@@ -15,8 +15,13 @@ VERSIONS = {
     "checkpoint": 1,
     "bundle": 1,
     "metrics": 1,
+    "voice": 1,
     "registered model": 1,
 }
+
+
+class DamagedError(ValleError):
+    pass
 
 
 def check_version(kind: str, found: object, place: Path | str) -> None:
@@ -31,7 +36,9 @@ def check_version(kind: str, found: object, place: Path | str) -> None:
 
 
 def damaged(kind: str, place: Path | str, cause: str) -> ValleError:
-    return ValleError(
+    if kind == "voice":  # which DVC does not keep
+        return DamagedError(f"{place}: the voice is damaged ({cause}). Delete its folder.")
+    return DamagedError(
         f"{place}: the {kind} is damaged ({cause}). Restore it with `dvc checkout --force` "
         "or from a copy, or make it again with `dvc repro`."
     )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from valle.config import Config
 from valle.errors import ValleError
 from valle.text.config import Spelling
+from valle.text.languages import canonical_language
 from valle.text.symbols import language_symbol
 
 
@@ -16,6 +17,18 @@ class Inventory(Config):
     endings: tuple[str, ...]  # the last symbols of training texts, the commonest first
     longest: int
     spelling: Spelling = Spelling()
+
+    def language_for(self, written: str | None) -> str:
+        """The trained language that a user means. By default, the commonest."""
+        if written is None:
+            return self.languages[0]
+        language = canonical_language(str(written))
+        kin = (known for known in self.languages if known.split("-")[0] == language.split("-")[0])
+        if (found := language if language in self.languages else next(kin, None)) is None:
+            raise ValleError(
+                f"The model was not trained on {language}. Use one of {', '.join(self.languages)}."
+            )
+        return found
 
     def after(self, earlier: "Inventory") -> "Inventory":
         """What a model knows that was trained on `earlier` first."""

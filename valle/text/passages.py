@@ -1,5 +1,6 @@
 """From a user's text to passages like those that a model was trained on."""
 
+import re
 from collections.abc import Sequence
 
 from valle.errors import ValleError
@@ -8,7 +9,8 @@ from valle.text.ipa import STRESS
 from valle.text.phonemes import GAP, PUNCTUATION
 from valle.text.reader import Reader
 
-_SENTENCE_ENDS = frozenset(".?!")
+SENTENCE_ENDS = frozenset(".?!")
+_WORD = re.compile(r"(?:\[\[.*?\]\]|\S)+", re.DOTALL)  # inline phonemes may hold spaces
 
 
 def known_symbols(text: str, language: str, reader: Reader, inventory: Inventory) -> list[str]:
@@ -19,7 +21,9 @@ def known_symbols(text: str, language: str, reader: Reader, inventory: Inventory
     known = {*inventory.trained, *PUNCTUATION, *STRESS, GAP}
     unknown = next((symbol for symbol in symbols if symbol not in known), None)
     if unknown is not None:
-        word = next((w for w in text.split() if unknown in reader.symbols(w, language)), text)
+        word = next(
+            (w for w in _WORD.findall(text) if unknown in reader.symbols(w, language)), text
+        )
         raise ValleError(
             f"The word {word!r} needs the symbol {unknown!r}, which this model never saw in "
             "training. Use another word, or train on recordings that have this sound."
@@ -33,7 +37,7 @@ def split_passages(symbols: Sequence[str], longest: int) -> list[list[str]]:
     sentence: list[str] = []
     for index, symbol in enumerate(symbols, start=1):
         sentence.append(symbol)
-        if symbol in _SENTENCE_ENDS or index == len(symbols):
+        if symbol in SENTENCE_ENDS or index == len(symbols):
             while len(sentence) > longest:
                 cut = _best_cut(sentence, longest)
                 passages.append(sentence[:cut])

@@ -95,24 +95,20 @@ class _Speaker:
 
     def _say(self, row: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
         from valle.audio.clip import file_content
+        from valle.infer.prompts import uploaded_prompt
 
         seed, cells = params.get("seed", -1), {name: row.get(name) for name in _OPTIONAL_COLUMNS}
         given = {name: cell for name, cell in cells.items() if isinstance(cell, str) and cell}
         if not isinstance(row["prompt"], bytes | bytearray):
             raise ValleError("Give the prompt as the bytes of an audio file; in JSON, as base64.")
-        with tempfile.TemporaryDirectory() as folder:
-            (prompt := Path(folder, "prompt")).write_bytes(row["prompt"])
-            try:
-                audio = self._voice.synthesize(
-                    row["text"],
-                    prompt,
-                    prompt_text=given.get("prompt_text"),
-                    language=given.get("language"),
-                    seed=None if seed < 0 else seed,
-                    temperature=params.get("temperature", DEFAULT_TEMPERATURE),
-                )
-            except ValleError as error:
-                raise ValleError(str(error).replace(str(prompt), "prompt")) from None
+        audio = self._voice.synthesize(
+            row["text"],
+            uploaded_prompt(bytes(row["prompt"])),
+            prompt_text=given.get("prompt_text"),
+            language=given.get("language"),
+            seed=None if seed < 0 else seed,
+            temperature=params.get("temperature", DEFAULT_TEMPERATURE),
+        )
         wav = file_content(audio, "WAV")
         return {"audio": wav, "sample_rate": audio.sample_rate, "duration": audio.duration}
 

@@ -98,6 +98,15 @@ class WarmStartConfig(Config):
     """The parameters to take from it, named as in `freeze`."""
 
 
+class CardConfig(Config):
+    data: str = ""
+    """For the model card: where the recordings come from."""
+    consent: str = ""
+    """What their speakers agreed to."""
+    licence: str = ""
+    """The terms on which the model may be used."""
+
+
 class TrainConfig(
     EngineConfig, LimitConfig, ObjectiveConfig, BatchConfig, OptimiserConfig, ScheduleConfig
 ):
@@ -108,6 +117,7 @@ class TrainConfig(
     resume_from: str | None = None
     """A checkpoint (a folder or an `s3://` URL) to continue from, although the data, the params or
     the code differ."""
+    card: CardConfig = CardConfig()
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

@@ -30,4 +30,6 @@ def describe(
         knows_prompt_text=knows_texts,
         codec_fingerprint=dataset.codec.fingerprint,
         provenance={},
+        speaks_unprompted=config.prompt_dropout > 0,
+        can_be_guided=config.text_dropout > 0,
     )

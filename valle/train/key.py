@@ -4,7 +4,7 @@ from typing import Any
 
 from valle.model.config import ModelConfig
 from valle.storage.hashing import hash_values
-from valle.train.config import LimitConfig, TrainConfig
+from valle.train.config import CardConfig, LimitConfig, TrainConfig
 from valle.train.engines.config import EngineConfig
 from valle.train.schedule import anneal_start
 
@@ -13,6 +13,7 @@ Ingredients = dict[str, Any]  # under names that a message can show
 _NOT_IN_KEY = {
     *EngineConfig.model_fields,
     *LimitConfig.model_fields,
+    *CardConfig().flat("card."),
     "activation_checkpointing",
     *("steps", "anneal_share", "phases"),  # they make the course
     *("warm_start.from", "resume_from"),  # their content counts, and not their place

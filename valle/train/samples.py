@@ -15,8 +15,8 @@ from valle.bundle import Description
 from valle.codec.store import load_codec
 from valle.corpus.manifest import manifest_rows
 from valle.data.dataset import Dataset
-from valle.infer.decoding import Request, decode
-from valle.infer.sampling import DEFAULT_TEMPERATURE
+from valle.infer.decoding import decode
+from valle.infer.request import Request
 from valle.judge.plugins import load_recogniser
 from valle.judge.words import word_errors
 from valle.model.language_model import LanguageModel
@@ -62,11 +62,13 @@ class Samples:
         with model.embedding.register_forward_pre_hook(interrupt), suppress(_GivenUpError):
             codec = load_codec(self.codec_folder, model.device)
             requests = [self._request(index, seed) for seed, index in enumerate(self._sentences)]
-            decoded = decode(Stepper(model), requests, DEFAULT_TEMPERATURE)
+            decoded = decode(Stepper(model), requests)
             for (index, text), said in zip(self._sentences.items(), decoded, strict=True):
                 interrupt()
-                codes = (said.codes, self.dataset.codes(index))
-                clips = (Audio(codec.decode(x), codec.sample_rate) for x in codes)
+                clips = (
+                    Audio(codec.decode(said.codes), codec.sample_rate, synthetic=True),
+                    Audio(codec.decode(self.dataset.codes(index)), codec.sample_rate),
+                )
                 samples.append(Sample(text, self.dataset.label(index, "language"), *clips))
         return samples
 

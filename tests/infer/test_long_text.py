@@ -1,0 +1,167 @@
+import shutil
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soundfile
+import tones
+import torch
+
+import valle
+from tests.samples import warble
+from valle.audio.clip import SYNTHETIC_TAG
+from valle.bundle import load_bundle
+from valle.infer import named_voices
+from valle.infer.reranking import sound_errors
+from valle.judge.plugins import load_recogniser
+from valle.stages import places
+from valle.text.arriving import whole_sentences
+from valle.text.phonemes import bare_sounds
+from valle.text.reader import Reader
+
+TEXT = "We found flowers. My sister found pictures! We found pictures? " * 3
+
+
+def samples_of(clips):
+    return np.concatenate([clip.samples for clip in clips])
+
+
+def test_nothing_of_a_long_text_is_dropped_or_repeated(voice, prompt, batches):
+    text, narrator = f"{TEXT} {'we found flowers and pictures ' * 30}", voice._narrator
+    voice.synthesize(text, prompt, seed=0)
+    requests, description = [*chain(*batches)], narrator.bundle.description
+    said = [description.symbols[i] for request in requests for i in request.text[1:]]
+    assert bare_sounds(said) == bare_sounds(Reader().symbols(text, "en-us"))
+    assert max(len(request.text) for request in requests) <= description.text.longest + 2
+    assert len({request.prompt.tobytes() for request in requests}) == 1
+
+
+@pytest.mark.parametrize("context", [False, True])
+def test_a_stream_is_the_whole_in_pieces_whose_joins_do_not_click(voice, prompt, context):
+    clips = list(voice.stream(TEXT, prompt, seed=0, context=context))
+    whole = voice.synthesize(TEXT, prompt, seed=0, context=context)
+    assert len(clips) == 9
+    assert np.array_equal(samples_of(clips), whole.samples)
+    assert all(clip.samples[0] == clip.samples[-1] == 0 != clip.samples.std() for clip in clips)
+
+
+def test_a_stream_yields_before_the_rest_is_decoded(voice, prompt, batches):
+    stream = voice.stream(TEXT, prompt)
+    next(stream)
+    assert list(map(len, batches)) == [1]
+    list(stream)
+    assert list(map(len, batches)) == [1, 2, 4, 2]
+
+
+def test_a_stream_speaks_while_its_text_arrives(voice, prompt):
+    letters = iter(TEXT)
+    stream = voice.stream(letters, prompt, seed=0)
+    first = next(stream)
+    assert letters.__length_hint__() == len(TEXT) - len("We found flowers. ")
+    whole = voice.synthesize(TEXT, prompt, seed=0)
+    assert np.array_equal(samples_of([first, *stream]), whole.samples)
+
+
+@pytest.mark.parametrize(
+    "sentences",
+    [
+        ["Dr. Smith paid 3.50 dollars. ", '"Did he?" ', "Yes"],
+        ["Say [[ˈkæt]] now... ", "Then go."],
+        ["... "],
+    ],
+)
+def test_arriving_text_is_cut_only_between_sentences(sentences):
+    found = whole_sentences("".join(sentences), lambda text: Reader().symbols(text, "en-us"))
+    assert list(found) == sentences
+
+
+def test_a_stream_refuses_bad_input_when_it_is_called(voice, prompt):
+    with pytest.raises(valle.ValleError, match="nothing to say"):
+        voice.stream("...", prompt)
+    with pytest.raises(valle.ValleError, match="as a string"):
+        list(voice.stream(b"we", prompt))
+
+
+def test_with_context_the_last_sentence_joins_the_prompt(voice, prompt, batches, decoded):
+    voice.synthesize(TEXT, prompt, context=True)
+    (first,), *later = batches
+    for (request,), before in zip(later, decoded, strict=False):
+        assert np.array_equal(request.prompt[:5], first.prompt[:5])
+        assert np.array_equal(request.prompt[-5:], before[-5:])
+        assert len(request.prompt) <= 3 * 25
+
+
+def test_without_a_prompt_the_seed_picks_a_voice_that_then_stays(voice, batches, decoded):
+    said = voice.synthesize(TEXT, seed=1).samples
+    first, *later = chain(*batches)
+    assert len(first.prompt) == 0
+    assert all(np.array_equal(request.prompt, decoded[0][:75]) for request in later)
+    again, other = (voice.synthesize(TEXT, voice="random", seed=n).samples for n in (1, 2))
+    assert (np.array_equal(said, again), np.array_equal(said, other)) == (True, False)
+
+
+def test_what_a_model_was_not_trained_for_is_refused(trained, prompt):
+    bundle = load_bundle(trained / places.MODEL, torch.device("cpu"))
+    plain = bundle.description.changed({"speaks_unprompted": False, "can_be_guided": False})
+    voice = valle.Voice(replace(bundle, description=plain))
+    with pytest.raises(valle.ValleError, match="prompt_dropout was 0"):
+        voice.synthesize("we")
+    with pytest.raises(valle.ValleError, match="text_dropout was 0"):
+        voice.synthesize("we", prompt, guidance=2)
+
+
+def test_best_of_keeps_the_take_that_is_heard_best(voice, prompt, monkeypatch):
+    takes = []
+
+    def transcribe(clips, language):
+        takes.extend(clips)
+        return ["my sister", "we found", "We found flours!", "\u65e5\u672c"]
+
+    monkeypatch.setattr(tones, "transcribe", transcribe)
+    said = voice.synthesize("we found flowers", prompt, best_of=4, recogniser="plugin:tones")
+    assert [np.array_equal(said.samples, take.samples) for take in takes] == [0, 0, 1, 0]
+
+
+def test_reranking_knows_that_a_numeral_may_be_digits(monkeypatch):
+    monkeypatch.setattr(tones, "transcribe", lambda clips, language: ["427", "428"])
+    passage, listener = Reader().symbols("four two seven", "en-us"), load_recogniser("plugin:tones")
+    right, wrong = sound_errors(listener, Reader(), "en-us", passage, [warble()] * 2)
+    assert right == 0 < wrong
+
+
+@pytest.mark.parametrize("suffix", ["wav", "flac", "ogg", "mp3"])
+def test_only_generated_files_are_tagged_as_synthetic(voice, prompt, suffix):
+    voice.synthesize("we", prompt).save(f"made.{suffix}")
+    warble().save(f"real.{suffix}")
+    tags = [soundfile.SoundFile(f"{name}.{suffix}").comment for name in ("made", "real")]
+    assert tags == [SYNTHETIC_TAG, ""]
+
+
+def test_a_named_voice_speaks_as_its_recording_did_after_that_is_gone(voice, prompt):
+    name, copy = "../<b>Zoë</b>", shutil.copy(prompt, "me.flac")
+    named_voices.add_voice(name, named_voices.read_audio(Path(copy)), None, copy, replace=False)
+    Path(copy).unlink()
+    by_name, by_file = (
+        voice.synthesize("we found", seed=0, **who) for who in ({"voice": name}, {"prompt": prompt})
+    )
+    assert np.array_equal(by_name.samples, by_file.samples)
+    assert [path.name for path in Path().iterdir()] == [".valle"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"voice": "nobody"}, "no voice 'nobody'"),
+        ({"voice": "a", "prompt": warble()}, "both a prompt and a voice"),
+        ({"prompt_text": "we"}, "no prompt"),
+        ({"best_of": 0}, "from 1 to 16"),
+        ({"best_of": 2, "temperature": 0}, "all takes are alike"),
+        ({"seed": "x"}, "whole number"),
+        ({"temprature": 1}, "Did you mean temperature"),
+    ],
+)
+def test_bad_options_get_a_message(voice, options, message):
+    with pytest.raises(valle.ValleError, match=message):
+        voice.synthesize("we", **options)

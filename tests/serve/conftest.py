@@ -1,0 +1,48 @@
+import shutil
+import socket
+import threading
+from contextlib import ExitStack, contextmanager
+
+import httpx
+import pytest
+import uvicorn
+
+from benchmarks.versions import register_scaled
+from valle.serve.app import create_app
+from valle.serve.options import Options
+from valle.stages import places
+from valle.tracking.registry import Registry
+
+
+@contextmanager
+def _running(options, key):
+    server = uvicorn.Server(uvicorn.Config(create_app(options, key), log_config=None, ws="none"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+        thread.start()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+            yield client
+        server.should_exit = True
+        thread.join(30)
+        assert not thread.is_alive()
+
+
+@pytest.fixture
+def serve(trained):
+    """Starts a real server in this process, and returns a client of it."""
+    with ExitStack() as servers:
+
+        def start(model=str(trained / places.MODEL), key=None, **options):
+            return servers.enter_context(_running(Options(model, **options), key))
+
+        yield start
+
+
+@pytest.fixture
+def registry(trained, empty_state):
+    """Two versions, of which the first is the champion."""
+    shutil.copytree(empty_state, ".valle")
+    first, _ = (register_scaled(trained / places.MODEL, factor) for factor in (1, 5))
+    Registry("valle").promote(first, "The first.")
+    return Registry("valle")

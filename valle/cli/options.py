@@ -1,0 +1,31 @@
+"""Options that several commands take."""
+
+from typing import Annotated
+
+import typer
+
+from valle.errors import ValleError
+
+MODEL = "artifacts/model"
+
+Model = Annotated[str, typer.Option(help="A folder, s3://bucket/model or models:/valle@champion.")]
+Language = Annotated[str | None, typer.Option(help="Default: the model's commonest.")]
+Int8 = Annotated[
+    bool, typer.Option("--int8", help="Decode on the CPU, faster, from rounded weights.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        "-S",
+        metavar="NAME=VALUE",
+        help="A setting of decoding, such as top_k=20, guidance=2 or speed=1.2. May be repeated.",
+    ),
+]
+
+
+def named_values(settings: list[str] | None) -> dict[str, object]:
+    if lone := [setting for setting in settings or [] if "=" not in setting]:
+        raise ValleError(f"--set {lone[0]} has no value. Write it like --set top_k=20.")
+    parts = (setting.partition("=") for setting in settings or [])
+    return {name.strip().replace("-", "_"): value for name, _, value in parts}

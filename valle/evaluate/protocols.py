@@ -1,0 +1,137 @@
+"""The evaluation of a bundle on a published test set."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from valle.audio.reading import read_audio
+from valle.audio.source import Source
+from valle.bundle import Bundle
+from valle.corpus.contents import content_hash
+from valle.corpus.records import Utterance
+from valle.errors import ValleError
+from valle.evaluate.choices import Protocol
+from valle.evaluate.config import EvaluateConfig
+from valle.evaluate.evaluation import Evaluation, evaluate_trials
+from valle.evaluate.lists import Pair, Sentence, read_librispeech_speakers, read_seed_list
+from valle.evaluate.trials import PromptUse, Trial, choose_enrolment
+from valle.infer.prompts import fit_prompt
+from valle.storage.hashing import hash_fraction
+from valle.storage.state import Memo
+from valle.text.passages import known_symbols, with_familiar_marks
+
+log = logging.getLogger(__name__)
+
+_SHORTEST, _LONGEST, _PROMPT_SECONDS = 4, 10, 3  # Wang et al., 2023
+_LONGEST_RECORDING = 600
+
+
+def evaluate_list(
+    bundle: Bundle,
+    path: Path,
+    protocol: Protocol,
+    language: str,
+    config: EvaluateConfig,
+    memo: Memo,
+) -> Evaluation:
+    reader = _Reader(bundle, language)
+    pairs = _pairs(path, protocol, reader, config.seed)
+    pairs.sort(key=lambda pair: hash_fraction("trial", config.seed, pair.target.id))
+    pairs, notes = pairs[: config.sentences], []
+    if 0 < (lacking := sum(pair.target.audio is None for pair in pairs)) < len(pairs):
+        notes.append(f"{lacking} sentences have no real recording, so none is scored.")
+        pairs = [replace(pair, target=replace(pair.target, audio=None)) for pair in pairs]
+    trials, unsayable = [], []
+    for pair in pairs:
+        try:
+            symbols = reader.symbols(pair.target.text)
+        except ValleError as error:
+            unsayable.append(f"{pair.target.place}: {error}")
+        else:
+            trials.append(reader.trial(pair, symbols, protocol, config.seed))
+    if not trials:
+        raise ValleError(f"The model can say none of the sentences. {unsayable[0]}")
+    if unsayable:
+        notes.append(
+            f"{len(unsayable)} of {len(pairs)} sentences are left out, so these are not the scores "
+            f"of the whole list. {unsayable[0]}"
+        )
+    for note in notes:
+        log.warning("%s", note)
+    recorded = dict.fromkeys(u for t in trials for u in (t.prompt, t.target) if u.audio)
+    enrolment = choose_enrolment(list(recorded), trials, config.seed)
+    evaluation = evaluate_trials(bundle, trials, enrolment, config, memo, notes)
+    evaluation.metrics.update(protocol=str(protocol), left_out=unsayable)
+    return evaluation
+
+
+def _pairs(path: Path, protocol: Protocol, reader: "_Reader", seed: int) -> list[Pair]:
+    if protocol is Protocol.SEED:
+        return read_seed_list(path)
+    if pairs := list(_librispeech_pairs(path, protocol, reader, seed)):
+        return pairs
+    raise ValleError(f"{path}: no sentence of {_SHORTEST} to {_LONGEST} s. Name test-clean.")
+
+
+def _librispeech_pairs(
+    folder: Path, protocol: Protocol, reader: "_Reader", seed: int
+) -> Iterator[Pair]:
+    for sentences in read_librispeech_speakers(folder).values():
+        for target in sentences:
+            if not _SHORTEST <= reader.utterance(target).duration <= _LONGEST:
+                continue
+            if protocol is Protocol.CONTINUATION:
+                yield Pair(target, target)
+            elif others := [other for other in sentences if other != target]:
+                draw = hash_fraction("prompt", seed, target.id)
+                yield Pair(target, others[int(draw * len(others))])
+            else:
+                log.warning("%s is left out: no other recording can prompt it.", target.id)
+
+
+class _Reader:
+    """Listed sentences as the model reads them."""
+
+    def __init__(self, bundle: Bundle, language: str) -> None:
+        self._bundle, self._language = bundle, language
+        self.utterance = cache(self._utterance)
+
+    def symbols(self, text: str) -> str:
+        inventory = self._bundle.description.text
+        symbols = known_symbols(text, self._language, self._bundle.reader, inventory)
+        return " ".join(with_familiar_marks(symbols, inventory))
+
+    def trial(self, pair: Pair, symbols: str, protocol: Protocol, seed: int) -> Trial:
+        target, prompt = self.utterance(pair.target), self.utterance(pair.prompt)
+        if protocol is Protocol.SEED:
+            prompt = replace(prompt, phonemes=self._transcript(prompt, pair.prompt.place))
+        else:
+            prompt = replace(prompt, end=min(_PROMPT_SECONDS, prompt.duration))
+        own_seed = int(hash_fraction("seed", seed, target.id) * 2**48)
+        use: PromptUse = "opening" if protocol is Protocol.CONTINUATION else "with text"
+        return Trial(replace(target, phonemes=symbols), prompt, True, own_seed, use)
+
+    def _transcript(self, prompt: Utterance, place: str) -> str:
+        """Empty where the model cannot use it."""
+        description = self._bundle.description
+        audio = read_audio(prompt.source)
+        _, is_whole = fit_prompt(audio, description.max_prompt_seconds, f"{place}: {prompt.audio}")
+        try:
+            return self.symbols(prompt.text) if is_whole and description.knows_prompt_text else ""
+        except ValleError:
+            return ""
+
+    def _utterance(self, sentence: Sentence) -> Utterance:
+        audio, duration, digest = str(sentence.audio or ""), 0.0, ""
+        if audio:
+            try:
+                duration = read_audio(Source(audio), _LONGEST_RECORDING).duration
+            except ValleError as error:
+                raise ValleError(f"{sentence.place}: {error}") from error
+            if duration > _LONGEST_RECORDING:
+                raise ValleError(f"{sentence.place}: {audio} lasts over 10 minutes. Cut it.")
+            digest = content_hash(Source(audio))
+        who = (sentence.speaker, self._language)
+        return Utterance(sentence.id, audio, sentence.text, *who, duration, "", digest, "test")

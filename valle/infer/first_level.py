@@ -1,0 +1,72 @@
+"""Level 1, frame by frame: drawn for many requests at once, or searched for one."""
+
+import copy
+from collections import defaultdict
+
+import numpy as np
+
+from valle.infer.choosing import choose, penalised, sharpened
+from valle.infer.request import CUT_OFF, RUNAWAY, Decoded
+from valle.infer.samplers import Scores, best_beams
+from valle.infer.takes import Lanes, Take
+
+
+def draw_codes(lanes: Lanes) -> list[Decoded]:
+    everyone = list(lanes.takes)
+    while lanes.takes:
+        scores, alike = lanes.step(), defaultdict(list)
+        for row, take in enumerate(lanes.takes):
+            alike[take.request.sampling].append(row)
+        drawn = np.empty(len(scores), np.int64)
+        for sampling, rows in alike.items():
+            drawn[rows] = choose(scores[rows], [lanes.takes[row] for row in rows], sampling)
+        for row, code in reversed(list(enumerate(drawn.tolist()))):
+            if not _advance(lanes.takes[row], code, scores[row : row + 1]):
+                lanes.drop(row)
+    return [take.result() for take in everyone]
+
+
+def _advance(take: Take, code: int, scores: Scores) -> bool:
+    """Return whether it goes on."""
+    length, stop = len(take.codes), scores.shape[1] - 1
+    if length < len(take.given):
+        code = take.given[length]
+    elif code == stop and length >= take.least:
+        return False
+    elif code == stop:
+        take.fault, scores[:, stop] = CUT_OFF, -np.inf
+        code = int(choose(scores, [take], take.request.sampling)[0])
+    take.codes.append(code)
+    if length + 1 == take.most:
+        take.fault = RUNAWAY
+    return length + 1 < take.most and take.request.is_wanted()
+
+
+def search_codes(lanes: Lanes) -> Decoded:
+    """The lanes are the beams. Of those that end, the best mean log-probability wins."""
+    beams, first = lanes.takes, lanes.takes[0]
+    for code in first.given:
+        lanes.step()
+        for beam in beams:
+            beam.codes.append(code)
+    sampling, ended = first.request.sampling, list[tuple[float, Take]]()
+    totals = np.array([0] + [-np.inf] * (len(beams) - 1))  # they start alike, so one stands for all
+    for length in range(len(first.given), first.most):
+        scores = penalised(lanes.step(), beams, sampling)
+        stop = scores.shape[1] - 1
+        if length < first.least:
+            scores[:, stop] = -np.inf
+        # Twice as many, since each beam may offer a stop.
+        rows, codes, sums = best_beams(totals, sharpened(scores, sampling), 2 * len(beams))
+        for rank in np.flatnonzero(((codes == stop) & np.isfinite(sums))[: len(beams)]):
+            mean = sums[rank] / (length + 1 - len(first.given))
+            ended.append((mean, copy.copy(beams[rows[rank]])))
+        going = np.flatnonzero(codes != stop)[: len(beams)]
+        totals = sums[going]
+        lanes.follow(rows[going].tolist())
+        for beam, code in zip(beams, codes[going].tolist(), strict=True):
+            beam.codes.append(code)
+        if len(ended) >= len(beams) or totals[0] == -np.inf or not first.request.is_wanted():
+            break
+    first.fault = RUNAWAY
+    return max(ended, key=lambda pair: pair[0], default=(0, first))[1].result()

@@ -1,0 +1,117 @@
+"""One text on its way to speech, passage by passage, in one voice."""
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+
+from valle.audio.clip import Audio
+from valle.bundle import Bundle
+from valle.infer.decoding import MOST_AT_ONCE, decode
+from valle.infer.request import Decoded, Request
+from valle.model.layout import Ids
+from valle.model.stepping import Stepper
+
+PAUSE_SECONDS, _FADE_SECONDS = 0.15, 0.005
+
+
+@dataclass(frozen=True)
+class Passage:
+    symbols: list[str]
+    ids: Ids
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Best of `takes`. `errors` gives those of each clip against the passage's symbols."""
+
+    takes: int
+    errors: Callable[[list[str], Sequence[Audio]], Sequence[float]]
+
+
+class Narration:
+    def __init__(
+        self,
+        bundle: Bundle,
+        template: Request,
+        context: bool,
+        ranking: Ranking | None,
+        streamed: bool,
+    ) -> None:
+        """`template` lacks only the text. Its generator spawns one for each passage.
+
+        If `streamed`, the first passages go in small batches, and so come sooner.
+        """
+        self._codec, self._template = bundle.codec, template
+        self._context, self._ranking, self._streamed = context, ranking, streamed
+        self._most_frames = round(bundle.description.max_prompt_seconds * bundle.codec.frame_rate)
+        self._last_codes: Ids | None = None
+        self._spoken = 0
+        self.waiting: deque[Passage] = deque()
+        self.faults: dict[int, str] = {}  # by the passage's number, from 1
+        self.is_cancelled = False
+
+    def requests(self, most: int) -> list[Request]:
+        """For the next passages. `accept` must follow before it is called again."""
+        takes = self._ranking.takes if self._ranking else 1
+        template = replace(self._prompted(), is_wanted=lambda: not self.is_cancelled)
+        count = 1 if self._context or not len(template.prompt) else max(most // takes, 1)
+        count = min(count, self._spoken + 1) if self._streamed else count
+        requests = []
+        for passage in islice(self.waiting, count):
+            (random,) = template.random.spawn(1)
+            randoms = [random, *random.spawn(takes - 1)]
+            requests += [replace(template, text=passage.ids, random=own) for own in randoms]
+        return requests
+
+    def accept(self, decoded: Sequence[Decoded]) -> Iterator[Audio]:
+        """Each passage's audio, after the pause that precedes it."""
+        takes = self._ranking.takes if self._ranking else 1
+        for start in range(0, len(decoded), takes):
+            if self.is_cancelled:
+                return
+            said, clip = self._best(self.waiting.popleft(), decoded[start : start + takes])
+            self._spoken, self._last_codes = self._spoken + 1, said.codes
+            if not len(self._template.prompt):  # the voice that the model picked stays
+                self._template = replace(self._template, prompt=said.codes[: self._most_frames])
+            if said.fault:
+                self.faults[self._spoken] = said.fault
+            yield _joinable(clip, pause=PAUSE_SECONDS if self._spoken > 1 else 0)
+
+    def _prompted(self) -> Request:
+        """With context, half of the prompt stays the original, so that the voice cannot drift."""
+        if not self._context or self._last_codes is None:
+            return self._template
+        anchor = self._template.prompt[: self._most_frames // 2]
+        prompt = np.concatenate([anchor, self._last_codes[len(anchor) - self._most_frames :]])
+        return replace(self._template, prompt=prompt, prompt_text=None)
+
+    def _best(self, passage: Passage, takes: Sequence[Decoded]) -> tuple[Decoded, Audio]:
+        clips = [Audio(self._codec.decode(t.codes), self._codec.sample_rate) for t in takes]
+        errors = self._ranking.errors(passage.symbols, clips) if self._ranking else [0]
+        best = min(range(len(takes)), key=lambda n: (errors[n], takes[n].fault is not None))
+        return takes[best], clips[best]
+
+
+def advance(stepper: Stepper, narrations: Sequence[Narration]) -> Iterator[tuple[int, Audio]]:
+    """Decode one batch, which all share. Yields a narration's number with each of its passages."""
+    asked = [n.requests(max(MOST_AT_ONCE // len(narrations), 1)) for n in narrations]
+    decoded = iter(decode(stepper, [request for requests in asked for request in requests]))
+    for number, (narration, requests) in enumerate(zip(narrations, asked, strict=True)):
+        for clip in narration.accept(list(islice(decoded, len(requests)))):
+            yield number, clip
+
+
+def joined(clips: Sequence[Audio]) -> Audio:
+    return replace(clips[0], samples=np.concatenate([clip.samples for clip in clips]))
+
+
+def _joinable(clip: Audio, pause: float) -> Audio:
+    """Faded at both ends, so that no join clicks."""
+    samples, rate = clip.samples, clip.sample_rate
+    fade = np.linspace(0, 1, round(_FADE_SECONDS * rate), dtype=np.float32)
+    samples[: len(fade)] *= fade
+    samples[-len(fade) :] *= fade[::-1]
+    return Audio(np.pad(samples, (round(pause * rate), 0)), rate, synthetic=True)

@@ -1,0 +1,138 @@
+"""From what a user asks to a narration, with a message for whatever is wrong with it."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+from numbers import Integral
+
+import numpy as np
+
+from valle.audio.clip import Audio, resample
+from valle.bundle import Bundle
+from valle.errors import ValleError
+from valle.infer.decoding import MOST_AT_ONCE
+from valle.infer.named_voices import RANDOM, read_voice
+from valle.infer.narration import Narration, Passage, Ranking, advance
+from valle.infer.prompts import fit_prompt, read_prompt
+from valle.infer.request import Request
+from valle.infer.reranking import sound_errors
+from valle.infer.sampling import Sampling
+from valle.judge.plugins import DEFAULT_RECOGNISER, load_recogniser
+from valle.model.layout import Ids
+from valle.model.stepping import Stepper
+from valle.text.passages import known_symbols, split_passages, with_familiar_marks
+from valle.text.symbols import SymbolTable
+
+log = logging.getLogger(__name__)
+
+Prompt = str | os.PathLike[str] | Audio
+
+
+@dataclass(frozen=True)
+class Manner:
+    """All but the text. `Voice.synthesize` explains each."""
+
+    prompt: Prompt | None = None
+    prompt_text: str | None = None
+    voice: str | None = None
+    language: str | None = None
+    seed: int | None = None
+    context: bool = False
+    best_of: int = 1
+    recogniser: str = DEFAULT_RECOGNISER
+    sampling: Sampling = field(default_factory=Sampling)
+
+
+class Narrator:
+    def __init__(self, bundle: Bundle, int8: bool = False) -> None:
+        self.bundle, self.stepper = bundle, Stepper(bundle.model, int8)
+        self._inventory = bundle.description.text
+        self._symbols = SymbolTable(bundle.description.symbols)
+        self._listener = cache(load_recogniser)
+
+    def begin(self, texts: Iterable[str], manner: Manner, streamed: bool = False) -> Narration:
+        """More passages can be added as they come."""
+        language, seed = self._inventory.language_for(manner.language), manner.seed
+        passages = [passage for text in texts for passage in self.passages(text, language)]
+        if not isinstance(seed, Integral | None):
+            raise ValleError(f"The seed is {seed!r}. Use a whole number.")
+        self.bundle.require_guidable(manner.sampling.guidance)
+        codes, transcript = self._reference(manner, language)
+        random = np.random.default_rng(None if seed is None else int(seed) % 2**63)
+        template = Request(np.zeros(0, np.int64), codes, transcript, random, manner.sampling)
+        ranking = self._ranking(manner, language)
+        narration = Narration(self.bundle, template, manner.context, ranking, streamed)
+        narration.waiting += passages
+        return narration
+
+    def speak(self, narration: Narration) -> Iterator[Audio]:
+        while narration.waiting:
+            for _, clip in advance(self.stepper, [narration]):
+                if narration.faults:
+                    fault = narration.faults.popitem()
+                    log.warning("In passage %d the model %s. Try another seed.", *fault)
+                yield clip
+
+    def passages(self, text: str, language: str) -> list[Passage]:
+        if not isinstance(text, str):
+            raise ValleError("Give the text as a string.")
+        symbols = known_symbols(text, language, self.bundle.reader, self._inventory)
+        parts = split_passages(symbols, self._inventory.longest)
+        return [Passage(part, self._ids(part, language)) for part in parts]
+
+    def _ranking(self, manner: Manner, language: str) -> Ranking | None:
+        takes = manner.best_of
+        if not isinstance(takes, Integral) or not 1 <= takes <= MOST_AT_ONCE:
+            raise ValleError(f"best_of is {takes!r}. Use a number from 1 to {MOST_AT_ONCE}.")
+        if takes == 1:
+            return None
+        if not manner.sampling.is_random:
+            raise ValleError("With these settings all takes are alike. Leave out best_of.")
+        listener = self._listener(manner.recogniser)
+        return Ranking(takes, partial(sound_errors, listener, self.bundle.reader, language))
+
+    def _reference(self, manner: Manner, language: str) -> tuple[Ids, Ids | None]:
+        """The prompt's codes, and its text's ids."""
+        prompt, text, voice = manner.prompt, manner.prompt_text, manner.voice
+        if not isinstance(prompt, str | os.PathLike | Audio | None):
+            raise ValleError("Give the prompt as a path or a valle.Audio.")
+        if prompt is not None and voice is not None:
+            raise ValleError("There is both a prompt and a voice. Leave one out.")
+        if prompt is None and text is not None:
+            raise ValleError("There is a prompt's text, and no prompt. Give both, or neither.")
+        if isinstance(prompt, Audio):
+            return self._encoded(prompt, text, "prompt", language)
+        if prompt is not None:
+            return self._encoded(read_prompt(prompt), text, os.fspath(prompt), language)
+        if voice not in (None, RANDOM):
+            return self._encoded(*read_voice(str(voice)), f"The voice {voice!r}", language)
+        if not self.bundle.description.speaks_unprompted:
+            raise ValleError(
+                "The model cannot pick a voice, as train.prompt_dropout was 0. Give a prompt."
+            )
+        return np.zeros((0, self.bundle.codec.levels), np.int64), None
+
+    def _encoded(
+        self, audio: Audio, text: str | None, name: str, language: str
+    ) -> tuple[Ids, Ids | None]:
+        description, codec = self.bundle.description, self.bundle.codec
+        audio, whole = fit_prompt(audio, description.max_prompt_seconds, name)
+        (codes,) = codec.encode([resample(audio, codec.sample_rate)])
+        if text is None:
+            return codes, None
+        if not whole:
+            log.warning("%s was cut to %.1f s, so its text is not used.", name, audio.duration)
+        elif not description.knows_prompt_text:
+            log.warning("The model was trained without prompt texts, so this one is not used.")
+        else:
+            try:
+                symbols = known_symbols(text, language, self.bundle.reader, self._inventory)
+                return codes, self._ids(symbols, language)
+            except ValleError as error:
+                raise ValleError(f"In the prompt's text, which may be left out: {error}") from error
+        return codes, None
+
+    def _ids(self, symbols: list[str], language: str) -> Ids:
+        return self._symbols.encode(with_familiar_marks(symbols, self._inventory), language)

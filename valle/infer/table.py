@@ -1,0 +1,167 @@
+"""Speaking a table into many files. Each file bears a hash of its request, so a rerun skips it."""
+
+import csv
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import soundfile
+
+from valle.audio.clip import SYNTHETIC_TAG, Audio, file_content, file_format
+from valle.audio.source import Source
+from valle.corpus.contents import content_hash
+from valle.errors import ValleError, explain, first_line
+from valle.infer.decoding import in_batches
+from valle.infer.named_voices import RANDOM, voice_fingerprint
+from valle.infer.narration import Narration, advance, joined
+from valle.infer.narrator import Manner, Narrator
+from valle.progress import Progress
+from valle.storage.atomic import write_bytes
+from valle.storage.hashing import hash_values
+from valle.storage.lines import numbered_lines
+
+log = logging.getLogger(__name__)
+
+COLUMNS = ("text", "output", "prompt", "prompt_text", "voice", "language", "seed")
+_ALIASES = {"file_name": "output", "file": "output", "id": "output"}
+_DELIMITERS = ",\t;|"
+
+
+@dataclass(frozen=True)
+class Row:
+    place: str
+    text: str
+    output: Path
+    manner: Manner
+
+
+def read_table(table: Path, folder: Path, defaults: Manner) -> list[Row]:
+    rows: dict[Path, Row] = {}
+    for count, (place, cells) in enumerate(_records(table), start=1):
+        try:
+            output = _output(folder, cells.get("output") or f"{count:04d}")
+            manner = _manner(cells, table.parent, defaults)
+        except ValleError as error:
+            raise ValleError(f"{place}: {error}") from error
+        if output in rows:
+            raise ValleError(f"{place}: {output} is named twice. Give each row its own output.")
+        rows[output] = Row(place, cells.get("text", ""), output, manner)
+    if not rows:
+        raise ValleError(f"{table}: no rows. Write a header such as text,output, and rows below.")
+    return list(rows.values())
+
+
+def _records(table: Path) -> Iterator[tuple[str, dict[str, str]]]:
+    """Each row's place, and its cells that are not empty."""
+    lines = [f"{line}\n" for _, line in numbered_lines(table)]
+    header = next((line for line in lines if line.strip()), "")
+    delimiter = max(_DELIMITERS, key=header.count) if set(header) & set(_DELIMITERS) else ","
+    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    names: list[str] = []
+    try:
+        for written in reader:
+            place, start = f"{table}, line {start}", reader.line_num + 1
+            if not any(cells := [cell.strip() for cell in written]):
+                continue
+            if not names:
+                names = _columns(cells, place)
+            elif any(cells[len(names) :]):
+                raise ValleError(f"{place}: more cells than columns. Put the text in quotes.")
+            else:
+                yield place, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+    except csv.Error as error:
+        cause = f"not CSV ({first_line(error)})"
+        raise ValleError(f'{table}, line {start}: {cause}. Write a " in quotes as "".') from error
+
+
+def _columns(header: list[str], place: str) -> list[str]:
+    while not header[-1]:
+        header.pop()
+    names = [_ALIASES.get(cell.lower(), cell.lower()) for cell in header]
+    odd = [name for name in names if name not in COLUMNS or names.count(name) > 1]
+    if odd or "text" not in names:
+        cause = f"an unknown or second column {odd[0][:40]!r}" if odd else "no column text"
+        raise ValleError(
+            f"{place}: {cause}. A header has text, and may have {', '.join(COLUMNS[1:])}."
+        )
+    return names
+
+
+def _output(folder: Path, name: str) -> Path:
+    if Path(name).is_absolute() or ".." in Path(name).parts or not Path(name).name:
+        raise ValleError(f"the output {name} is not within {folder}. Name a file there.")
+    file_format(output := folder / (name if Path(name).suffix[1:2].isalpha() else f"{name}.wav"))
+    return output
+
+
+def _manner(cells: dict[str, str], home: Path, manner: Manner) -> Manner:
+    if cells.keys() & {"prompt", "voice"}:
+        prompt = home / cells["prompt"] if "prompt" in cells else None
+        manner = replace(manner, prompt=prompt, prompt_text=None, voice=cells.get("voice"))
+    try:
+        seed = int(cells["seed"]) if "seed" in cells else manner.seed
+    except ValueError:
+        raise ValleError(f"the seed is {cells['seed'][:40]!r}. Use a whole number.") from None
+    return replace(
+        manner,
+        prompt_text=cells.get("prompt_text", manner.prompt_text),
+        language=cells.get("language", manner.language),
+        seed=seed,
+    )
+
+
+def speak_table(narrator: Narrator, rows: Sequence[Row]) -> int:
+    """Return how many files it wrote. A row that fails does not stop the others."""
+    failures, written = [], 0
+    with Progress("speaking", len(rows)) as progress:
+        for some in in_batches(rows):
+            begun: list[tuple[Row, str, Narration]] = []
+            for row in some:
+                try:
+                    if (mark := _mark(narrator, row)) != _mark_on(row.output):
+                        begun.append((row, mark, narrator.begin([row.text], row.manner)))
+                except (ValleError, OSError) as error:
+                    failures.append(f"{row.place}: {explain(error)}")
+            spoken = _spoken(narrator, [narration for _, _, narration in begun])
+            for (row, mark, _), audio in zip(begun, spoken, strict=True):
+                write_bytes(row.output, file_content(audio, file_format(row.output), album=mark))
+            for row, _, narration in begun:
+                for fault in narration.faults.values():
+                    log.warning("%s: the model %s. Try another seed.", row.place, fault)
+            written += len(begun)
+            progress.advance(len(some))
+    if failures:
+        counts = f"{len(failures)} of {len(rows)} rows failed, and the others are done."
+        raise ValleError("\n".join([f"{counts} Mend these, and run it again:", *failures]))
+    return written
+
+
+def _spoken(narrator: Narrator, narrations: list[Narration]) -> list[Audio]:
+    clips: dict[Narration, list[Audio]] = {narration: [] for narration in narrations}
+    while unfinished := [narration for narration in narrations if narration.waiting]:
+        for number, clip in advance(narrator.stepper, unfinished):
+            clips[unfinished[number]].append(clip)
+    return [joined(own) for own in clips.values()]
+
+
+def _mark(narrator: Narrator, row: Row) -> str:
+    manner = vars(row.manner) | {"sampling": row.manner.sampling.model_dump(exclude_defaults=True)}
+    if isinstance(row.manner.prompt, Path):
+        manner["prompt"] = content_hash(Source(str(row.manner.prompt)))
+    if row.manner.voice not in (None, RANDOM):
+        manner["voice"] = voice_fingerprint(str(row.manner.voice))
+    return hash_values(narrator.bundle.fingerprint, row.text, manner)[:24]
+
+
+def _mark_on(path: Path) -> str | None:
+    if not path.exists() or not path.stat().st_size:
+        return None
+    try:
+        with soundfile.SoundFile(os.fsencode(path)) as file:
+            if file.comment == SYNTHETIC_TAG:
+                return str(file.album)
+    except soundfile.LibsndfileError:
+        pass
+    raise ValleError(f"{path} exists, and is not valle's speech. Move it, or name another output.")

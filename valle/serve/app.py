@@ -1,0 +1,162 @@
+"""The routes."""
+
+import logging
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from importlib import resources
+from typing import Annotated, Any
+
+from anyio.to_thread import run_sync
+from fastapi import APIRouter, FastAPI, File, Form, Request, UploadFile
+from fastapi.exceptions import RequestValidationError
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from valle import __version__
+from valle.errors import ValleError
+from valle.infer.named_voices import NamedVoice, add_voice, list_voices, remove_voice
+from valle.infer.prompts import uploaded_prompt
+from valle.serve.batcher import Batcher
+from valle.serve.encoding import FORMATS
+from valle.serve.guard import Guard
+from valle.serve.metrics import Metrics
+from valle.serve.models import SERVED, Models, id_of
+from valle.serve.options import Options
+from valle.serve.refusals import is_the_clients, refusal_of
+from valle.serve.schemas import LONGEST_PROMPT_TEXT, Speech
+from valle.serve.speech import Service, SpeechResponse
+
+log = logging.getLogger(__name__)
+
+_MOST_VOICES = 1000
+_SECONDS_TO_END = 2  # a download of a model is not waited for
+_PAGE = {
+    "": ("index.html", "text/html"),
+    "page.css": ("page.css", "text/css"),
+    "page.js": ("page.js", "text/javascript"),
+    "sound.js": ("sound.js", "text/javascript"),
+}
+_REFUSAL = {"description": '`{"error": {"message": ..., "type": ...}}`'}
+
+
+def create_app(options: Options, key: str | None) -> FastAPI:
+    """It loads the model."""
+    metrics = Metrics()
+    service = Service(Models(options, metrics), Batcher(metrics), metrics, options.max_requests)
+    app = FastAPI(
+        title="valle",
+        version=__version__,
+        docs_url=None,  # both viewers come from a CDN
+        redoc_url=None,
+        responses={"4XX": _REFUSAL},
+        lifespan=partial(_threads, service),
+    )
+    app.add_middleware(Guard, key=key, most_bytes=options.max_upload_mb << 20)
+    for kind in (HTTPException, RequestValidationError, ValleError, OSError):
+        app.add_exception_handler(kind, _refuse)
+    for routes in (_speaking(service, options), _voices(), _state(service)):
+        app.include_router(routes)
+    for path, (name, media_type) in _PAGE.items():
+        content = resources.files("valle.serve").joinpath("page", name).read_bytes()
+        app.add_route(f"/{path}", partial(_file, content, media_type), include_in_schema=False)
+    return app
+
+
+@asynccontextmanager
+async def _threads(service: Service, _: FastAPI) -> AsyncIterator[None]:
+    stop = threading.Event()
+    threads = [
+        threading.Thread(target=service.batcher.run, daemon=True),
+        threading.Thread(target=service.models.follow, args=[stop], daemon=True),
+    ]
+    for thread in threads:
+        thread.start()
+    yield
+    stop.set()
+    service.batcher.close()
+    for thread in threads:
+        await run_sync(thread.join, _SECONDS_TO_END)
+
+
+async def _refuse(_: Request, error: Exception) -> Response:
+    if not is_the_clients(error):
+        log.error("A request failed: %r", error)
+    return refusal_of(error)
+
+
+async def _file(content: bytes, media_type: str, _: Request) -> Response:
+    return Response(content, media_type=media_type)
+
+
+def _speaking(service: Service, options: Options) -> APIRouter:
+    routes = APIRouter(prefix="/v1")
+    audio: dict[str, Any] = {kind.media_type: {} for kind in FORMATS.values()}
+
+    @routes.post("/audio/speech", response_class=Response, responses={200: {"content": audio}})
+    async def speech(asked: Speech) -> Response:
+        if len(asked.input) > options.max_characters:
+            raise HTTPException(413, f"input: over {options.max_characters} characters. Split it.")
+        return SpeechResponse(service, asked)
+
+    @routes.get("/models")
+    def models() -> dict[str, Any]:
+        aliases = {SERVED: ()} | {id_of(v): v.aliases for v in service.models.versions()[::-1]}
+        same = {"object": "model", "created": 0, "owned_by": "valle"}
+        rows = [{"id": name, "aliases": own, **same} for name, own in aliases.items()]
+        return {"object": "list", "data": rows}
+
+    return routes
+
+
+def _voices() -> APIRouter:
+    routes, adding = APIRouter(prefix="/v1/audio/voices"), threading.Lock()
+
+    def shown(voice: NamedVoice) -> dict[str, Any]:
+        return {"id": voice.name, "object": "audio.voice", **vars(voice)}
+
+    @routes.get("")
+    def voices() -> dict[str, Any]:
+        return {"object": "list", "data": [shown(voice) for voice in list_voices()]}
+
+    @routes.post("", status_code=201)
+    def add(
+        name: Annotated[str, Form()],
+        audio_sample: Annotated[UploadFile, File(description="WAV, FLAC, MP3 or Ogg.")],
+        text: Annotated[str | None, Form(max_length=LONGEST_PROMPT_TEXT)] = None,
+    ) -> dict[str, Any]:
+        with adding:  # one at a time, which also bounds the memory of decoding uploads
+            if len(list_voices()) >= _MOST_VOICES:
+                raise HTTPException(409, f"There are {_MOST_VOICES} voices. Remove one.")
+            audio = uploaded_prompt(audio_sample.file.read())
+            return shown(add_voice(name, audio, text, "audio_sample", replace=False))
+
+    @routes.delete("/{name:path}", status_code=204)
+    def remove(name: str) -> None:
+        remove_voice(name)
+
+    return routes
+
+
+def _state(service: Service) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/health")
+    async def health() -> dict[str, Any]:
+        model = service.models.served
+        return {
+            "status": "ok",
+            "model": model.id,
+            "stale": service.models.is_stale,
+            "languages": model.narrator.bundle.description.text.languages,
+        }
+
+    @routes.get(
+        "/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}}
+    )
+    async def metrics() -> Response:
+        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    return routes

@@ -1,0 +1,126 @@
+"""The model that is served, which follows its alias, and other versions to compare it with."""
+
+import logging
+import re
+import threading
+import time
+from dataclasses import dataclass
+
+import numpy as np
+from starlette.exceptions import HTTPException
+
+from valle.addresses import version_at
+from valle.api import load_narrator
+from valle.errors import ValleError, first_line
+from valle.infer.decoding import decode
+from valle.infer.narrator import Narrator
+from valle.infer.request import Request
+from valle.serve.metrics import Metrics
+from valle.serve.options import Options
+from valle.tracking.registry import Registry, Version
+
+log = logging.getLogger(__name__)
+
+SERVED = "valle"
+_VERSION = re.compile(r"v(\d{1,9})")
+_KEPT_FOR_COMPARING = 2
+_POLLS_BETWEEN_TRIES = 12  # of a version that failed to load
+
+
+@dataclass(frozen=True)
+class Model:
+    id: str
+    narrator: Narrator
+
+
+class Models:
+    def __init__(self, options: Options, metrics: Metrics) -> None:
+        self._options, self._metrics = options, metrics
+        self._compared: dict[str, Model] = {}  # the one used last, last
+        self._loading = threading.Lock()
+        self._failed: tuple[Version | None, float] = (None, 0)
+        self._trouble: str | None = None
+        self._name: str | None = None
+        if options.model.startswith("models:"):
+            version = version_at(options.model)
+            self._name, self.served = version.name, self._load_version(version)
+        else:
+            self.served = self._load(SERVED, options.model)
+        metrics.serving(self.served.id)
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether the alias may name another version than the one that is served."""
+        return self._trouble is not None
+
+    def follow(self, stop: threading.Event) -> None:
+        while self._name and not stop.wait(self._options.poll_seconds):
+            try:
+                self._catch_up()
+            except Exception as error:  # nothing may end the following, or the serving
+                trouble = first_line(error)
+                if trouble != self._trouble:
+                    log.warning("Still serving %s: %s.", self.served.id, trouble)
+                self._trouble = trouble
+                self._metrics.swap_failures.inc()
+
+    def _catch_up(self) -> None:
+        version, (failed, when) = version_at(self._options.model), self._failed
+        if id_of(version) != self.served.id:
+            wait = _POLLS_BETWEEN_TRIES * self._options.poll_seconds
+            if failed and failed.number == version.number and time.monotonic() < when + wait:
+                return
+            self._failed = (version, time.monotonic())
+            # A request keeps the model that it began with.
+            self.served = self._compared.get(id_of(version)) or self._load_version(version)
+            self._failed = (None, 0)
+            self._metrics.serving(self.served.id)
+            log.info("Now serving %s.", version.uri)
+        self._trouble = None
+
+    def versions(self) -> list[Version]:
+        try:
+            return Registry(self._name).versions() if self._name else []
+        except ValleError as error:
+            log.warning("%s", error)
+            raise HTTPException(503, "The registry does not answer. Try again later.") from error
+
+    def at_hand(self, name: str) -> Model | None:
+        """Any name but a version's means the served model: clients are set up for `tts-1`."""
+        served = self.served
+        return served if name == served.id or not _VERSION.fullmatch(name) else None
+
+    def fetch(self, name: str) -> Model:
+        """A version other than the served one. It may take long."""
+        with self._loading:
+            model = self._compared.pop(name, None) or self._load_named(name)
+            kept = [*self._compared.items(), (name, model)][-_KEPT_FOR_COMPARING:]
+            self._compared = dict(kept)
+            return model
+
+    def _load_named(self, name: str) -> Model:
+        if (version := next((v for v in self.versions() if id_of(v) == name), None)) is None:
+            raise HTTPException(404, f"There is no version {name}. GET /v1/models lists them.")
+        try:
+            return self._load_version(version)
+        except (ValleError, OSError) as error:
+            log.warning("%s", error)
+            raise HTTPException(503, f"{name} cannot be loaded. The log has the cause.") from error
+
+    def _load_version(self, version: Version) -> Model:
+        return self._load(id_of(version), f"{version.uri}#{version.fingerprint}")
+
+    def _load(self, name: str, address: str) -> Model:
+        """It speaks once, which arranges its weights and shows whether they are sound."""
+        narrator = load_narrator(address, self._options.int8)
+        codec, language = narrator.bundle.codec, narrator.bundle.description.text.languages[0]
+        narrator.bundle.reader.symbols("1", language)  # its language may need an extra
+        text, prompt = np.zeros(4, np.int64), np.zeros((4, codec.levels), np.int64)
+        request = Request(text, prompt, None, np.random.default_rng(0))
+        if not np.isfinite(codec.decode(decode(narrator.stepper, [request])[0].codes)).all():
+            raise ValleError(f"{address}: its audio is not finite. Retrain it.")
+        return Model(name, narrator)
+
+
+def id_of(version: Version) -> str:
+    return f"v{version.number}"

@@ -1,0 +1,52 @@
+"""`valle evaluate --list`: the stage's scores and report, for any model on a published test set."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+from valle.addresses import fetch
+from valle.bundle import load_bundle
+from valle.errors import ValleError
+from valle.evaluate.choices import Protocol
+from valle.evaluate.config import EvaluateConfig
+from valle.evaluate.evaluation import Evaluation
+from valle.evaluate.outputs import write_evaluation
+from valle.evaluate.protocols import evaluate_list
+from valle.hardware import best_device
+from valle.infer.sampling import Sampling, sampling_of
+from valle.params import PARAMS_FILE, read_params
+from valle.storage.state import Memo
+
+
+def config_of(sampling: Mapping[str, object], **given: object) -> EvaluateConfig:
+    """That of params.yaml, if there is one, but for all sentences."""
+    config = read_params().evaluate if PARAMS_FILE.is_file() else EvaluateConfig()
+    settings = sampling_of(config.model_dump(include=set(Sampling.model_fields)) | {**sampling})
+    changes = {name: value for name, value in given.items() if value is not None}
+    return config.changed(settings.model_dump() | {"sentences": sys.maxsize} | changes)
+
+
+def run(
+    model: str,
+    path: Path,
+    protocol: Protocol | None,
+    language: str | None,
+    config: EvaluateConfig,
+    output: Path,
+) -> Evaluation:
+    if not path.exists():
+        raise ValleError(f"{path}: no such file. Name a list, or a folder of LibriSpeech.")
+    if path.is_dir() == (protocol in (None, Protocol.SEED)):
+        raise ValleError(
+            f"{path}: a folder of LibriSpeech needs --protocol continuation or cross-sentence, "
+            "and a list takes neither."
+        )
+    is_ours = (output / "metrics.json").is_file() and (output / "sentences.jsonl").is_file()
+    if output.exists() and any(output.iterdir()) and not is_ours:
+        raise ValleError(f"{output} holds other files, which would be lost. Name a new folder.")
+    bundle = load_bundle(fetch(model), best_device())
+    language = bundle.description.text.language_for(language)
+    with Memo("transcripts") as memo:
+        evaluation = evaluate_list(bundle, path, protocol or Protocol.SEED, language, config, memo)
+    write_evaluation(evaluation, output, config.report_sentences)
+    return evaluation

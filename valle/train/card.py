@@ -1,0 +1,79 @@
+"""The model card that a bundle carries, in Markdown."""
+
+import re
+
+import numpy as np
+
+from valle.bundle import SCORES_OF_SPEECH, Description
+from valle.data.dataset import Dataset
+from valle.train.config import CardConfig
+from valle.train.state import Row
+
+_UNSTATED = "Not stated by whoever trained it (`train.card.{}`)."
+
+
+def model_card(
+    description: Description, dataset: Dataset, config: CardConfig, validation: Row | None
+) -> str:
+    train, model, origin = dataset.indices("train"), description.model, description.provenance
+    hours = dataset.frames[train].sum() / dataset.codec.frame_rate / 3600
+    speakers, text = len(np.unique(dataset.speakers[train])), description.text
+    stated = {name: _as_text(value) or _UNSTATED.format(name) for name, value in config}
+    inherited = origin["initial_weights"] or "none"
+    return f"""\
+# Model card
+
+A VALL-E text-to-speech model that clones voices, trained with valle {origin["valle"]}: width \
+{model.width}, {model.layers} layers, {origin["step"]:,} steps.
+
+## Data
+
+{stated["data"]}
+
+- {len(train):,} training utterances, {hours:.3g} hours, {speakers:,} speakers
+- Languages: {", ".join(text.languages)}
+- Dataset: `{origin["dataset"]}`
+- Initial weights, whose own data counts too: `{inherited}`
+
+## Scores
+
+{_losses(validation)}
+
+{SCORES_OF_SPEECH}
+
+## Limits
+
+- It knows only this data. Other words, styles and voices may come out garbled, or as a voice of \
+the corpus. Cloning is measured only by scores on unseen speakers.
+- A word with a sound that it never heard is refused.
+- It uses {description.max_prompt_seconds:g} s of a prompt, and speaks up to {text.longest} \
+symbols at a time.
+- It can skip, repeat or invent words. Check what matters.
+
+## Consent
+
+{stated["consent"]}
+
+It can reproduce the voices that it was trained on, and imitate others. Use a voice only with its \
+owner's consent, and tell listeners that the speech is synthetic. valle tags the files that it \
+writes, but a tag is no watermark: converting a file can remove it.
+
+## Licence
+
+{stated["licence"]}
+"""
+
+
+def _losses(row: Row | None) -> str:
+    if row is None:
+        return "There was no validation."
+    parts = [
+        f"{task.upper()} loss {row[f'validation_loss_{task}']:.2f}"
+        for task in ("ar", "nar")
+        if f"validation_loss_{task}" in row
+    ]
+    return f"On validation data at step {row['step']:,.0f}: {', '.join(parts)}."
+
+
+def _as_text(written: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>#|&~])", r"\\\1", " ".join(written.split()))
