@@ -10,7 +10,9 @@ BENCHMARKS = {
     "quality": "quality",
     "resilience": "resilience",
     "retraining": "retraining",
+    "samplers": "samplers",
     "scale": "scale",
+    "serving": "serving",
     "speed": "speed.parts",
 }
 

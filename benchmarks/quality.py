@@ -34,6 +34,14 @@ def run() -> list[Result]:
     return [at_most("demo_minutes", round(minutes, 1), 25), *results_of(evaluation.metrics)]
 
 
+def digits_model() -> Path:
+    """The one that the last `run` left, or else a new one."""
+    project = FOLDER / "quality" / "project"
+    if not (project / places.MODEL).is_dir():
+        run_demo(project, speech_folder() / "digits")
+    return project / places.MODEL
+
+
 def run_demo(project: Path, corpus: Path) -> float:
     """The minutes that `make demo CORPUS=...` takes, with no cache and no checkpoint."""
     shutil.rmtree(project, ignore_errors=True)
@@ -59,7 +67,7 @@ def results_of(metrics: dict[str, Any]) -> list[Result]:
     def gap(worse: str, better: str) -> float | None:
         return None if metrics[worse] is None else round(metrics[worse] - metrics[better], 4)
 
-    reported = ("wer_real", "wer_codec", "wer_ar", "wer", "wer_shuffled", "similarity")
+    reported = ("wer_real", "wer_codec", "wer_nar", "wer_ar", "wer", "wer_shuffled", "similarity")
     return [
         at_least("sentences", metrics["sentences"], JUDGES.sentences),
         *(Result(name, metrics[name]) for name in reported),

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import scale
+from benchmarks import samplers, scale, serving
 from benchmarks.quality import results_of, score_on_digits
 from benchmarks.results import FOLDER, publish
 from benchmarks.speed.llama import PaddedLlama, pad
@@ -84,6 +84,17 @@ publish("speed", parts.run(plan=plan.Plan(
     assert kinds == {"train", "decode", "reads", "first", "scan", "data", "learn"}
 
 
+@pytest.mark.thorough
+def test_the_serving_and_sampler_benchmarks_run(speech):
+    write_params({"corpus.path": str(speech / "digits"), "metadata.max_utterances_per_speaker": 15})
+    run_stages("metadata", "codec", "hdf5", "train")
+    sizes = serving.Sizes(3, 1, 4, clients=3, load_seconds=12, recogniser="plugin:tones")
+    met = {result.name: result.met for result in serving.run(sizes, places.MODEL)}
+    assert met["load_failed"] is met["load_served_by_v2"] is True
+    judge = EvaluateConfig(sentences=1, recogniser="plugin:tones")
+    assert len(samplers.run(judge, places.MODEL)) == len(samplers.CHANGES)
+
+
 def test_the_baseline_is_the_same_network():
     torch.manual_seed(0)
     model = LanguageModel(ModelConfig(width=32, heads=4, layers=2), VOCABULARY)
@@ -95,7 +106,14 @@ def test_the_baseline_is_the_same_network():
 
 
 def test_each_target_is_judged_by_its_own_gap():
-    scores = {"wer_real": 0.02, "wer_codec": 0.07, "wer": 0.17, "wer_ar": 0.16, "wer_shuffled": 1}
+    scores = {
+        "wer_real": 0.02,
+        "wer_codec": 0.07,
+        "wer": 0.17,
+        "wer_ar": 0.16,
+        "wer_shuffled": 1,
+        "wer_nar": 0.1,
+    }
     voices = {"similarity": 0.9, "speaker_accuracy": 0.9, "speaker_accuracy_codec": 0.94}
     missed = [
         name for name, met in verdicts(scores | voices | {"sentences": 300}).items() if not met

@@ -1,0 +1,65 @@
+"""The word error of each sampler on digits, by which the defaults are chosen."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.quality import digits_model
+from benchmarks.recordings import digit_trials, speech_folder
+from benchmarks.results import Result
+from valle.allocator import keep_freed_memory
+from valle.api import load
+from valle.evaluate.config import EvaluateConfig
+from valle.evaluate.scores import pooled
+from valle.judge.plugins import load_recogniser
+from valle.judge.words import word_errors
+from valle.storage.state import Memo
+
+# Each is a change to the defaults, which come first.
+CHANGES: list[dict[str, float]] = [
+    {},
+    {"temperature": 0},
+    {"temperature": 0.3},
+    {"temperature": 1},
+    {"temperature": 1, "min_temperature": 0.2},
+    {"repeat_window": 0},
+    {"repeat_window": 10},
+    {"top_p": 1, "top_k": 5},
+    {"top_p": 1, "min_p": 0.1},
+    {"top_p": 1, "entropy_cutoff": 0.02},
+    {"top_p": 1, "mirostat": 2},
+    {"repetition_penalty": 1.3, "repetition_decay": 0.1},
+    {"dry": 0.8},
+    {"length_penalty": -2},
+    {"beams": 4},
+    {"guidance": 2},
+    {"guidance": 3},
+]
+JUDGE = EvaluateConfig(sentences=120)
+
+
+def run(config: EvaluateConfig = JUDGE, model: Path | None = None) -> list[Result]:
+    keep_freed_memory()
+    with Memo("transcripts") as memo:
+        return list(_results(model or digits_model(), config, memo))
+
+
+def _results(model: Path, config: EvaluateConfig, memo: Memo) -> Iterator[Result]:
+    """All have the same texts, prompts and seeds, so the intervals are of paired differences."""
+    voice, listener = load(model), load_recogniser(config.recogniser)
+    trials, usual = digit_trials(speech_folder(), config), None
+    for change in CHANGES:
+        clips = [
+            voice.synthesize(t.target.text, t.prompt.audio, seed=t.seed, **change)  # type: ignore[arg-type]
+            for t in trials
+        ]
+        heard = zip(trials, listener.transcribe(clips, "en-us", memo), strict=True)
+        errors, words = np.array([word_errors(t.target.text, x, "en-us") for t, x in heard]).T
+        name = ",".join(f"{key}={value}" for key, value in change.items()) or "defaults"
+        usual = errors if usual is None else usual
+        _, interval = pooled(list(zip(errors - usual, words, strict=True)), config.seed)
+        print(f"{name}: {errors.sum() / words.sum():.1%} {interval}", flush=True)
+        yield Result(f"wer_{name}", round(float(errors.sum() / words.sum()), 4))
+        for end, value in (interval or {}).items() if change else ():
+            yield Result(f"wer_{name}_change_{end}", value)
