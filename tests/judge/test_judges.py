@@ -5,10 +5,12 @@ import torch
 from tests.random_models import random_encodec, random_wavlm
 from tests.samples import warble
 from valle.audio.reading import read_audio
+from valle.judge import hastening
 from valle.judge.recogniser import Recogniser
 from valle.judge.speaker import SpectralEncoder, WavLMEncoder, unit
 from valle.judge.words import comparable_words, word_errors
-from valle.pretrained import UnavailableModelError
+from valle.pretrained import UnavailableModelError, load_pretrained_model
+from valle.products import has_onednn
 from valle.storage.state import Memo
 
 
@@ -97,3 +99,17 @@ def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
     monkeypatch.setattr(recogniser._model, "generate", generate)
     with Memo(None) as memo:
         assert list(recogniser.transcribe([warble()], "en-us", memo)) == ["seven seven"]
+
+
+@pytest.mark.skipif(not has_onednn(), reason="torch was built without oneDNN")
+@torch.inference_mode()
+def test_a_hastened_whisper_computes_the_same(whisper, monkeypatch):
+    monkeypatch.setattr(hastening, "onednn_is_faster", lambda: True)
+    model = load_pretrained_model("WhisperForConditionalGeneration", whisper)
+    inputs = {
+        "input_features": torch.rand(2, 80, 3000),
+        "decoder_input_ids": torch.ones(2, 3).long(),
+    }
+    plain = model(**inputs).logits
+    hastening.hasten(model)
+    assert 0 < (model(**inputs).logits - plain).abs().max() < 1e-2

@@ -7,8 +7,8 @@ import torch
 
 from valle.audio.clip import Audio, Samples, resample
 from valle.hardware import best_device
+from valle.judge.hastening import hasten
 from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
-from valle.products import speed_up_linear_layers
 from valle.storage.hashing import hash_bytes, hash_values
 from valle.storage.state import Memo
 
@@ -28,7 +28,7 @@ class Recogniser:
         self._model = load_pretrained_model(
             "WhisperForConditionalGeneration", name, dtype=torch.float32
         ).to(best_device())
-        speed_up_linear_layers(self._model)
+        hasten(self._model)
         self._name = name
         # A name can come to mean other weights, so a sample of each tensor is in the memo key.
         sample = torch.cat([p.detach().flatten()[::101] for p in self._model.parameters()])
