@@ -38,9 +38,9 @@ class Reply:
 def under_load(
     model: Path, folder: Path, sentences: list[str], prompt: str, clients: int, seconds: float
 ) -> list[Result]:
-    own_store = {"VALLE_STATE_DIR": str(folder / "state"), "MLFLOW_TRACKING_URI": ""}
+    own_store = dict.fromkeys(("MLFLOW_TRACKING_URI", "VALLE_API_KEY", "VALLE_VOICES_DIR"), "")
     recording, (port,) = Path(prompt).read_bytes(), free_ports(1)
-    with chdir(folder), mock.patch.dict(os.environ, own_store | {"VALLE_API_KEY": ""}):
+    with chdir(folder), mock.patch.dict(os.environ, own_store | {"VALLE_STATE_DIR": str(folder)}):
         registry, url = Registry("valle"), f"http://127.0.0.1:{port}"
         first, second = (register_scaled(model, factor) for factor in (1, 1.01))
         registry.promote(first, "The first.")
@@ -49,7 +49,10 @@ def under_load(
             try:
                 await_port(port, server)
                 voice = {"name": (None, b"me"), "audio_sample": ("me", recording)}
-                httpx.post(f"{url}/v1/audio/voices", files=voice, timeout=60).raise_for_status()
+                added = httpx.post(
+                    f"{url}/v1/audio/voices", files=voice, timeout=60, trust_env=False
+                )
+                added.raise_for_status()
                 client = partial(_client, url, sentences, time.monotonic() + seconds)
                 with ThreadPoolExecutor(clients) as pool:
                     each = pool.map(client, range(clients))

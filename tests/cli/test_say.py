@@ -84,6 +84,13 @@ def test_a_row_that_fails_is_named_and_stops_no_other():
     assert (Path("0003.wav").read_bytes(), Path("0004.wav").is_file()) == (real, True)
 
 
+def test_a_file_that_cannot_be_written_stops_no_other():
+    Path("t.csv").write_text("id,text\nme.flac/a,we\nch1.intro,we\n")
+    with pytest.raises(ValleError, match=r"line 2: me\.flac: File exists"):
+        run("say", "--batch", "t.csv")
+    assert Path("ch1.intro.wav").is_file()
+
+
 @pytest.mark.parametrize(
     ("table", "message"),
     [

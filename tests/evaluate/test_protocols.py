@@ -118,7 +118,8 @@ def test_a_bad_list_gets_a_message(evaluate, seed_list, content, message):
 def test_a_folder_of_other_files_is_not_replaced(evaluate, seed_list, librispeech):
     with pytest.raises(ValleError, match="needs --protocol"):
         evaluate(librispeech)
-    shutil.copytree("en", "out")
+    assert evaluate(seed_list)[0] == evaluate(seed_list)[0]
+    shutil.copy(seed_list, "out")
     with pytest.raises(ValleError, match="would be lost"):
         evaluate(seed_list)
 

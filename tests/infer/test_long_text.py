@@ -69,6 +69,7 @@ def test_a_stream_speaks_while_its_text_arrives(voice, prompt):
     [
         ["Dr. Smith paid 3.50 dollars. ", '"Did he?" ', "Yes"],
         ["Say [[ˈkæt]] now... ", "Then go."],
+        ["See No. 5 at 5 p.m. on Jan. 3 today. ", "J. K. Rowling of Acme Inc. is in. ", "Go."],
         ["... "],
     ],
 )
@@ -148,6 +149,15 @@ def test_a_named_voice_speaks_as_its_recording_did_after_that_is_gone(voice, pro
     )
     assert np.array_equal(by_name.samples, by_file.samples)
     assert [path.name for path in Path().iterdir()] == [".valle"]
+
+
+def test_a_voice_that_was_added_can_be_used(voice, caplog):
+    named_voices.add_voice("odd", warble(), "[[ʘ]]", "odd.wav", replace=False)
+    assert voice.synthesize("we", voice="odd").duration
+    assert "is used without its text" in caplog.text
+    click = valle.Audio(np.pad(warble(0.05).samples, 16_000), 16_000)
+    with pytest.raises(valle.ValleError, match="under the minimum"):
+        named_voices.add_voice("click", click, None, "click.wav", replace=False)
 
 
 @pytest.mark.parametrize(

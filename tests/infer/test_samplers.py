@@ -148,7 +148,8 @@ def test_mirostat_holds_the_entropy_near_its_target(bits):
         ({"temperature": math.nan}, "temperature is nan"),
         ({"min_temperature": 2}, "must not exceed"),
         ({"dry_base": 2}, "does nothing without dry"),
-        ({"beams": 2, "mirostat": 3}, "beams draw nothing"),
+        ({"beams": 2, "mirostat": 3}, "mirostat does nothing with beams"),
+        ({"temperature": 0, "repeat_window": 9}, "repeat_window does nothing"),
     ],
 )
 def test_bad_settings_get_a_message(settings, message):

@@ -124,7 +124,8 @@ def test_long_text_is_spoken_passage_by_passage(voice, prompt, decoded):
 @pytest.mark.parametrize(
     ("bias", "warning"), [(-1e4, "did not stop"), (1e4, "tried to stop too early")]
 )
-def test_length_is_bounded_with_a_warning(voice, prompt, monkeypatch, caplog, bias, warning):
+@pytest.mark.parametrize("beams", [1, 3])
+def test_length_is_bounded_with_a_warning(voice, prompt, monkeypatch, caplog, bias, warning, beams):
     step = Streams.step
 
     def biased(*arguments):
@@ -133,7 +134,7 @@ def test_length_is_bounded_with_a_warning(voice, prompt, monkeypatch, caplog, bi
         return logits
 
     monkeypatch.setattr(Streams, "step", biased)
-    assert 0.3 < voice.synthesize("we found flowers", prompt, seed=0).duration < 4
+    assert 0.3 < voice.synthesize("we found flowers", prompt, seed=0, beams=beams).duration < 4
     assert warning in caplog.text
 
 

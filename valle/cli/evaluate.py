@@ -41,6 +41,7 @@ def evaluate(
 
     keep_freed_memory()
     config = config_of(named_values(settings), seed=seed, **given)
-    output = output or Path("artifacts/protocols", f"{listed.stem}-{protocol or Protocol.SEED}")
+    name = f"{listed.absolute().parent.name}-{listed.stem}-{protocol or Protocol.SEED}"
+    output = output or Path("artifacts/protocols", name)
     metrics = run(model, listed, protocol, language, config, output).metrics
     print(*summary_lines(metrics), f"Report: {output / 'report.html'}", sep="\n")

@@ -11,6 +11,11 @@ from valle.evaluate.scores import SCORES, metric_name
 from valle.evaluate.speaking import CONDITIONS
 from valle.storage.atomic import atomic_folder, write_json, write_json_lines, write_text
 
+OUTPUTS = {
+    *("breakdown.json", "metrics.json", "model_card.md", "report.html"),
+    *("samples", "scores.json", "sentences.jsonl"),
+}
+
 
 def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
     metrics = evaluation.metrics

@@ -50,11 +50,15 @@ def search_codes(lanes: Lanes) -> Decoded:
         for beam in beams:
             beam.codes.append(code)
     sampling, ended = first.request.sampling, list[tuple[float, Take]]()
+    if sampling.temperature == 0:  # the usual way to ask for a search, and not for a greedy one
+        sampling = sampling.model_copy(update={"temperature": 1.0})
     totals = np.array([0] + [-np.inf] * (len(beams) - 1))  # they start alike, so one stands for all
     for length in range(len(first.given), first.most):
         scores = penalised(lanes.step(), beams, sampling)
         stop = scores.shape[1] - 1
         if length < first.least:
+            for row in np.flatnonzero(scores.argmax(1) == stop):
+                beams[row].fault = CUT_OFF
             scores[:, stop] = -np.inf
         # Twice as many, since each beam may offer a stop.
         rows, codes, sums = best_beams(totals, sharpened(scores, sampling), 2 * len(beams))

@@ -45,6 +45,7 @@ def add_voice(name: str, audio: Audio, text: str | None, source: str, replace: b
             f"characters, without a space at either end, and not {RANDOM!r}."
         )
     audio, whole = fit_prompt(audio, _LONGEST_SECONDS, source)
+    fit_prompt(audio, _LONGEST_SECONDS, f"{source}, without its silence")  # as each use will
     if text is not None and not whole:
         raise ValleError(f"{source}: over {_LONGEST_SECONDS} s. Cut it, or leave out its text.")
     voice = NamedVoice(name, round(audio.duration, 2), text)

@@ -47,7 +47,7 @@ class Manner:
 
 class Narrator:
     def __init__(self, bundle: Bundle, int8: bool = False) -> None:
-        self.bundle, self.stepper = bundle, Stepper(bundle.model, int8)
+        self.bundle, self.stepper, self.int8 = bundle, Stepper(bundle.model, int8), int8
         self._inventory = bundle.description.text
         self._symbols = SymbolTable(bundle.description.symbols)
         self._listener = cache(load_recogniser)
@@ -107,12 +107,23 @@ class Narrator:
         if prompt is not None:
             return self._encoded(read_prompt(prompt), text, os.fspath(prompt), language)
         if voice not in (None, RANDOM):
-            return self._encoded(*read_voice(str(voice)), f"The voice {voice!r}", language)
+            return self._named(str(voice), language)
         if not self.bundle.description.speaks_unprompted:
             raise ValleError(
                 "The model cannot pick a voice, as train.prompt_dropout was 0. Give a prompt."
             )
         return np.zeros((0, self.bundle.codec.levels), np.int64), None
+
+    def _named(self, voice: str, language: str) -> tuple[Ids, Ids | None]:
+        """A request cannot leave out a voice's text, so an unreadable one is dropped."""
+        (audio, text), name = read_voice(voice), f"The voice {voice!r}"
+        try:
+            if text is not None:
+                self.passages(text, language)
+        except ValleError as error:
+            log.warning("%s is used without its text: %s", name, error)
+            text = None
+        return self._encoded(audio, text, name, language)
 
     def _encoded(
         self, audio: Audio, text: str | None, name: str, language: str

@@ -65,11 +65,15 @@ class Sampling(Config):
         for name, needed in _NEEDS.items():
             if name in changed and needed not in changed:
                 raise ValueError(f"{name} does nothing without {needed}")
-        if self.beams > 1 and (self.mirostat or self.repeat_share or self.repeat_window > 2):
-            raise ValueError("beams draw nothing, so mirostat and repeat_* cannot go with them")
+        if self.repeat_share and not self.repeat_window:
+            raise ValueError("repeat_share does nothing without repeat_window")
+        of_draws = [name for name in _OF_DRAWS if name in changed and getattr(self, name)]
+        if of_draws and not self.is_random:
+            raise ValueError(f"{of_draws[0]} does nothing with beams, temperature 0 or top_k 1")
         return self
 
 
+_OF_DRAWS = ("mirostat", "repeat_window", "repeat_share")
 _NEEDS = {
     "mirostat_rate": "mirostat",
     "repetition_decay": "repetition_penalty",

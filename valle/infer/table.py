@@ -24,8 +24,8 @@ from valle.storage.lines import numbered_lines
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ("text", "output", "prompt", "prompt_text", "voice", "language", "seed")
-_ALIASES = {"file_name": "output", "file": "output", "id": "output"}
+COLUMNS = ("text", "output", "id", "prompt", "prompt_text", "voice", "language", "seed")
+_ALIASES = {"file_name": "output", "file": "output"}
 _DELIMITERS = ",\t;|"
 
 
@@ -41,7 +41,9 @@ def read_table(table: Path, folder: Path, defaults: Manner) -> list[Row]:
     rows: dict[Path, Row] = {}
     for count, (place, cells) in enumerate(_records(table), start=1):
         try:
-            output = _output(folder, cells.get("output") or f"{count:04d}")
+            output = _output(
+                folder, cells.get("output") or f"{cells.get('id', f'{count:04d}')}.wav"
+            )
             manner = _manner(cells, table.parent, defaults)
         except ValleError as error:
             raise ValleError(f"{place}: {error}") from error
@@ -126,7 +128,10 @@ def speak_table(narrator: Narrator, rows: Sequence[Row]) -> int:
                     failures.append(f"{row.place}: {explain(error)}")
             spoken = _spoken(narrator, [narration for _, _, narration in begun])
             for (row, mark, _), audio in zip(begun, spoken, strict=True):
-                write_bytes(row.output, file_content(audio, file_format(row.output), album=mark))
+                try:
+                    write_bytes(row.output, file_content(audio, file_format(row.output), mark))
+                except OSError as error:
+                    failures.append(f"{row.place}: {explain(error)}")
             for row, _, narration in begun:
                 for fault in narration.faults.values():
                     log.warning("%s: the model %s. Try another seed.", row.place, fault)
@@ -152,7 +157,7 @@ def _mark(narrator: Narrator, row: Row) -> str:
         manner["prompt"] = content_hash(Source(str(row.manner.prompt)))
     if row.manner.voice not in (None, RANDOM):
         manner["voice"] = voice_fingerprint(str(row.manner.voice))
-    return hash_values(narrator.bundle.fingerprint, row.text, manner)[:24]
+    return hash_values(narrator.bundle.fingerprint, narrator.int8, row.text, manner)[:24]
 
 
 def _mark_on(path: Path) -> str | None:

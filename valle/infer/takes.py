@@ -84,10 +84,11 @@ class Lanes:
 
     def follow(self, parents: Sequence[int]) -> None:
         """Each take becomes a copy of its parent. All must be of one request."""
-        width, histories = self._width, [list(self.takes[parent].codes) for parent in parents]
+        width = self._width
+        pasts = [(list(self.takes[parent].codes), self.takes[parent].fault) for parent in parents]
         self._streams.follow([parent * width + own for parent in parents for own in range(width)])
-        for take, codes in zip(self.takes, histories, strict=True):
-            take.codes = codes
+        for take, past in zip(self.takes, pasts, strict=True):
+            take.codes, take.fault = past
 
 
 def _finite(logits: np.ndarray) -> Scores:

@@ -37,7 +37,6 @@ class Models:
     def __init__(self, options: Options, metrics: Metrics) -> None:
         self._options, self._metrics = options, metrics
         self._compared: dict[str, Model] = {}  # the one used last, last
-        self._loading = threading.Lock()
         self._failed: tuple[Version | None, float] = (None, 0)
         self._trouble: str | None = None
         self._name: str | None = None
@@ -91,12 +90,10 @@ class Models:
         return served if name == served.id or not _VERSION.fullmatch(name) else None
 
     def fetch(self, name: str) -> Model:
-        """A version other than the served one. It may take long."""
-        with self._loading:
-            model = self._compared.pop(name, None) or self._load_named(name)
-            kept = [*self._compared.items(), (name, model)][-_KEPT_FOR_COMPARING:]
-            self._compared = dict(kept)
-            return model
+        """A version other than the served one. It may take long. For one thread at a time."""
+        model = self._compared.pop(name, None) or self._load_named(name)
+        self._compared = dict([*self._compared.items(), (name, model)][-_KEPT_FOR_COMPARING:])
+        return model
 
     def _load_named(self, name: str) -> Model:
         if (version := next((v for v in self.versions() if id_of(v) == name), None)) is None:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import anyio
 from anyio.to_thread import run_sync
@@ -26,6 +26,8 @@ class Service:
     batcher: Batcher
     metrics: Metrics
     places: int  # that are free; only the event loop changes it
+    # Those who wait for a download must not hold the threads that the others need.
+    fetching: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(1))
 
 
 class SpeechResponse(Response):
@@ -69,7 +71,9 @@ class SpeechResponse(Response):
     async def _speak(self, send: Send) -> None:
         service, asked, began = self._service, self._asked, time.monotonic()
         models, kind = service.models, FORMATS[asked.response_format]
-        model = models.at_hand(asked.model) or await run_sync(models.fetch, asked.model)
+        model = models.at_hand(asked.model) or await run_sync(
+            models.fetch, asked.model, limiter=service.fetching
+        )
         parts: asyncio.Queue[Part | Exception] = asyncio.Queue()
         loop = asyncio.get_running_loop()
         job = Job(

@@ -10,11 +10,12 @@ from valle.errors import ValleError
 from valle.evaluate.choices import Protocol
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.evaluation import Evaluation
-from valle.evaluate.outputs import write_evaluation
+from valle.evaluate.outputs import OUTPUTS, write_evaluation
 from valle.evaluate.protocols import evaluate_list
 from valle.hardware import best_device
 from valle.infer.sampling import Sampling, sampling_of
 from valle.params import PARAMS_FILE, read_params
+from valle.storage.formats import read_header
 from valle.storage.state import Memo
 
 
@@ -41,8 +42,7 @@ def run(
             f"{path}: a folder of LibriSpeech needs --protocol continuation or cross-sentence, "
             "and a list takes neither."
         )
-    is_ours = (output / "metrics.json").is_file() and (output / "sentences.jsonl").is_file()
-    if output.exists() and any(output.iterdir()) and not is_ours:
+    if output.exists() and any(output.iterdir()) and not _is_earlier_result(output):
         raise ValleError(f"{output} holds other files, which would be lost. Name a new folder.")
     bundle = load_bundle(fetch(model), best_device())
     language = bundle.description.text.language_for(language)
@@ -50,3 +50,8 @@ def run(
         evaluation = evaluate_list(bundle, path, protocol or Protocol.SEED, language, config, memo)
     write_evaluation(evaluation, output, config.report_sentences)
     return evaluation
+
+
+def _is_earlier_result(folder: Path) -> bool:
+    is_whole = {path.name for path in folder.iterdir()} == OUTPUTS
+    return is_whole and "protocol" in read_header("metrics", folder / "metrics.json")

@@ -30,7 +30,7 @@ A VALL-E text-to-speech model that clones voices, trained with valle {origin["va
 
 {stated["data"]}
 
-- {len(train):,} training utterances, {hours:.3g} hours, {speakers:,} speakers
+- {len(train):,} training utterances, {hours:,.2f} hours, {speakers:,} speakers
 - Languages: {", ".join(text.languages)}
 - Dataset: `{origin["dataset"]}`
 - Initial weights, whose own data counts too: `{inherited}`

@@ -1,7 +1,8 @@
 // Users' text is only ever set as textContent or as a value, so it is never markup.
 import { asWav, drawSpectrogram } from "./sound.js";
 
-const LONGEST_PROMPT_SECONDS = 30;
+// An upload is cut beyond what a voice may last, so that the server can tell that it is too long.
+const LONGEST_RECORDING_SECONDS = 25, LONGEST_UPLOAD_SECONDS = 60;
 const $ = id => document.getElementById(id);
 const wins = new Map();
 let prompt = null, recorder = null, hiddenOrder = [];
@@ -64,7 +65,7 @@ async function load() {
 
 async function setPrompt(blob) {
   const unreadable = () => { throw new Error("The browser cannot decode that. Use a WAV or MP3 file."); };
-  prompt = blob && await asWav(blob, LONGEST_PROMPT_SECONDS).catch(unreadable);
+  prompt = blob && await asWav(blob, LONGEST_UPLOAD_SECONDS).catch(unreadable);
   URL.revokeObjectURL($("prompt-player").src);
   if (prompt) $("prompt-player").src = URL.createObjectURL(prompt);
   $("prompt").hidden = !prompt;
@@ -77,7 +78,7 @@ async function toggleRecording() {
   if (!navigator.mediaDevices) throw new Error("Browsers record only on localhost or over HTTPS.");
   const microphone = await navigator.mediaDevices.getUserMedia({ audio: true });
   recorder = new MediaRecorder(microphone);
-  const limit = setTimeout(() => recorder.stop(), 1000 * LONGEST_PROMPT_SECONDS);
+  const limit = setTimeout(() => recorder.stop(), 1000 * LONGEST_RECORDING_SECONDS);
   recorder.ondataavailable = ({ data }) => {
     clearTimeout(limit);
     microphone.getTracks().forEach(track => track.stop());
