@@ -9,9 +9,13 @@ from benchmarks.quality import digits_model
 from benchmarks.recordings import digit_trials, speech_folder
 from benchmarks.results import Result
 from valle.allocator import keep_freed_memory
-from valle.api import load
+from valle.audio.clip import Audio
+from valle.bundle import load_bundle
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.scores import pooled
+from valle.evaluate.speaking import generate, prompt_of
+from valle.hardware import best_device
+from valle.infer.sampling import sampling_of
 from valle.judge.plugins import load_recogniser
 from valle.judge.words import word_errors
 from valle.storage.state import Memo
@@ -47,13 +51,12 @@ def run(config: EvaluateConfig = JUDGE, model: Path | None = None) -> list[Resul
 
 def _results(model: Path, config: EvaluateConfig, memo: Memo) -> Iterator[Result]:
     """All have the same texts, prompts and seeds, so the intervals are of paired differences."""
-    voice, listener = load(model), load_recogniser(config.recogniser)
-    trials, usual = digit_trials(speech_folder(), config), None
+    bundle, listener = load_bundle(model, best_device()), load_recogniser(config.recogniser)
+    trials, codec, usual = digit_trials(speech_folder(), config), bundle.codec, None
+    prompts = [prompt_of(t, codec, bundle.description.max_prompt_seconds) for t in trials]
     for change in CHANGES:
-        clips = [
-            voice.synthesize(t.target.text, t.prompt.audio, seed=t.seed, **change)  # type: ignore[arg-type]
-            for t in trials
-        ]
+        decoded = generate(bundle, trials, prompts, sampling_of(change))
+        clips = [Audio(codec.decode(said.codes), codec.sample_rate) for said in decoded]
         heard = zip(trials, listener.transcribe(clips, "en-us", memo), strict=True)
         errors, words = np.array([word_errors(t.target.text, x, "en-us") for t, x in heard]).T
         name = ",".join(f"{key}={value}" for key, value in change.items()) or "defaults"
