@@ -16,6 +16,7 @@ from valle.audio.reading import read_audio
 from valle.corpus.manifest import read_manifest
 from valle.data.dataset import Dataset
 from valle.model.batch import collate
+from valle.model.norm import Norm
 from valle.stages import places
 from valle.train.config import MonitorConfig
 from valle.train.meter import Meter, ModelFlops
@@ -90,12 +91,15 @@ def test_a_missing_extra_is_named(monkeypatch):
         run_stages("train")
 
 
-def test_the_flops_are_those_that_torch_counts():
+def test_the_flops_are_those_that_torch_counts(monkeypatch):
     training = training_with(nar_share=1)  # torch counts causal attention as if it were full
     description, share = training.description, training.packs.of_step(0)
     model, example = first_model(description, {}, seed=0), share.packs[0].layouts[:1]
+    # On the plain path: the CPU's own spends products on spare cells and on the norm's gradient.
+    monkeypatch.setattr(Norm, "forward", torch.nn.RMSNorm.forward)
+    batch = collate(example, 3, in_grids=True)
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
-        torch.cat([logits.flatten() for logits in model(collate(example, 3))]).sum().backward()
+        torch.cat([logits.flatten() for logits in model(batch)]).sum().backward()
     flops = ModelFlops(description.model, description.vocabulary)
     assert flops.of(example) == counter.get_total_flops()
 
