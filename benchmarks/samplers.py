@@ -40,7 +40,7 @@ CHANGES: list[dict[str, float]] = [
     {"guidance": 2},
     {"guidance": 3},
 ]
-JUDGE = EvaluateConfig(sentences=120)
+JUDGE = EvaluateConfig(sentences=80)
 
 
 def run(config: EvaluateConfig = JUDGE, model: Path | None = None) -> list[Result]:

@@ -37,7 +37,7 @@ _BESIDE_ONE = 10  # sentences in the text whose first audio is timed
 @dataclass(frozen=True)
 class Sizes:
     sentences: int = 50
-    voices: int = 6
+    voices: int = 3
     generations: int = 500
     clients: int = 32
     load_seconds: float = 300
