@@ -12,7 +12,7 @@ from valle.stages import places
 
 TABLE = """\
 text,output,prompt,voice,seed
-"We found, my sister found.",a.wav,me.flac,,1
+"We found, my sister found.",a.wav,me.flac,,1.0
 
 We found flowers. We found pictures.,deep/b.flac,,kept,2
 We found,c,,,
@@ -100,6 +100,7 @@ def test_a_file_that_cannot_be_written_stops_no_other():
         ("text\nwe, too", "line 2: more cells"),
         ('text\nwe\n"we\nfound', "line 3: not CSV"),
         ("text,seed\nwe,x", "line 2: the seed is 'x'"),
+        ("text,seed\nwe,1.000", "line 2: the seed is '1.000'"),
         ("text,output\nwe,../a.wav", "line 2: the output ../a.wav is not within"),
         ("text,output\nwe,a.txt", "line 2: a.txt: unknown audio format"),
         ("text,output\nwe,a\nwe,a.wav", "line 3: a.wav is named twice"),

@@ -102,8 +102,8 @@ def _manner(cells: dict[str, str], home: Path, manner: Manner) -> Manner:
     if cells.keys() & {"prompt", "voice"}:
         prompt = home / cells["prompt"] if "prompt" in cells else None
         manner = replace(manner, prompt=prompt, prompt_text=None, voice=cells.get("voice"))
-    try:
-        seed = int(cells["seed"]) if "seed" in cells else manner.seed
+    try:  # pandas writes 1.0 in a column that has empty cells
+        seed = int(cells["seed"].removesuffix(".0")) if "seed" in cells else manner.seed
     except ValueError:
         raise ValleError(f"the seed is {cells['seed'][:40]!r}. Use a whole number.") from None
     return replace(
