@@ -41,6 +41,14 @@ def test_the_text_comes_from_an_argument_a_file_or_standard_input():
     assert [content == said[0] for content in said] == [True] * 4 + [False]
 
 
+def test_a_text_that_names_a_file_gets_a_hint(caplog):
+    run("say", "we", "-o", "a.wav")
+    assert "use --file" not in caplog.text
+    Path("we").touch()
+    run("say", "we", "-o", "a.wav")
+    assert "use --file" in caplog.text
+
+
 def test_voices_are_added_listed_and_removed():
     run("voices", "add", "Zoë <1>", "me.flac", "--text", "we\x1b[2J")
     assert run("voices", "list").split()[::4] == ["Zoë", r"we\x1b[2J"]
@@ -117,6 +125,7 @@ def test_a_bad_table_is_refused_before_anything_is_said(table, message):
     [
         (["say", "we"], "-o out.wav"),
         (["say", "we", "--file", "a", "-o", "a.wav"], "only one of"),
+        (["say", "we", "--prompt", "me.flac", "-o", "artifacts/../me.flac"], "is the prompt"),
         (["say", "we", "-S", "top_k", "-o", "a.wav"], "has no value"),
         (["say", "we", "--recogniser", "x", "-o", "a.wav"], "without --best-of"),
         (["voices", "add", "random", "me.flac"], "cannot name a voice"),

@@ -95,6 +95,8 @@ def test_librispeech_has_sentences_of_4_to_10_s_and_prompts_of_3(evaluate, libri
         assert row["prompt"][0] == row["speaker"]
         assert (row["prompt"] == row["id"]) == request.continues == (protocol == "continuation")
         assert len(request.prompt) == 75
+        assert row["seen_speaker"] is None
+    assert "unseen_speakers" not in metrics
     assert metrics["similarity"] is not None
     assert list(json.loads(Path("out/breakdown.json").read_text())["speakers"]) == ["1", "2"]
 

@@ -166,6 +166,7 @@ def test_a_voice_that_was_added_can_be_used(voice, caplog):
         ({"voice": "nobody"}, "no voice 'nobody'"),
         ({"voice": "a", "prompt": warble()}, "both a prompt and a voice"),
         ({"prompt_text": "we"}, "no prompt"),
+        ({"prompt": valle.Audio(np.ones(16_000, np.int16), 16_000)}, "samples are integers"),
         ({"best_of": 0}, "from 1 to 16"),
         ({"best_of": 2, "temperature": 0}, "all takes are alike"),
         ({"seed": "x"}, "whole number"),

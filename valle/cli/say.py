@@ -1,5 +1,7 @@
 """valle say"""
 
+import logging
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -9,6 +11,8 @@ import typer
 from valle.cli.options import MODEL, Int8, Language, Model, Settings, named_values
 from valle.cli.terminal import printable
 from valle.errors import ValleError
+
+log = logging.getLogger(__name__)
 
 _LONGEST_TEXT = 1 << 20  # characters: about 20 hours of speech
 
@@ -55,6 +59,8 @@ def say(
     sampling = sampling_of(given | named_values(settings))
     if batch is None and output is not None:
         file_format(output)
+        if prompt is not None and prompt.exists() and output.exists() and prompt.samefile(output):
+            raise ValleError(f"{output} is the prompt, and would be lost. Name another output.")
         text = _text_of(text, file)
 
     from valle.api import load_narrator
@@ -80,8 +86,10 @@ def _text_of(text: str | None, file: Path | None) -> str:
 
     if file is not None:
         return read_text(file, _LONGEST_TEXT)
-    if text not in (None, "-"):
-        return str(text)
+    if text is not None and text != "-":
+        if os.path.isfile(text):  # noqa: PTH113 - a text may be too long for a name
+            log.warning("The text is a file's name. To say what the file holds, use --file.")
+        return text
     if text is None and sys.stdin.isatty():
         raise ValleError("Give a text, --file, --batch, or - for standard input.")
     content = sys.stdin.buffer.read(4 * _LONGEST_TEXT + 1)

@@ -111,7 +111,7 @@ class _Reader:
             prompt = replace(prompt, end=min(_PROMPT_SECONDS, prompt.duration))
         own_seed = int(hash_fraction("seed", seed, target.id) * 2**48)
         use: PromptUse = "opening" if protocol is Protocol.CONTINUATION else "with text"
-        return Trial(replace(target, phonemes=symbols), prompt, True, own_seed, use)
+        return Trial(replace(target, phonemes=symbols), prompt, None, own_seed, use)
 
     def _transcript(self, prompt: Utterance, place: str) -> str:
         """Empty where the model cannot use it."""

@@ -53,7 +53,7 @@ def score(
 ) -> dict[str, Any]:
     ratios = _ratios(trials, verdicts) | _fault_ratios(faults)
     metrics = _summary(ratios, range(len(trials)), seed)
-    if not all(trial.seen_speaker for trial in trials):
+    if any(trial.seen_speaker is False for trial in trials):
         for name, seen in (("seen_speakers", True), ("unseen_speakers", False)):
             members = [i for i, trial in enumerate(trials) if trial.seen_speaker == seen]
             metrics[name] = _summary(ratios, members, seed)

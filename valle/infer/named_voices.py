@@ -95,7 +95,7 @@ def _folder(name: str) -> Path:
 def _existing(name: str) -> Path:
     if not _folder(name).is_dir():
         raise NoSuchVoiceError(
-            f"There is no voice {name!r}. `valle voices list` shows them, `valle voices add` adds "
-            f"one, and {RANDOM!r} lets the model pick."
+            f"There is no voice {name!r}. `valle voices`, or a server's /v1/audio/voices, lists "
+            f"and adds them, and {RANDOM!r} lets the model pick."
         )
     return _folder(name)

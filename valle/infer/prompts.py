@@ -28,6 +28,8 @@ def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool
 
     Also returns whether all of the speech was kept.
     """
+    if np.asarray(audio.samples).dtype.kind in "iu":
+        raise ValleError(f"{name}: the samples are integers. Scale them to floats from -1 to 1.")
     audio = Audio(np.asarray(audio.samples, np.float32), audio.sample_rate)
     if audio.samples.ndim != 1 or not np.isfinite(audio.samples).all() or audio.sample_rate < 1000:
         raise ValleError(

@@ -36,8 +36,9 @@ class SpectralEncoder:
         names, labels = np.unique(speakers, return_inverse=True)
         if len(names) < 2 or len(names) == len(speakers):
             raise UnavailableModelError(
-                "The spectral judge needs two speakers, one with two recordings. "
-                "Set evaluate.speaker_judge to a WavLM speaker verification model."
+                "The spectral judge needs two speakers, one with two recordings that are not "
+                "scored. Name a WavLM speaker verification model in evaluate.speaker_judge, "
+                "or with --speaker-judge."
             )
         features = np.stack([_voice_features(clip) for clip in clips])
         means = np.stack([features[labels == i].mean(0) for i in range(len(names))])

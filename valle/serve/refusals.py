@@ -1,7 +1,9 @@
 """Errors in the shape that OpenAI's clients read."""
 
+import difflib
 import json
 from collections.abc import Mapping
+from typing import Any
 
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
@@ -9,6 +11,7 @@ from starlette.responses import Response
 
 from valle.errors import ValleError
 from valle.infer.named_voices import NoSuchVoiceError, VoiceExistsError
+from valle.serve.schemas import Speech
 from valle.storage.formats import DamagedError
 
 _TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
@@ -37,7 +40,16 @@ def refusal_of(error: Exception) -> Response:
     if isinstance(error, HTTPException):
         return refusal(error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
-        problem = error.errors()[0]
-        place = ".".join(map(str, problem["loc"][1:])) if problem["type"] != "json_invalid" else ""
-        return refusal(400, f"{place or 'The body'}: {problem['msg']}.")
+        return refusal(400, _in_words(error.errors()[0]))
     return refusal(_STATUSES.get(type(error), 400), str(error))
+
+
+def _in_words(problem: Mapping[str, Any]) -> str:
+    kind, place = problem["type"], ".".join(map(str, problem["loc"][1:]))
+    if kind == "json_invalid" or (not place and kind != "value_error"):
+        return "The body is no JSON object. Send one, with Content-Type: application/json."
+    if kind == "extra_forbidden" or place == "instructions":
+        near = difflib.get_close_matches(place[:100], Speech.model_fields.keys() - {place}, n=1)
+        remedy = f"Did you mean {near[0]}?" if near else "Leave it out."
+        return f"{place}: the server does not take this field. {remedy}"
+    return f"{place or 'The body'}: {problem['msg']}."
