@@ -9,11 +9,10 @@ from benchmarks.quality import digits_model
 from benchmarks.recordings import digit_trials, speech_folder
 from benchmarks.results import Result
 from valle.allocator import keep_freed_memory
-from valle.audio.clip import Audio
 from valle.bundle import load_bundle
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.scores import pooled
-from valle.evaluate.speaking import generate, prompt_of
+from valle.evaluate.speaking import generate, prompt_of, synthetic_audio
 from valle.hardware import best_device
 from valle.infer.sampling import sampling_of
 from valle.judge.plugins import load_recogniser
@@ -56,7 +55,7 @@ def _results(model: Path, config: EvaluateConfig, memo: Memo) -> Iterator[Result
     prompts = [prompt_of(t, codec, bundle.description.max_prompt_seconds) for t in trials]
     for change in CHANGES:
         decoded = generate(bundle, trials, prompts, sampling_of(change))
-        clips = [Audio(codec.decode(said.codes), codec.sample_rate) for said in decoded]
+        clips = [synthetic_audio(codec, said.codes) for said in decoded]
         heard = zip(trials, listener.transcribe(clips, "en-us", memo), strict=True)
         errors, words = np.array([word_errors(t.target.text, x, "en-us") for t, x in heard]).T
         name = ",".join(f"{key}={value}" for key, value in change.items()) or "defaults"

@@ -21,13 +21,12 @@ from benchmarks.results import Result, at_least, at_most
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import in_turns
 from valle.allocator import keep_freed_memory
-from valle.audio.clip import Audio
 from valle.bundle import Bundle
 from valle.codec.store import load_codec
 from valle.corpus.manifest import read_recording
 from valle.data.dataset import Dataset
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.speaking import generate, prompt_of
+from valle.evaluate.speaking import generate, prompt_of, synthetic_audio
 from valle.hardware import best_device
 from valle.job.world import World
 from valle.judge.plugins import load_recogniser
@@ -130,7 +129,7 @@ def _word_error(plan: Plan, speech: Path, recipe: str | None, steps: int, seed: 
         bundle = Bundle(description, run.trainer.speaking_model(), codec, fingerprint="")
         prompts = [prompt_of(trial, codec, description.max_prompt_seconds) for trial in trials]
         decoded = generate(bundle, trials, prompts, config)
-        clips = [Audio(codec.decode(said.codes), codec.sample_rate) for said in decoded]
+        clips = [synthetic_audio(codec, said.codes) for said in decoded]
     with Memo(None) as memo:
         heard = zip(
             trials, load_recogniser(plan.recogniser).transcribe(clips, "en-us", memo), strict=True

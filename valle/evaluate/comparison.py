@@ -4,13 +4,12 @@ import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
-from valle.audio.clip import Audio
 from valle.bundle import Bundle
 from valle.corpus.manifest import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import Verdicts, judge
-from valle.evaluate.speaking import Spoken, generate, prompt_of
+from valle.evaluate.speaking import Spoken, generate, prompt_of, synthetic_audio
 from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
 from valle.infer.decoding import in_batches
 from valle.progress import counted
@@ -84,7 +83,7 @@ def compare(
             as_read = [_as_read_by(bundle, trial) for trial in some]
             decoded = generate(bundle, as_read, prompts, config)
             for own, said in zip(clips, decoded, strict=True):
-                own[name] = Audio(bundle.codec.decode(said.codes), bundle.codec.sample_rate, True)
+                own[name] = synthetic_audio(bundle.codec, said.codes)
         return [Spoken(*parts, fault=None) for parts in zip(some, prompts, clips, strict=True)]
 
     each = (sentence for some in in_batches(trials) for sentence in speak(some))

@@ -46,7 +46,8 @@ def speak(bundle: Bundle, trials: Sequence[Trial], sampling: Sampling) -> Iterat
         decoded = decode(bundle.stepper, requests)
         for trial, prompt, request, said in zip(some, prompts, requests, decoded, strict=True):
             clips = _from_recording(bundle, trial.target, request) if trial.target.audio else {}
-            clips |= {"ar": _said(codec, said.codes[:, :1]), "generated": _said(codec, said.codes)}
+            clips["ar"] = synthetic_audio(codec, said.codes[:, :1])
+            clips["generated"] = synthetic_audio(codec, said.codes)
             if trial.use == "with text":  # published scores take the prompt as it is listed
                 prompt = read_recording(trial.prompt)
             yield Spoken(trial, prompt, clips, said.fault)
@@ -61,10 +62,10 @@ def _from_recording(bundle: Bundle, target: Utterance, request: Request) -> dict
         codes = read_codes(target)[:, : codec.levels]
     further_levels(bundle.model, [request], [refilled := codes.copy()])
     round_trip = Audio(codec.decode(codes), codec.sample_rate)
-    return clips | {"codec": round_trip, "nar": _said(codec, refilled)}
+    return clips | {"codec": round_trip, "nar": synthetic_audio(codec, refilled)}
 
 
-def _said(codec: Codec, codes: Codes) -> Audio:
+def synthetic_audio(codec: Codec, codes: Codes) -> Audio:
     return Audio(codec.decode(codes), codec.sample_rate, synthetic=True)
 
 
