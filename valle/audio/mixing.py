@@ -1,0 +1,58 @@
+"""Adding one sound to another, and disguising a voice. Both work on waveforms, never on codes."""
+
+import numpy as np
+import soxr
+import torch
+
+from valle.audio.clip import Audio, Samples
+
+_MOST_SHIFT, _MOST_FORMANT_SHIFT = 1.3, 1.15  # factors on the frequencies
+_MOST_COLOURING_DB, _COLOURING_KNOTS = 12.0, 6
+_WINDOW_SECONDS = 0.032
+_ENVELOPE_SECONDS = 0.002  # shorter than a voice's period, so the envelope holds no harmonics
+
+
+def excerpt(samples: Samples, length: int, random: np.random.Generator) -> Samples:
+    """From a random place. A sound that is too short is repeated."""
+    spare = len(samples) - length
+    start = random.integers(spare + 1 if spare >= 0 else len(samples))
+    return samples.take(np.arange(start, start + length), mode="wrap")
+
+
+def mixed(speech: Audio, other: Samples, ratio_db: float) -> tuple[Audio, Audio]:
+    """The sum, and `other` as it is in there: `ratio_db` below the speech, by their RMS."""
+    other = other * np.float32(rms(speech.samples) / rms(other) * 10 ** (-ratio_db / 20))
+    peak = max(np.abs(speech.samples + other).max(), np.float32(1))
+    rate = speech.sample_rate
+    return Audio((speech.samples + other) / peak, rate), Audio(other / peak, rate)
+
+
+def rms(samples: Samples) -> float:
+    """Never zero, so that it can divide."""
+    return max(float(np.sqrt(np.square(samples, dtype=np.float64).mean())), 1e-9)
+
+
+def disguised(speech: Audio, random: np.random.Generator) -> Audio:
+    """The same words with another pitch, formants and colouring (NANSY, Choi et al., 2021).
+
+    The pitch moves by resampling, so the length changes with it.
+    """
+    rate = speech.sample_rate
+    shifted = soxr.resample(
+        speech.samples, rate, round(rate * _MOST_SHIFT ** random.uniform(-1, 1))
+    )
+    size = 4 * round(_WINDOW_SECONDS * rate / 4)
+    window = torch.hann_window(size)
+    spectrum = torch.stft(torch.from_numpy(shifted), size, window=window, return_complex=True)
+    cepstrum = torch.fft.irfft(spectrum.abs().clamp(min=1e-4).log(), dim=0)
+    kept = round(_ENVELOPE_SECONDS * rate)
+    cepstrum[kept : size - kept + 1] = 0
+    envelope, bins = torch.fft.rfft(cepstrum, dim=0).real, np.arange(len(spectrum))
+    moved = np.minimum(bins * _MOST_FORMANT_SHIFT ** random.uniform(-1, 1), bins[-1]).round()
+    knots = random.uniform(-_MOST_COLOURING_DB, _MOST_COLOURING_DB, _COLOURING_KNOTS)
+    colouring = np.interp(np.sqrt(bins / bins[-1]), np.linspace(0, 1, len(knots)), knots)
+    gains = (envelope[moved.astype(np.int64)] - envelope).exp()
+    gains *= torch.from_numpy(10 ** (colouring / 20)).float()[:, None]
+    samples = torch.istft(spectrum * gains, size, window=window, length=len(shifted)).numpy()
+    scale = min(rms(speech.samples) / rms(samples), 1 / max(np.abs(samples).max(), 1e-9))
+    return Audio(samples * np.float32(scale), rate)
