@@ -35,12 +35,25 @@ stages:
     outs:
       - artifacts/dataset
 
+  # Has work only if train.tasks or train.prompt.noisy_share asks for some.
+  augment:
+    cmd: valle augment
+    deps:
+      - artifacts/fingerprint/augment.json
+      - artifacts/metadata/manifest.jsonl
+      - artifacts/codec
+      - artifacts/dataset
+    params: [augment]
+    outs:
+      - artifacts/augmented
+
   train:
     cmd: valle train
     deps:
       - artifacts/fingerprint/train.json
       - artifacts/codec
       - artifacts/dataset
+      - artifacts/augmented
     params: [model, train]
     outs:
       - artifacts/model

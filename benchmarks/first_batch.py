@@ -8,9 +8,10 @@ from valle.stages import places
 from valle.text.symbols import SymbolTable
 from valle.train.config import TrainConfig
 from valle.train.description import describe
+from valle.train.origin import Origin
 
 config, dataset = TrainConfig(pack_tokens=10_240, packs_per_step=16), Dataset(places.DATASET)
-description = describe(dataset, ModelConfig(), config, parent=None)
+description = describe(dataset, ModelConfig(), config, Origin())
 packs = Packs(dataset, SymbolTable(description.symbols), description.vocabulary, config)
 batches = [collate(pack.layouts, dataset.codec.levels) for pack in packs.of_step(0).packs]
 print(f"{len(batches)} packs")

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from valle.data.config import TaskWeights
 from valle.params import PARAMS_FILE, read_document
 from valle.project.presets import as_yaml
 from valle.project.tools import environment
@@ -22,6 +23,7 @@ TINY = {
     "codec.embedded.codebook_size": 32,
     "codec.embedded.batch_seconds": 8,
     "dataset.shard_utterances": 12,
+    "augment.versions": 2,
     "model.width": 32,
     "model.heads": 2,
     "model.layers": 1,
@@ -35,6 +37,7 @@ TINY = {
     "evaluate.sentences": 3,
     "evaluate.recogniser": NO_RECOGNISER,
 }
+EVERY_TASK = dict.fromkeys(TaskWeights.model_fields, 1)
 
 
 def nested(changes, document=None):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import torch
 
 from tests.projects import TINY, nested
+from valle.data.augmented import open_augmented
 from valle.data.dataset import Dataset
 from valle.job.desk import Desk
 from valle.job.inbox import Inbox
@@ -27,7 +28,8 @@ def params_with(settings):
 
 def training_with(world=CPU, **settings):
     params = params_with(settings)
-    return Training(Dataset(places.DATASET), params.model, params.train, world)
+    augmented = open_augmented(places.AUGMENTED, dataset := Dataset(places.DATASET), params.train)
+    return Training(dataset, params.model, params.train, world, augmented)
 
 
 @dataclass

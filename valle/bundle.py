@@ -12,6 +12,7 @@ from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.protocol import Codec
 from valle.codec.store import identify_codec, load_codec
 from valle.config import Config
+from valle.data.tasks import SPEAK
 from valle.errors import ValleError
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel, model_with
@@ -30,6 +31,13 @@ SCORES_OF_SPEECH = (
 _WEIGHTS = "model.safetensors"
 
 
+class Base(Config):
+    """The model that an adapter is for."""
+
+    fingerprint: str
+    symbols: int
+
+
 class Description(Config):
     """All of a bundle but its weights and its codec."""
 
@@ -43,6 +51,9 @@ class Description(Config):
     provenance: dict[str, Any]
     speaks_unprompted: bool = False
     can_be_guided: bool = False
+    tasks: tuple[str, ...] = (SPEAK,)
+    longest_frames: int = 0  # of the utterances that its other tasks were trained on
+    base: Base | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,13 @@ class Bundle:
     @cached_property
     def reader(self) -> Reader:
         return Reader(self.description.text.spelling)
+
+    def require_task(self, name: str, *or_else: str) -> None:
+        if not {name, *or_else} & set(known := self.description.tasks):
+            raise ValleError(
+                f"The model was not trained for {name}, only for {', '.join(known)}. Give "
+                f"train.tasks.{name} a weight, and train again."
+            )
 
     def require_guidable(self, guidance: float) -> None:
         if guidance != 1 and not self.description.can_be_guided:

@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from valle.codec.config import CodecConfig
 from valle.config import Config
 from valle.corpus.config import CorpusConfig, MetadataConfig, OtherCorpus
-from valle.data.config import DatasetConfig, Phase
+from valle.data.config import AugmentConfig, DatasetConfig, Phase
 from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
 from valle.model.config import ModelConfig
@@ -30,6 +30,7 @@ class Params(Config):
     text: TextConfig = TextConfig()
     codec: CodecConfig = CodecConfig()
     dataset: DatasetConfig = DatasetConfig()
+    augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     monitor: MonitorConfig = MonitorConfig()

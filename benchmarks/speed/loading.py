@@ -20,6 +20,7 @@ from valle.model.config import ModelConfig
 from valle.text.symbols import SymbolTable
 from valle.train.config import TrainConfig
 from valle.train.description import describe
+from valle.train.origin import Origin
 
 _BATCH = 16
 
@@ -89,7 +90,7 @@ def _first_batch(path: Path) -> None:
 
 def _own_first_batch(folder: Path) -> None:
     config, dataset = TrainConfig(pack_tokens=10_240, packs_per_step=2), Dataset(folder)
-    description = describe(dataset, ModelConfig(), config, parent=None)
+    description = describe(dataset, ModelConfig(), config, Origin())
     packs = Packs(dataset, SymbolTable(description.symbols), description.vocabulary, config)
     for pack in packs.of_step(0).packs:
         collate(pack.layouts, dataset.codec.levels)

@@ -16,7 +16,7 @@ from tests.projects import REPOSITORY, output_of, run_module, set_params, write_
 from valle.audio.reading import read_audio
 from valle.stages import places
 
-ALL_STAGES = ["fingerprint", "metadata", "codec", "hdf5", "train", "evaluate"]
+ALL_STAGES = ["fingerprint", "metadata", "codec", "hdf5", "augment", "train", "evaluate"]
 
 
 class Installation:

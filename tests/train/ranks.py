@@ -43,7 +43,7 @@ def run_case(name, settings, rank=0):
     """`poison` lists the steps at which the last rank alone gets a loss that is not finite."""
     settings, seen, step = dict(settings), [], [None]
     poison = settings.pop("poison", [])
-    layout, of_step, forward = Packs._layout, Packs.of_step, Objective.forward
+    fed, of_step, forward = Packs._fed, Packs.of_step, Objective.forward
     onednn = settings.pop("onednn", False) and products.has_onednn()
     take_step = Trainer.step
     is_last = rank == int(os.environ.get("WORLD_SIZE", 1)) - 1
@@ -53,9 +53,9 @@ def run_case(name, settings, rank=0):
 
         def noting(self, plan, i):
             targets.append(int(plan.target[i]))
-            return layout(self, plan, i)
+            return fed(self, plan, i)
 
-        with mock.patch.object(Packs, "_layout", noting):
+        with mock.patch.object(Packs, "_fed", noting):
             share = of_step(self, number, *place)
         seen.extend(targets[: sum(len(p.layouts) for p in share.packs if p.counts)])
         return share

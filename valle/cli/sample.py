@@ -18,18 +18,23 @@ def sample(
     """Write what the model is fed in training: each text, with its prompt and target as audio."""
     from valle.bundle import require_codec
     from valle.codec.store import load_codec
+    from valle.data.augmented import open_augmented
     from valle.data.dataset import Dataset
     from valle.data.packs import Packs, vocabulary_of
     from valle.data.showing import write_examples
     from valle.hardware import best_device
     from valle.params import read_params
     from valle.stages import places
+    from valle.text.letters import letter_symbols
     from valle.text.symbols import SymbolTable
 
-    config, dataset = read_params().train, Dataset(places.DATASET)
+    params, dataset = read_params(), Dataset(places.DATASET)
     require_codec(places.CODEC, dataset.codec.fingerprint)
     symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
-    packs = Packs(dataset, symbols, vocabulary_of(dataset, symbols), config)
+    augmented = open_augmented(places.AUGMENTED, dataset, params.train)
+    symbols = symbols.extended(letter_symbols(augmented.alphabet if augmented else ""))
+    vocabulary, levels = vocabulary_of(dataset, symbols), params.model.lora.levels
+    packs = Packs(dataset, symbols, vocabulary, params.train, augmented, levels)
     codec = load_codec(places.CODEC, best_device())
     for line in write_examples(packs, places.MANIFEST, codec, step - 1, count, output):
         print(printable(line))

@@ -8,6 +8,7 @@ SUMMARIES = {
     "fingerprint": "hash the corpus and the installed code.",
     "metadata": "check the corpus, read its texts and split it.",
     "hdf5": "encode the recordings into HDF5 shards.",
+    "augment": "encode the noisy and mixed speech that train.tasks needs.",
     "train": "train the model and write its bundle.",
 }
 

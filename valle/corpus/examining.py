@@ -17,6 +17,7 @@ from valle.errors import ValleError
 from valle.storage.source import source_hash
 from valle.storage.state import Memo
 from valle.text.reader import Reader
+from valle.text.symbols import canonical_tone
 
 CHUNK = 512
 _PIECES_AT_ONCE = 64  # their audio is in memory together
@@ -48,7 +49,7 @@ class Examiner(ExitStack):
             is_noise, is_audio = claim.role == "noise", claim.codec is None
             if _SURROGATE.search(claim.source.path):
                 yield Reject(claim.source.path, Fault.CORRUPT, "its name is not UTF-8; rename it")
-            elif _SURROGATE.search(f"{claim.id}{claim.text}{claim.speaker}"):
+            elif _SURROGATE.search(f"{claim.id}{claim.text}{claim.speaker}{claim.tone}"):
                 yield Reject(str(claim.source), Fault.BAD_ROW, f"{claim.place}: not Unicode")
             elif is_audio and (is_noise or (transcribe and claim.text is None)):
                 to_cut.append((claim, digest))
@@ -157,4 +158,5 @@ def _utterance(claim: Claim, digest: str, probe: Probe, language: str) -> Uttera
         archive_length=length,
         gain=probe.gain,
         codec=claim.codec,
+        tone=canonical_tone(claim.tone or "") or None,
     )

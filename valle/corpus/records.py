@@ -26,6 +26,7 @@ class Claim:
     codec: str | None = None  # where the source holds codes, and not audio
     duration: float | None = None  # of those codes
     raw: bool = False  # cut from a long recording, or without a text of its own
+    tone: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +51,7 @@ class Utterance:
     gain: float = 1.0
     weight: float = 1.0
     codec: str | None = None
+    tone: str | None = None
 
     @property
     def source(self) -> Source:

@@ -1,7 +1,7 @@
 """Writing the dataset: shards, their index and a header. One shard is in memory at a time."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from valle.storage.hashing import hash_fraction, hash_values
 from valle.storage.sealed import sealed_folder
 from valle.text.config import Spelling
 from valle.text.inventory import take_inventory
+from valle.text.symbols import tone_symbols
 
 _LARGEST = 3  # times the mean size
 
@@ -34,11 +35,17 @@ def shard_groups(utterances: Iterable[Utterance], mean_size: int) -> Iterator[li
         yield group
 
 
+def _with_tones(manifest: Path) -> Iterator[Utterance]:
+    """In the dataset, a tone is the first symbol of its text."""
+    for u in manifest_rows(manifest):
+        yield replace(u, phonemes=" ".join([*tone_symbols(u.tone), u.phonemes])) if u.tone else u
+
+
 def build_dataset(
     manifest: Path, spelling: Spelling, encoder: Encoder, config: DatasetConfig, folder: Path
 ) -> int:
     """Return the number of utterances."""
-    speech = (u for u in manifest_rows(manifest) if u.split != "noise")
+    speech = (u for u in _with_tones(manifest) if u.split != "noise")
     texts = ((u.phonemes.split(), u.language, u.split == "train") for u in speech)
     header: dict[str, Any] = {
         "codec": asdict(encoder.identity),
@@ -48,7 +55,7 @@ def build_dataset(
     with manifest.open("rb") as lines:
         index, count = IndexBuilder(), sum(1 for _ in lines)
     with sealed_folder("dataset", folder, header) as scratch, Progress("encoding", count) as done:
-        for group in shard_groups(manifest_rows(manifest), config.shard_utterances):
+        for group in shard_groups(_with_tones(manifest), config.shard_utterances):
             name, codes = f"{hash_values(group[0].id)[:16]}.h5", encoder.encode(group, done.advance)
             places = write_shard(scratch / name, group, codes, encoder.identity.fingerprint)
             index.add(group, list(map(len, codes)), places)

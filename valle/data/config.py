@@ -1,5 +1,6 @@
-"""The `dataset` section of params.yaml, and the settings of batches."""
+"""The `dataset` and `augment` sections of params.yaml, and the settings of batches."""
 
+from collections.abc import Collection
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +16,55 @@ class DatasetConfig(Config):
     """The mean number of utterances in a shard."""
 
 
+class AugmentConfig(Config):
+    versions: int = Field(default=2, ge=1, le=64)
+    """How many noisy, mixed and disguised versions each utterance gets, if a task needs them."""
+    min_snr_db: float = Field(default=-5.0, ge=-60, le=60)
+    """The lowest level of speech over its noise."""
+    max_snr_db: float = Field(default=15.0, ge=-60, le=60)
+    """The highest."""
+    voices_db: float = Field(default=3.0, ge=0, le=60)
+    """The most by which one of two mixed voices is louder."""
+    seed: int = Field(default=0, ge=0)
+    """Seeds all that is drawn."""
+
+    @model_validator(mode="after")
+    def _range_is_open(self) -> Self:
+        if self.min_snr_db > self.max_snr_db:
+            raise ValueError("min_snr_db must not exceed max_snr_db")
+        return self
+
+
+class TaskWeights(Config):
+    speak: float = Field(default=1.0, gt=0)
+    """The weight of plain synthesis. Each task gets its weight's share of the examples."""
+    continuation: NonNegativeFloat = 0.0
+    """From the start of an utterance and its text to the rest."""
+    denoise: NonNegativeFloat = 0.0
+    """From speech with noise to the speech."""
+    remove_speech: NonNegativeFloat = 0.0
+    """From speech with noise to the noise."""
+    extract: NonNegativeFloat = 0.0
+    """From two voices and a prompt to that voice."""
+    edit: NonNegativeFloat = 0.0
+    """From audio and its changed text to the span that changes."""
+    edit_noisy: NonNegativeFloat = 0.0
+    """The same in noise, which goes on through the span."""
+    transcribe: NonNegativeFloat = 0.0
+    """From audio to its text."""
+    convert: NonNegativeFloat = 0.0
+    """From audio and a prompt to the same words in that voice."""
+
+    def trained(self) -> dict[str, float]:
+        return {name: weight for name, weight in self if weight}
+
+    @model_validator(mode="after")
+    def _edits_can_be_placed(self) -> Self:
+        if (self.edit or self.edit_noisy) and not self.transcribe:
+            raise ValueError("editing finds its span by transcribing. Give transcribe a weight")
+        return self
+
+
 class PromptConfig(Config):
     min_seconds: float = Field(default=0.5, gt=0)
     """The shortest piece of another utterance that is drawn as a prompt."""
@@ -26,6 +76,8 @@ class PromptConfig(Config):
     """A prompt is joined from up to this many utterances of the speaker."""
     most_similar: int | None = Field(default=None, ge=1)
     """Draw prompts from only this many utterances: those whose codes are most like the target's."""
+    noisy_share: float = Field(default=0.0, ge=0, le=1)
+    """How often a prompt has noise, so that a noisy one still gives clean speech."""
 
     @model_validator(mode="after")
     def _range_is_open(self) -> Self:
@@ -76,7 +128,7 @@ class BatchConfig(Config):
     """Packs whose gradients make one step, over all processes together. Each process accumulates
     its share."""
     nar_share: float = Field(default=0.3, ge=0, le=1)
-    """The task mix: the share of examples that train a NAR level, not the AR one."""
+    """The share of examples that train a NAR level, not the AR one."""
     level_weights: LevelWeights | None = None
     """The level mix: one weight for each NAR level, from level 2 up. Unset: all alike."""
     code_dropout: float = Field(default=0.15, ge=0, lt=1)
@@ -89,6 +141,7 @@ class BatchConfig(Config):
     """Shorter utterances are no targets (seconds)."""
     max_duration: float | None = Field(default=None, gt=0)
     """Longer utterances are no targets (seconds)."""
+    tasks: TaskWeights = TaskWeights()
     prompt: PromptConfig = PromptConfig()
     sampling: SamplingConfig = SamplingConfig()
     join: JoinConfig = JoinConfig()
@@ -105,6 +158,17 @@ class BatchConfig(Config):
         for phase in self.phases:
             current = settings[phase.from_step] = current.model_copy(update=phase.changes())
         return settings
+
+    def on_levels(self, chosen: Collection[int] | None, levels: int) -> Self:
+        """With examples of only those of the codec's `levels`, which are counted from 1."""
+        if chosen is None:
+            return self
+        weights = self.level_weights or [1.0] * (levels - 1)
+        kept = tuple(weight * (level in chosen) for level, weight in enumerate(weights, start=2))
+        if not any(kept):
+            return self.model_copy(update={"nar_share": 0.0})
+        share = self.nar_share if 1 in chosen else 1.0
+        return self.model_copy(update={"nar_share": share, "level_weights": kept})
 
     @model_validator(mode="after")
     def _phases_make_sense(self) -> Self:

@@ -1,14 +1,16 @@
 """Encoding recordings in length-sorted batches, on every GPU or every core."""
 
 import queue
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
 
-from valle.audio.clip import resample
+from valle.audio.clip import Samples, resample
 from valle.codec.protocol import Codec, Codes
 from valle.codec.store import identify_codec, load_codec
 from valle.corpus.layouts.encoded import require_family
@@ -20,6 +22,9 @@ from valle.storage.state import Memo
 from valle.workers import worker_count
 
 _CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 30.0, 120.0
+
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 def length_sorted_batches(
@@ -34,21 +39,47 @@ def length_sorted_batches(
         start += count
 
 
+class CodecPool:
+    """A codec for each GPU or core, and threads to use them."""
+
+    def __init__(self, folder: Path) -> None:
+        self._idle: queue.SimpleQueue[Codec] = queue.SimpleQueue()
+        if gpus := torch.cuda.device_count():
+            codecs = [load_codec(folder, torch.device("cuda", i)) for i in range(gpus)]
+            self.batch_seconds = _GPU_BATCH_SECONDS
+        else:
+            codecs = [load_codec(folder, torch.device("cpu"))] * worker_count()
+            self.batch_seconds = _CPU_BATCH_SECONDS
+        for codec in codecs:
+            self._idle.put(codec)
+        self.sample_rate, self._threads = codecs[0].sample_rate, max(worker_count(), gpus)
+
+    def map(self, work: Callable[[T], R], items: Iterable[T]) -> Generator[R, None, None]:
+        threads_before = torch.get_num_threads()
+        # A batch per core beats all cores per batch, and torch releases the interpreter lock.
+        pool = ThreadPoolExecutor(self._threads, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            yield from pool.map(work, items)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(threads_before)
+
+    def encode(self, clips: Sequence[Samples]) -> list[Codes]:
+        codec = self._idle.get()
+        try:
+            return codec.encode(clips)
+        except torch.OutOfMemoryError:
+            return [codec.encode([clip])[0] for clip in clips]
+        finally:
+            self._idle.put(codec)
+
+
 class Encoder:
     def __init__(self, codec_folder: Path, memo: Memo, code: str) -> None:
         """`code` identifies the installed code, so that the memo never outlives a change to it."""
         self.identity, self._memo, self._code = identify_codec(codec_folder), memo, code
         self.encoded = 0  # recordings that the memo did not have
-        self._idle: queue.SimpleQueue[Codec] = queue.SimpleQueue()
-        if gpus := torch.cuda.device_count():
-            codecs = [load_codec(codec_folder, torch.device("cuda", i)) for i in range(gpus)]
-            self._batch_seconds = _GPU_BATCH_SECONDS
-        else:
-            codecs = [load_codec(codec_folder, torch.device("cpu"))] * worker_count()
-            self._batch_seconds = _CPU_BATCH_SECONDS
-        for codec in codecs:
-            self._idle.put(codec)
-        self._sample_rate, self._threads = codecs[0].sample_rate, max(worker_count(), gpus)
+        self._codecs = CodecPool(codec_folder)
 
     def encode(
         self, utterances: Sequence[Utterance], on_done: Callable[[int], None]
@@ -58,18 +89,12 @@ class Encoder:
         new = [u for u in utterances if u.codec is None and keys[u.id] not in known]
         on_done(len(utterances) - len(new))
         self.encoded += len(new)
-        batches = list(length_sorted_batches(new, self._batch_seconds))
-        threads_before = torch.get_num_threads()
-        # A batch per core beats all cores per batch, and torch releases the interpreter lock.
-        pool = ThreadPoolExecutor(self._threads, initializer=torch.set_num_threads, initargs=(1,))
-        try:
-            for entries, batch in zip(pool.map(self._encode_batch, batches), batches, strict=True):
+        batches = list(length_sorted_batches(new, self._codecs.batch_seconds))
+        with closing(self._codecs.map(self._encode_batch, batches)) as encoded:
+            for entries, batch in zip(encoded, batches, strict=True):
                 self._memo.update(entries)
                 known |= entries
                 on_done(len(batch))
-        finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(threads_before)
         return [
             self._imported(u)
             if u.codec
@@ -85,14 +110,8 @@ class Encoder:
         return read_codes(utterance)[:, : self.identity.levels].astype("<u2")
 
     def _encode_batch(self, batch: list[Utterance]) -> dict[str, bytes]:
-        clips = [resample(read_recording(utterance), self._sample_rate) for utterance in batch]
-        codec = self._idle.get()
-        try:
-            encoded = codec.encode(clips)
-        except torch.OutOfMemoryError:
-            encoded = [codec.encode([clip])[0] for clip in clips]
-        finally:
-            self._idle.put(codec)
+        rate = self._codecs.sample_rate
+        encoded = self._codecs.encode([resample(read_recording(u), rate) for u in batch])
         for utterance, codes in zip(batch, encoded, strict=True):
             if (codes == codes[0]).all() and utterance.split != "noise":  # a hum may not change
                 raise ValleError(

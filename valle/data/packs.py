@@ -1,19 +1,24 @@
 """The packs of any step, computed from its number alone, so that resuming needs no state."""
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from valle.codec.protocol import Codes
+from valle.data.augmented import Augmented
 from valle.data.config import BatchConfig, PromptConfig
 from valle.data.dataset import Dataset
 from valle.data.epochs import STRETCH, Epochs, Stretch
 from valle.data.plan import NO_SEQUEL, Plan, Planner
 from valle.data.prompting import Prompter
+from valle.data.tasks import SPEAK, TASKS, Material, View
 from valle.errors import ValleError
 from valle.model.config import Vocabulary
 from valle.model.layout import (
+    Example,
     Ids,
     Layout,
     hide_frames,
@@ -22,6 +27,7 @@ from valle.model.layout import (
     without_prompt,
     without_text,
 )
+from valle.text.letters import letter_symbols
 from valle.text.symbols import SymbolTable
 
 Pack = list[Layout]
@@ -48,10 +54,8 @@ class Fed:
 
     spoken: list[int]
     prompting: list[int]
-    with_transcript: bool
-    prompt: Codes
-    audio: Codes
-    level: int
+    task: str
+    example: Example
 
 
 def vocabulary_of(dataset: Dataset, symbols: SymbolTable) -> Vocabulary:
@@ -66,13 +70,22 @@ def vocabulary_of(dataset: Dataset, symbols: SymbolTable) -> Vocabulary:
 
 class Packs:
     def __init__(
-        self, dataset: Dataset, symbols: SymbolTable, vocabulary: Vocabulary, config: BatchConfig
+        self,
+        dataset: Dataset,
+        symbols: SymbolTable,
+        vocabulary: Vocabulary,
+        config: BatchConfig,
+        augmented: Augmented | None = None,
+        levels: Collection[int] | None = None,
     ) -> None:
+        """With `levels`, counted from 1, there are examples of only those."""
         self.dataset, self._symbols, self._config = dataset, symbols, config
         self._vocabulary, train = vocabulary, dataset.indices("train")
+        self._augmented, self._levels = augmented, levels
+        self._letters = symbols.ids(letter_symbols(augmented.alphabet if augmented else ""))
         prompter = Prompter(dataset, train, config.prompt)
         self.phases = {
-            start: Planner(dataset, train, prompter, settings)
+            start: Planner(dataset, train, prompter, self._on_levels(settings), augmented)
             for start, settings in config.by_phase().items()
         }
         for start, planner in self.phases.items():
@@ -92,18 +105,24 @@ class Packs:
         return [self._fed(plan, i) for i in range(*plan.pack_starts[[numbers.start, numbers.stop]])]
 
     def validation(self, most: int, rank: int = 0, ranks: int = 1) -> list[Pack]:
-        """The same packs at every call: no hiding, weighting, joining or limit of duration."""
+        """The same packs at every call: plain synthesis, without hiding, weighting or joining."""
         dataset, config = self.dataset, self._config
         prompt = config.prompt.model_dump(exclude={"pieces", "most_similar"})
         plain = BatchConfig(pack_tokens=config.pack_tokens, nar_share=config.nar_share)
         held_out = dataset.indices("validation")
         voices = np.concatenate([dataset.indices("train"), held_out])
         planner = Planner(
-            dataset, held_out, Prompter(dataset, voices, PromptConfig(**prompt)), plain
+            dataset,
+            held_out,
+            Prompter(dataset, voices, PromptConfig(**prompt)),
+            self._on_levels(plain),
         )
         random = np.random.default_rng([config.seed, 0])
         plan = planner.plan(planner.draw(random)[:STRETCH], random)
         return [self._pack(plan, number) for number in range(rank, min(most, plan.packs), ranks)]
+
+    def _on_levels(self, config: BatchConfig) -> BatchConfig:
+        return config.on_levels(self._levels, self._vocabulary.levels)
 
     def _planned(self, step: int) -> tuple[Stretch, Plan, range]:
         at = self.epochs.at(step)
@@ -112,12 +131,15 @@ class Packs:
     def _training_pack(self, stretch: Stretch, plan: Plan, number: int) -> Dealt:
         key = [self._config.seed, stretch.epoch, stretch.first_pack + number + 1, stretch.phase]
         random = np.random.default_rng(key)
-        layouts = [self._with_dropout(layout, random) for layout in self._pack(plan, number)]
+        examples = range(*plan.pack_starts[number : number + 2])
+        layouts = [self._with_dropout(self._fed(plan, i), random) for i in examples]
         return Dealt(layouts, int(random.integers(2**63)))
 
-    def _with_dropout(self, layout: Layout, random: np.random.Generator) -> Layout:
-        config = self._config
+    def _with_dropout(self, fed: Fed, random: np.random.Generator) -> Layout:
+        config, layout = self._config, lay_out(fed.example, self._vocabulary)
         layout = hide_frames(layout, random.random(len(layout)) < config.code_dropout)
+        if fed.task != SPEAK:
+            return layout
         if random.random() < config.text_dropout and layout.level == 0:
             layout = without_text(layout)
         return without_prompt(layout) if random.random() < config.prompt_dropout else layout
@@ -126,30 +148,35 @@ class Packs:
         return [self._layout(plan, i) for i in range(*plan.pack_starts[number : number + 2])]
 
     def _fed(self, plan: Plan, i: int) -> Fed:
-        codes, prompts = self.dataset.codes, plan.prompts
+        prompts, assigned, level = plan.prompts, plan.assigned, int(plan.level[i])
         spoken = [int(index) for index in (plan.target[i], plan.sequel[i]) if index != NO_SEQUEL]
         planned = zip(prompts.source[i], prompts.start[i], prompts.frames[i], strict=True)
         pieces = [(int(index), at, size) for index, at, size in planned if size]
-        return Fed(
-            spoken=spoken,
-            prompting=[index for index, _, _ in pieces],
-            with_transcript=bool(prompts.with_transcript[i]),
-            prompt=np.concatenate([codes(index)[at : at + size] for index, at, size in pieces]),
-            audio=np.concatenate([codes(index) for index in spoken]),
-            level=int(plan.level[i]),
-        )
+        task, version = (str(assigned.task[i]), assigned.version[i]) if assigned else (SPEAK, 0)
+
+        def heard(index: int) -> Codes:
+            is_noisy = assigned and assigned.with_noise[i]
+            return self._view(index, version, "noisy") if is_noisy else self.dataset.codes(index)
+
+        prompting, text = [index for index, _, _ in pieces], self._text(*spoken)
+        prompt = np.concatenate([heard(index)[at : at + size] for index, at, size in pieces])
+        audio = np.concatenate([self.dataset.codes(index) for index in spoken])
+        if assigned and task != SPEAK:
+            span = (int(assigned.start[i]), int(assigned.end[i]))
+            view = partial(self._view, spoken[0], version)
+            material = Material(audio, text, prompt, *span, level, view, heard(spoken[0]))
+            return Fed(spoken, prompting, task, TASKS[task].example(material))
+        transcript = self._text(prompting[0]) if prompts.with_transcript[i] else None
+        example = speech_example(text, prompt, transcript, audio, level, int(plan.given_frames[i]))
+        return Fed(spoken, prompting, task, example)
+
+    def _view(self, index: int, version: int, view: View) -> Ids:
+        assert self._augmented is not None  # `open_augmented` gives one wherever it is needed
+        values = self._augmented.read(index, version, view)
+        return self._letters[values] if view == "letters" else values
 
     def _layout(self, plan: Plan, i: int) -> Layout:
-        fed = self._fed(plan, i)
-        example = speech_example(
-            text=self._text(*fed.spoken),
-            prompt=fed.prompt,
-            prompt_text=self._text(fed.prompting[0]) if fed.with_transcript else None,
-            audio=fed.audio,
-            level=fed.level,
-            given_frames=int(plan.given_frames[i]),
-        )
-        return lay_out(example, self._vocabulary)
+        return lay_out(self._fed(plan, i).example, self._vocabulary)
 
     def _text(self, *indices: int) -> Ids:
         phonemes = [symbol for index in indices for symbol in self.dataset.phonemes(index)]

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from valle.data.assigning import Assigner, Assignments
+from valle.data.augmented import Augmented
 from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
 from valle.data.prompting import Prompter, Prompts
@@ -28,6 +30,7 @@ class Plan:
     positions: Ids
     scored: Ids  # the positions that predict audio
     pack_starts: Ids  # one more than there are packs
+    assigned: Assignments | None  # none where all is plain synthesis from clean prompts
 
     @property
     def packs(self) -> int:
@@ -36,13 +39,20 @@ class Plan:
 
 class Planner:
     def __init__(
-        self, dataset: Dataset, utterances: Ids, prompter: Prompter, config: BatchConfig
+        self,
+        dataset: Dataset,
+        utterances: Ids,
+        prompter: Prompter,
+        config: BatchConfig,
+        augmented: Augmented | None = None,
     ) -> None:
         self._dataset, self._prompter, self.config = dataset, prompter, config
         self.targets = _within_durations(dataset, utterances, config)
         self.draw = Sampler(dataset, self.targets, config.sampling).draw
         self._lengths = dataset.phoneme_counts + dataset.frames
         self._overhead = 2 + prompter.most_positions  # with the language and the pace
+        is_plain = len(config.tasks.trained()) == 1 and augmented is None
+        self._assigner = None if is_plain else Assigner(dataset, augmented, config)
         levels, weights = dataset.codec.levels, config.level_weights
         if weights is not None and len(weights) != levels - 1:
             raise ValleError(
@@ -54,7 +64,8 @@ class Planner:
         """No example of any epoch takes more positions."""
         single = int(self._lengths[self.targets].max())
         joined = min(2 * single + self._overhead, self.config.pack_tokens)
-        return max(single + self._overhead, joined if self.config.join.share else 0)
+        source = self._assigner.longest_source(self.targets) if self._assigner else 0
+        return max(single + source + self._overhead, joined if self.config.join.share else 0)
 
     def plan(self, drawn: Ids, random: np.random.Generator) -> Plan:
         frames, symbols = self._dataset.frames, self._dataset.phoneme_counts
@@ -69,8 +80,12 @@ class Planner:
         given = (source == target) * prompts.frames[:, 0]
         positions = prompt + text + audio + is_ar  # with the pace
         scored = audio - given + 2 * is_ar  # with the pace and the stop
+        assigned = None
+        if self._assigner:
+            assigned, pace = self._assigner.assign(target, joined, random), is_ar.astype(np.int64)
+            self._assigner.resize(assigned, target, prompts.frames.sum(1), pace, positions, scored)
         packs = _pack_starts(positions, self.config.pack_tokens)
-        return Plan(target, sequel, level, prompts, given, positions, scored, packs)
+        return Plan(target, sequel, level, prompts, given, positions, scored, packs, assigned)
 
     def _levels(self, count: int, random: np.random.Generator) -> Ids:
         levels, weights = self._dataset.codec.levels, self.config.level_weights

@@ -7,7 +7,11 @@ from valle.audio.clip import Audio
 from valle.codec.protocol import Codec
 from valle.corpus.manifest import manifest_rows
 from valle.data.packs import Packs
+from valle.data.tasks import SPEAK
+from valle.model.layout import Kind
 from valle.storage.atomic import write_json_lines
+
+_NAMES = {Kind.PROMPT: "prompt", Kind.AUDIO: "target"}
 
 
 def write_examples(
@@ -19,25 +23,41 @@ def write_examples(
     ids = {i: dataset.label(i, "id") for fed in examples for i in (*fed.spoken, *fed.prompting)}
     wanted = set(ids.values())
     texts = {u.id: u.text for u in manifest_rows(manifest) if u.id in wanted}
-    rows, lines = [], []
+    rows, lines, written = [], [], set[str]()
     for number, fed in enumerate(examples):
-        files = {"prompt": f"{number:03d}-prompt.wav", "target": f"{number:03d}-target.wav"}
-        for name, codes in zip(files.values(), (fed.prompt, fed.audio), strict=True):
-            Audio(codec.decode(codes), codec.sample_rate).save(folder / name)
+        clips = {
+            _NAMES.get(s.kind, "source"): s.values
+            for s in fed.example.segments
+            if s.values.ndim == 2
+        }
+        files = {name: f"{number:03d}-{name}.wav" for name in clips}
+        for name, codes in clips.items():
+            Audio(codec.decode(codes), codec.sample_rate).save(folder / files[name])
+        written.update(files.values())
+        level, has_transcript = (
+            fed.example.level + 1,
+            fed.example.values_of(Kind.PROMPT_TEXT) is not None,
+        )
         text = " ".join(texts.get(ids[i], "?") for i in fed.spoken)
         facts = {
+            "task": fed.task,
             "text": text,
             "symbols": " ".join(symbol for i in fed.spoken for symbol in dataset.phonemes(i)),
             "language": dataset.label(fed.spoken[0], "language"),
-            "level": fed.level + 1,
+            "level": level,
             "target_ids": [ids[i] for i in fed.spoken],
-            "prompt_ids": [ids[i] for i in fed.prompting],
-            "prompt_text": texts.get(ids[fed.prompting[0]]) if fed.with_transcript else None,
+            "prompt_ids": [ids[i] for i in fed.prompting if "prompt" in clips],
+            "prompt_text": texts.get(ids[fed.prompting[0]]) if has_transcript else None,
         }
         rows.append(files | facts)
-        lines.append(f"{number:03d}  level {fed.level + 1}  {text}")
-    for stale in folder.glob("[0-9][0-9][0-9]-*.wav"):  # of an earlier, longer call
-        if stale.name[4:] in ("prompt.wav", "target.wav") and int(stale.name[:3]) >= count:
+        lines.append(
+            f"{number:03d}  level {level}  {'' if fed.task == SPEAK else f'{fed.task}: '}{text}"
+        )
+    for stale in folder.glob("[0-9][0-9][0-9]-*.wav"):  # of an earlier call
+        if (
+            stale.name[4:] in ("prompt.wav", "source.wav", "target.wav")
+            and stale.name not in written
+        ):
             stale.unlink()
     write_json_lines(folder / "examples.jsonl", rows)
     return lines

@@ -23,6 +23,16 @@ class Grid:
 
 
 @dataclass(frozen=True)
+class Transcripts:
+    """The examples that are transcribed."""
+
+    positions: Tensor  # (longest, examples): indices into the batch
+    frames: list[int]
+    letters: Tensor  # end to end
+    letter_counts: list[int]
+
+
+@dataclass(frozen=True)
 class Batch:
     rows: Tensor  # (positions, slots)
     times: Tensor  # (positions,)
@@ -33,6 +43,7 @@ class Batch:
     scored: Tensor  # the positions that have a target, level by level
     targets: Tensor  # in the order of `scored`
     targets_per_level: tuple[int, ...]
+    transcripts: Transcripts | None = None
 
     def lengthened(self, positions: int) -> Self:
         """With one more example, which is empty and has no target. For a batch without grids."""
@@ -75,6 +86,13 @@ def collate(
         grids.append(Grid(causal, *map(tensor, (positions, present, np.flatnonzero(present)))))
         order.append(positions[present])
 
+    transcripts = None
+    if spelt := {i: x.letters for i, x in enumerate(layouts) if x.letters is not None}:
+        frames, letters = lengths[list(spelt)], list(spelt.values())
+        places = starts[list(spelt)] + np.minimum(np.arange(frames.max())[:, None], frames - 1)
+        joined, counts = tensor(np.concatenate(letters)), list(map(len, letters))
+        transcripts = Transcripts(tensor(places), frames.tolist(), joined, counts)
+
     targets = np.concatenate([layout.targets for layout in layouts])
     level_at = np.repeat([layout.level for layout in layouts], lengths)
     scored = np.flatnonzero(targets != NO_TARGET)
@@ -89,6 +107,7 @@ def collate(
         scored=tensor(scored),
         targets=tensor(targets[scored]),
         targets_per_level=tuple(np.bincount(level_at[scored], minlength=levels).tolist()),
+        transcripts=transcripts,
     )
 
 

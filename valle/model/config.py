@@ -1,10 +1,41 @@
 """The `model` section of params.yaml, and the shape of a built model."""
 
-from typing import Self
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from valle.config import Config
+
+Target = Literal["qkv", "attention_out", "gate_and_up", "down", "heads"]
+
+
+class LoraConfig(Config):
+    rank: int = Field(default=0, ge=0, le=1024)
+    """Above 0, the weights of `train.warm_start.from` stay, and an adapter of this rank trains."""
+    alpha: float = Field(default=16.0, gt=0)
+    """The adapter counts `alpha` / `rank` times."""
+    dropout: float = Field(default=0.0, ge=0, lt=1)
+    """Dropout on the input of each adapted matrix."""
+    targets: tuple[Target, ...] = Field(default=get_args(Target), min_length=1)
+    """The matrices that are adapted."""
+    levels: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
+    """The codec levels that train and use it, such as `[1]` for AR alone. Unset: all."""
+    embeddings: bool = True
+    """Adapt the embedding table too. A corpus with new symbols needs that."""
+
+    @property
+    def scale(self) -> float:
+        return self.alpha / self.rank
+
+    def adapts(self, level: int) -> bool:
+        """`level` is counted from 0."""
+        return self.levels is None or level + 1 in self.levels
+
+    @model_validator(mode="after")
+    def _has_an_effect(self) -> Self:
+        if not self.rank and (changed := self.model_dump(exclude_defaults=True)):
+            raise ValueError(f"{next(iter(changed))} does nothing without a rank")
+        return self
 
 
 class ModelConfig(Config):
@@ -16,6 +47,7 @@ class ModelConfig(Config):
     """Key and value heads, for grouped-query attention. Unset: as many as `heads`."""
     layers: int = Field(default=4, ge=1)
     """Transformer blocks."""
+    lora: LoraConfig = LoraConfig()
 
     @model_validator(mode="after")
     def _heads_divide(self) -> Self:

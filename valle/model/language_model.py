@@ -9,10 +9,13 @@ from torch.overrides import TorchFunctionMode
 
 from valle.model.attention import within_examples
 from valle.model.batch import Batch
-from valle.model.config import ModelConfig, Vocabulary
+from valle.model.config import LoraConfig, ModelConfig, Vocabulary
 from valle.model.layout import EMPTY, head_size, table_rows
+from valle.model.lora import adapt, folded, without_factors
 from valle.model.transformer import Transformer
 from valle.products import Linear, spare_rows
+
+TABLE = "embedding.weight"
 
 
 class LanguageModel(nn.Module):
@@ -26,6 +29,8 @@ class LanguageModel(nn.Module):
             for level in range(vocabulary.levels)
         )
         self._initialise()
+        if config.lora.rank:
+            adapt(self, config.lora)
 
     @torch.no_grad()
     def _initialise(self) -> None:
@@ -92,3 +97,13 @@ def model_with(
     model = hollow_model(config, vocabulary)
     model.load_state_dict(weights, assign=True)
     return model.eval()
+
+
+def model_at(model: LanguageModel, level: int, fold: bool = True) -> LanguageModel:
+    """The model that predicts `level`. An adapter is left out, or with `fold` is merged in."""
+    lora = model.config.lora
+    if not lora.rank or (lora.adapts(level) and not fold):
+        return model
+    whole, plain = model.state_dict(), model.config.model_copy(update={"lora": LoraConfig()})
+    weights = folded(whole, lora) if lora.adapts(level) else without_factors(whole)
+    return model_with(weights, plain, model.vocabulary)

@@ -9,6 +9,9 @@ Text and audio share one clock for the rotary embedding: a frame stands at about
 symbol that it voices, and the prompt ends at zero. Attention then starts near the right symbol
 and need not learn to count. That takes the utterance's pace, so the AR model predicts it first:
 its targets are the pace, the codes of level 1, and a stop.
+
+The source of another task stands on that clock too, each frame at the time of the frame to be made
+from it. Its kind names the task. Where the length is known, the pace and the stop are no targets.
 """
 
 import math
@@ -39,6 +42,12 @@ class Kind(IntEnum):
     PROMPT = 2
     TEXT = 3
     AUDIO = 4
+    NOISY = 5
+    SPOKEN_OVER = 6
+    MIXTURE = 7
+    OTHER_VOICE = 8
+    SURROUNDINGS = 9
+    HEARD = 10
 
 
 @dataclass(frozen=True)
@@ -46,15 +55,21 @@ class Segment:
     kind: Kind
     values: Ids  # symbols: (count,); codes: (frames, levels)
     given_frames: int = 0  # leading frames that the prompt gives away, which are no targets
+    places: NDArray[np.float64] | None = None  # of a source's frames, if they are not 0, 1, 2...
 
 
 @dataclass(frozen=True)
 class Example:
-    """Segments that end in a text and its audio. Level 0 is the AR task; the rest are NAR."""
+    """Segments that end in audio, or spell `letters`. Level 0 is AR, and the rest are NAR."""
 
     segments: tuple[Segment, ...]
     level: int
     pace: int | None = None  # for audio that is not finished; otherwise its length tells
+    frames: int | None = None  # of the whole utterance, where the task is told them
+    letters: Ids | None = None
+
+    def values_of(self, kind: Kind) -> Ids | None:
+        return next((segment.values for segment in self.segments if segment.kind is kind), None)
 
 
 @dataclass(frozen=True)
@@ -63,6 +78,7 @@ class Layout:
     times: NDArray[np.float32]  # (positions,)
     targets: Ids  # (positions,)
     level: int
+    letters: Ids | None = None  # the target of all positions together
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -110,21 +126,33 @@ def pace_nearest(slowness: float) -> int:
     return min(max(round(math.log2(slowness) * _PACES_PER_DOUBLING) + PACES // 2, 0), PACES - 1)
 
 
+def pace_of(example: Example, vocabulary: Vocabulary) -> int:
+    """Without a text, the clock counts frames."""
+    if example.pace is not None:
+        return example.pace
+    if (text := example.values_of(Kind.TEXT)) is None:
+        return PACES // 2
+    frames = example.frames or len(example.segments[-1].values)
+    return pace_nearest(frames / (len(text) * vocabulary.frames_per_symbol))
+
+
 def lay_out(example: Example, vocabulary: Vocabulary) -> Layout:
-    *context, audio = example.segments
-    level, pace = example.level, example.pace
-    if pace is None:
-        symbols = len(context[-1].values)
-        pace = pace_nearest(len(audio.values) / (symbols * vocabulary.frames_per_symbol))
-    parts = [_lay_out_context(segment, level, vocabulary) for segment in context]
-    if level == 0:
-        parts[-1].targets[-1] = stop_code(vocabulary) + 1 + pace
-    parts.append(_lay_out_audio(audio, level, pace, vocabulary))
+    level, pace = example.level, pace_of(example, vocabulary)
+    parts = [
+        (_lay_out_audio if segment.kind is Kind.AUDIO else _lay_out_context)(
+            segment, level, pace, vocabulary
+        )
+        for segment in example.segments
+    ]
+    if level == 0 and example.frames is None:
+        parts[-2].targets[-1] = stop_code(vocabulary) + 1 + pace
+        parts[-1].targets[-1] = stop_code(vocabulary)
     return Layout(
         np.concatenate([part.rows for part in parts]),
         np.concatenate([part.times for part in parts]).astype(np.float32),
         np.concatenate([part.targets for part in parts]),
         level,
+        example.letters,
     )
 
 
@@ -157,14 +185,16 @@ def without_prompt(layout: Layout) -> Layout:
     return layout[int((layout.rows[:, 0] == Kind.TEXT).argmax()) :]
 
 
-def _lay_out_context(segment: Segment, level: int, vocabulary: Vocabulary) -> Layout:
+def _lay_out_context(segment: Segment, level: int, pace: int, vocabulary: Vocabulary) -> Layout:
     values, count = segment.values, len(segment.values)
     is_text = values.ndim == 1
     content = (
         values[:, None] + first_symbol(vocabulary) if is_text else _code_rows(values, vocabulary)
     )
-    steps = np.arange(count, dtype=np.float32) - (0 if segment.kind is Kind.TEXT else count)
-    times = steps * vocabulary.frames_per_symbol if is_text else steps
+    is_prompt = segment.kind in (Kind.PROMPT, Kind.PROMPT_TEXT)
+    steps = np.arange(count) - count * is_prompt if segment.places is None else segment.places
+    spacing = vocabulary.frames_per_symbol if is_text else 1 if is_prompt else 1 / slowness(pace)
+    times = steps.astype(np.float32) * spacing
     return Layout(
         _rows(segment.kind, level, content, vocabulary), times, np.full(count, NO_TARGET), level
     )
@@ -174,7 +204,7 @@ def _lay_out_audio(segment: Segment, level: int, pace: int, vocabulary: Vocabula
     codes = segment.values
     if level == 0:
         content = np.concatenate([[[_FIRST_PACE + pace]], _code_rows(codes[:, :1], vocabulary)])
-        targets = np.append(codes[:, 0], stop_code(vocabulary))
+        targets = np.append(codes[:, 0], NO_TARGET)
     else:
         content, targets = _code_rows(codes[:, :level], vocabulary), codes[:, level].copy()
     targets[: segment.given_frames] = NO_TARGET

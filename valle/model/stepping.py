@@ -14,7 +14,7 @@ from torch import Tensor
 
 from valle.model.attention import within_examples
 from valle.model.batch import collate
-from valle.model.language_model import LanguageModel
+from valle.model.language_model import LanguageModel, model_at
 from valle.model.layout import Ids, Layout
 from valle.model.matrices import Product, for_few_rows
 from valle.model.norm import NORM_EPSILON
@@ -31,8 +31,8 @@ class _Layer(NamedTuple):
 class Stepper:
     """A model's weights, arranged for stepping. They are a copy, so keep it between requests."""
 
-    def __init__(self, model: LanguageModel, int8: bool = False) -> None:
-        self.model = model
+    def __init__(self, whole: LanguageModel, int8: bool = False) -> None:
+        self.whole, self.model = whole, (model := model_at(whole, 0))
 
         def arranged(weight: Tensor, norm: Tensor | None = None) -> Product:
             scale = None if norm is None else norm.detach() * len(norm) ** 0.5

@@ -25,6 +25,9 @@ codec:
 dataset:
   shard_utterances: 10000
 
+augment:  # used only for train.tasks and noisy prompts: see docs/tasks.md
+  versions: 2
+
 model:
   width: 256
   heads: 4

@@ -2,12 +2,14 @@
 
 import heapq
 import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from valle.audio import mel
-from valle.audio.clip import resample
+from valle.audio.clip import Audio, resample
 from valle.codec.config import EmbeddedConfig
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.fitting import Lesson, fit_network
@@ -16,6 +18,7 @@ from valle.codec.published import published_codec
 from valle.codec.store import identify_codec, save_codec
 from valle.corpus.layouts.encoded import require_family
 from valle.corpus.manifest import manifest_rows, read_recording
+from valle.corpus.noises import Noises
 from valle.corpus.records import Utterance
 from valle.params import Params
 from valle.progress import Progress, counted
@@ -23,6 +26,8 @@ from valle.stages import places
 from valle.storage.atomic import atomic_folder
 from valle.storage.hashing import hash_fraction
 from valle.text.phonemes import bare_sounds
+
+_NOISY_SHARE, _NOISE_SHARE, _SNR_DB = 0.35, 0.08, (-5, 15)
 
 
 def run(params: Params) -> None:
@@ -40,7 +45,9 @@ def run(params: Params) -> None:
 
 def _train_embedded(config: EmbeddedConfig) -> EmbeddedCodec:
     chosen = _first_hours(config.max_hours)
-    lessons = [_lesson(utterance) for utterance in counted(chosen, "reading", len(chosen))]
+    noises, random = Noises(manifest_rows(places.MANIFEST)), np.random.default_rng(config.seed)
+    read = counted(chosen, "reading", len(chosen))
+    lessons = [lesson for utterance in read for lesson in _lessons(utterance, noises, random)]
     with Progress("training the codec", config.steps) as progress:
         network = fit_network(
             lessons, config, lambda loss: progress.advance(note=f"loss {loss:.3f}")
@@ -64,6 +71,16 @@ def _first_hours(hours: float) -> list[Utterance]:
     return [utterance for _, _, utterance in sorted(latest_first, reverse=True)]
 
 
-def _lesson(utterance: Utterance) -> Lesson:
-    samples = resample(read_recording(utterance), mel.SAMPLE_RATE)
-    return Lesson(mel.log_mel(samples), bare_sounds(utterance.phonemes.split()))
+def _lessons(utterance: Utterance, noises: Noises, random: np.random.Generator) -> Iterator[Lesson]:
+    """A codec that has never met noise could neither keep it nor find the words in it."""
+    speech, sounds = read_recording(utterance), bare_sounds(utterance.phonemes.split())
+    yield _lesson(speech, sounds)
+    if noises and (draw := random.random()) < _NOISY_SHARE:
+        noisy, noise = noises.added_to(speech, random.uniform(*_SNR_DB), random)
+        yield _lesson(noisy, sounds)
+        if draw < _NOISE_SHARE:
+            yield _lesson(noise, [])
+
+
+def _lesson(audio: Audio, sounds: Sequence[str]) -> Lesson:
+    return Lesson(mel.log_mel(resample(audio, mel.SAMPLE_RATE)), sounds)

@@ -3,7 +3,7 @@
 import logging
 
 from valle.bundle import load_bundle
-from valle.corpus.manifest import read_manifest
+from valle.corpus.manifest import manifest_rows
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.evaluation import Evaluation, evaluate
 from valle.evaluate.outputs import summary_lines, write_evaluation
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def run(params: Params) -> None:
     bundle, config = load_bundle(places.MODEL, best_device()), params.evaluate
     with Memo("transcripts") as memo:
-        evaluation = evaluate(bundle, read_manifest(places.MANIFEST), config, memo)
+        evaluation = evaluate(bundle, list(manifest_rows(places.MANIFEST)), config, memo)
     with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as tracked:
         publish_evaluation(evaluation, config, tracked, bundle.description.provenance["last_step"])
     log.info("Report: %s", places.REPORT)

@@ -13,6 +13,7 @@ from valle.corpus.contents import content_hashes
 from valle.corpus.listing import Listing
 from valle.corpus.records import Claim, Reject
 from valle.corpus.tree import require_apart
+from valle.data.tasks import needed_views
 from valle.errors import ValleError
 from valle.params import Params
 from valle.stages import places
@@ -42,6 +43,7 @@ def run(params: Params) -> None:
             },
             "codec": {"source": _codec_source(params, memo)},
             "hdf5": {"text": spelling},
+            "augment": {"views": needed_views(params.train)},
             "train": {"initial_weights": _initial_weights(params)},
             "evaluate": {"judges": [_local_model(name, memo) for name in judges]},
         }

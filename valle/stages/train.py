@@ -5,7 +5,9 @@ from contextlib import ExitStack, suppress
 from typing import Any
 
 from valle import __version__
+from valle.adapter import write_adapter
 from valle.bundle import open_bundle, require_codec, save_bundle
+from valle.data.augmented import open_augmented
 from valle.data.dataset import Dataset
 from valle.errors import ValleError
 from valle.job.desk import Desk, Request
@@ -48,7 +50,9 @@ def run(params: Params) -> None:
         params = params.model_copy(update={"monitor": monitor})
         dataset = Dataset(places.DATASET)
         require_codec(places.CODEC, dataset.codec.fingerprint)
-        _train(params, dataset, Training(dataset, params.model, params.train, world), world)
+        augmented = open_augmented(places.AUGMENTED, dataset, params.train)
+        training = Training(dataset, params.model, params.train, world, augmented)
+        _train(params, dataset, training, world)
 
 
 def _train(params: Params, dataset: Dataset, training: Training, world: World) -> None:
@@ -112,7 +116,11 @@ def _export(
     def write() -> str:
         remove_leftovers(places.MODEL.parent, places.MODEL.name)
         write_json(places.CURVES, _with_equal_keys(state.validations()))
-        return save_bundle(places.MODEL, description, model, places.CODEC, card)
+        places.ADAPTER.unlink(missing_ok=True)
+        fingerprint = save_bundle(places.MODEL, description, model, places.CODEC, card)
+        if description.base is not None:
+            write_adapter(places.ADAPTER, description, model, fingerprint, card)
+        return fingerprint
 
     fingerprint: str = world.from_leader(write() if world.is_leader else None)
     for turn in range(1, world.size):  # one at a time, since ranks may share a folder

@@ -7,7 +7,7 @@ from valle.config import Config
 from valle.errors import ValleError
 from valle.text.config import Spelling
 from valle.text.languages import canonical_language
-from valle.text.symbols import language_symbol
+from valle.text.symbols import canonical_tone, language_symbol, tone_of
 
 
 class Inventory(Config):
@@ -17,6 +17,17 @@ class Inventory(Config):
     endings: tuple[str, ...]  # the last symbols of training texts, the commonest first
     longest: int
     spelling: Spelling = Spelling()
+    tones: tuple[str, ...] = ("",)  # the commonest first; the empty one stands for no label
+
+    def tone_for(self, written: str | None) -> str:
+        """By default no label, if training had texts without one, and else the commonest."""
+        if written is None:
+            return "" if "" in self.tones else self.tones[0]
+        if not (tone := canonical_tone(str(written))) or tone not in self.tones:
+            known = ", ".join(filter(None, self.tones))
+            remedy = f"Use one of {known}." if known else "Its corpus had no tones: leave it out."
+            raise ValleError(f"The model was not trained on the tone {written!r}. {remedy}")
+        return tone
 
     def language_for(self, written: str | None) -> str:
         """The trained language that a user means. By default, the commonest."""
@@ -46,6 +57,7 @@ class Inventory(Config):
             endings=tuple(dict.fromkeys(self.endings + earlier.endings)),
             longest=max(self.longest, earlier.longest),
             spelling=ours,
+            tones=tuple(dict.fromkeys(self.tones + earlier.tones)),
         )
 
 
@@ -57,13 +69,15 @@ def take_inventory(
     held_out: set[str] = set()
     languages: Counter[str] = Counter()
     endings: Counter[str] = Counter()
+    tones: Counter[str] = Counter()
     longest = 0
     for symbols, language, is_trained in texts:
         (trained if is_trained else held_out).update(symbols, [language_symbol(language)])
         if is_trained:
             languages[language] += 1
             endings[symbols[-1]] += 1
-            longest = max(longest, len(symbols))
+            tones[tone := tone_of(symbols[0])] += 1
+            longest = max(longest, len(symbols) - bool(tone))
     return Inventory(
         languages=tuple(language for language, _ in languages.most_common()),
         trained=tuple(sorted(trained)),
@@ -71,4 +85,5 @@ def take_inventory(
         endings=tuple(ending for ending, _ in endings.most_common()),
         longest=longest,
         spelling=spelling,
+        tones=tuple(tone for tone, _ in tones.most_common()),
     )

@@ -7,9 +7,26 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+_TONE = "<tone:"
+
+
+def canonical_tone(written: str) -> str:
+    """Symbols hold no spaces."""
+    return "-".join(written.lower().split())
+
 
 def language_symbol(language: str) -> str:
     return f"<{language}>"
+
+
+def tone_symbols(tone: str | None) -> list[str]:
+    """What precedes the text of an utterance with that label."""
+    return [f"{_TONE}{tone}>"] if tone else []
+
+
+def tone_of(symbol: str) -> str:
+    """Empty for any other symbol."""
+    return symbol[len(_TONE) : -1] if symbol.startswith(_TONE) else ""
 
 
 @dataclass(frozen=True)
@@ -31,4 +48,7 @@ class SymbolTable:
 
     def encode(self, phonemes: Sequence[str], language: str) -> NDArray[np.int64]:
         """The language's id, then each phoneme's."""
-        return np.array([self._ids[s] for s in (language_symbol(language), *phonemes)], np.int64)
+        return self.ids([language_symbol(language), *phonemes])
+
+    def ids(self, symbols: Iterable[str]) -> NDArray[np.int64]:
+        return np.array([self._ids[symbol] for symbol in symbols], np.int64)

@@ -32,6 +32,7 @@ A VALL-E text-to-speech model that clones voices, trained with valle {origin["va
 
 - {len(train):,} training utterances, {hours:,.2f} hours, {speakers:,} speakers
 - Languages: {", ".join(text.languages)}
+- Tasks: {", ".join(description.tasks)}
 - Dataset: `{origin["dataset"]}`
 - Initial weights, whose own data counts too: `{inherited}`
 

@@ -1,26 +1,41 @@
 """What a model about to be trained will say of itself."""
 
-from valle.bundle import Description
+from valle.bundle import Base, Description
+from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
 from valle.data.packs import vocabulary_of
 from valle.data.prompting import Prompter
+from valle.data.tasks import SPEAK
+from valle.errors import ValleError
 from valle.model.config import ModelConfig
+from valle.text.letters import letter_symbols
 from valle.text.symbols import SymbolTable
 from valle.train.config import TrainConfig
+from valle.train.origin import Origin
 
 
 def describe(
-    dataset: Dataset, model: ModelConfig, config: TrainConfig, parent: Description | None
+    dataset: Dataset,
+    model: ModelConfig,
+    config: TrainConfig,
+    origin: Origin,
+    augmented: Augmented | None = None,
 ) -> Description:
-    """With a `parent`, its symbols keep their ids and its clock its pace, and new ones follow."""
-    symbols, text = SymbolTable(parent.symbols if parent else ()), dataset.inventory
+    """A parent's symbols keep their ids and its clock its pace, and new symbols follow."""
+    parent, text, tasks = origin.tables, dataset.inventory, [*config.tasks.trained()]
+    symbols = SymbolTable(parent.symbols if parent else ())
     symbols = symbols.extended(text.trained).extended(text.held_out_only)
+    symbols = symbols.extended(letter_symbols(augmented.alphabet if augmented else ""))
     vocabulary = vocabulary_of(dataset, symbols)
+    longest = int(dataset.frames[dataset.indices("train")].max())
+    longest = min(longest, int((config.max_duration or longest) * dataset.codec.frame_rate))
+    longest *= tasks != [SPEAK]
     plain_prompts = config.prompt.model_copy(update={"most_similar": None})
     knows_texts = Prompter(dataset, dataset.indices("train"), plain_prompts).gives_transcripts
     if parent is not None:
         vocabulary = parent.vocabulary.model_copy(update={"symbols": len(symbols)})
         text, knows_texts = text.after(parent.text), knows_texts or parent.knows_prompt_text
+        tasks, longest = [*tasks, *parent.tasks], max(longest, parent.longest_frames)
     return Description(
         model=model,
         vocabulary=vocabulary,
@@ -32,4 +47,20 @@ def describe(
         provenance={},
         speaks_unprompted=config.prompt_dropout > 0,
         can_be_guided=config.text_dropout > 0,
+        tasks=tuple(dict.fromkeys(tasks)),
+        longest_frames=longest,
+        base=_base(model, origin, dataset) if model.lora.rank else None,
     )
+
+
+def _base(model: ModelConfig, origin: Origin, dataset: Dataset) -> Base:
+    assert origin.tables is not None  # `read_origin` asks for a whole model
+    parent, lora, levels = origin.tables, model.lora, dataset.codec.levels
+    if max(lora.levels or [1]) > levels:
+        raise ValleError(f"model.lora.levels: the codec has {levels} levels. Name none above.")
+    if not lora.embeddings and (new := set(dataset.inventory.trained) - set(parent.text.trained)):
+        raise ValleError(
+            f"The model never learnt the symbols {' '.join(sorted(new))} of this corpus. Set "
+            "model.lora.embeddings to true."
+        )
+    return parent.base or Base(fingerprint=origin.fingerprint or "", symbols=len(parent.symbols))

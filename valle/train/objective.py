@@ -8,21 +8,30 @@ from torch import Tensor, nn
 
 from valle.model.batch import Batch
 from valle.model.context import predict_prompt, predict_text
+from valle.model.hearing import transcript_loss
 from valle.model.language_model import LanguageModel
 from valle.train.config import ObjectiveConfig
 
-# Rows: each codec level, then the context. Columns: summed cross-entropy, right guesses, targets.
+# Rows: each codec level, then `_OTHERS`. Columns: summed cross-entropy, right guesses, targets.
 Tally = NDArray[np.float64]
 
 _CONTEXT = {"text": predict_text, "prompt": predict_prompt}
+_OTHERS = (*_CONTEXT, "transcript")
 
 
 class Objective(nn.Module):
     """A module, so that an engine wraps every use of the weights."""
 
-    def __init__(self, model: LanguageModel, config: ObjectiveConfig, dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        model: LanguageModel,
+        config: ObjectiveConfig,
+        dtype: torch.dtype,
+        transcribes: bool = False,
+    ) -> None:
         super().__init__()
         self.model, self._config, self._dtype = model, config, dtype
+        self._transcribes = transcribes
         model.transformer.dropout = config.dropout
         model.transformer.recompute = config.activation_checkpointing
 
@@ -37,6 +46,9 @@ class Objective(nn.Module):
                 for name, predict in _CONTEXT.items()
                 if getattr(weights, name)
             }
+            spelling, letters = states.new_zeros(()), 0
+            if self._transcribes:
+                spelling, letters = transcript_loss(self.model, states, batch.transcripts)
         targets = batch.targets.split(list(batch.targets_per_level))
         losses, rows = zip(*map(self._score, logits, targets), strict=True)
         loss, tally = weights.audio * torch.stack(losses).sum(), list(rows)
@@ -44,6 +56,8 @@ class Objective(nn.Module):
             part, row = self._score(*context[name]) if name in context else (0, 0 * tally[0])
             loss = loss + getattr(weights, name) * part
             tally.append(row)
+        loss, zero = loss + spelling, torch.zeros_like(tally[0][0])
+        tally.append(torch.stack([spelling.detach(), zero, zero + letters]))
         # An infinite loss can have a finite gradient. This spoils it, so that all ranks skip.
         return loss * (weight + 0 * loss.detach()), torch.stack(tally)
 
@@ -58,18 +72,18 @@ class Objective(nn.Module):
 
 
 def empty_tally(levels: int) -> Tally:
-    return np.zeros((levels + len(_CONTEXT), 3))
+    return np.zeros((levels + len(_OTHERS), 3))
 
 
 def means(tally: Tally, prefix: str) -> dict[str, float]:
     """`loss` and `accuracy` are those of the audio. A part without targets is left out."""
-    levels, context = np.split(tally, [-len(_CONTEXT)])
+    levels, context = np.split(tally, [-len(_OTHERS)])
     parts = {"": levels.sum(0), "_ar": levels[0], "_nar": levels[1:].sum(0)}
     parts |= {f"_level_{number}": row for number, row in enumerate(levels, start=1)}
-    parts |= {f"_{name}": row for name, row in zip(_CONTEXT, context, strict=True)}
+    parts |= {f"_{name}": row for name, row in zip(_OTHERS, context, strict=True)}
     return {
         f"{prefix}_{measure}{part}": float(total / targets)
         for part, (entropy, right, targets) in parts.items()
         for measure, total in (("loss", entropy), ("accuracy", right))
-        if targets
+        if targets and (measure, part) != ("accuracy", "_transcript")  # CTC makes no guesses
     }

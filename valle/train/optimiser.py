@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from valle.errors import ValleError
+from valle.model.lora import is_factor, without_factors
 from valle.train.config import OptimiserConfig
 from valle.train.patterns import matching
 from valle.train.pieces import Piece
@@ -20,6 +21,8 @@ _RUNNING = ("d", "d_max", "d_numerator", "k", "lr_max", "weight_sum")
 def trainable(model: nn.Module, config: OptimiserConfig) -> dict[str, nn.Parameter]:
     parameters = dict(model.named_parameters())
     frozen = matching(parameters, config.freeze, "train.freeze")
+    if any(map(is_factor, parameters)):
+        frozen.update(without_factors(parameters))
     if len(frozen) == len(parameters):
         raise ValleError("train.freeze leaves nothing to train. Remove a pattern.")
     return {name: parameter for name, parameter in parameters.items() if name not in frozen}

@@ -11,15 +11,13 @@ from torch import Tensor
 from valle.bundle import Description, open_bundle, read_weights
 from valle.errors import ValleError
 from valle.model.config import ModelConfig
-from valle.model.language_model import LanguageModel
+from valle.model.language_model import TABLE, LanguageModel
 from valle.storage.sealed import named_fingerprint
 from valle.train.checkpoints import Checkpoint, read_checkpoint
 from valle.train.config import TrainConfig
 from valle.train.key import Ingredients
 from valle.train.patterns import matching
 from valle.train.state import RunState
-
-TABLE = "embedding.weight"
 
 
 @dataclass(frozen=True)
@@ -32,6 +30,11 @@ class Origin:
 
 def read_origin(model: ModelConfig, config: TrainConfig, codec: str) -> Origin:
     """`codec` is the fingerprint of the dataset's."""
+    is_whole = config.warm_start.source is not None and config.warm_start.blocks == ("*",)
+    if model.lora.rank and not (is_whole or config.resume_from):
+        raise ValleError(
+            "model.lora adapts a whole model. Name it in train.warm_start.from, without blocks."
+        )
     if config.resume_from is not None:
         return _from_checkpoint(Path(config.resume_from), model, config, codec)
     if config.warm_start.source is not None:
@@ -58,9 +61,10 @@ def first_model(
 
 def obstacles(header: Mapping[str, Any], wanted: Ingredients, codec: str) -> list[str]:
     """What forbids continuing the checkpoint with that header, even on request."""
-    saved = header["ingredients"]
+    description = Description.model_validate(header["description"])
+    saved = header["ingredients"] | description.model.flat("model.")  # with params added since
     fixed = (n for n in wanted if n.startswith(("model.", "train.optimizer", "train.freeze")))
-    same_codec = Description.model_validate(header["description"]).codec_fingerprint == codec
+    same_codec = description.codec_fingerprint == codec
     return [n for n in fixed if saved.get(n) != wanted[n]] + ([] if same_codec else ["the codec"])
 
 
@@ -90,6 +94,13 @@ def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codec: s
             f"train.warm_start: {folder} was trained on another codec. Set codec.from to it too, "
             "or set train.warm_start.blocks to [transformer]."
         )
+    if source.model.lora.rank and source.model.lora != model.lora:
+        raise ValleError(
+            f"train.warm_start: {folder} has an adapter. Copy model.lora from its bundle.json, or "
+            "start from what `valle merge` makes of it."
+        )
+    if model.lora.rank and source.model.model_copy(update={"lora": model.lora}) != model:
+        raise ValleError(f"model.lora: copy the other `model` params from {folder}/bundle.json.")
     if source.model.heads != model.heads and any(".qkv." in name for name in taken):
         raise ValleError(f"train.warm_start: set model.heads to {source.model.heads}, as {folder}.")
     return Origin(fingerprint, {n: weights[n] for n in taken}, source if TABLE in taken else None)

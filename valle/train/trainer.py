@@ -35,7 +35,8 @@ class Trainer:
         self, model: LanguageModel, config: TrainConfig, world: World, scale: LossScale | None
     ) -> None:
         self._model, self._config, self._world, self._scale = model, config, world, scale
-        objective = Objective(model.to(world.device), config, DTYPES[config.precision])
+        dtype, transcribes = DTYPES[config.precision], config.tasks.transcribe > 0
+        objective = Objective(model.to(world.device), config, dtype, transcribes)
         self.optimiser = Optimiser(model, config, bf16=config.precision == "bf16")
         for parameter in model.parameters():
             if scale is not None and parameter.requires_grad:

@@ -3,6 +3,7 @@
 import logging
 from dataclasses import asdict
 
+from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
 from valle.data.packs import Packs
 from valle.errors import ValleError
@@ -29,12 +30,18 @@ class Training:
     """Every rank makes one, and calls each method."""
 
     def __init__(
-        self, dataset: Dataset, model: ModelConfig, asked: TrainConfig, world: World
+        self,
+        dataset: Dataset,
+        model: ModelConfig,
+        asked: TrainConfig,
+        world: World,
+        augmented: Augmented | None = None,
     ) -> None:
         self._world, self._origin = world, read_origin(model, asked, dataset.codec.fingerprint)
-        self.description = describe(dataset, model, asked, self._origin.tables)
+        self.description = describe(dataset, model, asked, self._origin, augmented)
         symbols = SymbolTable(self.description.symbols)
-        self.packs = Packs(dataset, symbols, self.description.vocabulary, asked)
+        vocabulary, levels = self.description.vocabulary, model.lora.levels
+        self.packs = Packs(dataset, symbols, vocabulary, asked, augmented, levels)
         steps = asked.steps
         if asked.epochs is not None:
             steps = self.packs.epochs.steps_for(asked.epochs, most=steps)
@@ -50,6 +57,7 @@ class Training:
         self.ingredients = ingredients_of(
             dataset.fingerprint, self.code, self._origin.fingerprint, model, self.config
         )
+        self.ingredients["the augmented audio"] = augmented and augmented.fingerprint
         self._require_agreement()
         self.key = key_of(self.ingredients)
         self.checkpoints = Checkpoints(self.ingredients, self.description, self.config)

@@ -29,6 +29,7 @@ _NAMES = {
     ),
     "speaker": ("speaker", "speakerid spkid clientid", "speakername spk"),
     "language": ("language lang locale srclang",),
+    "tone": ("tone",),
     "start": ("start starttime startsec startseconds offset begin begintime",),
     "end": ("end endtime endsec endseconds stop stoptime",),
     "duration": ("duration",),
@@ -111,6 +112,7 @@ def claimer(tree: Tree, locator: Locator, table: str) -> Callable[[Row, str], Cl
             speaker=row.get("speaker") or speaker_of(name),
             language=row.get("language") or None,
             place=place,
+            tone=row.get("tone"),
         )
 
     return claim

@@ -1,0 +1,95 @@
+"""The augment stage's output: per view, a flat array with a row per utterance and version."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from valle.data.config import BatchConfig
+from valle.data.tasks import View, needed_views
+from valle.errors import ValleError
+from valle.model.layout import Ids
+from valle.storage.formats import damaged
+from valle.storage.sealed import open_sealed, sealed_folder
+
+if TYPE_CHECKING:  # which imports torch, and a stage without work should end at once
+    from valle.data.dataset import Dataset
+
+KIND = "augmented"
+_VALUE, _END = np.dtype("<u2"), np.dtype("<i8")
+
+
+class Writer:
+    def __init__(self, folder: Path, views: Sequence[View], files: ExitStack) -> None:
+        def opened(name: str) -> Any:
+            return files.enter_context((folder / name).open("wb"))
+
+        self._files = {view: (opened(f"{view}.u16"), opened(f"{view}.ends")) for view in views}
+
+    def add(self, rows: Mapping[View, Iterable[Ids]]) -> None:
+        """One utterance: of each view, every version."""
+        for view, (values, ends) in self._files.items():
+            for row in rows[view]:
+                values.write(row.astype(_VALUE).tobytes())
+                ends.write(np.array(values.tell() // _VALUE.itemsize, _END).tobytes())
+
+
+@contextmanager
+def writing(folder: Path, header: dict[str, Any]) -> Iterator[Writer]:
+    with sealed_folder(KIND, folder, header) as scratch, ExitStack() as files:
+        yield Writer(scratch, header["views"], files)
+
+
+class Augmented:
+    def __init__(self, folder: Path, dataset: "Dataset") -> None:
+        header = open_sealed(KIND, folder, check_files=False)  # DVC checks their content
+        self.fingerprint: str = header["fingerprint"]
+        self.views: list[View] = header["views"] if header["dataset"] == dataset.fingerprint else []
+        self.versions: int = header["versions"]
+        self.alphabet: str = header["alphabet"]
+        self._levels = dataset.codec.levels
+        self._bounds, self._values = dict[View, Ids](), dict[View, Any]()
+        for view in self.views:
+            bounds = np.append(0, np.fromfile(folder / f"{view}.ends", _END))
+            values = folder / f"{view}.u16"
+            sizes = (len(dataset) * self._versions_of(view), bounds[-1] * _VALUE.itemsize)
+            if (len(bounds) - 1, values.stat().st_size) != sizes:
+                raise damaged("augmented audio", values, "its size is wrong")
+            self._bounds[view], self._values[view] = bounds, np.memmap(values, _VALUE, "r")
+
+    def read(self, index: int, version: int, view: View) -> Ids:
+        """Codes: (frames, levels). Letters: (count,), as places in the alphabet."""
+        row = self._row(index, version, view)
+        flat = np.array(self._values[view][slice(*self._bounds[view][row : row + 2])], np.int64)
+        return flat if view == "letters" else flat.reshape(-1, self._levels)
+
+    def lengths(self, indices: Ids, versions: Ids | int, view: View) -> Ids:
+        rows, bounds = self._row(indices, versions, view), self._bounds[view]
+        lengths: Ids = bounds[rows + 1] - bounds[rows]
+        return lengths // (1 if view == "letters" else self._levels)
+
+    def longest(self, view: View) -> int:
+        """In frames."""
+        return int(np.diff(self._bounds[view]).max()) // self._levels if view in self.views else 0
+
+    def _versions_of(self, view: View) -> int:
+        return 1 if view == "letters" else self.versions
+
+    def _row(self, index: Any, version: Any, view: View) -> Any:
+        return index * self._versions_of(view) + version % self._versions_of(view)
+
+
+def open_augmented(folder: Path, dataset: "Dataset", config: BatchConfig) -> Augmented | None:
+    """None where the training needs none."""
+    if not (needed := needed_views(config)):
+        return None
+    augmented = Augmented(folder, dataset) if (folder / f"{KIND}.json").is_file() else None
+    if augmented is None or not set(needed) <= set(augmented.views):
+        raise ValleError(
+            f"{folder}: train.tasks or train.prompt.noisy_share needs what the augment stage has "
+            "not made of this dataset. Run `dvc repro`. If dvc.yaml has no such stage, take the "
+            "file that `valle init DIR` writes."
+        )
+    return augmented

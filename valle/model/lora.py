@@ -1,0 +1,64 @@
+"""Low-rank adaptation (Hu et al., 2021): a frozen matrix, plus the product of two thin ones."""
+
+from collections.abc import Mapping
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from valle.model.config import LoraConfig
+from valle.model.layout import EMPTY
+from valle.products import Linear, linear
+
+_DOWN, _UP = "lora_down", "lora_up"
+
+
+class _Adapted(nn.Module):
+    lora: LoraConfig
+    lora_down: Tensor  # (rank, columns)
+    lora_up: Tensor  # (rows, rank): zero at first, so that training begins at the base
+
+
+class _AdaptedLinear(_Adapted, Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        thin = linear(F.dropout(x, self.lora.dropout, self.training), self.lora_down)
+        return super().forward(x) + linear(thin * self.lora.scale, self.lora_up)
+
+
+class _AdaptedTable(_Adapted, nn.Embedding):
+    def forward(self, rows: Tensor) -> Tensor:
+        thin = F.embedding(rows, self.lora_up, EMPTY)
+        return super().forward(rows) + (thin * self.lora.scale) @ self.lora_down
+
+
+def adapt(model: nn.Module, config: LoraConfig) -> None:
+    """Its own weights keep their names, so that those of the base load as they are."""
+    for name, module in model.named_modules():
+        if isinstance(module, Linear) and set(name.split(".")) & set(config.targets):
+            module.__class__ = _AdaptedLinear
+        elif isinstance(module, nn.Embedding) and config.embeddings:
+            module.__class__ = _AdaptedTable
+        else:
+            continue
+        rows, columns = module.weight.shape
+        (down := torch.empty(config.rank, columns)).normal_(std=columns**-0.5)
+        module.register_parameter(_DOWN, nn.Parameter(down))
+        module.register_parameter(_UP, nn.Parameter(torch.zeros(rows, config.rank)))
+        vars(module)["lora"] = config
+
+
+def is_factor(name: str) -> bool:
+    return name.endswith((_DOWN, _UP))
+
+
+def without_factors(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name: tensor for name, tensor in weights.items() if not is_factor(name)}
+
+
+def folded(weights: Mapping[str, Tensor], config: LoraConfig) -> dict[str, Tensor]:
+    """The weights of a plain model that computes the same."""
+    plain = without_factors(weights)
+    for module in (name.removesuffix(_UP) for name in weights if name.endswith(_UP)):
+        factors = weights[module + _UP], weights[module + _DOWN]
+        plain[f"{module}weight"] = plain[f"{module}weight"].addmm(*factors, alpha=config.scale)
+    return plain
