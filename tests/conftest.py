@@ -5,13 +5,14 @@ from contextlib import chdir
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import settings
 
 from benchmarks.servers import BUCKET, program, s3_client, s3_server
-from tests.projects import run_stages, write_params
-from valle import ValleError
+from tests.projects import EVERY_TASK, run_stages, write_params
+from valle import Audio, ValleError
 from valle.allocator import collect_garbage_rarely
 from valle.corpus.synthetic import synthesise_corpus
 from valle.tracking.store import quieten_mlflow
@@ -92,6 +93,25 @@ def trained(tmp_path_factory, corpus, empty_state):
     with chdir(folder):
         write_params({"corpus.path": str(corpus)})
         run_stages("metadata", "codec", "hdf5", "train")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def versatile(tmp_path_factory, corpus, empty_state):
+    """Like `trained`, with noise, tone labels and every task. Read only."""
+    folder = tmp_path_factory.mktemp("versatile")
+    shutil.copytree(empty_state, folder / ".valle")
+    with chdir(folder):
+        table = Path(shutil.copytree(corpus, "corpus"), "metadata.csv")
+        header, *rows = table.read_text().splitlines()
+        rows = [f"{row},{'Very Calm' if n % 3 else 'glad'}" for n, row in enumerate(rows)]
+        table.write_text("\n".join([f"{header},tone", *rows]))
+        hiss = np.random.default_rng(0).normal(0, 0.1, 10 * 16000).astype(np.float32)
+        Audio(hiss, 16000).save("noise/hiss.wav")
+        noise = [{"path": str(folder / "noise"), "role": "noise"}]
+        corpora = {"corpus.path": str(folder / "corpus"), "corpus.others": noise}
+        write_params(corpora | {"train.tasks": EVERY_TASK, "train.prompt.noisy_share": 0.5})
+        run_stages("metadata", "codec", "hdf5", "augment", "train")
     return folder
 
 

@@ -13,6 +13,8 @@ SPECTRAL = "spectral"
 class EvaluateConfig(Sampling):
     sentences: int = Field(default=48, ge=1)
     """The most held-out sentences to speak."""
+    task_sentences: int = Field(default=24, ge=2)
+    """How many of them each task is tried on, if the model has others than synthesis."""
     recogniser: str = "openai/whisper-base"
     """A Whisper model, as a Hugging Face name or a local folder; or `plugin:NAME`."""
     speaker_judge: str = SPECTRAL

@@ -1,16 +1,19 @@
 """Speak, judge, score: the whole evaluation of one bundle."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from valle.bundle import Bundle
+from valle.corpus.noises import Noises
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import Verdicts, judge
 from valle.evaluate.scores import breakdown, score
 from valle.evaluate.speaking import Spoken, speak
+from valle.evaluate.task_scores import score_tasks
+from valle.evaluate.task_trials import Case, Panel
 from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
 from valle.progress import counted
 from valle.storage.formats import VERSIONS
@@ -24,16 +27,28 @@ class Evaluation:
     metrics: dict[str, Any]
     breakdown: dict[str, dict[str, Any]]
     card: str  # the bundle's
+    task_cases: dict[str, Case] = field(default_factory=dict)  # one of each, to listen to
 
 
 def evaluate(
-    bundle: Bundle, utterances: Sequence[Utterance], config: EvaluateConfig, memo: Memo
+    bundle: Bundle, rows: Sequence[Utterance], config: EvaluateConfig, memo: Memo
 ) -> Evaluation:
+    """`rows` are those of the manifest, noise included."""
+    utterances = [row for row in rows if row.split != "noise"]
     trials = choose_trials(utterances, config.sentences, config.seed)
     if not trials:
         raise ValleError("The manifest has no test sentence. Run `dvc repro` to make it again.")
     enrolment = choose_enrolment(utterances, trials, config.seed)
-    return evaluate_trials(bundle, trials, enrolment, config, memo)
+    evaluation = evaluate_trials(bundle, trials, enrolment, config, memo)
+    noises, some = Noises(rows, held_out=True), trials[: config.task_sentences]
+    return with_tasks(evaluation, Panel(bundle, some, noises, enrolment, config, memo))
+
+
+def with_tasks(evaluation: Evaluation, panel: Panel) -> Evaluation:
+    if len(panel.bundle.description.tasks) == 1:
+        return evaluation
+    scores, cases = score_tasks(panel)
+    return replace(evaluation, metrics=evaluation.metrics | {"tasks": scores}, task_cases=cases)
 
 
 def evaluate_trials(

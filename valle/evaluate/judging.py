@@ -79,23 +79,41 @@ def judge(
     return verdicts
 
 
+class KnownVoices:
+    """Each speaker as the centre of their real recordings."""
+
+    def __init__(self, enrolment: Sequence[Utterance], judge: str) -> None:
+        speakers = np.array([utterance.speaker for utterance in enrolment])
+        self.encoder: SpeakerEncoder
+        if judge == SPECTRAL:
+            self.encoder = SpectralEncoder(map(read_recording, enrolment), speakers.tolist())
+        else:
+            self.encoder = WavLMEncoder(judge)
+        enrolled, self.names = (
+            self.encoder.embed(map(read_recording, enrolment)),
+            np.unique(speakers),
+        )
+        self.centroids = unit(np.stack([enrolled[speakers == name].mean(0) for name in self.names]))
+
+    def likeness(self, clips: Sequence[Audio]) -> list[dict[str, float]]:
+        """Of each clip, to each speaker."""
+        if len(self.names) < 2:
+            raise UnavailableModelError("with one speaker, no voice is the wrong one.")
+        rows = (self.encoder.embed(clips) @ self.centroids.T).tolist()
+        return [dict(zip(self.names.tolist(), row, strict=True)) for row in rows]
+
+
 def _judge_voices(
     spoken: Sequence[Spoken], enrolment: Sequence[Utterance], name: str, verdicts: Verdicts
 ) -> None:
-    speakers = np.array([utterance.speaker for utterance in enrolment])
-    encoder: SpeakerEncoder
-    if name == SPECTRAL:
-        encoder = SpectralEncoder(map(read_recording, enrolment), speakers.tolist())
-    else:
-        encoder = WavLMEncoder(name)
-    enrolled, names = encoder.embed(map(read_recording, enrolment)), np.unique(speakers)
-    centroids = unit(np.stack([enrolled[speakers == speaker].mean(0) for speaker in names]))
-    prompts = encoder.embed(sentence.prompt for sentence in spoken)
+    known = KnownVoices(enrolment, name)
+    prompts = known.encoder.embed(sentence.prompt for sentence in spoken)
     for condition in spoken[0].clips:
-        voices = encoder.embed(_own_part(sentence, condition) for sentence in spoken)
+        voices = known.encoder.embed(_own_part(sentence, condition) for sentence in spoken)
         verdicts.similarity[condition] = (voices * prompts).sum(1).tolist()
-        if len(names) > 1:  # with one speaker there is no wrong answer
-            verdicts.nearest_speaker[condition] = names[(voices @ centroids.T).argmax(1)].tolist()
+        if len(known.names) > 1:  # with one speaker there is no wrong answer
+            nearest = (voices @ known.centroids.T).argmax(1)
+            verdicts.nearest_speaker[condition] = known.names[nearest].tolist()
 
 
 def _own_part(sentence: Spoken, condition: str) -> Audio:

@@ -41,7 +41,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
 
 def summary_lines(metrics: dict[str, Any]) -> list[str]:
     lines = [f"{first:24}" + "".join(f"{x:>17}" for x in rest) for first, *rest in _table(metrics)]
-    return [*lines, _length_faults(metrics)]
+    return [*lines, _length_faults(metrics), *_task_lines(metrics)]
 
 
 def _table(metrics: dict[str, Any]) -> list[list[str]]:
@@ -55,6 +55,13 @@ def _length_faults(metrics: dict[str, Any]) -> str:
     return f"Ran away: {metrics['runaway_rate']:.1%}. Cut off: {metrics['cut_off_rate']:.1%}."
 
 
+def _task_lines(metrics: dict[str, Any]) -> list[str]:
+    return [
+        f"{task}: " + ", ".join(f"{s} {scores.shown(s, own[s])}" for s in own["intervals"])
+        for task, own in metrics.get("tasks", {}).items()
+    ]
+
+
 def _card_with_scores(evaluation: Evaluation) -> str:
     metrics = evaluation.metrics
     header, *rows = _table(metrics)
@@ -66,4 +73,6 @@ def _card_with_scores(evaluation: Evaluation) -> str:
     if unseen := metrics.get("unseen_speakers"):
         words, voice = (scores.shown(score, unseen[score]) for score in ("wer", "similarity"))
         lines.append(f"Unseen speakers have a word error of {words} and a similarity of {voice}.")
+    if tasks := _task_lines(metrics):
+        lines += ["", *(f"- `{line}`" for line in tasks)]
     return (evaluation.card or SCORES_OF_SPEECH).replace(SCORES_OF_SPEECH, "\n".join(lines))

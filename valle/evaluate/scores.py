@@ -31,7 +31,8 @@ def metric_name(score: str, condition: str) -> str:
 def shown(score: str, value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:.2f}" if score in ("similarity", "mcd") else f"{value:.1%}"
+    is_share = score not in ("similarity", "mcd", "distance", "distance_input")
+    return f"{value:.1%}" if is_share else f"{value:.2f}"
 
 
 def pooled(ratios: Ratios, seed: int) -> tuple[float | None, dict[str, float] | None]:

@@ -17,7 +17,7 @@ from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
 from valle.infer.request import Decoded, Request
 from valle.infer.sampling import Sampling
 from valle.model.layout import Ids
-from valle.text.symbols import SymbolTable
+from valle.text.symbols import SymbolTable, tone_symbols
 
 # From the recording to the product, so that the first bad score names the part at fault.
 CONDITIONS = {
@@ -104,7 +104,11 @@ def request_of(bundle: Bundle, trial: Trial, prompt: Audio, sampling: Sampling) 
         codes = read_codes(trial.prompt)[:frames, : codec.levels]
 
     def ids(utterance: Utterance) -> Ids:
-        return symbols.encode(utterance.phonemes.split(), utterance.language)
+        known = bundle.description.text
+        tone = known.tone_for(utterance.tone if utterance.tone in known.tones else None)
+        return symbols.encode(
+            [*tone_symbols(tone), *utterance.phonemes.split()], utterance.language
+        )
 
     transcript = ids(trial.prompt) if trial.use == "with text" and trial.prompt.phonemes else None
     random = np.random.default_rng(trial.seed)

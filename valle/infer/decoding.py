@@ -11,7 +11,7 @@ from valle.infer.request import Decoded, Request
 from valle.infer.takes import Lanes
 from valle.model.batch import collate
 from valle.model.config import Vocabulary
-from valle.model.language_model import LanguageModel
+from valle.model.language_model import LanguageModel, model_at
 from valle.model.layout import Ids
 from valle.model.stepping import Stepper
 
@@ -39,7 +39,8 @@ def _fitting_batches(requests: Sequence[Request], vocabulary: Vocabulary) -> Ite
     def positions(number: int) -> float:
         request = requests[number]
         frames_per_symbol = vocabulary.frames_per_symbol / request.sampling.speed
-        return len(request.prompt) + len(request.text) * (1 + frames_per_symbol)
+        source = 2 * (request.length or 0)  # and as many frames that are made of it
+        return len(request.prompt) + len(request.text) * (1 + frames_per_symbol) + source
 
     filling: dict[int, list[int]] = {}  # by the streams that a request takes
     for number, request in enumerate(requests):
@@ -66,7 +67,7 @@ def _together(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
         due = [number for number in can_differ if decoded[number].fault]
     if wanted := [number for number, request in enumerate(requests) if request.is_wanted()]:
         codes = [decoded[number].codes for number in wanted]
-        further_levels(stepper.model, [requests[number] for number in wanted], codes)
+        further_levels(stepper.whole, [requests[number] for number in wanted], codes)
     return list(decoded.values())
 
 
@@ -83,7 +84,8 @@ def further_levels(model: LanguageModel, requests: Sequence[Request], codes: Seq
     for level in range(1, vocabulary.levels):
         layouts = [request.layout(vocabulary, own, level) for request, own in pairs]
         batch = collate(layouts, vocabulary.levels, model.device)
-        best = model(batch)[level].argmax(-1).cpu().split([len(own) for own in codes])
+        logits = model_at(model, level, fold=False)(batch)[level]
+        best = logits.argmax(-1).cpu().split([len(own) for own in codes])
         for (request, own), column in zip(pairs, best, strict=True):
             own[:, level] = column.numpy()
             given = request.opening[: len(own), level]

@@ -23,7 +23,7 @@ from valle.judge.plugins import DEFAULT_RECOGNISER, load_recogniser
 from valle.model.layout import Ids
 from valle.model.stepping import Stepper
 from valle.text.passages import known_symbols, split_passages, with_familiar_marks
-from valle.text.symbols import SymbolTable
+from valle.text.symbols import SymbolTable, tone_symbols
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,13 @@ class Manner:
     best_of: int = 1
     recogniser: str = DEFAULT_RECOGNISER
     sampling: Sampling = field(default_factory=Sampling)
+    tone: str | None = None
+
+
+def seeded(seed: int | None) -> np.random.Generator:
+    if not isinstance(seed, Integral | None):
+        raise ValleError(f"The seed is {seed!r}. Use a whole number.")
+    return np.random.default_rng(None if seed is None else int(seed) % 2**63)
 
 
 class Narrator:
@@ -54,13 +61,11 @@ class Narrator:
 
     def begin(self, texts: Iterable[str], manner: Manner, streamed: bool = False) -> Narration:
         """More passages can be added as they come."""
-        language, seed = self._inventory.language_for(manner.language), manner.seed
-        passages = [passage for text in texts for passage in self.passages(text, language)]
-        if not isinstance(seed, Integral | None):
-            raise ValleError(f"The seed is {seed!r}. Use a whole number.")
+        language, random = self._inventory.language_for(manner.language), seeded(manner.seed)
+        self._inventory.tone_for(manner.tone)
+        passages = [each for text in texts for each in self.passages(text, language, manner.tone)]
         self.bundle.require_guidable(manner.sampling.guidance)
-        codes, transcript = self._reference(manner, language)
-        random = np.random.default_rng(None if seed is None else int(seed) % 2**63)
+        codes, transcript = self.reference(manner, language)
         template = Request(np.zeros(0, np.int64), codes, transcript, random, manner.sampling)
         ranking = self._ranking(manner, language)
         narration = Narration(self.bundle, template, manner.context, ranking, streamed)
@@ -75,12 +80,18 @@ class Narrator:
                     log.warning("In passage %d the model %s. Try another seed.", *fault)
                 yield clip
 
-    def passages(self, text: str, language: str) -> list[Passage]:
+    def passages(self, text: str, language: str, tone: str | None = None) -> list[Passage]:
+        parts = split_passages(self._read(text, language), self._inventory.longest)
+        return [Passage(part, self._ids(part, language, tone)) for part in parts]
+
+    def uncut(self, text: str, language: str) -> Ids:
+        """The ids of a text that is one utterance."""
+        return self._ids(self._read(text, language), language)
+
+    def _read(self, text: str, language: str) -> list[str]:
         if not isinstance(text, str):
             raise ValleError("Give the text as a string.")
-        symbols = known_symbols(text, language, self.bundle.reader, self._inventory)
-        parts = split_passages(symbols, self._inventory.longest)
-        return [Passage(part, self._ids(part, language)) for part in parts]
+        return known_symbols(text, language, self.bundle.reader, self._inventory)
 
     def _ranking(self, manner: Manner, language: str) -> Ranking | None:
         takes = manner.best_of
@@ -93,7 +104,7 @@ class Narrator:
         listener = self._listener(manner.recogniser)
         return Ranking(takes, partial(sound_errors, listener, self.bundle.reader, language))
 
-    def _reference(self, manner: Manner, language: str) -> tuple[Ids, Ids | None]:
+    def reference(self, manner: Manner, language: str) -> tuple[Ids, Ids | None]:
         """The prompt's codes, and its text's ids."""
         prompt, text, voice = manner.prompt, manner.prompt_text, manner.voice
         if not isinstance(prompt, str | os.PathLike | Audio | None):
@@ -139,11 +150,11 @@ class Narrator:
             log.warning("The model was trained without prompt texts, so this one is not used.")
         else:
             try:
-                symbols = known_symbols(text, language, self.bundle.reader, self._inventory)
-                return codes, self._ids(symbols, language)
+                return codes, self.uncut(text, language)
             except ValleError as error:
                 raise ValleError(f"In the prompt's text, which may be left out: {error}") from error
         return codes, None
 
-    def _ids(self, symbols: list[str], language: str) -> Ids:
-        return self._symbols.encode(with_familiar_marks(symbols, self._inventory), language)
+    def _ids(self, symbols: list[str], language: str, tone: str | None = None) -> Ids:
+        label = tone_symbols(self._inventory.tone_for(tone))
+        return self._symbols.encode(label + with_familiar_marks(symbols, self._inventory), language)

@@ -23,25 +23,30 @@ def uploaded_prompt(content: bytes) -> Audio:
     return read_upload(content, "prompt", _SECONDS_OF_UPLOAD)
 
 
-def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool]:
-    """Trim the silence around the speech, and cut it at a pause if it is too long.
-
-    Also returns whether all of the speech was kept.
-    """
+def usable(audio: Audio, name: str, role: str) -> Audio:
     if np.asarray(audio.samples).dtype.kind in "iu":
         raise ValleError(f"{name}: the samples are integers. Scale them to floats from -1 to 1.")
     audio = Audio(np.asarray(audio.samples, np.float32), audio.sample_rate)
     if audio.samples.ndim != 1 or not np.isfinite(audio.samples).all() or audio.sample_rate < 1000:
         raise ValleError(
-            f"{name}: the prompt must be one channel of finite samples, at 1 kHz or more."
+            f"{name}: the {role} must be one channel of finite samples, at 1 kHz or more."
         )
     if audio.duration < SHORTEST_SECONDS:
         raise ValleError(
-            f"{name}: the prompt lasts {audio.duration:.2f} s, under the minimum of "
+            f"{name}: the {role} lasts {audio.duration:.2f} s, under the minimum of "
             f"{SHORTEST_SECONDS} s. Use a few seconds of speech."
         )
     if is_silent(audio):
-        raise ValleError(f"{name}: the prompt is silent. Use a few seconds of speech.")
+        raise ValleError(f"{name}: the {role} is silent. Use a few seconds of speech.")
+    return audio
+
+
+def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool]:
+    """Trim the silence around the speech, and cut it at a pause if it is too long.
+
+    Also returns whether all of the speech was kept.
+    """
+    audio = usable(audio, name, "prompt")
     window, levels, (start, end) = window_size(audio), window_levels(audio), sounding_span(audio)
     most = max(2, int(max_seconds / WINDOW_SECONDS))
     whole = bool(min(end, len(levels)) - start <= most)

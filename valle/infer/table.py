@@ -24,7 +24,7 @@ from valle.storage.lines import numbered_lines
 
 log = logging.getLogger(__name__)
 
-COLUMNS = ("text", "output", "id", "prompt", "prompt_text", "voice", "language", "seed")
+COLUMNS = ("text", "output", "id", "prompt", "prompt_text", "voice", "language", "tone", "seed")
 _ALIASES = {"file_name": "output", "file": "output"}
 _DELIMITERS = ",\t;|"
 
@@ -110,6 +110,7 @@ def _manner(cells: dict[str, str], home: Path, manner: Manner) -> Manner:
         manner,
         prompt_text=cells.get("prompt_text", manner.prompt_text),
         language=cells.get("language", manner.language),
+        tone=cells.get("tone", manner.tone),
         seed=seed,
     )
 

@@ -9,7 +9,14 @@ from valle.errors import ValleError
 from valle.infer.request import Decoded, Request
 from valle.infer.samplers import Scores, chances, guided
 from valle.model.config import Vocabulary
-from valle.model.layout import frame_position, pace_nearest, slowness, stop_code, without_text
+from valle.model.layout import (
+    frame_position,
+    pace_nearest,
+    pace_of,
+    slowness,
+    stop_code,
+    without_text,
+)
 from valle.model.stepping import Stepper, Streams
 
 # Speech may be this much shorter or longer than its pace predicts.
@@ -28,11 +35,13 @@ class Take:
         self.expected = len(request.text) * vocabulary.frames_per_symbol * slowness(pace)
         self.least = max(len(self.given) + 1, int(_SHORTEST * self.expected))
         self.most = max(len(self.given), int(_LONGEST * self.expected)) + 2
+        if request.length is not None:
+            self.expected = self.least = self.most = request.length
 
     def result(self) -> Decoded:
         codes = np.zeros((len(self.codes), self._levels), np.int64)
         codes[:, 0] = self.codes
-        return Decoded(codes, self.fault)
+        return Decoded(codes, None if self.request.length else self.fault)
 
 
 class Lanes:
@@ -51,7 +60,7 @@ class Lanes:
         # The median pace: a rare one would only invite hurried or padded speech.
         medians = (chances(first[:, stop_code(vocabulary) + 1 :]).cumsum(1) < 0.5).sum(1)
         self.takes = [
-            Take(request, pace_nearest(slowness(median) / request.sampling.speed), vocabulary)
+            Take(request, _pace(request, median, vocabulary), vocabulary)
             for request, median in zip(requests, medians, strict=True)
         ]
         self._is_reserved = False
@@ -70,10 +79,12 @@ class Lanes:
         rows, times = zip(*positions, strict=True)
         logits = self._streams.step(np.array(rows), times).cpu().numpy()
         scores = _finite(logits[:, : stop_code(vocabulary) + 1])
-        if self._width == 1:
-            return scores
-        scales = np.array([[take.request.sampling.guidance] for take in takes])
-        return guided(scores[::2], scores[1::2], scales)
+        if self._width == 2:
+            scales = np.array([[take.request.sampling.guidance] for take in takes])
+            scores = guided(scores[::2], scores[1::2], scales)
+        if endless := [row for row, take in enumerate(takes) if take.request.length]:
+            scores[endless, -1] = -np.inf
+        return scores
 
     def drop(self, number: int) -> None:
         """The last take gets its number."""
@@ -89,6 +100,12 @@ class Lanes:
         self._streams.follow([parent * width + own for parent in parents for own in range(width)])
         for take, past in zip(self.takes, pasts, strict=True):
             take.codes, take.fault = past
+
+
+def _pace(request: Request, predicted: int, vocabulary: Vocabulary) -> int:
+    if request.task and request.length:
+        return pace_of(request.task, vocabulary)
+    return pace_nearest(slowness(predicted) / request.sampling.speed)
 
 
 def _finite(logits: np.ndarray) -> Scores:

@@ -5,6 +5,7 @@ from functools import partial
 
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
+from valle.infer import editing, recasting, transcribing
 from valle.infer.narration import Narration, joined
 from valle.infer.narrator import Manner, Narrator, Prompt
 from valle.infer.sampling import sampling_of
@@ -28,6 +29,16 @@ class Voice:
         """The languages that it was trained on, the commonest first."""
         return self._narrator.bundle.description.text.languages
 
+    @property
+    def tones(self) -> tuple[str, ...]:
+        """The tone labels that it was trained on, the commonest first."""
+        return tuple(filter(None, self._narrator.bundle.description.text.tones))
+
+    @property
+    def tasks(self) -> tuple[str, ...]:
+        """What it was trained for, as `train.tasks` names them. It refuses the rest."""
+        return self._narrator.bundle.description.tasks
+
     def synthesize(
         self,
         text: str,
@@ -36,6 +47,7 @@ class Voice:
         prompt_text: str | None = None,
         voice: str | None = None,
         language: str | None = None,
+        tone: str | None = None,
         seed: int | None = None,
         context: bool = False,
         best_of: int = 1,
@@ -45,12 +57,13 @@ class Voice:
         """Say `text` in the voice of `prompt`, an audio file or an `Audio`, or in a named `voice`.
 
         With neither, the model picks a voice. `prompt_text` is what the prompt says. `language`,
-        that of both texts, is one of `languages`, by default the first. The same `seed` gives the
-        same speech; without one, each call differs. With `context`, the end of each sentence
-        prompts the next. Of `best_of` takes of each sentence, it keeps the one that `recogniser`
-        hears best. `sampling` holds `temperature`, `top_k` and the rest of docs/speaking.md.
+        that of both texts, is one of `languages`, by default the first, and `tone` one of `tones`.
+        The same `seed` gives the same speech; without one, each call differs. With `context`, the
+        end of each sentence prompts the next. Of `best_of` takes of each sentence, it keeps the
+        one that `recogniser` hears best. `sampling` holds `temperature`, `top_k` and the rest of
+        docs/speaking.md.
         """
-        how = (language, seed, context, best_of, recogniser, sampling_of(sampling))
+        how = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
         narration = self._narrator.begin([text], Manner(prompt, prompt_text, voice, *how))
         return joined(list(self._narrator.speak(narration)))
 
@@ -62,6 +75,7 @@ class Voice:
         prompt_text: str | None = None,
         voice: str | None = None,
         language: str | None = None,
+        tone: str | None = None,
         seed: int | None = None,
         context: bool = False,
         best_of: int = 1,
@@ -73,18 +87,70 @@ class Voice:
         `text` may arrive in pieces of any size, as from a language model. Each sentence is then
         spoken as soon as it is whole.
         """
-        how = (language, seed, context, best_of, recogniser, sampling_of(sampling))
+        how = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
         narrator, manner = self._narrator, Manner(prompt, prompt_text, voice, *how)
         if isinstance(text, Iterable) and not isinstance(text, str):
             narration = narrator.begin([], manner, streamed=True)
-            return self._as_it_arrives(text, narration, language)
+            return self._as_it_arrives(text, narration, manner)
         return narrator.speak(narrator.begin([text], manner, streamed=True))
 
+    def continue_speech(
+        self, audio: Prompt, text: str, *, language: str | None = None, seed: int | None = None
+    ) -> Audio:
+        """The rest of the utterance that `audio` begins. `text` is that of the whole."""
+        return recasting.continuation(self._narrator, audio, text, language, seed)
+
+    def denoise(self, audio: Prompt) -> Audio:
+        """The speech in `audio`, said again without the noise."""
+        return recasting.denoise(self._narrator, audio)
+
+    def remove_speech(self, audio: Prompt) -> Audio:
+        """The noise in `audio`, made again without the speech."""
+        return recasting.remove_speech(self._narrator, audio)
+
+    def extract(
+        self, audio: Prompt, prompt: Prompt | None = None, *, voice: str | None = None
+    ) -> Audio:
+        """Of the two voices in `audio`, that of `prompt`, or the named `voice`."""
+        return recasting.extract(self._narrator, audio, prompt, voice)
+
+    def convert(
+        self,
+        audio: Prompt,
+        prompt: Prompt | None = None,
+        *,
+        voice: str | None = None,
+        seed: int | None = None,
+    ) -> Audio:
+        """The words of `audio`, at their times, in the voice of `prompt` or the named `voice`."""
+        return recasting.convert(self._narrator, audio, prompt, voice, seed)
+
+    def edit(
+        self,
+        audio: Prompt,
+        text: str,
+        *,
+        old_text: str | None = None,
+        span: tuple[float, float] | None = None,
+        language: str | None = None,
+        seed: int | None = None,
+    ) -> Audio:
+        """`audio` at its own rate, with one span replaced so that it says `text`.
+
+        `old_text` is what it says now, by default what the model hears. The `span`, in seconds, is
+        by default that from the first changed word to the last.
+        """
+        return editing.edit(self._narrator, audio, text, old_text, span, language, seed).audio
+
+    def transcribe(self, audio: Prompt) -> str:
+        """What `audio` says, in lower case and without punctuation."""
+        return transcribing.transcribe(self._narrator.bundle, audio)
+
     def _as_it_arrives(
-        self, pieces: Iterable[str], narration: Narration, written: str | None
+        self, pieces: Iterable[str], narration: Narration, manner: Manner
     ) -> Iterator[Audio]:
-        language = self._narrator.bundle.description.text.language_for(written)
+        language = self._narrator.bundle.description.text.language_for(manner.language)
         read = partial(self._narrator.bundle.reader.symbols, language=language)
         for sentences in whole_sentences(pieces, read):
-            narration.waiting += self._narrator.passages(sentences, language)
+            narration.waiting += self._narrator.passages(sentences, language, manner.tone)
             yield from self._narrator.speak(narration)

@@ -1,4 +1,4 @@
-"""Mel-cepstral distance, along the time warp that makes it least."""
+"""Distances of spectra: frame by frame, or along the time warp that makes them least."""
 
 import math
 
@@ -12,6 +12,12 @@ Frames = NDArray[np.float64]  # (frames, values)
 
 _ORDERS = 13  # from 1: order 0 is the loudness
 _DECIBELS = 10 / math.log(10) * math.sqrt(2)
+
+
+def mel_distance(clip: Audio, reference: Audio) -> float:
+    """The mean absolute difference of two levelled log-mel spectrograms, in dB."""
+    ours, theirs = (mel.log_mel(resample(x, mel.SAMPLE_RATE)) for x in (clip, reference))
+    return float((ours[: len(theirs)] - theirs[: len(ours)]).abs().mean()) * 20 / math.log(10)
 
 
 def mel_cepstral_distance(clip: Audio, reference: Audio) -> float:

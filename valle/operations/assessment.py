@@ -2,10 +2,12 @@
 
 from typing import Any
 
-from valle.corpus.manifest import read_manifest
+from valle.corpus.manifest import manifest_rows, read_manifest
+from valle.corpus.noises import Noises
 from valle.errors import ValleError
 from valle.evaluate.comparison import fair_trials
-from valle.evaluate.evaluation import evaluate_trials
+from valle.evaluate.evaluation import evaluate_trials, with_tasks
+from valle.evaluate.task_trials import Panel
 from valle.evaluate.trials import choose_enrolment
 from valle.operations.promotion import load_version
 from valle.operations.publishing import texts_seen_by
@@ -33,6 +35,9 @@ def assess(version: Version, params: Params, name: str) -> tuple[dict[str, Any],
     enrolment = choose_enrolment(utterances, trials, config.seed)
     with Memo("transcripts") as memo:
         evaluation = evaluate_trials(bundle, trials, enrolment, config, memo)
+        noises = Noises(manifest_rows(places.MANIFEST), held_out=True)
+        panel = Panel(bundle, trials[: config.task_sentences], noises, enrolment, config, memo)
+        evaluation = with_tasks(evaluation, panel)
     with Run(tags.EVALUATED, name, reuse=True) as run:
         run.set_tags({"mlflow.runName": f"evaluate {version.uri}", "valle.uri": version.uri})
         publish_evaluation(evaluation, config, run, step=0)

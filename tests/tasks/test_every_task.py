@@ -1,0 +1,222 @@
+"""One barely trained model through every task: its data, its commands and its scores."""
+
+import json
+import shutil
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import valle
+from tests.projects import EVERY_TASK, run_stages, set_params
+from tests.train.ranks import on_ranks, run_case
+from tests.training import params_with, train, training_with
+from valle import Audio, ValleError
+from valle.audio.reading import read_audio
+from valle.cli.main import app
+from valle.corpus.manifest import read_manifest
+from valle.data.augmented import Augmented
+from valle.data.dataset import Dataset
+from valle.infer import narration, recasting
+from valle.model.layout import NO_TARGET, Kind, lay_out
+from valle.stages import places
+
+
+@pytest.fixture
+def project(versatile, tmp_path):
+    shutil.copytree(
+        versatile, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns("check*")
+    )
+
+
+@pytest.fixture(scope="module")
+def voice(versatile):
+    return valle.load(versatile / places.MODEL)
+
+
+@pytest.fixture(scope="module")
+def said(versatile):
+    """A training utterance that is not the longest."""
+    trained = (u for u in read_manifest(versatile / places.MANIFEST) if u.split == "train")
+    return min((u for u in trained if len(u.text.split()) > 3), key=lambda u: u.duration)
+
+
+def command(*words):
+    return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
+
+
+def test_the_plan_counts_what_each_task_lays_out_and_follows_the_weights(project):
+    weights = EVERY_TASK | {"denoise": 4}
+    training, counts = training_with(tasks=weights, join={"share": 0.1}), Counter()
+    packs, vocabulary = training.packs, training.description.vocabulary
+    for epoch in range(20):
+        plan = packs.epochs.plan(0, epoch, 0)
+        for i in range(len(plan.target)):
+            layout = lay_out((fed := packs._fed(plan, i)).example, vocabulary)
+            letters = 0 if layout.letters is None else len(layout.letters)
+            assert len(layout) == plan.positions[i] <= packs.phases[0].longest()
+            assert (layout.targets != NO_TARGET).sum() + letters == plan.scored[i]
+            counts[fed.task] += 1
+    shares = {task: count / counts.total() for task, count in counts.items()}
+    assert shares == pytest.approx({task: w / 12 for task, w in weights.items()}, abs=0.05)
+
+
+def test_only_the_prompt_of_plain_synthesis_gets_the_noise(project):
+    clean, noisy = (training_with(**{"prompt.noisy_share": s}).packs.fed_at(0) for s in (0, 1))
+    for ours, theirs in zip(clean, noisy, strict=True):
+        for kind, is_same in ((Kind.AUDIO, True), (Kind.PROMPT, False)):
+            assert np.array_equal(*(f.example.values_of(kind) for f in (ours, theirs))) == is_same
+
+
+def test_augmenting_is_repeatable_and_leaves_out_what_is_held_out(project, monkeypatch):
+    dataset = Dataset(places.DATASET)
+    first = Augmented(places.AUGMENTED, dataset)
+    monkeypatch.setenv("VALLE_WORKERS", "1")
+    run_stages("augment")
+    assert Augmented(places.AUGMENTED, dataset).fingerprint == first.fingerprint
+    train = dataset.indices("train")
+    for view in ("noisy", "noise", "mixed"):
+        assert np.array_equal(first.lengths(train, 1, view), dataset.frames[train])
+        assert not first.lengths(dataset.indices("test"), 0, view).any()
+    for view in ("noisy", "mixed", "disguised"):
+        assert not np.array_equal(first.read(train[0], 0, view), first.read(train[0], 1, view))
+
+
+def test_what_a_task_lacks_is_named(project):
+    set_params({"corpus.others": []})
+    with pytest.raises(ValleError, match=r"needs noise\. Add recordings"):
+        run_stages("metadata", "hdf5", "augment")
+    with pytest.raises(ValleError, match="the augment stage has not made of this dataset"):
+        run_stages("train")
+    with pytest.raises(ValueError, match="Give transcribe a weight"):
+        params_with({"tasks": {"edit": 1}})
+
+
+def test_the_transcript_is_learnt(project):
+    record = train(tasks={"transcribe": 9}, steps=30, learning_rate=0.01)
+    first, *_, last = record.curve("train_loss_transcript")
+    assert last < 0.7 * first
+
+
+def test_each_command_gives_what_its_method_gives(project, voice, said, monkeypatch):
+    seen, decode = [], recasting.decode
+    monkeypatch.setattr(recasting, "decode", lambda s, some: seen.extend(some) or decode(s, some))
+    audio, text, changed = said.audio, said.text, f"{said.text.split()[1]} {said.text}"
+    Audio(read_audio(Path(audio)).samples[:12000], read_audio(Path(audio)).sample_rate).save(
+        "a.wav"
+    )
+    same = {
+        ("continue", "a.wav", text, "--seed", 1): voice.continue_speech("a.wav", text, seed=1),
+        ("denoise", audio): voice.denoise(audio),
+        ("remove-speech", audio): voice.remove_speech(audio),
+        ("extract", audio, "--prompt", "a.wav"): voice.extract(audio, "a.wav"),
+        ("convert", audio, "--prompt", "a.wav", "--seed", 1): voice.convert(audio, "a.wav", seed=1),
+        ("edit", audio, changed, "--old-text", text, "--seed", 1): voice.edit(
+            audio, changed, old_text=text, seed=1
+        ),
+    }
+    for words, expected in same.items():
+        command(*words, "-o", "out.wav")
+        np.testing.assert_allclose(read_audio(Path("out.wav")).samples, expected.samples, atol=1e-4)
+        assert expected.synthetic
+    sources = [Kind.TEXT, Kind.NOISY, Kind.SPOKEN_OVER, Kind.MIXTURE, Kind.OTHER_VOICE]
+    kinds = [max(s.kind for s in request.task.segments[:-1]) for request in seen]
+    assert kinds == [*sources, Kind.SURROUNDINGS] * 2
+    assert command("transcribe", audio) == voice.transcribe(audio) + "\n"
+    with pytest.raises(ValleError, match="is an input, and would be lost"):
+        command("denoise", "a.wav", "-o", "a.wav")
+
+
+def test_a_long_recording_keeps_its_length(voice, said):
+    one = read_audio(Path(said.audio))
+    long = Audio(np.tile(one.samples, 4), one.sample_rate)
+    assert voice.denoise(long).duration == pytest.approx(long.duration, abs=0.001)
+    with pytest.raises(ValleError, match="the longest that the model was trained on"):
+        voice.edit(long, said.text)
+
+
+def test_an_edited_file_keeps_its_rate_and_its_other_samples(project, said):
+    old = read_audio(Path(said.audio))
+    span = ("--start", 0.5, "--end", 0.9, "--old-text", said.text)
+    assert "Replaced 0.50 to 0.90 s" in command("edit", said.audio, said.text, *span, "-o", "e.wav")
+    new, rate = read_audio(Path("e.wav")), old.sample_rate
+    assert (new.sample_rate, new.duration) == (rate, old.duration)
+    changed = np.flatnonzero(new.samples != old.samples) / rate
+    assert 0.49 <= changed.min() < 0.5 < 0.9 <= changed.max() <= 0.911
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "already"),
+        ({"span": (2, 1)}, "in that order"),
+        ({"span": (0, 99)}, "from 0 to"),
+        ({"span": 3}, "The span is 3"),
+    ],
+)
+def test_an_edit_that_cannot_be_placed_is_refused(voice, said, options, message):
+    with pytest.raises(ValleError, match=message):
+        voice.edit(said.audio, said.text, old_text=said.text, **options)
+
+
+def test_a_model_refuses_what_it_was_not_trained_on(trained, voice, said):
+    plain = valle.load(trained / places.MODEL)
+    assert (plain.tasks, set(voice.tasks)) == (("speak",), set(EVERY_TASK))
+    calls = dict.fromkeys(["denoise", "remove_speech", "transcribe"], ())
+    calls |= dict.fromkeys(["extract", "convert"], (said.audio,))
+    for method, rest in (calls | dict.fromkeys(["edit", "continue_speech"], ("we",))).items():
+        with pytest.raises(ValleError, match=r"not trained for \w+, only for speak\. Give train"):
+            getattr(plain, method)(said.audio, *rest)
+    with pytest.raises(ValleError, match="Its corpus had no tones"):
+        plain.synthesize("we found", tone="glad")
+
+
+def test_a_tone_reaches_the_model_as_in_training(project, voice, said, monkeypatch):
+    seen, decode = [], narration.decode
+    monkeypatch.setattr(narration, "decode", lambda s, some: seen.extend(some) or decode(s, some))
+    assert voice.tones == ("very-calm", "glad")
+    for tone in (said.tone, None, "Very calm", "glad"):
+        voice.synthesize(said.text, tone=tone, seed=0)
+    packs = training_with(tasks=EVERY_TASK).packs
+    index = packs.dataset.labels("id").tolist().index(said.id.encode())
+    assert seen[0].text.tolist() == packs._text(index).tolist()
+    assert seen[1].text[1] == seen[2].text[1] != seen[3].text[1]
+    with pytest.raises(ValleError, match="Use one of very-calm, glad"):
+        voice.synthesize(said.text, tone="cross")
+
+
+def test_the_evaluation_scores_every_task(project):
+    set_params({"evaluate.recogniser": "plugin:tones", "evaluate.task_sentences": 2})
+    run_stages("evaluate")
+    scores = json.loads(places.METRICS.read_text())["tasks"]
+    assert set(scores) == set(EVERY_TASK)
+    assert scores["denoise"]["distance_input"] > 5
+    assert scores["transcribe"]["wer"] > 0.8
+    assert scores["convert"]["nearer_prompt"] is not None
+    assert "remove_speech" in places.REPORT.read_text()
+    assert "`denoise: distance" in places.CARD.read_text()
+
+
+def test_sample_writes_the_source_of_a_task(project):
+    command("sample", "--count", 12, "-o", "fed")
+    rows = [json.loads(line) for line in Path("fed/examples.jsonl").read_text().splitlines()]
+    for row in rows:
+        assert ("source" in row) == (row["task"] not in ("speak", "continuation"))
+    assert len({row["task"] for row in rows}) > 3
+
+
+def test_tasks_and_an_adapter_train_on_two_ranks_as_on_one(project):
+    tuning = {"model.lora.rank": 2, "warm_start.from": str(places.MODEL), "tasks": EVERY_TASK}
+    tuning |= {"steps": 4, "packs_per_step": 3, "learning_rate": 0.01, "model.lora.dropout": 0.1}
+    sharded = {"zero_optimization": {"stage3_param_persistence_threshold": 0}}
+    zero = {
+        f"zero{n}": {"engine": "deepspeed", "zero_stage": n, "deepspeed": sharded} for n in (2, 3)
+    }
+    expected = run_case("alone", tuning)
+    cases = {name: tuning | layout for name, layout in ({"ddp": {}} | zero).items()}
+    for ranks in on_ranks(2, cases).values():
+        assert ranks[0]["train_loss"] == pytest.approx(expected["train_loss"], rel=1e-4)
+        torch.testing.assert_close(ranks[1]["weights"], expected["weights"], atol=1e-3, rtol=1e-3)

@@ -1,0 +1,142 @@
+"""The scores of each task that a model was trained on, beside those of what it was given."""
+
+import logging
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from valle.audio.clip import Audio
+from valle.errors import ValleError
+from valle.evaluate.judging import KnownVoices
+from valle.evaluate.scores import Ratios, pooled
+from valle.evaluate.task_trials import TRIALS, Case, Panel, UntriableError
+from valle.judge.distortion import mel_distance
+from valle.judge.plugins import Listener, load_recogniser, transcribe_each
+from valle.judge.words import comparable_words, edits, word_errors
+from valle.pretrained import UnavailableModelError
+from valle.progress import counted
+
+log = logging.getLogger(__name__)
+
+Cases = Sequence[Case]
+
+
+class _Judges:
+    def __init__(self, panel: Panel) -> None:
+        self._panel = panel
+
+    @cached_property
+    def _listener(self) -> Listener:
+        return load_recogniser(self._panel.config.recogniser)
+
+    @cached_property
+    def _voices(self) -> KnownVoices:
+        return KnownVoices(self._panel.enrolment, self._panel.config.speaker_judge)
+
+    def _heard(self, cases: Cases, clips: Sequence[Audio]) -> list[str]:
+        languages = [case.trial.target.language for case in cases]
+        each = transcribe_each(self._listener, clips, languages, self._panel.memo)
+        return [text for _, text in sorted(each)]
+
+    def wer(self, cases: Cases) -> Ratios:
+        written = [case.output for case in cases if isinstance(case.output, str)]
+        return _errors(cases, written or self._heard(cases, _outputs(cases)))
+
+    def wer_input(self, cases: Cases) -> Ratios:
+        return _errors(cases, self._heard(cases, [case.input for case in cases]))
+
+    def distance(self, cases: Cases) -> Ratios:
+        return _distances(cases, _outputs(cases))
+
+    def distance_input(self, cases: Cases) -> Ratios:
+        return _distances(cases, [case.input for case in cases])
+
+    def right_speaker(self, cases: Cases) -> Ratios:
+        likeness = zip(cases, self._voices.likeness(_outputs(cases)), strict=True)
+        return [(max(own, key=own.__getitem__) == c.wanted_speaker, 1) for c, own in likeness]
+
+    def nearer_prompt(self, cases: Cases) -> Ratios:
+        likeness = zip(cases, self._voices.likeness(_outputs(cases)), strict=True)
+        return [
+            (own[c.wanted_speaker or ""] > own[c.trial.target.speaker], 1) for c, own in likeness
+        ]
+
+    def new_word_heard(self, cases: Cases) -> Ratios:
+        heard = zip(cases, self._heard(cases, _outputs(cases)), strict=True)
+        return [(_has_new_word(case, text), 1) for case, text in heard]
+
+    def untouched(self, cases: Cases) -> Ratios:
+        return [(case.is_rest_kept, 1) for case in cases]
+
+    def kept_share(self, cases: Cases) -> Ratios:
+        return [(case.kept_share, 1) for case in cases]
+
+
+_OF_EDITS = (_Judges.new_word_heard, _Judges.wer, _Judges.untouched, _Judges.kept_share)
+_SCORES: dict[str, tuple[Callable[[_Judges, Cases], Ratios], ...]] = {
+    "speak": (_Judges.wer, _Judges.right_speaker),
+    "continuation": (_Judges.wer,),
+    "denoise": (_Judges.distance, _Judges.distance_input, _Judges.wer, _Judges.wer_input),
+    "remove_speech": (_Judges.distance, _Judges.distance_input),
+    "extract": (_Judges.wer, _Judges.wer_input, _Judges.right_speaker),
+    "edit": _OF_EDITS,
+    "edit_noisy": _OF_EDITS,
+    "transcribe": (_Judges.wer, _Judges.wer_input),
+    "convert": (_Judges.wer, _Judges.wer_input, _Judges.nearer_prompt, _Judges.right_speaker),
+}
+
+
+def score_tasks(panel: Panel) -> tuple[dict[str, dict[str, Any]], dict[str, Case]]:
+    """By task: the scores, and a case to listen to."""
+    judges, scores, examples, unavailable = _Judges(panel), {}, dict[str, Case](), set[str]()
+    for task in counted(tasks := panel.bundle.description.tasks, "trying tasks", len(tasks)):
+        cases, results = _tried(task, panel), {}
+        for score in _SCORES[task]:
+            try:
+                ratios = score(judges, cases) if cases else []
+            except UnavailableModelError as error:
+                ratios, unavailable = [], unavailable | {str(error)}
+            results[score.__name__] = pooled(ratios, panel.config.seed)
+        scores[task] = {name: value for name, (value, _) in results.items()} | {
+            "sentences": len(cases),
+            "intervals": {name: interval for name, (_, interval) in results.items()},
+        }
+        examples |= {task: cases[0]} if cases else {}
+    for cause in sorted(unavailable):
+        log.warning("The tasks lack some scores: %s", cause)
+    return scores, examples
+
+
+def _tried(task: str, panel: Panel) -> list[Case]:
+    cases, refusals = [], []
+    for trial in panel.trials:
+        try:
+            cases.append(TRIALS[task](panel, trial))
+        except (UntriableError, ValleError) as error:
+            refusals.append(str(error).rstrip("."))
+    if refusals:
+        counts = (task, len(refusals), len(panel.trials), refusals[0])
+        log.warning("The score of %s leaves out %d of %d sentences: %s.", *counts)
+    return cases
+
+
+def _outputs(cases: Cases) -> list[Audio]:
+    return [case.output for case in cases if isinstance(case.output, Audio)]
+
+
+def _errors(cases: Cases, heard: Sequence[str]) -> Ratios:
+    pairs = zip(cases, heard, strict=True)
+    return [word_errors(case.text, text, case.trial.target.language) for case, text in pairs]
+
+
+def _distances(cases: Cases, clips: Sequence[Audio]) -> Ratios:
+    pairs = zip(cases, clips, strict=True)
+    return [(mel_distance(clip, case.truth), 1) for case, clip in pairs if case.truth]
+
+
+def _has_new_word(case: Case, transcript: str) -> bool:
+    """It is heard more often than the old text had it, and all is nearer the new text than that."""
+    texts = (case.trial.target.text, case.text, transcript, case.new_word)
+    old, new, heard, word = (comparable_words(t, case.trial.target.language) for t in texts)
+    is_there = all(heard.count(part) > old.count(part) for part in word)
+    return is_there and edits(new, heard) < edits(old, heard)
