@@ -28,3 +28,7 @@ deployments:
   - name: manual
     entrypoint: flows/sweep.py:sweep
     work_pool: *gpu
+
+  - name: manual
+    entrypoint: flows/finetune.py:finetune
+    work_pool: *gpu

@@ -17,9 +17,10 @@ from valle.storage.s3 import Prefix, is_s3
 from valle.storage.sealed import open_sealed
 from valle.storage.state import state_folder
 from valle.storage.trees import link_or_copy, names_in
+from valle.tracking import tags
 from valle.tracking.config import NAME
 from valle.tracking.pyfunc import BUNDLE
-from valle.tracking.registry import Registry, Version
+from valle.tracking.registry import ADAPTER, Registry, Version
 
 _MODELS = "models:"
 _KINDS = ("bundle", "codec", "checkpoint")
@@ -51,6 +52,21 @@ def fetch(address: str) -> Path:
             raise ValleError(f"{place} no longer holds {fingerprint}. Restore it, or name another.")
     _kept(fingerprint).touch()  # which keeps it from being pruned
     return _kept(fingerprint)
+
+
+def fetch_adapter(address: str) -> Path:
+    """From a file's path or a `models:/` URI."""
+    if is_s3(address):
+        raise ValleError(f"{address}: an adapter is not read from S3. Download it, or register it.")
+    if not is_remote(address):
+        return Path(address)
+    if tags.BASE not in (version := version_at(address)).tags:
+        raise ValleError(f"{version.uri} is a whole model, and no adapter. Give it as the model.")
+    if not (kept := _kept(f"{version.fingerprint}-adapter")).is_dir():
+        with locked(state_folder() / "models.lock"), atomic_folder(kept) as scratch:
+            Registry(version.name).download(version, ADAPTER, scratch)
+    kept.touch()
+    return kept / ADAPTER
 
 
 def copy_model(address: str, target: str) -> None:
@@ -95,6 +111,8 @@ def _from_bucket(url: str) -> str:
 
 
 def _from_registry(version: Version) -> str:
+    if base := version.tags.get(tags.BASE_ADDRESS):
+        raise ValleError(f"{version.uri} is an adapter. Give it as such, beside the model {base}.")
     (root := _kept("")).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root) as scratch:
         return _keep("bundle", Registry(version.name).download(version, BUNDLE, Path(scratch)))

@@ -4,7 +4,8 @@ import os
 
 import torch
 
-from valle.addresses import fetch
+from valle.adapter import adapted, read_adapter
+from valle.addresses import fetch, fetch_adapter
 from valle.bundle import Bundle, load_bundle
 from valle.errors import ValleError, first_line
 from valle.hardware import best_device
@@ -12,21 +13,32 @@ from valle.infer.narrator import Narrator
 from valle.infer.voice import Voice
 
 
-def load(model: str | os.PathLike[str], *, device: str | None = None, int8: bool = False) -> Voice:
+def load(
+    model: str | os.PathLike[str],
+    *,
+    adapter: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+    int8: bool = False,
+) -> Voice:
     """Open a model: a folder, an `s3://` URL or a `models:/` URI.
 
-    The default `device` is a GPU if there is one. With `int8`, a CPU decodes a large model faster,
-    from weights that are rounded.
+    `adapter` is a file or a `models:/` URI from `valle finetune`. The default `device` is a GPU if
+    there is one. With `int8`, a CPU decodes a large model faster, from weights that are rounded.
     """
-    return Voice(_bundle_for(model, device, int8), int8)
+    return Voice(_bundle_for(model, adapter, device, int8), int8)
 
 
-def load_narrator(model: str, int8: bool) -> Narrator:
+def load_narrator(model: str, int8: bool, adapter: str | None = None) -> Narrator:
     """For the commands, where int8 implies the CPU."""
-    return Narrator(_bundle_for(model, "cpu" if int8 else None, int8), int8)
+    return Narrator(_bundle_for(model, adapter, "cpu" if int8 else None, int8), int8)
 
 
-def _bundle_for(model: str | os.PathLike[str], device: str | None, int8: bool) -> Bundle:
+def _bundle_for(
+    model: str | os.PathLike[str],
+    adapter: str | os.PathLike[str] | None,
+    device: str | None,
+    int8: bool,
+) -> Bundle:
     try:
         target = best_device() if device is None else torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
@@ -35,4 +47,7 @@ def _bundle_for(model: str | os.PathLike[str], device: str | None, int8: bool) -
         ) from error
     if int8 and target.type != "cpu":
         raise ValleError("int8 is for CPUs. Leave it out, or choose the device cpu.")
-    return load_bundle(fetch(os.fspath(model)), target)
+    bundle = load_bundle(fetch(os.fspath(model)), target)
+    if adapter is None:
+        return bundle
+    return adapted(bundle, read_adapter(fetch_adapter(name := os.fspath(adapter))), name)

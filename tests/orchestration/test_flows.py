@@ -20,7 +20,7 @@ from valle.tracking.registry import Registry
 from valle.tracking.store import connect
 
 RETRAIN, POOL = "retrain/nightly", "valle-gpu"
-STAGES = ["fingerprint", "metadata", "codec", "hdf5", "train", "evaluate"]
+STAGES = ["fingerprint", "metadata", "codec", "hdf5", "augment", "train", "evaluate"]
 ALONE = {"train.engine": "torch", "train.processes": 1}
 
 
@@ -232,6 +232,15 @@ def test_a_job_outlasts_a_kill_and_a_restart_and_is_cancelled_without_its_worker
     platform.until(lambda: not any(map(is_alive, job)))
     assert platform.finish(run, "CANCELLED")["run_count"] == 3
     platform.services.start_worker(POOL)
+
+
+@pytest.mark.thorough
+def test_fine_tuning_registers_an_adapter_beside_the_model(team, platform):
+    before, few = verdicts(), ALONE | {"train.steps": 4}
+    corpus = f"s3://{BUCKET}/team/corpus"
+    platform.finish(platform.start("finetune/manual", corpus=corpus, name="low", overrides=few))
+    assert Registry("low").get("1").tags["valle.base"] == version("champion").fingerprint
+    assert verdicts() == before
 
 
 def test_a_mistake_gives_one_message_and_tells_the_webhook(team, platform):

@@ -17,6 +17,7 @@ from valle.cli import (
     doctor,
     download,
     evaluate,
+    finetune,
     importing,
     init,
     inspect,
@@ -28,6 +29,7 @@ from valle.cli import (
     services,
     signal,
     stages,
+    tasks,
     voices,
 )
 from valle.cli.terminal import printable
@@ -47,6 +49,8 @@ for command in (
     sample.sample,
     say.say,
     serve.serve,
+    finetune.finetune,
+    finetune.merge,
     demo.demo,
     plan.plan,
     doctor.doctor,
@@ -57,6 +61,8 @@ for command in (
     registry.reproduce,
 ):
     app.command()(command)
+for name, task in tasks.COMMANDS.items():
+    app.command(name)(task)
 app.command("import")(importing.import_project)
 app.add_typer(registry.app, name="registry")
 app.add_typer(voices.app, name="voices")

@@ -1,5 +1,6 @@
 """Options that several commands take."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,6 +10,8 @@ from valle.errors import ValleError
 MODEL = "artifacts/model"
 
 Model = Annotated[str, typer.Option(help="A folder, s3://bucket/model or models:/valle@champion.")]
+Adapter = Annotated[str | None, typer.Option(help="From `valle finetune`: a file or models:/ URI.")]
+Seed = Annotated[int | None, typer.Option(help="The same seed gives the same speech.")]
 Language = Annotated[str | None, typer.Option(help="Default: the model's commonest.")]
 Int8 = Annotated[
     bool, typer.Option("--int8", help="Decode on the CPU, faster, from rounded weights.")
@@ -24,8 +27,16 @@ Settings = Annotated[
 ]
 
 
+def require_fresh_output(output: Path, *inputs: Path | None, role: str = "an input") -> None:
+    from valle.audio.clip import file_format
+
+    file_format(output)
+    if output.exists() and any(x is not None and x.exists() and x.samefile(output) for x in inputs):
+        raise ValleError(f"{output} is {role}, and would be lost. Name another output.")
+
+
 def named_values(settings: list[str] | None) -> dict[str, object]:
     if lone := [setting for setting in settings or [] if "=" not in setting]:
-        raise ValleError(f"--set {lone[0]} has no value. Write it like --set top_k=20.")
+        raise ValleError(f"--set {lone[0]} has no value. Write it like --set NAME=VALUE.")
     parts = (setting.partition("=") for setting in settings or [])
     return {name.strip().replace("-", "_"): value for name, _, value in parts}

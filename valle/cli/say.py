@@ -8,7 +8,17 @@ from typing import Annotated
 
 import typer
 
-from valle.cli.options import MODEL, Int8, Language, Model, Settings, named_values
+from valle.cli.options import (
+    MODEL,
+    Adapter,
+    Int8,
+    Language,
+    Model,
+    Seed,
+    Settings,
+    named_values,
+    require_fresh_output,
+)
 from valle.cli.terminal import printable
 from valle.errors import ValleError
 
@@ -31,8 +41,10 @@ def say(
     prompt_text: Annotated[str | None, typer.Option(help="What the prompt says.")] = None,
     voice: Annotated[str | None, typer.Option(help="One of `valle voices list`.")] = None,
     language: Language = None,
+    tone: Annotated[str | None, typer.Option(help="One of the corpus's tone labels.")] = None,
     model: Model = MODEL,
-    seed: Annotated[int | None, typer.Option(help="The same seed gives the same speech.")] = None,
+    adapter: Adapter = None,
+    seed: Seed = None,
     temperature: Annotated[float | None, typer.Option(help="0 takes the likeliest code.")] = None,
     settings: Settings = None,
     context: Annotated[
@@ -45,7 +57,6 @@ def say(
     int8: Int8 = False,
 ) -> None:
     """Say a text in the voice of a prompt, a named voice, or one that the model picks."""
-    from valle.audio.clip import file_format
     from valle.infer.sampling import sampling_of
 
     # All that can be refused before the slow part.
@@ -58,9 +69,7 @@ def say(
     given = {} if temperature is None else {"temperature": temperature}
     sampling = sampling_of(given | named_values(settings))
     if batch is None and output is not None:
-        file_format(output)
-        if prompt is not None and prompt.exists() and output.exists() and prompt.samefile(output):
-            raise ValleError(f"{output} is the prompt, and would be lost. Name another output.")
+        require_fresh_output(output, prompt, role="the prompt")
         text = _text_of(text, file)
 
     from valle.api import load_narrator
@@ -68,10 +77,10 @@ def say(
     from valle.infer.narrator import Manner
     from valle.infer.table import read_table, speak_table
 
-    how = (language, seed, context, best_of, recogniser or Manner.recogniser, sampling)
+    how = (language, seed, context, best_of, recogniser or Manner.recogniser, sampling, tone)
     manner = Manner(prompt, prompt_text, voice, *how)
     rows = [] if batch is None else read_table(batch, output or batch.parent, manner)
-    narrator = load_narrator(model, int8)
+    narrator = load_narrator(model, int8, adapter)
     if batch is not None:
         written = speak_table(narrator, rows)
         print(f"Wrote {written} files; {len(rows) - written} were done before.")

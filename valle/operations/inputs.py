@@ -49,7 +49,7 @@ def shapes_of(params: Params) -> dict[str, str]:
     """Tags that say whether a version's codec and weights suit a later run."""
     return {
         tags.CODEC_PARAMS: hash_values(params.codec.flat()),
-        tags.MODEL_PARAMS: hash_values(params.model.flat()),
+        tags.MODEL_PARAMS: hash_values(params.model.model_dump(exclude={"lora"})),
     }
 
 

@@ -4,18 +4,21 @@ import json
 import logging
 import shutil
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
+from valle.addresses import version_at
 from valle.bundle import open_bundle
 from valle.corpus.manifest import read_manifest
 from valle.evaluate.comparison import seen_texts
 from valle.operations.commands import run_dvc
 from valle.operations.dvc_project import has_remote
 from valle.operations.workspace import Workspace
+from valle.params import Params
 from valle.stages import places
 from valle.tracking import tags
 from valle.tracking.pyfunc import SEEN_TEXTS, save_model
-from valle.tracking.registry import Registry, Version
+from valle.tracking.registry import ADAPTER, Registry, Version
 
 log = logging.getLogger(__name__)
 
@@ -37,28 +40,44 @@ def push(workspace: Workspace) -> None:
 
 
 def register(workspace: Workspace) -> Version:
-    description, fingerprint = open_bundle(places.MODEL)
-    registry, metrics = Registry(workspace.params.registry.name), read_metrics()
     labels = {
         tags.COMMIT: workspace.recall("commit"),
         tags.BRANCH: workspace.branch,
-        tags.DATASET: description.provenance["dataset"],
         tags.INPUTS: workspace.recall("inputs"),
         **workspace.recall("shapes"),
-        **{tag: str(metrics[n]) for n, tag in tags.SCORES.items() if metrics.get(n) is not None},
     }
+    return register_outputs(workspace.params, labels)
+
+
+def register_outputs(params: Params, labels: Mapping[str, str], is_scored: bool = True) -> Version:
+    """The working folder's model; or its adapter alone, if it has one."""
+    description, fingerprint = open_bundle(places.MODEL)
+    registry, metrics = Registry(params.registry.name), read_metrics() if is_scored else {}
+    scores = {tag: str(metrics[n]) for n, tag in tags.SCORES.items() if metrics.get(n) is not None}
+    labels = {**labels, **scores, tags.DATASET: description.provenance["dataset"]}
+    if description.base is not None:
+        address = str(params.train.warm_start.source or description.base.fingerprint)
+        labels |= {
+            tags.BASE: description.base.fingerprint,
+            tags.BASE_ADDRESS: address.split("#")[0],
+        }
 
     def package() -> Path:
-        seen = seen_texts(read_manifest(places.MANIFEST))
-        seen |= _inherited_texts(registry, description.provenance["initial_weights"])
-        save_model(Path(scratch, "model"), places.MODEL, seen)
-        if places.CARD.is_file():
-            shutil.copyfile(places.CARD, Path(scratch, "model", places.CARD.name))
-        return Path(scratch, "model")
+        if description.base is None:
+            seen = seen_texts(read_manifest(places.MANIFEST))
+            seen |= _inherited_texts(params, description.provenance["initial_weights"])
+            save_model(folder, places.MODEL, seen)
+        else:
+            folder.mkdir()
+            shutil.copyfile(places.ADAPTER, folder / ADAPTER)
+        if is_scored and places.CARD.is_file():
+            shutil.copyfile(places.CARD, folder / places.CARD.name)
+        return folder
 
-    with tempfile.TemporaryDirectory(dir=workspace.root) as scratch:
+    with tempfile.TemporaryDirectory(dir=places.ARTIFACTS) as scratch:
+        folder = Path(scratch, "model").resolve()
         version = registry.register(fingerprint, package, labels)
-    log.info("The model is %s.", version.uri)
+    log.info("The %s is %s.", "adapter" if description.base else "model", version.uri)
     return version
 
 
@@ -72,10 +91,12 @@ def texts_seen_by(version: Version) -> set[str]:
         return set(file.read_text().split())
 
 
-def _inherited_texts(registry: Registry, initial_weights: str | None) -> set[str]:
+def _inherited_texts(params: Params, initial_weights: str | None) -> set[str]:
     if initial_weights is None:
         return set()
-    if parent := registry.find(initial_weights):
+    source = params.train.warm_start.source or ""
+    name = version_at(source).name if source.startswith("models:") else params.registry.name
+    if parent := Registry(name).find(initial_weights):
         return texts_seen_by(parent)
     log.warning("The initial weights are no version of this model, so their texts count as unseen.")
     return set()

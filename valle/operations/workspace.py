@@ -43,6 +43,13 @@ PATH_PARAMS = (
 _MOST_DEATHS_IN_A_ROW = 3
 
 
+def absolute_paths(params: Params, project: Path) -> dict[str, str]:
+    """The params that name a file of `project`, for a run in another folder."""
+    given = params.flat()
+    paths = {name: project / given[name] for name in PATH_PARAMS if given[name]}
+    return {name: str(path.resolve()) for name, path in paths.items() if path.exists()}
+
+
 def workspaces_folder() -> Path:
     return state_folder() / "workspaces"
 
@@ -118,9 +125,7 @@ class Workspace:
                 shutil.copyfile(project / name, self._folder / name)
         share_storage(project, self._folder)
         write_text(self._folder / PARAMS_FILE, as_yaml(document))
-        given = self.params.flat()
-        paths = {name: project / given[name] for name in PATH_PARAMS if given[name]}
-        self.change_params({name: str(p.resolve()) for name, p in paths.items() if p.exists()})
+        self.change_params(absolute_paths(self.params, project))
         self.remember(branch=self._free_branch(), serial=secrets.token_hex(3))
 
     def _free_branch(self) -> str:

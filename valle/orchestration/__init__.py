@@ -15,6 +15,7 @@ from valle.orchestration.tasks import (  # noqa: E402
     run_grid,
     run_stages,
     sync_corpus,
+    tuning,
     was_judged,
 )
 
@@ -30,6 +31,7 @@ __all__ = [
     "run_grid",
     "run_stages",
     "sync_corpus",
+    "tuning",
     "was_judged",
     "workspace",
 ]

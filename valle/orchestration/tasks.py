@@ -37,6 +37,19 @@ _retried_step = task(
 )
 
 
+def tuning(
+    model: str,
+    corpus: str,
+    name: str | None = None,
+    full: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """The overrides that make a `workspace` fine-tune `model` on `corpus`."""
+    from valle.operations.tuning import tuning_overrides
+
+    return tuning_overrides(model, corpus, name, full, overrides or {})
+
+
 @_step
 def sync_corpus(work: Workspace) -> None:
     """Bring the corpus up to date, and fix it for this run and its retries."""

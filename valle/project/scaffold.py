@@ -13,7 +13,7 @@ from valle.storage.s3 import Prefix, is_s3
 
 DEMO_CORPUS = "data/demo"
 _IGNORED = ("/artifacts/", "/data/", "/.valle/", "__pycache__/")
-_FLOWS = ("retrain", "train", "evaluate", "sweep")
+_FLOWS = ("retrain", "train", "evaluate", "sweep", "finetune")
 _COPIED = ("dvc.yaml", "prefect.yaml", *(f"flows/{name}.py" for name in _FLOWS))
 _FILES = (*_COPIED, "params.yaml")
 
@@ -27,7 +27,11 @@ def require_no_project(folder: Path) -> None:
 
 
 def create_project(
-    folder: Path, preset: Preset, corpus: Path | str | None, params: str | None = None
+    folder: Path,
+    preset: Preset,
+    corpus: Path | str | None,
+    params: str | None = None,
+    own_repository: bool = False,
 ) -> str:
     """Return the corpus's path. `params` is a text to write in place of the preset's."""
     require_no_project(folder)
@@ -37,7 +41,7 @@ def create_project(
         location = DEMO_CORPUS if preset is Preset.DEMO else CorpusConfig().path
 
     folder.mkdir(parents=True, exist_ok=True)
-    new_repository = _start_git(folder)
+    new_repository = _start_git(folder, own_repository)
     _start_dvc(folder)
     _ignore_outputs(folder / ".gitignore")
     if location == DEMO_CORPUS and not (folder / location).exists():
@@ -59,10 +63,10 @@ def corpus_address(project: Path, given: Path | str) -> str:
     return str(corpus.relative_to(project) if corpus.is_relative_to(project) else corpus)
 
 
-def _start_git(folder: Path) -> bool:
+def _start_git(folder: Path, own: bool) -> bool:
     inside = attempt(folder, "git", "rev-parse", "--git-dir").returncode == 0
     ignored = attempt(folder, "git", "check-ignore", "-q", "dvc.yaml").returncode == 0
-    if inside and not ignored:
+    if inside and not ignored and not own:
         return False
     require(folder, "git", "init", "-q")
     return True

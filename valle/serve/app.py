@@ -108,6 +108,12 @@ def _speaking(service: Service, options: Options) -> APIRouter:
         rows = [{"id": name, "aliases": own, **same} for name, own in aliases.items()]
         return {"object": "list", "data": rows}
 
+    @routes.get("/adapters")
+    def adapters() -> dict[str, Any]:
+        fitting = service.models.adapters.fitting(service.models.served.narrator)
+        rows = [{"id": name, "fits_served_model": fits} for name, fits in fitting.items()]
+        return {"object": "list", "data": rows}
+
     return routes
 
 

@@ -1,6 +1,6 @@
 """The settings of a server."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 API_KEY = "VALLE_API_KEY"
 
@@ -15,3 +15,4 @@ class Options:
     max_upload_mb: int = 10
     poll_seconds: float = 5
     int8: bool = False
+    adapters: dict[str, str] = field(default_factory=dict)  # addresses, by name

@@ -37,6 +37,10 @@ class Speech(Sampling):
     """A recording of the voice, in base64: WAV, FLAC, MP3 or Ogg. It overrides `voice`."""
     prompt_text: str | None = Field(default=None, max_length=LONGEST_PROMPT_TEXT)
     language: str | None = Field(default=None, max_length=40)
+    tone: str | None = Field(default=None, max_length=100)
+    """One of the corpus's tone labels."""
+    adapter: str | None = Field(default=None, max_length=200)
+    """One of /v1/adapters."""
     seed: int | None = None
     context: bool = False
     """Let the end of each sentence prompt the next."""
@@ -51,7 +55,9 @@ class Speech(Sampling):
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
         prompt = None if self.prompt is None else uploaded_prompt(_decoded(self.prompt))
         who = (prompt, self.prompt_text, None if prompt else voice)  # clients must send a voice
-        return Manner(*who, self.language, self.seed, self.context, sampling=sampling)
+        return Manner(
+            *who, self.language, self.seed, self.context, sampling=sampling, tone=self.tone
+        )
 
 
 def _decoded(text: str) -> bytes:

@@ -28,6 +28,7 @@ class Service:
     places: int  # that are free; only the event loop changes it
     # Those who wait for a download must not hold the threads that the others need.
     fetching: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(1))
+    adapting: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(1))
 
 
 class SpeechResponse(Response):
@@ -74,11 +75,16 @@ class SpeechResponse(Response):
         model = models.at_hand(asked.model) or await run_sync(
             models.fetch, asked.model, limiter=service.fetching
         )
+        narrator = model.narrator
+        if asked.adapter is not None:
+            narrator = await run_sync(
+                models.adapters.on, narrator, asked.adapter, limiter=service.adapting
+            )
         parts: asyncio.Queue[Part | Exception] = asyncio.Queue()
         loop = asyncio.get_running_loop()
         job = Job(
-            model.narrator,
-            lambda: model.narrator.begin([asked.input], asked.manner(), asked.is_streamed),
+            narrator,
+            lambda: narrator.begin([asked.input], asked.manner(), asked.is_streamed),
             lambda part: loop.call_soon_threadsafe(parts.put_nowait, part),
         )
         service.batcher.submit(job)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from mlflow import MlflowClient
 
 CHAMPION, CHALLENGER = "champion", "challenger"
+ADAPTER = "adapter.safetensors"  # all that the version of an adapter holds
 
 P = ParamSpec("P")
 T = TypeVar("T")

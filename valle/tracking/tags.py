@@ -14,6 +14,7 @@ SCORES = {name: f"valle.{name}" for name in ("wer", "wer_real", "wer_codec", "si
 GATE = "valle.gate."  # a prefix
 VERDICT, REASON = "valle.verdict", "valle.reason"
 PROMOTED, REFUSED, UNSCORED, ROLLED_BACK = "promoted", "refused", "unscored", "rolled back"
+BASE, BASE_ADDRESS = "valle.base", "valle.base_address"  # of an adapter: the model that it is for
 REPLACED = "valle.replaced"  # the champion before it
 
 # Of the registered model.

@@ -1,0 +1,161 @@
+"""LoRA, from training to the adapter file, merging and the registry."""
+
+import shutil
+from contextlib import chdir
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import valle
+from tests.model.examples import example
+from tests.projects import error_of, output_of, run_stages, set_params, write_params
+from tests.projects import valle as run_valle
+from tests.training import train, training_with
+from valle import ValleError
+from valle.adapter import adapted, merge, read_adapter
+from valle.bundle import load_bundle, open_bundle, read_weights
+from valle.model.batch import collate
+from valle.model.language_model import model_at
+from valle.model.layout import lay_out
+from valle.model.lora import without_factors
+from valle.operations.overrides import overridden
+from valle.params import PARAMS_FILE, parse_params, read_document
+from valle.project.finetuning import _text_params, tuning_params
+from valle.stages import places
+from valle.text.config import Spelling, TextConfig
+from valle.text.spelling import read_spelling
+from valle.tracking.registry import Registry
+
+CPU = torch.device("cpu")
+
+
+def spoken(model, corpus, **options):
+    return valle.load(model, **options).synthesize("we found", corpus / "m1/0000.flac", seed=0)
+
+
+@pytest.fixture(scope="module")
+def base(trained):
+    return trained / places.MODEL
+
+
+@pytest.fixture(scope="module")
+def tuned(base, corpus, empty_state, tmp_path_factory):
+    """On a corpus with a new symbol."""
+    with chdir(folder := tmp_path_factory.mktemp("tuned")):
+        shutil.copytree(empty_state, ".valle")
+        table = Path(shutil.copytree(corpus, "corpus"), "metadata.csv")
+        table.write_text(table.read_text().replace(".,m", " [[ʒ]].,m"))
+        start = {"codec.from": str(base), "train.warm_start.from": str(base)}
+        lora = {"model.lora": {"rank": 2, "dropout": 0.1}, "train.learning_rate": 0.02}
+        write_params({"corpus.path": "corpus"} | start | lora)
+        run_stages("metadata", "codec", "hdf5", "train")
+    return folder
+
+
+def test_the_base_stays_and_the_file_holds_all_the_rest(base, tuned):
+    before, after = read_weights(base), read_weights(tuned / places.MODEL)
+    for name, weights in without_factors(after).items():
+        assert torch.equal(weights[: len(before[name])], before[name])
+    assert all(factor.any() for name, factor in after.items() if name not in before)
+    adapter = read_adapter(tuned / places.ADAPTER)
+    assert adapter.base == open_bundle(base)[1]
+    assert "ʒ" in set(adapter.description.symbols) - set(open_bundle(base)[0].symbols)
+    rebuilt = adapted(load_bundle(base, CPU), adapter, "it").model.state_dict()
+    torch.testing.assert_close(rebuilt, after, rtol=0, atol=0)
+    assert (
+        sum(x.numel() for x in adapter.tensors.values())
+        < sum(x.numel() for x in before.values()) / 5
+    )
+
+
+def test_adapted_merged_and_trained_models_speak_alike(base, tuned, corpus):
+    merge(base, read_adapter(tuned / places.ADAPTER), "it", Path("merged"))
+    assert read_weights(Path("merged")).keys() == read_weights(base).keys()
+    expected = spoken(tuned / places.MODEL, corpus).samples
+    assert np.array_equal(spoken(base, corpus, adapter=tuned / places.ADAPTER).samples, expected)
+    assert np.array_equal(spoken("merged", corpus).samples, expected)
+    assert not np.array_equal(spoken(base, corpus).samples, expected)
+
+
+def test_folding_changes_no_logit(tuned):
+    model = load_bundle(tuned / places.MODEL, CPU).model
+    batch = collate([lay_out(example(n, n, 9), model.vocabulary) for n in range(3)], 3)
+    torch.testing.assert_close(model_at(model, 0)(batch), model(batch), atol=1e-4, rtol=1e-4)
+
+
+def test_targets_levels_and_embeddings_choose_what_is_adapted(project, base):
+    lora = {"rank": 2, "targets": ["qkv"], "levels": [1, 3], "embeddings": False}
+    set_params({"model.lora": lora, "train.warm_start.from": str(base), "train.nar_share": 0.5})
+    run_stages("train")
+    adapter = read_adapter(places.ADAPTER)
+    assert {name.split(".")[-2] for name, x in adapter.tensors.items() if x.numel()} == {"qkv"}
+    model, plain = load_bundle(places.MODEL, CPU).model, read_weights(base)
+    for level, is_plain in enumerate([False, True, False]):
+        own = model_at(model, level).state_dict()
+        assert all(torch.equal(own[name], plain[name]) for name in plain) == is_plain
+    packs = training_with(**{"model.lora": lora, "warm_start.from": str(base)}).packs
+    assert {fed.example.level for step in range(20) for fed in packs.fed_at(step)} == {0, 2}
+    assert {layout.level for pack in packs.validation(9) for layout in pack} <= {0, 2}
+    with pytest.raises(ValleError, match="for some codec levels only"):
+        merge(base, adapter, "it", Path("merged"))
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"warm_start.from": None}, "adapts a whole model"),
+        ({"model.layers": 2}, "copy the other `model` params"),
+        ({"model.lora.levels": [4]}, "the codec has 3 levels"),
+    ],
+)
+def test_an_adapter_that_cannot_train_is_refused(project, base, settings, message):
+    with pytest.raises(ValleError, match=message):
+        train(**{"model.lora.rank": 2, "warm_start.from": str(base)} | settings)
+
+
+def test_a_wrong_or_damaged_adapter_is_refused(base, tuned):
+    with pytest.raises(ValleError, match=r"is for the model \w{12}, and this is"):
+        valle.load(tuned / places.MODEL, adapter=tuned / places.ADAPTER)
+    content = (tuned / places.ADAPTER).read_bytes()
+    spoilt = (content[:-9], content[:-1] + b"\1", content.replace(b"16.0", b"17.0"), b"")
+    for each in spoilt:
+        Path("bad").write_bytes(each)
+        with pytest.raises(ValleError, match="the adapter is damaged"):
+            read_adapter(Path("bad"))
+    save_file(load_file(tuned / places.ADAPTER), "bare")
+    with pytest.raises(ValleError, match="is no adapter"):
+        read_adapter(Path("bare"))
+
+
+def test_full_tuning_takes_its_params_from_the_model(project, base, corpus):
+    document = overridden(
+        read_document(PARAMS_FILE), tuning_params(str(base), str(corpus), None, True)
+    )
+    params = parse_params(document, "tuning")
+    assert (params.model, params.registry.name) == (open_bundle(base)[0].model, "corpus")
+    assert params.codec.source == params.train.warm_start.source == str(base)
+    spelling = Spelling(lexicon={"de": {"new york": "nu jɔk"}, "*": {"cat": "kæt"}})
+    assert read_spelling(TextConfig(**_text_params(spelling))) == spelling
+
+
+def test_the_command_registers_an_adapter_that_speaks(project, corpus):
+    options = ("--corpus", corpus, "--name", "ana", "-S", "train.steps=3", "--no-evaluate")
+    assert "as models:/ana/1." in output_of(run_valle("finetune", *options))
+    version, file = Registry("ana").get("1"), Path("artifacts/finetuned/ana", places.ADAPTER)
+    assert version.tags["valle.base"] == open_bundle(places.MODEL)[1]
+    heard = (spoken(places.MODEL, corpus, adapter=each).samples for each in (version.uri, file))
+    assert np.array_equal(*heard)
+    with pytest.raises(ValleError, match="is an adapter"):
+        valle.load(version.uri)
+
+
+@pytest.mark.thorough
+def test_the_command_tunes_a_whole_model_and_scores_it(project, corpus):
+    options = ("finetune", "--corpus", corpus, "--full", "-S", "train.steps=3")
+    assert "this project's own model" in error_of(run_valle(*options, "--name", "valle"))
+    output_of(run_valle(*options))
+    assert "valle.similarity" in Registry("corpus").get("1").tags
+    assert spoken("models:/corpus/1", corpus).duration > 0.1

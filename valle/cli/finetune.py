@@ -1,0 +1,59 @@
+"""valle finetune, and valle merge"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from valle.cli.options import MODEL, Model, named_values
+from valle.cli.terminal import printable
+
+
+def finetune(
+    corpus: Annotated[str, typer.Option(help="A folder of recordings, or an s3:// URL.")],
+    model: Model = MODEL,
+    name: Annotated[
+        str | None, typer.Option(help="In the registry. Default: the corpus's.")
+    ] = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Train all weights, and no adapter.")
+    ] = False,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            "-S",
+            metavar="PARAM=VALUE",
+            help="Such as train.steps=500 or model.lora.rank=16. May be repeated.",
+        ),
+    ] = None,
+    evaluate: Annotated[bool, typer.Option(help="Score it on held-out sentences.")] = True,
+) -> None:
+    """Teach a model a new voice: train an adapter, or all of it, and register the result."""
+    from valle.operations.tuning import tune
+    from valle.project.finetuning import parsed_values
+    from valle.stages import places
+
+    changes = parsed_values(named_values(settings))
+    folder, version, base = tune(model, corpus, name, full, changes, evaluate)
+    is_adapter = (folder / places.ADAPTER).is_file()
+    result = folder / (places.ADAPTER if is_adapter else places.MODEL)
+    use = f"--model {shlex.quote(base)} --adapter" if is_adapter else "--model"
+    print(printable(f"Registered {result} as {version.uri}."))
+    print(printable(f"To hear it: valle say TEXT {use} {version.uri} -o out.wav"))
+    if not evaluate:
+        print(printable(f"To score it: cd {shlex.quote(str(folder))} && dvc repro"))
+
+
+def merge(
+    adapter: Annotated[str, typer.Argument(metavar="ADAPTER", help="A file or a models:/ URI.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="A new folder.")],
+    model: Model = MODEL,
+) -> None:
+    """Make one plain model of a model and its adapter."""
+    from valle.adapter import merge, read_adapter
+    from valle.addresses import fetch, fetch_adapter
+
+    merge(fetch(model), read_adapter(fetch_adapter(adapter)), adapter, output)
+    print(printable(str(output)))

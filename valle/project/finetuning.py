@@ -1,0 +1,97 @@
+"""Fine-tuning is the usual pipeline with other params. They follow from the model to be tuned."""
+
+import base64
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from valle.addresses import fetch, is_remote, pin
+from valle.bundle import open_bundle
+from valle.errors import ValleError, first_line
+from valle.stages.places import ARTIFACTS
+from valle.storage.atomic import write_bytes, write_text
+from valle.storage.hashing import hash_values
+from valle.storage.s3 import is_s3
+from valle.storage.state import state_folder
+from valle.text.config import ANY_LANGUAGE, Spelling
+from valle.tracking.config import NAME
+
+PROJECTS = ARTIFACTS / "finetuned"
+_RANK, _STEPS = 8, 120
+_HIGHEST_RATE = 0.005  # that of another optimiser says nothing of AdamW's
+_ADAPTER_RATE, _FULL_RATE = 0.4, 0.1  # times that of the model's own training
+_INHERITED = ("pack_tokens", "nar_share", "code_dropout", "text_dropout", "prompt_dropout")
+
+
+def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict[str, Any]:
+    """As overrides. They leave a project's hardware, judges and checks of the corpus."""
+    source = pin(model) if is_remote(model) else str(Path(model).resolve())
+    description, _ = open_bundle(fetch(source))
+    if description.base is not None:
+        raise ValleError(f"{model} has an adapter. Name its base, or what `valle merge` makes.")
+    if not is_s3(corpus) and not Path(corpus).exists():
+        raise ValleError(f"{corpus}: no such folder. Name the recordings to learn from.")
+    location = corpus if is_s3(corpus) else str(Path(corpus).resolve())
+    before, languages = description.provenance["train"], description.text.languages
+    rate = min(before["learning_rate"], _HIGHEST_RATE) * (_FULL_RATE if full else _ADAPTER_RATE)
+    train = {key: before[key] for key in _INHERITED if key in before} | {
+        **{"steps": _STEPS, "optimizer": "adamw", "learning_rate": round(rate, 9)},
+        **{
+            "schedule": "anneal",
+            "warmup_steps": 10,
+            "warmup_start_rate": 0,
+            "min_learning_rate": 0,
+        },
+        **{"tasks": {}, "phases": [], "sampling": {}, "freeze": [], "epochs": None},
+        **{"warm_start": {"from": source}, "resume_from": None, "card": {}},
+        "prompt": before["prompt"] | {"noisy_share": 0},
+    }
+    return {
+        "corpus": {"path": location, "language": languages[0] if len(languages) == 1 else "auto"},
+        "text": _text_params(description.text.spelling),
+        "codec": {"from": source},
+        "model": description.model.model_dump(exclude={"lora"})
+        | {"lora": {"rank": 0 if full else _RANK}},
+        **{f"train.{key}": value for key, value in train.items()},
+        "monitor.samples": 0,
+        "registry.name": _name(name, location),
+    }
+
+
+def _name(given: str | None, corpus: str) -> str:
+    name = given or re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(corpus).name).strip("-._")
+    if not re.fullmatch(NAME, name):
+        raise ValleError(f"The name is {name!r}. Give one of letters, digits, dots and dashes.")
+    return name
+
+
+def _text_params(spelling: Spelling) -> dict[str, str]:
+    """The model's tokenizer and lexicon become files again, so that it reads texts as it did."""
+    params, folder = {"symbols": str(spelling.symbols)}, state_folder() / "spellings"
+    stem = folder / hash_values(spelling.model_dump())[:16]
+    if spelling.tokenizer:
+        write_bytes(file := stem.with_suffix(".tokenizer"), base64.b64decode(spelling.tokenizer))
+        params["tokenizer"] = str(file)
+    if spelling.lexicon:
+        lines = []
+        for language in sorted(spelling.lexicon, key=lambda each: each != ANY_LANGUAGE):
+            lines += [f"[{language}]\n"] * (language != ANY_LANGUAGE)
+            lines += (f"{word}\t{ipa}\n" for word, ipa in spelling.lexicon[language].items())
+        write_text(file := stem.with_suffix(".lexicon"), "".join(lines))
+        params["lexicon"] = str(file)
+    return params
+
+
+def parsed_values(written: Mapping[str, object]) -> dict[str, Any]:
+    """Each as params.yaml would read it."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    values = {}
+    for name, text in written.items():
+        try:
+            values[name] = YAML(typ="safe").load(str(text))
+        except YAMLError as error:
+            raise ValleError(f"{name}: {first_line(error)}. Write it as in params.yaml.") from error
+    return values
