@@ -14,6 +14,7 @@ BENCHMARKS = {
     "scale": "scale",
     "serving": "serving",
     "speed": "speed.parts",
+    "tasks": "tasks",
 }
 
 name, *parts = " ".join(sys.argv[1:]).split() or [""]

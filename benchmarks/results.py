@@ -20,6 +20,10 @@ def at_most(name: str, value: float | None, limit: float) -> Result:
     return Result(name, value, f"<= {limit:g}", value is not None and value <= limit)
 
 
+def below(name: str, value: float | None, limit: float) -> Result:
+    return Result(name, value, f"< {limit:g}", value is not None and value < limit)
+
+
 def at_least(name: str, value: float | None, limit: float) -> Result:
     return Result(name, value, f">= {limit:g}", value is not None and value >= limit)
 

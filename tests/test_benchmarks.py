@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import samplers, scale, serving
+from benchmarks import samplers, scale, serving, tasks
 from benchmarks.quality import results_of, score_on_digits
 from benchmarks.results import FOLDER, publish
 from benchmarks.speed.llama import PaddedLlama, pad
@@ -93,6 +93,16 @@ def test_the_serving_and_sampler_benchmarks_run(speech):
     assert met["load_failed"] is met["load_served_by_v2"] is True
     judge = EvaluateConfig(sentences=1, recogniser="plugin:tones")
     assert len(samplers.run(judge, places.MODEL)) == len(samplers.CHANGES)
+
+
+@pytest.mark.thorough
+def test_the_tasks_benchmark_runs(speech):
+    few = {"metadata.max_utterances_per_speaker": 15, "augment.versions": 1}
+    judges = EvaluateConfig(task_sentences=6, recogniser="plugin:tones")
+    plan = tasks.Plan(tasks.RECIPE | TINY | few, judges, 2, ("-S", "train.steps=2"))
+    met = {result.name: result.met for result in tasks.run(plan)}
+    assert met["edit_rest_kept"] is True
+    assert met["transcribe_word_error"] is met["edit_heard"] is False
 
 
 def test_the_baseline_is_the_same_network():
