@@ -3,6 +3,8 @@ import socket
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.projects import NO_RECOGNISER, error_of, output_of, set_params, valle
 from valle.bundle import read_weights
 from valle.params import read_params
@@ -34,6 +36,7 @@ def test_plan_needs_no_corpus_and_says_that_the_full_recipe_fits_eight_gpus():
     assert read_params().train.pack_tokens < budgets[0] < budgets[1] < budgets[2] < budgets[3]
 
 
+@pytest.mark.thorough
 def test_doctor_names_a_missing_compiler_which_deepspeed_does_not_need(
     project, whisper, monkeypatch
 ):

@@ -24,7 +24,7 @@ ENDLESS = {"steps": 10**6, "checkpoint_every": 10**6, "validate_every": 10**6}
     ("engine", "kills"),
     [
         ({}, [kill_during_a_save, kill_during_training]),
-        (ENGINES["deepspeed"], [kill_during_a_save]),
+        pytest.param(ENGINES["deepspeed"], [kill_during_a_save], marks=pytest.mark.thorough),
     ],
     ids=["torch", "deepspeed"],
 )

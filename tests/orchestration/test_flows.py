@@ -122,6 +122,7 @@ def set_silence(platform, seconds):
     platform.call("PUT", f"/automations/{found['id']}", kept | {"trigger": trigger})
 
 
+@pytest.mark.thorough
 def test_a_worse_model_is_finished_once_and_refused_although_worker_and_job_die(team, platform):
     set_silence(platform, 40)
     before, lazy = checkpoints(), {"train.steps": 200, "train.learning_rate": 1e-6}
@@ -145,6 +146,7 @@ def test_a_worse_model_is_finished_once_and_refused_although_worker_and_job_die(
     assert "word error may be over 0.03 worse" in version(3).tags["valle.reason"]
 
 
+@pytest.mark.thorough
 def test_a_refused_run_counts_as_judged(team, platform):
     for suffix in ("flac", "txt"):
         team.s3.delete_object(Bucket=BUCKET, Key=f"team/corpus/low/110.{suffix}")
@@ -169,9 +171,10 @@ def test_a_fresh_clone_pulls_the_model_and_trains_nothing(team, platform, tmp_pa
 
 
 def test_rollback_restores_the_previous_champion(platform):
+    before = verdicts()
     assert "Version 1 is the champion again" in output_of(valle("registry", "rollback"))
     assert version("champion").number == 1
-    assert verdicts() == ["promoted", "rolled back", "refused"]
+    assert verdicts() == [before[0], "rolled back", *before[2:]]
     assert "Version 1 replaced no champion" in error_of(valle("registry", "rollback"))
 
 
