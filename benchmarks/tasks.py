@@ -138,6 +138,9 @@ def task_results(plan: Plan, speech: Path) -> list[Result]:
         if name != "intervals"
     }
 
+    if flat["continuation_wer"] is not None:  # as if the given third had none of the errors
+        flat["continuation_wer_of_rest"] = round(flat["continuation_wer"] * 3 / 2, 4)
+
     def versus(name: str, other: str, ratio: bool = False) -> float | None:
         if flat.get(name) is None or flat.get(other) is None:
             return None
@@ -145,7 +148,9 @@ def task_results(plan: Plan, speech: Path) -> list[Result]:
 
     return [
         *(Result(name, value) for name, value in flat.items()),
-        at_most("continuation_wer_over_speak", versus("continuation_wer", "speak_wer"), 0.10),
+        at_most(
+            "continuation_wer_over_speak", versus("continuation_wer_of_rest", "speak_wer"), 0.10
+        ),
         at_most(
             "denoise_distance_ratio",
             versus("denoise_distance", "denoise_distance_input", True),
@@ -159,6 +164,7 @@ def task_results(plan: Plan, speech: Path) -> list[Result]:
         below("extract_wer_over_mixture", versus("extract_wer", "extract_wer_input"), 0),
         *(at_least(f"{task}_heard", flat.get(f"{task}_new_word_heard"), 0.8) for task in _EDITS),
         *(at_least(f"{task}_rest_kept", flat.get(f"{task}_untouched"), 1) for task in _EDITS),
+        *(at_least(f"{task}_most_kept", flat.get(f"{task}_kept_share"), 0.5) for task in _EDITS),
         below("transcribe_word_error", flat.get("transcribe_wer"), 0.10),
         at_most("convert_wer_over_speak", versus("convert_wer", "speak_wer"), 0.10),
         at_least("convert_nearer_the_prompt", flat.get("convert_nearer_prompt"), 0.8),

@@ -95,6 +95,20 @@ def test_what_a_task_lacks_is_named(project):
         params_with({"tasks": {"edit": 1}})
 
 
+def test_a_model_claims_only_the_tasks_and_lengths_that_it_learnt(project):
+    whole = {"from": str(places.MODEL)}
+    assert set(training_with(warm_start=whole).description.tasks) == set(EVERY_TASK)
+    assert training_with(warm_start=whole | {"blocks": ["embedding"]}).description.tasks == (
+        "speak",
+    )
+    short = {"tasks": EVERY_TASK, "max_duration": 2}
+    later = [{"from_step": 5, "max_duration": None}]
+    assert training_with(**short).description.longest_frames == 50
+    assert training_with(**short, phases=later).description.longest_frames > 50
+    with pytest.raises(ValleError, match="Add 2 to model"):
+        training_with(**short, warm_start=whole, **{"model.lora": {"rank": 1, "levels": [1]}})
+
+
 def test_the_transcript_is_learnt(project):
     record = train(tasks={"transcribe": 9}, steps=30, learning_rate=0.01)
     first, *_, last = record.curve("train_loss_transcript")
@@ -136,6 +150,8 @@ def test_a_long_recording_keeps_its_length(voice, said):
     assert voice.denoise(long).duration == pytest.approx(long.duration, abs=0.001)
     with pytest.raises(ValleError, match="the longest that the model was trained on"):
         voice.edit(long, said.text)
+    with pytest.raises(ValleError, match="one sentence at a time"):
+        voice.continue_speech(one, said.text * 30)
 
 
 def test_an_edited_file_keeps_its_rate_and_its_other_samples(project, said):
@@ -195,6 +211,7 @@ def test_the_evaluation_scores_every_task(project):
     assert set(scores) == set(EVERY_TASK)
     assert scores["denoise"]["distance_input"] > 5
     assert scores["transcribe"]["wer"] > 0.8
+    assert scores["edit"]["sentences"] == scores["speak"]["sentences"] == 2
     assert scores["convert"]["nearer_prompt"] is not None
     assert "remove_speech" in places.REPORT.read_text()
     assert "`denoise: distance" in places.CARD.read_text()

@@ -2,12 +2,13 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from valle.cli.options import MODEL, Model, named_values
 from valle.cli.terminal import printable
+from valle.errors import ValleError, first_line
 
 
 def finetune(
@@ -32,10 +33,9 @@ def finetune(
 ) -> None:
     """Teach a model a new voice: train an adapter, or all of it, and register the result."""
     from valle.operations.tuning import tune
-    from valle.project.finetuning import parsed_values
     from valle.stages import places
 
-    changes = parsed_values(named_values(settings))
+    changes = _parsed(named_values(settings))
     folder, version, base = tune(model, corpus, name, full, changes, evaluate)
     is_adapter = (folder / places.ADAPTER).is_file()
     result = folder / (places.ADAPTER if is_adapter else places.MODEL)
@@ -57,3 +57,17 @@ def merge(
 
     merge(fetch(model), read_adapter(fetch_adapter(adapter)), adapter, output)
     print(printable(str(output)))
+
+
+def _parsed(written: dict[str, object]) -> dict[str, Any]:
+    """Each as params.yaml would read it."""
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    values = {}
+    for name, text in written.items():
+        try:
+            values[name] = YAML(typ="safe").load(str(text))
+        except YAMLError as error:
+            raise ValleError(f"{name}: {first_line(error)}. Write it as in params.yaml.") from error
+    return values

@@ -39,13 +39,17 @@ class Assigner:
         return max(int(self._dataset.frames[targets].max()), disguised)
 
     def assign(
-        self, target: Ids, joined: NDArray[np.bool_], random: np.random.Generator
+        self,
+        target: Ids,
+        must_speak: NDArray[np.bool_],
+        is_own_prompt: NDArray[np.bool_],
+        random: np.random.Generator,
     ) -> Assignments:
-        """Joined utterances, and those whose letters could not be stored, are spoken."""
+        """An utterance whose letters could not be stored is spoken, in place of transcribed."""
         count, frames, augmented = len(target), self._dataset.frames[target], self._augmented
         weights = np.array(list(self._weights.values()))
         task = random.choice(list(self._weights), count, p=weights / weights.sum())
-        task[joined] = SPEAK
+        task[must_speak] = SPEAK
         version = random.integers(augmented.versions if augmented else 1, size=count)
         if augmented and "transcribe" in self._weights:
             task[(task == "transcribe") & (augmented.lengths(target, 0, "letters") == 0)] = SPEAK
@@ -53,7 +57,10 @@ class Assigner:
         shares = np.where(task == SPEAK, self._config.prompt.noisy_share, 0)
         with_noise = random.random(count) < np.where(task == "transcribe", hearing, shares)
 
-        is_rest = np.isin(task, [name for name, each in TASKS.items() if each.span == "rest"])
+        # Its own start would give a part of the answer away.
+        task[is_own_prompt & np.isin(task, ["extract", "convert"])] = SPEAK
+
+        is_rest = np.isin(task, [name for name, each in TASKS.items() if each.continues])
         start, end = self._inner_spans(frames, random)
         start = np.where(is_rest, self._openings(frames, random), start)
         return Assignments(task, version, start, np.where(is_rest, frames, end), with_noise)

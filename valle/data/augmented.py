@@ -89,7 +89,7 @@ def open_augmented(folder: Path, dataset: "Dataset", config: BatchConfig) -> Aug
     if augmented is None or not set(needed) <= set(augmented.views):
         raise ValleError(
             f"{folder}: train.tasks or train.prompt.noisy_share needs what the augment stage has "
-            "not made of this dataset. Run `dvc repro`. If dvc.yaml has no such stage, take the "
-            "file that `valle init DIR` writes."
+            "not made of this dataset. Run `dvc repro`. If dvc.yaml has no such stage, take that "
+            "file, and the augment section of params.yaml, from what `valle init DIR` writes."
         )
     return augmented

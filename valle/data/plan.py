@@ -82,7 +82,10 @@ class Planner:
         scored = audio - given + 2 * is_ar  # with the pace and the stop
         assigned = None
         if self._assigner:
-            assigned, pace = self._assigner.assign(target, joined, random), is_ar.astype(np.int64)
+            assigned, pace = (
+                self._assigner.assign(target, joined, source == target, random),
+                is_ar.astype(np.int64),
+            )
             self._assigner.resize(assigned, target, prompts.frames.sum(1), pace, positions, scored)
         packs = _pack_starts(positions, self.config.pack_tokens)
         return Plan(target, sequel, level, prompts, given, positions, scored, packs, assigned)

@@ -1,7 +1,7 @@
 """What a model can be trained to do. A task is a function, a line in `TASKS` and a weight.
 
 Training and inference call the same functions. At inference, the frames that are yet to be made
-are zeros, which only give their number.
+are zeros, which only give their number. Each also has a trial and scores in `evaluate`.
 """
 
 from collections.abc import Callable
@@ -92,20 +92,19 @@ class Task:
     example: Callable[[Material], Example]
     size: Callable[[Sizes], tuple[Ids, Ids]]  # its positions, and its targets
     views: tuple[View, ...] = ()
-    span: Literal["rest", "inner"] | None = None
+    continues: bool = False  # its span runs to the end
 
 
 _EDIT = Task(
     lambda m: edit(m.text, m.speech, m.start, m.end, m.level),
     lambda s: (s.frames + s.start + s.text + s.is_ar, s.end - s.start),
-    span="inner",
 )
 # All but plain synthesis, which is planned with its prompts and joins.
 TASKS = {
     "continuation": Task(
         lambda m: continuation(m.text, m.speech, m.start, m.start, m.level),
         lambda s: (s.start + s.text + s.frames + s.is_ar, s.frames - s.start + 2 * s.is_ar),
-        span="rest",
+        continues=True,
     ),
     "denoise": Task(
         lambda m: denoise(m.view("noisy"), m.speech, m.level),

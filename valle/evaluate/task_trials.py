@@ -15,7 +15,7 @@ from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.trials import Trial
 from valle.infer import recasting
-from valle.infer.editing import FADE_SECONDS, edit
+from valle.infer.editing import FADE_SECONDS, Edit, UnplacedError, edit
 from valle.infer.narration import joined
 from valle.infer.narrator import Manner, Narrator
 from valle.infer.prompts import SHORTEST_SECONDS
@@ -138,7 +138,10 @@ def _edit(panel: Panel, trial: Trial, speech: Audio) -> Case:
     if (word := next((word for word in offered if word != words[place]), None)) is None:
         raise UntriableError("the test sentences have no other word")
     text = " ".join([*words[:place], word, *words[place + 1 :]])
-    done = edit(panel.narrator, speech, text, language=language, seed=trial.seed)
+    try:
+        done = edit(panel.narrator, speech, text, language=language, seed=trial.seed)
+    except UnplacedError:  # the model's failure, which must count
+        done = Edit(speech, 0, 0)
     fade, old, new = round(FADE_SECONDS * speech.sample_rate), speech.samples, done.audio.samples
     head, tail = old[: max(done.start - fade, 0)], old[done.end + fade :]
     is_kept = np.array_equal(new[: len(head)], head) and np.array_equal(

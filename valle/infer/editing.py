@@ -22,6 +22,10 @@ FADE_SECONDS = 0.01
 _SHORTEST_SECONDS = 0.2  # of new words
 
 
+class UnplacedError(ValleError):
+    """What the model heard leaves no span to replace."""
+
+
 @dataclass(frozen=True)
 class Edit:
     audio: Audio
@@ -40,12 +44,15 @@ def edit(
 ) -> Edit:
     (bundle := narrator.bundle).require_task("edit", "edit_noisy")
     language = bundle.description.text.language_for(language)
-    ids, source = narrator.uncut(text, language), recording_of(audio, bundle, in_one_piece=True)
+    ids, source = (
+        narrator.one_utterance(text, language),
+        recording_of(audio, bundle, in_one_piece=True),
+    )
     if not isinstance(old_text, str | None):
         raise ValleError("Give the old text as a string.")
     old = words_in(bundle, source) if old_text is None else written_words(old_text, language)
     if not old:
-        raise ValleError(f"{source.name}: no words are known in it. Give its old text.")
+        raise UnplacedError(f"{source.name}: no words are known in it. Give its old text.")
     if span is None:
         first, last, is_deletion = _change(old, written_words(text, language))
         edges = word_edges(bundle, source, old)
@@ -97,7 +104,7 @@ def _change(old: list[str], new: list[str]) -> tuple[int, int, bool]:
         )
 
     if old == new:
-        raise ValleError(
+        raise UnplacedError(
             f"The recording says {' '.join(old)!r} already. Change the text; or give its old "
             "text, or the start and end of a span to say again."
         )

@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 
 Prompt = str | os.PathLike[str] | Audio
 
+_LONGEST_UNSPLIT = 1.5  # times the longest text in training
+
 
 @dataclass(frozen=True)
 class Manner:
@@ -84,9 +86,14 @@ class Narrator:
         parts = split_passages(self._read(text, language), self._inventory.longest)
         return [Passage(part, self._ids(part, language, tone)) for part in parts]
 
-    def uncut(self, text: str, language: str) -> Ids:
-        """The ids of a text that is one utterance."""
-        return self._ids(self._read(text, language), language)
+    def one_utterance(self, text: str, language: str) -> Ids:
+        """The ids of a text that cannot be split into passages."""
+        if len(symbols := self._read(text, language)) > _LONGEST_UNSPLIT * self._inventory.longest:
+            raise ValleError(
+                f"The text has {len(symbols)} symbols, and the longest in training had "
+                f"{self._inventory.longest}. Work on one sentence at a time."
+            )
+        return self._ids(symbols, language)
 
     def _read(self, text: str, language: str) -> list[str]:
         if not isinstance(text, str):
@@ -150,7 +157,7 @@ class Narrator:
             log.warning("The model was trained without prompt texts, so this one is not used.")
         else:
             try:
-                return codes, self.uncut(text, language)
+                return codes, self._ids(self._read(text, language), language)
             except ValleError as error:
                 raise ValleError(f"In the prompt's text, which may be left out: {error}") from error
         return codes, None

@@ -53,7 +53,7 @@ def continuation(
 ) -> Audio:
     (bundle := narrator.bundle).require_task("continuation")
     description, codec = bundle.description, bundle.codec
-    ids = narrator.uncut(text, description.text.language_for(language))
+    ids = narrator.one_utterance(text, description.text.language_for(language))
     start = recording_of(audio, bundle, in_one_piece=True).codes
     most_prompt = round(description.max_prompt_seconds * codec.frame_rate)
     example = tasks.continuation(ids, start, len(start), most_prompt, 0)

@@ -1,5 +1,6 @@
 """`valle finetune`: a DVC project of its own, which shares the caller's state and registry."""
 
+import logging
 import subprocess
 from collections.abc import Mapping
 from contextlib import chdir
@@ -15,9 +16,12 @@ from valle.project.finetuning import PROJECTS, tuning_params
 from valle.project.presets import Preset, as_yaml, template
 from valle.project.scaffold import create_project
 from valle.project.tools import DVC, environment
+from valle.stages.places import MODEL
 from valle.storage.atomic import write_text
 from valle.storage.state import project_folder, state_folder
 from valle.tracking.registry import Version
+
+log = logging.getLogger(__name__)
 
 
 def tuning_overrides(
@@ -39,11 +43,16 @@ def tune(
     changes: Mapping[str, Any],
     evaluate: bool,
 ) -> tuple[Path, Version, str]:
-    """Return the project's folder, what was registered, and the lasting address of its base."""
+    """Return the project's folder, what was registered, and the address of its base."""
     home = project_folder()
     document = overridden(_own_params(), tuning_overrides(model, corpus, name, full, changes))
     params = parse_params(document, PARAMS_FILE)
     text = as_yaml(overridden(document, absolute_paths(params, home)))
+    if params.model.lora.rank and Path(model).resolve() == (home / MODEL).resolve():
+        log.warning(
+            "The adapter needs this very model, which training replaces. Keep a copy of %s.",
+            model,
+        )
     folder = home / PROJECTS / params.registry.name
     if not (folder / PARAMS_FILE).is_file():
         create_project(folder, Preset.DEMO, params.corpus.path, text, own_repository=True)

@@ -2,13 +2,12 @@
 
 import base64
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from valle.addresses import fetch, is_remote, pin
 from valle.bundle import open_bundle
-from valle.errors import ValleError, first_line
+from valle.errors import ValleError
 from valle.stages.places import ARTIFACTS
 from valle.storage.atomic import write_bytes, write_text
 from valle.storage.hashing import hash_values
@@ -81,17 +80,3 @@ def _text_params(spelling: Spelling) -> dict[str, str]:
         write_text(file := stem.with_suffix(".lexicon"), "".join(lines))
         params["lexicon"] = str(file)
     return params
-
-
-def parsed_values(written: Mapping[str, object]) -> dict[str, Any]:
-    """Each as params.yaml would read it."""
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    values = {}
-    for name, text in written.items():
-        try:
-            values[name] = YAML(typ="safe").load(str(text))
-        except YAMLError as error:
-            raise ValleError(f"{name}: {first_line(error)}. Write it as in params.yaml.") from error
-    return values

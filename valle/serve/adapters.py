@@ -1,20 +1,29 @@
 """The adapters that a request can name. Whoever starts the server chooses them."""
 
+import logging
+
 from starlette.exceptions import HTTPException
 
 from valle.adapter import adapted, read_adapter
 from valle.addresses import fetch_adapter
 from valle.infer.narrator import Narrator
 
+log = logging.getLogger(__name__)
+
 _MOST_KEPT = 8  # each has its own copy of the weights for level 1
 
 
 class Adapters:
-    def __init__(self, addresses: dict[str, str], served: Narrator) -> None:
+    def __init__(self, addresses: dict[str, str], served: Narrator, has_versions: bool) -> None:
         self._adapters = {name: read_adapter(fetch_adapter(at)) for name, at in addresses.items()}
         self._kept: dict[str, Narrator] = {}  # the one used last, last
         for name, adapter in self._adapters.items():
-            adapted(served.bundle, adapter, name)  # which refuses one for another model
+            if not has_versions:
+                adapted(served.bundle, adapter, name)  # which refuses one for another model
+            elif not self.fitting(served)[name]:
+                log.warning(
+                    "The adapter %s is for another version, which requests must name.", name
+                )
 
     def fitting(self, base: Narrator) -> dict[str, bool]:
         return {name: a.base == base.bundle.fingerprint for name, a in self._adapters.items()}

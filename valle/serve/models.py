@@ -46,7 +46,7 @@ class Models:
             self._name, self.served = version.name, self._load_version(version)
         else:
             self.served = self._load(SERVED, options.model)
-        self.adapters = Adapters(options.adapters, self.served.narrator)
+        self.adapters = Adapters(options.adapters, self.served.narrator, bool(self._name))
         metrics.serving(self.served.id)
 
     @property

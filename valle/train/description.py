@@ -5,7 +5,7 @@ from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
 from valle.data.packs import vocabulary_of
 from valle.data.prompting import Prompter
-from valle.data.tasks import SPEAK
+from valle.data.tasks import HEARING_LEVEL, SPEAK
 from valle.errors import ValleError
 from valle.model.config import ModelConfig
 from valle.text.letters import letter_symbols
@@ -28,14 +28,18 @@ def describe(
     symbols = symbols.extended(letter_symbols(augmented.alphabet if augmented else ""))
     vocabulary = vocabulary_of(dataset, symbols)
     longest = int(dataset.frames[dataset.indices("train")].max())
-    longest = min(longest, int((config.max_duration or longest) * dataset.codec.frame_rate))
+    seconds = max(phase.max_duration or longest for phase in config.by_phase().values())
+    longest = min(longest, int(seconds * dataset.codec.frame_rate))
     longest *= tasks != [SPEAK]
     plain_prompts = config.prompt.model_copy(update={"most_similar": None})
     knows_texts = Prompter(dataset, dataset.indices("train"), plain_prompts).gives_transcripts
     if parent is not None:
         vocabulary = parent.vocabulary.model_copy(update={"symbols": len(symbols)})
         text, knows_texts = text.after(parent.text), knows_texts or parent.knows_prompt_text
+    if parent is not None and (origin.checkpoint or config.warm_start.blocks == ("*",)):
         tasks, longest = [*tasks, *parent.tasks], max(longest, parent.longest_frames)
+    if config.tasks.transcribe and not model.lora.adapts(HEARING_LEVEL):
+        raise ValleError("train.tasks.transcribe runs as level 2. Add 2 to model.lora.levels.")
     return Description(
         model=model,
         vocabulary=vocabulary,

@@ -58,11 +58,11 @@ class Samples:
             if give_up():  # asked at every frame: one long sentence can outlast a stop's deadline
                 raise _GivenUpError
 
-        samples: list[Sample] = []
-        with model.embedding.register_forward_pre_hook(interrupt), suppress(_GivenUpError):
+        samples, stepper = list[Sample](), Stepper(model)
+        with stepper.model.embedding.register_forward_pre_hook(interrupt), suppress(_GivenUpError):
             codec = load_codec(self.codec_folder, model.device)
             requests = [self._request(index, seed) for seed, index in enumerate(self._sentences)]
-            decoded = decode(Stepper(model), requests)
+            decoded = decode(stepper, requests)
             for (index, text), said in zip(self._sentences.items(), decoded, strict=True):
                 interrupt()
                 clips = (
