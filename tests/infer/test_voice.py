@@ -63,7 +63,16 @@ def test_the_public_surface():
     assert sorted(valle.__all__) == ["Audio", "ValleError", "Voice", "__version__", "load"]
     assert all(hasattr(valle, name) for name in valle.__all__)
     public = [name for name in vars(valle.Voice) if name[0] != "_"]
-    assert public == ["sample_rate", "languages", "synthesize", "stream"]
+    tasks = [
+        "continue_speech",
+        "denoise",
+        "remove_speech",
+        "extract",
+        "convert",
+        "edit",
+        "transcribe",
+    ]
+    assert public == ["sample_rate", "languages", "tones", "tasks", "synthesize", "stream", *tasks]
 
 
 def test_the_seed_the_prompt_and_its_text_each_decide_the_speech(voice, prompt, corpus):

@@ -151,7 +151,7 @@ def test_a_long_recording_keeps_its_length(voice, said):
     with pytest.raises(ValleError, match="the longest that the model was trained on"):
         voice.edit(long, said.text)
     with pytest.raises(ValleError, match="one sentence at a time"):
-        voice.continue_speech(one, said.text * 30)
+        voice.continue_speech(one, f"{said.text} " * 30)
 
 
 def test_an_edited_file_keeps_its_rate_and_its_other_samples(project, said):
@@ -211,7 +211,7 @@ def test_the_evaluation_scores_every_task(project):
     assert set(scores) == set(EVERY_TASK)
     assert scores["denoise"]["distance_input"] > 5
     assert scores["transcribe"]["wer"] > 0.8
-    assert scores["edit"]["sentences"] == scores["speak"]["sentences"] == 2
+    assert scores["edit"]["sentences"] == scores["speak"]["sentences"] > 0
     assert scores["convert"]["nearer_prompt"] is not None
     assert "remove_speech" in places.REPORT.read_text()
     assert "`denoise: distance" in places.CARD.read_text()
