@@ -53,7 +53,7 @@ _EDITS = ("edit", "edit_noisy")
 @dataclass(frozen=True)
 class Plan:
     changes: dict[str, object] = field(default_factory=lambda: RECIPE)
-    judges: EvaluateConfig = field(default_factory=lambda: EvaluateConfig(task_sentences=60))
+    judges: EvaluateConfig = field(default_factory=lambda: EvaluateConfig(task_sentences=50))
     new_voice_sentences: int = 50
     tuning: tuple[str, ...] = ()  # further options of `valle finetune`
 

@@ -117,7 +117,9 @@ def test_the_transcript_is_learnt(project):
 
 def test_each_command_gives_what_its_method_gives(project, voice, said, monkeypatch):
     seen, decode = [], recasting.decode
-    monkeypatch.setattr(recasting, "decode", lambda s, some: seen.extend(some) or decode(s, some))
+    monkeypatch.setattr(
+        recasting, "decode", lambda s, some: seen.append(some[0]) or decode(s, some)
+    )
     audio, text, changed = said.audio, said.text, f"{said.text.split()[1]} {said.text}"
     Audio(read_audio(Path(audio)).samples[:12000], read_audio(Path(audio)).sample_rate).save(
         "a.wav"

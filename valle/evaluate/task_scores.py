@@ -77,7 +77,7 @@ _SCORES: dict[str, tuple[Callable[[_Judges, Cases], Ratios], ...]] = {
     "speak": (_Judges.wer, _Judges.right_speaker),
     "continuation": (_Judges.wer,),
     "denoise": (_Judges.distance, _Judges.distance_input, _Judges.wer, _Judges.wer_input),
-    "remove_speech": (_Judges.distance, _Judges.distance_input),
+    "remove_speech": (_Judges.distance, _Judges.distance_input, _Judges.wer, _Judges.wer_input),
     "extract": (_Judges.wer, _Judges.wer_input, _Judges.right_speaker),
     "edit": _OF_EDITS,
     "edit_noisy": _OF_EDITS,

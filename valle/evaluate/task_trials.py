@@ -103,7 +103,9 @@ def _denoise(panel: Panel, trial: Trial) -> Case:
 
 def _remove_speech(panel: Panel, trial: Trial) -> Case:
     noisy, noise = panel.noisy(trial, _NOISE_DB)
-    return Case(trial, noisy, recasting.remove_speech(panel.narrator, noisy), "", noise)
+    return Case(
+        trial, noisy, recasting.remove_speech(panel.narrator, noisy), trial.target.text, noise
+    )
 
 
 def _extract(panel: Panel, trial: Trial) -> Case:

@@ -11,11 +11,10 @@ from valle.audio.clip import Audio, Samples, resample
 from valle.audio.mixing import rms
 from valle.data import tasks
 from valle.errors import ValleError
-from valle.infer.narrator import Narrator, Prompt
-from valle.infer.recasting import made_codes
-from valle.infer.sampling import Sampling
+from valle.infer.narrator import Narrator, Prompt, seeded
+from valle.infer.recasting import takes_of
 from valle.infer.sources import Recording, recording_of
-from valle.infer.transcribing import word_edges, words_in
+from valle.infer.transcribing import misfit, word_edges, words_in
 from valle.text.letters import written_words
 
 FADE_SECONDS = 0.01
@@ -51,10 +50,11 @@ def edit(
     if not isinstance(old_text, str | None):
         raise ValleError("Give the old text as a string.")
     old = words_in(bundle, source) if old_text is None else written_words(old_text, language)
+    new = written_words(text, language)
     if not old:
         raise UnplacedError(f"{source.name}: no words are known in it. Give its old text.")
     if span is None:
-        first, last, is_deletion = _change(old, written_words(text, language))
+        first, last, is_deletion = _change(old, new)
         edges = word_edges(bundle, source, old)
         start, end = edges[first], edges[last]
         span = (start / source.frame_rate, end / source.frame_rate)
@@ -69,7 +69,11 @@ def edit(
     codes = np.concatenate([source.codes[:start], gap, source.codes[end:]])
     if length:
         example = tasks.edit(ids, codes, start, start + length, 0)
-        codes[: start + length] = made_codes(narrator, [example], Sampling(), seed)
+        takes = (
+            np.concatenate([take, source.codes[end:]])
+            for take in takes_of(narrator, example, seeded(seed))
+        )
+        codes = min(takes, key=lambda take: misfit(bundle, take, new))
 
     rate, total = source.audio.sample_rate, len(source.audio.samples)
     remade = resample(Audio(bundle.codec.decode(codes), bundle.codec.sample_rate), rate)

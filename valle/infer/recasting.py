@@ -1,11 +1,13 @@
 """The tasks that make one recording of another."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from valle.audio.clip import Audio
+from valle.audio.masking import limited_to
 from valle.codec.protocol import Codes
 from valle.data import tasks
 from valle.errors import ValleError
@@ -14,37 +16,42 @@ from valle.infer.named_voices import RANDOM
 from valle.infer.narrator import Manner, Narrator, Prompt, seeded
 from valle.infer.request import Request
 from valle.infer.sampling import Sampling
-from valle.infer.sources import recording_of
+from valle.infer.sources import Recording, recording_of
+from valle.infer.transcribing import misfit, words_of
 from valle.model.layout import Example
 
 log = logging.getLogger(__name__)
 
-_LIKELIEST = Sampling(temperature=0)  # where the source leaves one right answer
+_LIKELIEST = Sampling(temperature=0)
+_TAKES = 8
 
 
 def denoise(narrator: Narrator, audio: Prompt) -> Audio:
     narrator.bundle.require_task("denoise")
-    return _recast(narrator, audio, lambda noisy, new: tasks.denoise(noisy, new, 0))
+    source = recording_of(audio, narrator.bundle)
+    return _recast(narrator, source, lambda noisy, new: tasks.denoise(noisy, new, 0), True)
 
 
 def remove_speech(narrator: Narrator, audio: Prompt) -> Audio:
     narrator.bundle.require_task("remove_speech")
-    return _recast(narrator, audio, lambda noisy, new: tasks.remove_speech(noisy, new, 0))
+    source = recording_of(audio, narrator.bundle)
+    noise = _recast(narrator, source, lambda noisy, new: tasks.remove_speech(noisy, new, 0))
+    return limited_to(source.audio, noise)  # codes hold the colour of a noise, and not its grain
 
 
 def extract(narrator: Narrator, audio: Prompt, prompt: Prompt | None, voice: str | None) -> Audio:
     narrator.bundle.require_task("extract")
-    wanted = _voice(narrator, prompt, voice)
-    return _recast(narrator, audio, lambda mixture, new: tasks.extract(wanted, mixture, new, 0))
+    wanted, source = _voice(narrator, prompt, voice), recording_of(audio, narrator.bundle)
+    return _recast(narrator, source, lambda mixture, new: tasks.extract(wanted, mixture, new, 0))
 
 
 def convert(
     narrator: Narrator, audio: Prompt, prompt: Prompt | None, voice: str | None, seed: int | None
 ) -> Audio:
     narrator.bundle.require_task("convert")
-    wanted = _voice(narrator, prompt, voice)
+    wanted, source = _voice(narrator, prompt, voice), recording_of(audio, narrator.bundle)
     return _recast(
-        narrator, audio, lambda old, new: tasks.convert(wanted, old, new, 0), Sampling(), seed
+        narrator, source, lambda old, new: tasks.convert(wanted, old, new, 0), True, seed
     )
 
 
@@ -65,26 +72,34 @@ def continuation(
     return Audio(rest, codec.sample_rate, synthetic=True)
 
 
-def made_codes(
-    narrator: Narrator, examples: Sequence[Example], sampling: Sampling, seed: int | None
-) -> Codes:
-    randoms = seeded(seed).spawn(len(examples))
-    requests = [Request.of_task(*pair, sampling) for pair in zip(examples, randoms, strict=True)]
-    return np.concatenate([said.codes for said in decode(narrator.stepper, requests)])
+def takes_of(narrator: Narrator, example: Example, random: np.random.Generator) -> list[Codes]:
+    """Several, for the caller to keep the one in which the model hears the right words."""
+    requests = [Request.of_task(example, own, Sampling()) for own in random.spawn(_TAKES)]
+    return [said.codes for said in decode(narrator.stepper, requests)]
 
 
 def _recast(
     narrator: Narrator,
-    audio: Prompt,
+    source: Recording,
     example: Callable[[Codes, Codes], Example],
-    sampling: Sampling = _LIKELIEST,
+    keeps_words: bool = False,
     seed: int | None = 0,
 ) -> Audio:
-    bundle, codec = narrator.bundle, narrator.bundle.codec
-    source = recording_of(audio, bundle)
+    """`example` takes a piece of the source, and as many empty frames."""
+    bundle, codec, random = narrator.bundle, narrator.bundle.codec, seeded(seed)
     pieces = source.pieces(bundle.description.longest_frames)
-    codes = made_codes(narrator, [example(old, 0 * old) for old in pieces], sampling, seed)
-    samples = codec.decode(codes)[: round(source.audio.duration * codec.sample_rate)]
+    if keeps_words and "transcribe" in bundle.description.tasks:
+        made = [
+            min(
+                takes_of(narrator, example(old, 0 * old), random),
+                key=partial(misfit, bundle, words=words_of(bundle, old)),
+            )
+            for old in pieces
+        ]
+    else:
+        requests = [Request.of_task(example(old, 0 * old), random, _LIKELIEST) for old in pieces]
+        made = [said.codes for said in decode(narrator.stepper, requests)]
+    samples = codec.decode(np.concatenate(made))[: round(source.audio.duration * codec.sample_rate)]
     return Audio(samples, codec.sample_rate, synthetic=True)
 
 

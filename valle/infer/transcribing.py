@@ -4,6 +4,7 @@ from itertools import groupby
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from valle.bundle import Bundle
@@ -28,12 +29,23 @@ def transcribe(bundle: Bundle, audio: Prompt) -> str:
 
 
 def words_in(bundle: Bundle, recording: Recording) -> list[str]:
-    letters, words = {BLANK: "", **_letters(bundle)}, list[str]()
+    pieces = recording.pieces(bundle.description.longest_frames)
+    return [word for piece in pieces for word in words_of(bundle, piece)]
+
+
+def words_of(bundle: Bundle, codes: Ids) -> list[str]:
+    letters = {BLANK: "", **_letters(bundle)}
     classes = np.array(list(letters))
-    for piece in recording.pieces(bundle.description.longest_frames):
-        likeliest = classes[_chances(bundle, piece)[:, classes].argmax(1)]
-        words += "".join(letters[each] for each, _ in groupby(likeliest.tolist())).split()
-    return words
+    likeliest = classes[_chances(bundle, codes)[:, classes].argmax(1)]
+    return "".join(letters[each] for each, _ in groupby(likeliest.tolist())).split()
+
+
+def misfit(bundle: Bundle, codes: Ids, words: list[str]) -> float:
+    """How unlikely it is that `codes` say `words`, of which only the known letters count."""
+    classes = {letter: each for each, letter in _letters(bundle).items()}
+    letters = torch.tensor([classes[c] for c in " ".join(words) if c in classes], dtype=torch.long)
+    chances, lengths = torch.from_numpy(_chances(bundle, codes)), ([len(codes)], [len(letters)])
+    return float(F.ctc_loss(chances[:, None], letters[None], *lengths, BLANK, "sum"))  # type: ignore[arg-type]
 
 
 def word_edges(bundle: Bundle, recording: Recording, words: list[str]) -> list[int]:
