@@ -54,7 +54,7 @@ def write_adapter(
 
 def read_adapter(path: Path) -> Adapter:
     if not path.is_file():
-        raise ValleError(f"{path}: no such file. Name an adapter that `valle finetune` wrote.")
+        raise ValleError(f"{path} is no file. Name an adapter that `valle finetune` wrote.")
     try:
         with safetensors.safe_open(path, "pt") as file:
             if _HEADER not in (metadata := file.metadata() or {}):

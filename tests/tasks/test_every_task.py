@@ -146,6 +146,16 @@ def test_each_command_gives_what_its_method_gives(project, voice, said, monkeypa
         command("denoise", "a.wav", "-o", "a.wav")
 
 
+def test_of_several_takes_the_one_that_fits_the_words_is_kept(voice, said, monkeypatch):
+    takes = []
+    monkeypatch.setattr(
+        recasting, "misfit", lambda _, take, words: takes.append(take) or abs(len(takes) - 3)
+    )
+    kept = voice.convert(said.audio, said.audio, seed=0).samples
+    assert len({take.tobytes() for take in takes}) == 8
+    assert np.array_equal(kept, voice._narrator.bundle.codec.decode(takes[2])[: len(kept)])
+
+
 def test_a_long_recording_keeps_its_length(voice, said):
     one = read_audio(Path(said.audio))
     long = Audio(np.tile(one.samples, 4), one.sample_rate)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from valle import Audio
+from valle.audio.masking import limited_to
 from valle.audio.mixing import disguised, mixed, rms
 from valle.audio.source import Source
 from valle.corpus.contents import content_hash
@@ -90,3 +91,10 @@ def test_a_long_recording_is_cut_at_its_pauses_and_loses_nothing():
     pieces = Recording("x", Audio(audio, RATE), np.arange(100)[:, None], 25).pieces(50)
     assert [piece[0, 0] for piece in pieces] == pytest.approx([0, 40, 72.5], abs=1)
     assert np.concatenate(pieces)[:, 0].tolist() == list(range(100))
+
+
+def test_filtering_keeps_the_noise_itself_and_turns_down_what_is_louder():
+    noise, like = np.random.default_rng(0).normal(0, 0.02, (2, RATE)).astype(np.float32)
+    kept = limited_to(Audio(noise + hum(900), RATE), Audio(10 * like, RATE)).samples
+    assert np.corrcoef(kept, noise)[0, 1] > 0.8
+    assert abs(kept @ hum(900)) < 0.02 * hum(900) @ hum(900)

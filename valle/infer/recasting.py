@@ -66,7 +66,11 @@ def continuation(
     example = tasks.continuation(ids, start, len(start), most_prompt, 0)
     (said,) = decode(narrator.stepper, [Request.of_task(example, seeded(seed), Sampling())])
     if said.fault:
-        log.warning("The model %s. Check that the text is whole, or try another seed.", said.fault)
+        log.warning(
+            "The model %s. Check that the text begins as the recording does "
+            "and goes on beyond it, or try another seed.",
+            said.fault,
+        )
     samples = codec.decode(said.codes)  # with the start, so that the decoder has its context
     rest = samples[round(len(start) * codec.sample_rate / codec.frame_rate) :]
     return Audio(rest, codec.sample_rate, synthetic=True)
@@ -105,6 +109,6 @@ def _recast(
 
 def _voice(narrator: Narrator, prompt: Prompt | None, voice: str | None) -> Codes:
     if prompt is None and voice in (None, RANDOM):
-        raise ValleError("Which voice is wanted? Give a prompt, or a named voice.")
+        raise ValleError("Which voice is wanted? Give a recording of it as the prompt (--prompt).")
     language = narrator.bundle.description.text.languages[0]
     return narrator.reference(Manner(prompt, voice=voice), language)[0]

@@ -40,6 +40,9 @@ def check_version(kind: str, found: object, place: Path | str) -> None:
 def damaged(kind: str, place: Path | str, cause: str) -> ValleError:
     if kind == "voice":  # which DVC does not keep
         return DamagedError(f"{place}: the voice is damaged ({cause}). Delete its folder.")
+    if kind == "adapter":
+        remedy = "Copy it again, or run `valle finetune` again"
+        return DamagedError(f"{place}: the adapter is damaged ({cause}). {remedy}.")
     return DamagedError(
         f"{place}: the {kind} is damaged ({cause}). Restore it with `dvc checkout --force` "
         "or from a copy, or make it again with `dvc repro`."

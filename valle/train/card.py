@@ -20,11 +20,12 @@ def model_card(
     speakers, text = len(np.unique(dataset.speakers[train])), description.text
     stated = {name: _as_text(value) or _UNSTATED.format(name) for name, value in config}
     inherited = origin["initial_weights"] or "none"
+    earlier = " from another model's weights" * bool(origin["initial_weights"])
     return f"""\
 # Model card
 
 A VALL-E text-to-speech model that clones voices, trained with valle {origin["valle"]}: width \
-{model.width}, {model.layers} layers, {origin["step"]:,} steps.
+{model.width}, {model.layers} layers, {origin["step"]:,} steps{earlier}.
 
 ## Data
 
