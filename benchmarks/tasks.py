@@ -179,14 +179,17 @@ def tuning_results(plan: Plan, speech: Path, corpus: Path) -> list[Result]:
     tuned = adapted(base, read_adapter(file), str(file))
     fewer = plan.judges.model_copy(update={"task_sentences": plan.new_voice_sentences})
     usual = _scores(_only_speaking(base), others, enrolment, plan.judges)[SPEAK]
-    before, after = (
-        _scores(_only_speaking(b), own, enrolment, fewer)[SPEAK] for b in (base, tuned)
+    decoder_alone = replace(base, codec=tuned.codec)
+    before, halfway, after = (
+        _scores(_only_speaking(b), own, enrolment, fewer)[SPEAK]
+        for b in (base, decoder_alone, tuned)
     )
     gap = None if after["wer"] is None else round(after["wer"] - usual["wer"], 4)
     return [
         below("tuning_minutes", round(minutes, 2), 3),
         Result("adapter_kilobytes", file.stat().st_size // 1000),
         *(Result(f"new_voice_{name}_before", before[name]) for name in ("wer", "right_speaker")),
+        *(Result(f"new_voice_{n}_decoder_alone", halfway[n]) for n in ("wer", "right_speaker")),
         Result("new_voice_wer", after["wer"]),
         at_least("new_voice_right_speaker", after["right_speaker"], 0.8),
         at_most("new_voice_wer_over_others", gap, 0.10),

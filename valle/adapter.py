@@ -1,8 +1,10 @@
 """An adapter: one small file with what LoRA learnt, and the fingerprint of the model it is for."""
 
 import json
-from dataclasses import dataclass, replace
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import safetensors
 import safetensors.torch
@@ -10,7 +12,9 @@ import torch
 from torch import Tensor
 
 from valle.bundle import Bundle, Description, load_bundle, save_bundle
+from valle.codec.embedded import EmbeddedCodec
 from valle.codec.pinned import FOLDER_IN_BUNDLE
+from valle.codec.store import identify_codec, load_codec, save_codec
 from valle.errors import ValleError, first_line
 from valle.model.config import LoraConfig
 from valle.model.language_model import TABLE, LanguageModel, model_at, model_with
@@ -19,7 +23,7 @@ from valle.storage.atomic import write_bytes
 from valle.storage.formats import VERSIONS, check_version, damaged
 from valle.storage.hashing import hash_bytes, hash_values
 
-_HEADER, _NEW_ROWS = "valle.adapter", "embedding.new_rows"
+_HEADER, _NEW_ROWS, _DECODER = "valle.adapter", "embedding.new_rows", "codec.output."
 
 
 @dataclass(frozen=True)
@@ -35,13 +39,21 @@ class Adapter:
 
 
 def write_adapter(
-    path: Path, description: Description, model: LanguageModel, fingerprint: str, card: str
+    path: Path,
+    description: Description,
+    model: LanguageModel,
+    codec_folder: Path,
+    fingerprint: str,
+    card: str,
 ) -> None:
     assert description.base is not None
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
     tensors = {name: tensor.contiguous() for name, tensor in weights.items() if is_factor(name)}
     shared = len(weights[TABLE]) - len(description.symbols) + description.base.symbols
     tensors[_NEW_ROWS] = weights[TABLE][shared:].clone()
+    if identify_codec(codec_folder).codes_of is not None:
+        layer = cast(EmbeddedCodec, load_codec(codec_folder, torch.device("cpu"))).output_layer()
+        tensors |= {_DECODER + name: tensor for name, tensor in layer.items()}
     header = {
         "format_version": VERSIONS["adapter"],
         "description": description.model_dump(mode="json"),
@@ -74,7 +86,7 @@ def _checksum(header: object, tensors: dict[str, Tensor]) -> str:
 
 
 def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
-    """It shares the weights and the codec of `bundle`, which stays as it is."""
+    """It shares the weights of `bundle`, which stays as it is."""
     if adapter.base != bundle.fingerprint:
         raise ValleError(
             f"The adapter {name} is for the model {adapter.base[:12]}, and this is "
@@ -83,9 +95,12 @@ def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
     description, weights = adapter.description, bundle.model.state_dict()
     weights |= {key: tensor.to(bundle.model.device) for key, tensor in adapter.tensors.items()}
     weights[TABLE] = torch.cat([weights[TABLE], weights.pop(_NEW_ROWS)])
+    layer = {
+        n.removeprefix(_DECODER): weights.pop(n) for n in adapter.tensors if n.startswith(_DECODER)
+    }
+    codec = cast(EmbeddedCodec, bundle.codec).with_output_layer(layer) if layer else bundle.codec
     model = model_with(weights, description.model, description.vocabulary)
-    changed = {"description": description, "fingerprint": adapter.fingerprint, "card": adapter.card}
-    return replace(bundle, model=model, **changed)  # type: ignore[arg-type]
+    return Bundle(description, model, codec, adapter.fingerprint, adapter.card)
 
 
 def merge(model: Path, adapter: Adapter, name: str, target: Path) -> None:
@@ -101,6 +116,8 @@ def merge(model: Path, adapter: Adapter, name: str, target: Path) -> None:
         )
     plain = description.model.model_copy(update={"lora": LoraConfig()})
     description = description.model_copy(update={"model": plain, "base": None})
-    save_bundle(
-        target, description, model_at(bundle.model, 0), model / FOLDER_IN_BUNDLE, bundle.card
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        codec = model / FOLDER_IN_BUNDLE
+        if (before := identify_codec(codec)).fingerprint != description.codec_fingerprint:
+            save_codec(bundle.codec, codec := Path(scratch, FOLDER_IN_BUNDLE), before.codes)
+        save_bundle(target, description, model_at(bundle.model, 0), codec, bundle.card)

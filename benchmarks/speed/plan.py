@@ -25,9 +25,9 @@ class Plan:
     probed_megabytes: int = 1024
     stored_utterances: int = 200_000
     reads: int = 5000
-    # The longest that the demo may take on digits, and the shares of it that valle gets.
+    # The longest that the demo may take on digits, and the shares of it that valle gets, least first.
     baseline_minutes: float = 25
-    shares: tuple[float, ...] = (1 / 4, 1 / 2)
+    shares: tuple[float, ...] = (1 / 2,)
     seeds: tuple[int, ...] = (0, 1, 2)
     sentences: int = 200
     recogniser: str = "openai/whisper-base"

@@ -16,7 +16,10 @@ from tests.projects import valle as run_valle
 from tests.training import train, training_with
 from valle import ValleError
 from valle.adapter import adapted, merge, read_adapter
+from valle.audio.clip import resample
+from valle.audio.reading import read_audio
 from valle.bundle import load_bundle, open_bundle, read_weights
+from valle.judge.distortion import mel_distance
 from valle.model.batch import collate
 from valle.model.language_model import model_at
 from valle.model.layout import lay_out
@@ -48,7 +51,7 @@ def tuned(base, corpus, empty_state, tmp_path_factory):
         shutil.copytree(empty_state, ".valle")
         table = Path(shutil.copytree(corpus, "corpus"), "metadata.csv")
         table.write_text(table.read_text().replace(".,m", " [[ʒ]].,m"))
-        start = {"codec.from": str(base), "train.warm_start.from": str(base)}
+        start = {"codec.from": str(base), "codec.refit": True, "train.warm_start.from": str(base)}
         lora = {"model.lora": {"rank": 2, "dropout": 0.1}, "train.learning_rate": 0.02}
         write_params({"corpus.path": "corpus"} | start | lora)
         run_stages("metadata", "codec", "hdf5", "train")
@@ -65,10 +68,16 @@ def test_the_base_stays_and_the_file_holds_all_the_rest(base, tuned):
     assert "ʒ" in set(adapter.description.symbols) - set(open_bundle(base)[0].symbols)
     rebuilt = adapted(load_bundle(base, CPU), adapter, "it").model.state_dict()
     torch.testing.assert_close(rebuilt, after, rtol=0, atol=0)
-    assert (
-        sum(x.numel() for x in adapter.tensors.values())
-        < sum(x.numel() for x in before.values()) / 5
-    )
+    assert not adapter.tensors.keys() & before.keys()
+
+
+def test_a_refitted_codec_keeps_its_codes_and_sounds_nearer(base, tuned, corpus):
+    before, after = (load_bundle(folder, CPU).codec for folder in (base, tuned / places.MODEL))
+    clip = read_audio(corpus / "m1/0000.flac")
+    (codes,), (same,) = (codec.encode([resample(clip, 16000)]) for codec in (before, after))
+    assert np.array_equal(codes, same)
+    far, near = (mel_distance(valle.Audio(c.decode(codes), 16000), clip) for c in (before, after))
+    assert near < far
 
 
 def test_adapted_merged_and_trained_models_speak_alike(base, tuned, corpus):

@@ -1,8 +1,8 @@
 """The `codec` section of params.yaml."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from valle.config import Config
 
@@ -55,10 +55,18 @@ class CodecConfig(Config):
     """`embedded` is trained on the corpus; `encodec`, `vocos` and `dac` are downloaded."""
     source: str | None = Field(default=None, alias="from")
     """A codec or a model whose codec is used: a folder, an `s3://` URL or a `models:/` URI."""
+    refit: bool = False
+    """With `from`, fit the embedded decoder's last layer to this corpus's voices. Codes stay."""
     embedded: EmbeddedConfig = EmbeddedConfig()
     encodec: EncodecConfig = EncodecConfig()
     vocos: VocosConfig = VocosConfig()
     dac: DacConfig = DacConfig()
+
+    @model_validator(mode="after")
+    def _has_one_to_refit(self) -> Self:
+        if self.refit and self.source is None:
+            raise ValueError("refit does nothing without from")
+        return self
 
     def models(self) -> list[str]:
         """The pretrained models that it needs."""

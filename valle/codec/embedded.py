@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from valle.audio import mel
@@ -44,10 +45,28 @@ class EmbeddedCodec:
 
     @torch.inference_mode()
     def decode(self, codes: Codes) -> Samples:
+        return mel.waveform_of(self._spectrum(codes).cpu())
+
+    def _spectrum(self, codes: Codes) -> Tensor:
         vectors = self._network.vectors(torch.as_tensor(codes, device=self._device)[None])
         given = torch.full(vectors.shape[:2], codes.shape[1], device=self._device)
-        spectrum = self._network.mel(vectors[:, :, 0], vectors[:, :, 1:].sum(2), given)
-        return mel.waveform_of(spectrum[0].cpu())
+        return self._network.mel(vectors[:, :, 0], vectors[:, :, 1:].sum(2), given)[0]
+
+    def output_layer(self) -> dict[str, Tensor]:
+        """The decoder's last one."""
+        return {name: x.cpu() for name, x in self._network.decoder.leave[-1].state_dict().items()}
+
+    def output_states(self, codes: Codes) -> Tensor:
+        """What that layer is given: (frames, width)."""
+        seen: list[Tensor] = []
+        layer = self._network.decoder.leave[-1]
+        with layer.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs)):
+            self._spectrum(codes)
+        return seen[0][0].cpu()
+
+    def with_output_layer(self, weights: dict[str, Tensor]) -> Self:
+        (network := copy.deepcopy(self._network)).decoder.leave[-1].load_state_dict(weights)
+        return type(self)(network)
 
     def settings(self) -> dict[str, Any]:
         return self._network.shape.model_dump(include=set(EmbeddedShape.model_fields))

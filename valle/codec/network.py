@@ -17,6 +17,11 @@ _CODEBOOK_DECAY = 0.97
 _DEAD_SHARE = 0.03  # of an even share of the frames
 
 
+def stacked_frames(mel: Tensor) -> Tensor:
+    """(clips, 4 * frames, bands) -> (clips, frames, 4 * bands), as the network reads and writes."""
+    return ((mel - _MEL_CENTRE) / _MEL_SPREAD).reshape(len(mel), -1, MELS_PER_FRAME * BANDS)
+
+
 class _Block(nn.Module):
     def __init__(self, width: int, dilation: int) -> None:
         super().__init__()
@@ -66,8 +71,7 @@ class CodecNetwork(nn.Module):
 
     def latents(self, mel: Tensor, present: Tensor | None = None) -> Tensor:
         """mel: (clips, 4 * frames, bands) -> (clips, frames, latent), each of unit RMS."""
-        stacked = ((mel - _MEL_CENTRE) / _MEL_SPREAD).reshape(len(mel), -1, MELS_PER_FRAME * BANDS)
-        return F.rms_norm(self.encoder(stacked, present), (LATENT,))
+        return F.rms_norm(self.encoder(stacked_frames(mel), present), (LATENT,))
 
     @torch.no_grad()
     def quantise(self, latents: Tensor) -> Tensor:

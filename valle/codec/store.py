@@ -30,15 +30,22 @@ class CodecIdentity:
     frame_rate: float
     levels: int
     codebook_size: int
+    codes_of: str | None = None  # the codec that it was refitted from
+
+    @property
+    def codes(self) -> str:
+        """The same for two codecs that encode alike."""
+        return self.codes_of or self.fingerprint
 
 
-def save_codec(codec: Codec, folder: Path) -> None:
+def save_codec(codec: Codec, folder: Path, codes_of: str | None = None) -> None:
     header = {
         "name": codec.name,
         "frame_rate": codec.frame_rate,
         "levels": codec.levels,
         "codebook_size": codec.codebook_size,
         "settings": codec.settings(),
+        **({"codes_of": codes_of} if codes_of else {}),
     }
     with sealed_folder("codec", folder, header) as scratch:
         codec.save(scratch)
@@ -48,7 +55,9 @@ def identify_codec(folder: Path) -> CodecIdentity:
     if not folder.is_dir():
         raise ValleError(f"{folder}: no such codec. Run `dvc repro`, or check codec.from.")
     header = open_sealed("codec", folder)
-    return CodecIdentity(**{key: header[key] for key in CodecIdentity.__dataclass_fields__})
+    return CodecIdentity(
+        **{k: header[k] for k in CodecIdentity.__dataclass_fields__ if k in header}
+    )
 
 
 def load_codec(folder: Path, device: torch.device) -> Codec:

@@ -48,7 +48,9 @@ def _identity(address: str) -> object:
 def shapes_of(params: Params) -> dict[str, str]:
     """Tags that say whether a version's codec and weights suit a later run."""
     return {
-        tags.CODEC_PARAMS: hash_values(params.codec.flat()),
+        tags.CODEC_PARAMS: hash_values(
+            {name: value for name, value in params.codec.flat().items() if name != "refit"}
+        ),
         tags.MODEL_PARAMS: hash_values(params.model.model_dump(exclude={"lora"})),
     }
 

@@ -7,6 +7,8 @@ from typing import Any
 
 from valle.addresses import fetch, is_remote, pin
 from valle.bundle import open_bundle
+from valle.codec.pinned import FOLDER_IN_BUNDLE
+from valle.codec.store import identify_codec
 from valle.errors import ValleError
 from valle.stages.places import ARTIFACTS
 from valle.storage.atomic import write_bytes, write_text
@@ -26,7 +28,7 @@ _INHERITED = ("pack_tokens", "nar_share", "code_dropout", "text_dropout", "promp
 def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict[str, Any]:
     """As overrides. They leave a project's hardware, judges and checks of the corpus."""
     source = pin(model) if is_remote(model) else str(Path(model).resolve())
-    description, _ = open_bundle(fetch(source))
+    description, _ = open_bundle(folder := fetch(source))
     if description.base is not None:
         raise ValleError(f"{model} has an adapter. Name its base, or what `valle merge` makes.")
     if not is_s3(corpus) and not Path(corpus).exists():
@@ -49,7 +51,10 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
     return {
         "corpus": {"path": location, "language": languages[0] if len(languages) == 1 else "auto"},
         "text": _text_params(description.text.spelling),
-        "codec": {"from": source},
+        "codec": {
+            "from": source,
+            "refit": identify_codec(folder / FOLDER_IN_BUNDLE).name == "embedded",
+        },
         "model": description.model.model_dump(exclude={"lora"})
         | {"lora": {"rank": 0 if full else _RANK}},
         **{f"train.{key}": value for key, value in train.items()},

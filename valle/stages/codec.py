@@ -15,11 +15,13 @@ from valle.codec.embedded import EmbeddedCodec
 from valle.codec.fitting import Lesson, fit_network
 from valle.codec.pinned import pinned_folder
 from valle.codec.published import published_codec
-from valle.codec.store import identify_codec, save_codec
+from valle.codec.refitting import refitted
+from valle.codec.store import identify_codec, load_codec, save_codec
 from valle.corpus.layouts.encoded import require_family
 from valle.corpus.manifest import manifest_rows, read_recording
 from valle.corpus.noises import Noises
 from valle.corpus.records import Utterance
+from valle.errors import ValleError
 from valle.params import Params
 from valle.progress import Progress, counted
 from valle.stages import places
@@ -32,7 +34,9 @@ _NOISY_SHARE, _NOISE_SHARE, _SNR_DB = 0.35, 0.08, (-5, 15)
 
 def run(params: Params) -> None:
     config = params.codec
-    if config.source is not None:
+    if config.source is not None and config.refit:
+        _refit(pinned_folder(Path(config.source)), config.embedded.max_hours)
+    elif config.source is not None:
         source = pinned_folder(Path(config.source))
         identify_codec(source)  # refuses a damaged one
         with atomic_folder(places.CODEC) as scratch:
@@ -41,6 +45,13 @@ def run(params: Params) -> None:
         save_codec(published_codec(config, torch.device("cpu")), places.CODEC)
     else:
         save_codec(_train_embedded(config.embedded), places.CODEC)
+
+
+def _refit(source: Path, hours: float) -> None:
+    if not isinstance(codec := load_codec(source, torch.device("cpu")), EmbeddedCodec):
+        raise ValleError(f"codec.refit is for the embedded codec, not {codec.name}. Remove it.")
+    clips = (resample(read_recording(u), codec.sample_rate) for u in _first_hours(hours))
+    save_codec(refitted(codec, clips), places.CODEC, identify_codec(source).codes)
 
 
 def _train_embedded(config: EmbeddedConfig) -> EmbeddedCodec:

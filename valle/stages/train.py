@@ -119,7 +119,7 @@ def _export(
         places.ADAPTER.unlink(missing_ok=True)
         fingerprint = save_bundle(places.MODEL, description, model, places.CODEC, card)
         if description.base is not None:
-            write_adapter(places.ADAPTER, description, model, fingerprint, card)
+            write_adapter(places.ADAPTER, description, model, places.CODEC, fingerprint, card)
         return fingerprint
 
     fingerprint: str = world.from_leader(write() if world.is_leader else None)

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from valle.bundle import Description, open_bundle, read_weights
+from valle.codec.pinned import FOLDER_IN_BUNDLE
+from valle.codec.store import CodecIdentity, identify_codec
 from valle.errors import ValleError
 from valle.model.config import ModelConfig
 from valle.model.language_model import TABLE, LanguageModel
@@ -28,17 +30,17 @@ class Origin:
     checkpoint: Checkpoint | None = None
 
 
-def read_origin(model: ModelConfig, config: TrainConfig, codec: str) -> Origin:
-    """`codec` is the fingerprint of the dataset's."""
+def read_origin(model: ModelConfig, config: TrainConfig, codec: CodecIdentity) -> Origin:
+    """`codec` is the dataset's."""
     is_whole = config.warm_start.source is not None and config.warm_start.blocks == ("*",)
     if model.lora.rank and not (is_whole or config.resume_from):
         raise ValleError(
             "model.lora adapts a whole model. Name it in train.warm_start.from, without blocks."
         )
     if config.resume_from is not None:
-        return _from_checkpoint(Path(config.resume_from), model, config, codec)
+        return _from_checkpoint(Path(config.resume_from), model, config, codec.fingerprint)
     if config.warm_start.source is not None:
-        return _from_bundle(Path(config.warm_start.source), model, config, codec)
+        return _from_bundle(Path(config.warm_start.source), model, config, codec.codes)
     return Origin()
 
 
@@ -86,10 +88,11 @@ def _from_checkpoint(folder: Path, model: ModelConfig, config: TrainConfig, code
     return Origin(fingerprint, checkpoint.model, tables, checkpoint)
 
 
-def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codec: str) -> Origin:
+def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codes: str) -> Origin:
     (source, fingerprint), weights = open_bundle(folder), read_weights(folder)
     taken = matching(weights, config.warm_start.blocks, "train.warm_start.blocks")
-    if source.codec_fingerprint != codec and any(not n.startswith("transformer.") for n in taken):
+    same_codes = identify_codec(folder / FOLDER_IN_BUNDLE).codes == codes
+    if not same_codes and any(not n.startswith("transformer.") for n in taken):
         raise ValleError(
             f"train.warm_start: {folder} was trained on another codec. Set codec.from to it too, "
             "or set train.warm_start.blocks to [transformer]."

@@ -37,7 +37,7 @@ class Training:
         world: World,
         augmented: Augmented | None = None,
     ) -> None:
-        self._world, self._origin = world, read_origin(model, asked, dataset.codec.fingerprint)
+        self._world, self._origin = world, read_origin(model, asked, dataset.codec)
         self.description = describe(dataset, model, asked, self._origin, augmented)
         symbols = SymbolTable(self.description.symbols)
         vocabulary, levels = self.description.vocabulary, model.lora.levels
