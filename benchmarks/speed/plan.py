@@ -25,7 +25,7 @@ class Plan:
     probed_megabytes: int = 1024
     stored_utterances: int = 200_000
     reads: int = 5000
-    # The longest that the demo may take on digits, and the shares of it that valle gets, least first.
+    # The longest that the demo may take on digits, and valle's shares of it, least first.
     baseline_minutes: float = 25
     shares: tuple[float, ...] = (1 / 2,)
     seeds: tuple[int, ...] = (0, 1, 2)

@@ -70,7 +70,7 @@ def edit(
     if length:
         example = tasks.edit(ids, codes, start, start + length, 0)
         takes = (
-            np.concatenate([take, source.codes[end:]])
+            np.concatenate([take.codes, source.codes[end:]])
             for take in takes_of(narrator, example, seeded(seed))
         )
         codes = min(takes, key=lambda take: misfit(bundle, take, new))

@@ -14,11 +14,12 @@ from valle.errors import ValleError
 from valle.infer.decoding import decode
 from valle.infer.named_voices import RANDOM
 from valle.infer.narrator import Manner, Narrator, Prompt, seeded
-from valle.infer.request import Request
+from valle.infer.request import Decoded, Request
 from valle.infer.sampling import Sampling
 from valle.infer.sources import Recording, recording_of
 from valle.infer.transcribing import misfit, words_of
 from valle.model.layout import Example
+from valle.text.letters import written_words
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +52,12 @@ def convert(
     narrator.bundle.require_task("convert")
     wanted, source = _voice(narrator, prompt, voice), recording_of(audio, narrator.bundle)
     return _recast(
-        narrator, source, lambda old, new: tasks.convert(wanted, old, new, 0), True, seed
+        narrator,
+        source,
+        lambda old, new: tasks.convert(wanted, old, new, 0),
+        True,
+        seed,
+        Sampling(),
     )
 
 
@@ -60,11 +66,14 @@ def continuation(
 ) -> Audio:
     (bundle := narrator.bundle).require_task("continuation")
     description, codec = bundle.description, bundle.codec
-    ids = narrator.one_utterance(text, description.text.language_for(language))
+    ids = narrator.one_utterance(text, language := description.text.language_for(language))
     start = recording_of(audio, bundle, in_one_piece=True).codes
     most_prompt = round(description.max_prompt_seconds * codec.frame_rate)
     example = tasks.continuation(ids, start, len(start), most_prompt, 0)
-    (said,) = decode(narrator.stepper, [Request.of_task(example, seeded(seed), Sampling())])
+    said, *others = takes_of(narrator, example, seeded(seed))
+    if others:
+        words = written_words(text, language)
+        said = min(said, *others, key=lambda take: misfit(bundle, take.codes, words))
     if said.fault:
         log.warning(
             "The model %s. Check that the text begins as the recording does "
@@ -76,10 +85,11 @@ def continuation(
     return Audio(rest, codec.sample_rate, synthetic=True)
 
 
-def takes_of(narrator: Narrator, example: Example, random: np.random.Generator) -> list[Codes]:
-    """Several, for the caller to keep the one in which the model hears the right words."""
-    requests = [Request.of_task(example, own, Sampling()) for own in random.spawn(_TAKES)]
-    return [said.codes for said in decode(narrator.stepper, requests)]
+def takes_of(narrator: Narrator, example: Example, random: np.random.Generator) -> list[Decoded]:
+    """Several, if the model can hear which of them has the right words."""
+    count = _TAKES if "transcribe" in narrator.bundle.description.tasks else 1
+    requests = [Request.of_task(example, own, Sampling()) for own in random.spawn(count)]
+    return decode(narrator.stepper, requests)
 
 
 def _recast(
@@ -88,20 +98,22 @@ def _recast(
     example: Callable[[Codes, Codes], Example],
     keeps_words: bool = False,
     seed: int | None = 0,
+    alone: Sampling = _LIKELIEST,
 ) -> Audio:
-    """`example` takes a piece of the source, and as many empty frames."""
+    """`example` takes a piece of the source and as many empty frames. `alone` draws one take."""
     bundle, codec, random = narrator.bundle, narrator.bundle.codec, seeded(seed)
     pieces = source.pieces(bundle.description.longest_frames)
     if keeps_words and "transcribe" in bundle.description.tasks:
         made = [
             min(
-                takes_of(narrator, example(old, 0 * old), random),
+                (take.codes for take in takes_of(narrator, example(old, 0 * old), random)),
                 key=partial(misfit, bundle, words=words_of(bundle, old)),
             )
             for old in pieces
         ]
     else:
-        requests = [Request.of_task(example(old, 0 * old), random, _LIKELIEST) for old in pieces]
+        each = zip(pieces, random.spawn(len(pieces)), strict=True)
+        requests = [Request.of_task(example(old, 0 * old), own, alone) for old, own in each]
         made = [said.codes for said in decode(narrator.stepper, requests)]
     samples = codec.decode(np.concatenate(made))[: round(source.audio.duration * codec.sample_rate)]
     return Audio(samples, codec.sample_rate, synthetic=True)
