@@ -59,7 +59,8 @@ def run(plan: Plan, folder: Path) -> Iterator[Result]:
                 rates = list(pool.map(of_seed, plan.seeds))
                 name = f"learn_{recipe}_{share * plan.baseline_minutes:.3g}_min"
                 results = [Result(f"{name}_wer_seed_{n}", x) for n, x in enumerate(rates)]
-                return statistics.mean(rates), [Result(f"{name}_steps", steps), *results]
+                mean = round(statistics.mean(rates), 4)
+                return mean, [Result(f"{name}_steps", steps), *results]
 
             real = pool.submit(_word_error, plan, speech, None, 0, 0)
             goal, results = scored("plain", 1)
