@@ -241,8 +241,8 @@ def test_a_job_outlasts_a_kill_and_a_restart_and_is_cancelled_without_its_worker
 def test_fine_tuning_registers_an_adapter_beside_the_model(team, platform):
     before, few = verdicts(), ALONE | {"train.steps": 4}
     corpus = f"s3://{BUCKET}/team/corpus"
-    platform.finish(platform.start("finetune/manual", corpus=corpus, name="low", overrides=few))
-    assert Registry("low").get("1").tags["valle.base"] == version("champion").fingerprint
+    platform.finish(platform.start("finetune/manual", corpus=corpus, overrides=few))
+    assert Registry("corpus").get("1").tags["valle.base"] == version("champion").fingerprint
     assert verdicts() == before
 
 

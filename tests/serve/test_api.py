@@ -172,6 +172,6 @@ def test_schemathesis_finds_no_server_error(serve, prompt):
     options = ["--checks=not_a_server_error", "--max-examples=30", "--seed=0", "--no-color"]
     command = ["-m", "schemathesis.cli", "run", f"{client.base_url}/openapi.json", *options]
     report = output_of(subprocess.run([sys.executable, *command], capture_output=True, text=True))
-    assert "Tested: 7" in report
+    assert "Tested: 8" in report
     outcomes = client.get("/metrics").text
     assert ('outcome="ok"' in outcomes, 'outcome="failed"' in outcomes) == (True, False)
