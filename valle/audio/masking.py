@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 
 from valle.audio.clip import Audio, resample
+from valle.audio.mixing import stft_window
 
-_WINDOW_SECONDS = 0.032
 _USUAL_EXCESS = 2.0  # in power: what the part itself reaches by chance, over a few bins
 _LEVELLING_QUANTILE = 0.35  # under the median, which the other part raises
 
@@ -15,8 +15,8 @@ def limited_to(audio: Audio, estimate: Audio) -> Audio:
 
     The estimate's own level does not count, since a codec may have changed it.
     """
-    size, own = 4 * round(_WINDOW_SECONDS * audio.sample_rate / 4), torch.tensor(audio.samples)
-    other, window = torch.tensor(resample(estimate, audio.sample_rate)), torch.hann_window(size)
+    window, own = stft_window(audio.sample_rate), torch.tensor(audio.samples)
+    other, size = torch.tensor(resample(estimate, audio.sample_rate)), len(window)
     both = torch.stack([own, F.pad(other, (0, len(own) - len(other)))])
     spectra = torch.stft(both, size, window=window, return_complex=True)
     heard, expected = F.avg_pool2d(spectra.abs().square(), 3, 1, 1) + 1e-12

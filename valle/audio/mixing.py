@@ -32,6 +32,10 @@ def rms(samples: Samples) -> float:
     return max(float(np.sqrt(np.square(samples, dtype=np.float64).mean())), 1e-9)
 
 
+def stft_window(sample_rate: int) -> torch.Tensor:
+    return torch.hann_window(4 * round(_WINDOW_SECONDS * sample_rate / 4))
+
+
 def disguised(speech: Audio, random: np.random.Generator) -> Audio:
     """The same words with another pitch, formants and colouring (NANSY, Choi et al., 2021).
 
@@ -41,8 +45,7 @@ def disguised(speech: Audio, random: np.random.Generator) -> Audio:
     shifted = soxr.resample(
         speech.samples, rate, round(rate * _MOST_SHIFT ** random.uniform(-1, 1))
     )
-    size = 4 * round(_WINDOW_SECONDS * rate / 4)
-    window = torch.hann_window(size)
+    size = len(window := stft_window(rate))
     spectrum = torch.stft(torch.from_numpy(shifted), size, window=window, return_complex=True)
     cepstrum = torch.fft.irfft(spectrum.abs().clamp(min=1e-4).log(), dim=0)
     kept = round(_ENVELOPE_SECONDS * rate)

@@ -13,6 +13,7 @@ from valle.corpus.manifest import read_recording
 from valle.corpus.noises import Noises
 from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
+from valle.evaluate.speaking import synthetic_audio
 from valle.evaluate.trials import Trial
 from valle.infer import recasting
 from valle.infer.editing import FADE_SECONDS, Edit, UnplacedError, edit
@@ -92,7 +93,7 @@ def _continuation(panel: Panel, trial: Trial) -> Case:
         samples[: round(frames * codec.sample_rate / codec.frame_rate)], codec.sample_rate
     )
     rest = recasting.continuation(panel.narrator, start, target.text, target.language, trial.seed)
-    opening = Audio(codec.decode(codec.encode([start.samples])[0]), codec.sample_rate, True)
+    opening = synthetic_audio(codec, codec.encode([start.samples])[0])
     return Case(trial, start, joined([opening, rest]), target.text)
 
 

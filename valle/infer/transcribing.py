@@ -42,7 +42,7 @@ def words_of(bundle: Bundle, codes: Ids) -> list[str]:
 
 def misfit(bundle: Bundle, codes: Ids, words: list[str]) -> float:
     """How unlikely it is that `codes` say `words`, of which only the known letters count."""
-    classes = {letter: each for each, letter in _letters(bundle).items()}
+    classes = _classes(bundle)
     letters = torch.tensor([classes[c] for c in " ".join(words) if c in classes], dtype=torch.long)
     chances, lengths = torch.from_numpy(_chances(bundle, codes)), ([len(codes)], [len(letters)])
     return float(F.ctc_loss(chances[:, None], letters[None], *lengths, BLANK, "sum"))  # type: ignore[arg-type]
@@ -50,7 +50,7 @@ def misfit(bundle: Bundle, codes: Ids, words: list[str]) -> float:
 
 def word_edges(bundle: Bundle, recording: Recording, words: list[str]) -> list[int]:
     """The frame at which each word begins, and then that at which the last one ends."""
-    classes, text = {letter: each for each, letter in _letters(bundle).items()}, " ".join(words)
+    classes, text = _classes(bundle), " ".join(words)
     if unknown := next((letter for letter in text if letter not in classes), None):
         raise ValleError(f"The model never wrote {unknown!r}. Give the span's start and end.")
     frames = best_path(_chances(bundle, recording.codes), np.array([classes[c] for c in text]))
@@ -87,6 +87,10 @@ def _letters(bundle: Bundle) -> dict[int, str]:
     """By class."""
     each = enumerate(map(letter_of, bundle.description.symbols), start=1)
     return {number: letter for number, letter in each if letter is not None}
+
+
+def _classes(bundle: Bundle) -> dict[str, int]:
+    return {letter: each for each, letter in _letters(bundle).items()}
 
 
 @torch.inference_mode()
