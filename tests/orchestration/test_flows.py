@@ -171,10 +171,10 @@ def test_a_fresh_clone_pulls_the_model_and_trains_nothing(team, platform, tmp_pa
 
 
 def test_rollback_restores_the_previous_champion(platform):
-    before = verdicts()
+    refused = ["refused"] * (len(verdicts()) > 2)  # version 3, which only test-all makes
     assert "Version 1 is the champion again" in output_of(valle("registry", "rollback"))
     assert version("champion").number == 1
-    assert verdicts() == [before[0], "rolled back", *before[2:]]
+    assert verdicts() == ["promoted", "rolled back", *refused]
     assert "Version 1 replaced no champion" in error_of(valle("registry", "rollback"))
 
 

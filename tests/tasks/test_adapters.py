@@ -69,6 +69,8 @@ def test_the_base_stays_and_the_file_holds_all_the_rest(base, tuned):
     rebuilt = adapted(load_bundle(base, CPU), adapter, "it").model.state_dict()
     torch.testing.assert_close(rebuilt, after, rtol=0, atol=0)
     assert not adapter.tensors.keys() & before.keys()
+    own = sum(x.numel() for name, x in adapter.tensors.items() if not name.startswith("codec."))
+    assert own < sum(x.numel() for x in before.values()) / 5
 
 
 def test_a_refitted_codec_keeps_its_codes_and_sounds_nearer(base, tuned, corpus):
