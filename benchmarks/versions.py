@@ -14,7 +14,7 @@ from valle.tracking.registry import Registry, Version
 def register_scaled(source: Path, factor: float) -> Version:
     """A copy whose AR logits are `factor` times as large."""
     bundle = load_bundle(source, torch.device("cpu"))
-    bundle.model.first_head.data = bundle.model.first_head.data * factor
+    bundle.model.head_matrix().data = bundle.model.head_matrix().data * factor
     with tempfile.TemporaryDirectory() as scratch:
         copy, package = Path(scratch, "bundle"), Path(scratch, "package")
         parts = (bundle.description, bundle.model, source / FOLDER_IN_BUNDLE, bundle.card)

@@ -79,12 +79,6 @@ class Bundle:
                 f"train.tasks.{name} a weight, and train again."
             )
 
-    def require_guidable(self, guidance: float) -> None:
-        if guidance != 1 and not self.description.can_be_guided:
-            raise ValleError(
-                "The model cannot be guided, as train.text_dropout was 0. Leave out guidance."
-            )
-
 
 def save_bundle(
     folder: Path, description: Description, model: LanguageModel, codec_folder: Path, card: str

@@ -7,6 +7,7 @@ from valle.errors import ValleError
 
 EXTRAS = {
     "av": "m4a",
+    "bitsandbytes": "optimisers",
     "boto3": "s3",
     "cn2an": "zh",
     "fastapi": "serve",

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
+from pydantic import ValidationError, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 
 from valle.codec.config import CodecConfig
@@ -21,7 +21,12 @@ from valle.tracking.config import RegistryConfig
 from valle.train.config import MonitorConfig, TrainConfig
 
 PARAMS_FILE = Path("params.yaml")
-MODEL_ADDRESSES = ("codec.from", "train.warm_start.from", "train.resume_from")
+MODEL_ADDRESSES = (
+    "codec.from",
+    "train.warm_start.from",
+    "train.resume_from",
+    "train.distil.teacher",
+)
 
 
 class Params(Config):
@@ -36,6 +41,15 @@ class Params(Config):
     monitor: MonitorConfig = MonitorConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
     registry: RegistryConfig = RegistryConfig()
+
+    @field_validator("train", "evaluate")
+    @classmethod
+    def _suits_the_model(
+        cls, section: TrainConfig | EvaluateConfig, info: ValidationInfo
+    ) -> Config:
+        if "model" in info.data and (problem := section.misfit(info.data["model"])):
+            raise ValueError(problem)
+        return section
 
 
 def param_fields(

@@ -60,7 +60,7 @@ def _requests(vocabulary: Vocabulary, frames: int) -> list[Request]:
 
 
 def _context(model: LanguageModel, request: Request) -> Layout:
-    return request.layout(model.vocabulary, np.zeros((0, CODEC.levels), np.int64), 0, pace=0)[:-1]
+    return request.context(model)
 
 
 def _frames(request: Request, vocabulary: Vocabulary) -> int:
@@ -94,7 +94,7 @@ def _one_stream(
     seconds = in_turns({k: partial(rival, [frames]) for k, rival in rivals.items()}, plan.rounds)
     ratio, config = round(seconds["llama"] / seconds["valle"], 2), model.config
     cached = 2 * config.layers * config.width * (len(context) + frames / 2)
-    weights = sum(p.numel() for p in model.transformer.parameters()) + model.first_head.numel()
+    weights = sum(p.numel() for p in model.transformer.parameters()) + model.head_matrix().numel()
     share = round(4 * (weights + cached) * frames / bandwidth / seconds["valle"], 2)
     yield Result(f"{name}_seconds", round(seconds["valle"], 2))
     if name.endswith("full"):

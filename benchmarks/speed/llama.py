@@ -16,7 +16,7 @@ from valle.model.layout import EMPTY, NO_TARGET, Layout
 
 def llama_like(model: LanguageModel) -> Any:
     """With `model`'s weights. Its head and its own embedding are those of the AR task."""
-    config, (classes, width) = model.config, model.first_head.shape
+    config, (classes, width) = model.config, model.head_matrix().shape
     shape = LlamaConfig(
         vocab_size=classes,
         hidden_size=width,

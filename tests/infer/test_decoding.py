@@ -46,7 +46,7 @@ def stepper_of(codes):
     torch.manual_seed(0)
     vocabulary = Vocabulary(symbols=9, levels=3, codebook_size=codes, frames_per_symbol=3)
     model = LanguageModel(ModelConfig(width=32, heads=2, layers=2), vocabulary).eval()
-    model.first_head.data *= 3  # as sure of itself as a trained one
+    model.head_matrix().data *= 3  # as sure of itself as a trained one
     return Stepper(model)
 
 
@@ -69,10 +69,10 @@ def plain(decoded):
 def whole_scores(stepper, asked, first_level, pace):
     """Those of each frame and of the stop, from one pass without a cache."""
     vocabulary, audio = stepper.model.vocabulary, np.array(first_level, int).reshape(-1, 1)
-    layout = asked.layout(vocabulary, audio, 0, pace)
+    layout = asked.layout(stepper.model, audio, 0, pace)
     logits = (stepper.model(collate([x], 3))[0] for x in (layout, without_text(layout)))
     own, blind = (x[1:, : vocabulary.codebook_size + 1].double().numpy() for x in logits)
-    return log_chances(guided(own, blind, asked.sampling.guidance))
+    return log_chances(guided(own, blind, asked.sampling.guidance_or()))
 
 
 def test_requests_get_the_same_codes_together_as_alone(stepper):
@@ -85,7 +85,8 @@ def test_requests_get_the_same_codes_together_as_alone(stepper):
 
 
 def test_every_setting_changes_the_codes(stepper):
-    assert {name for own in SETTINGS for name in own} == set(Sampling.model_fields)
+    of_variants = {"passes", "draft_layers", "draft_frames"}  # tests/variants has those
+    assert {name for own in SETTINGS for name in own} == set(Sampling.model_fields) - of_variants
     results = [
         plain(decode(stepper, [request(n, **own) for n in (8, 14, 20, 24)])) for own in SETTINGS
     ]
@@ -155,7 +156,7 @@ def test_an_unwanted_request_stops_at_once_and_leaves_the_others_as_they_were(st
 
 @pytest.mark.parametrize("level", [0, 2])
 def test_training_without_a_prompt_sees_what_decoding_without_one_does(stepper, level):
-    asked, vocabulary = request(3), stepper.model.vocabulary
-    trained = replace(asked, prompt_text=asked.text).layout(vocabulary, asked.prompt, level)
-    spoken = replace(asked, prompt=asked.prompt[:0]).layout(vocabulary, asked.prompt, level)
+    asked, model = request(3), stepper.model
+    trained = replace(asked, prompt_text=asked.text).layout(model, asked.prompt, level)
+    spoken = replace(asked, prompt=asked.prompt[:0]).layout(model, asked.prompt, level)
     np.testing.assert_equal(vars(without_prompt(trained)), vars(spoken))

@@ -183,7 +183,7 @@ def test_a_long_prompt_is_cut_at_a_pause():
 
 def test_broken_weights_give_an_error_and_no_noise(trained, prompt):
     bundle = load_bundle(trained / places.MODEL, torch.device("cpu"))
-    bundle.model.first_head.data[3] = torch.nan
+    bundle.model.head_matrix().data[3] = torch.nan
     with pytest.raises(valle.ValleError, match="not finite"):
         valle.Voice(bundle).synthesize("we", prompt)
 

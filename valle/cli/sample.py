@@ -33,8 +33,8 @@ def sample(
     symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
     augmented = open_augmented(places.AUGMENTED, dataset, params.train)
     symbols = symbols.extended(letter_symbols(augmented.alphabet if augmented else ""))
-    vocabulary, levels = vocabulary_of(dataset, symbols), params.model.lora.levels
-    packs = Packs(dataset, symbols, vocabulary, params.train, augmented, levels)
+    vocabulary = vocabulary_of(dataset, symbols)
+    packs = Packs(dataset, symbols, vocabulary, params.train, augmented, params.model)
     codec = load_codec(places.CODEC, best_device())
     for line in write_examples(packs, places.MANIFEST, codec, step - 1, count, output):
         print(printable(line))

@@ -133,6 +133,10 @@ class BatchConfig(Config):
     """The level mix: one weight for each NAR level, from level 2 up. Unset: all alike."""
     code_dropout: float = Field(default=0.15, ge=0, lt=1)
     """The share of earlier frames hidden from the AR model, which must then heed the text."""
+    token_dropout: float = Field(default=0.0, ge=0, lt=1)
+    """The share of single codes hidden in prompts, and in the lower levels that NAR sees."""
+    mask_share: float | None = Field(default=0.8, gt=0, le=1)
+    """For masked generation: the share of frames that are masked. `null`: MaskGIT's cosine."""
     text_dropout: float = Field(default=0.1, ge=0, lt=1)
     """The share of AR examples whose text is hidden. Classifier-free guidance needs some."""
     prompt_dropout: float = Field(default=0.1, ge=0, lt=1)

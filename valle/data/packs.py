@@ -1,7 +1,6 @@
 """The packs of any step, computed from its number alone, so that resuming needs no state."""
 
 import math
-from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,17 +15,19 @@ from valle.data.plan import NO_SEQUEL, Plan, Planner
 from valle.data.prompting import Prompter
 from valle.data.tasks import SPEAK, TASKS, Material, View
 from valle.errors import ValleError
-from valle.model.config import Vocabulary
+from valle.model.config import ModelConfig, Vocabulary
 from valle.model.layout import (
     Example,
     Ids,
     Layout,
     hide_frames,
-    lay_out,
     speech_example,
     without_prompt,
     without_text,
 )
+from valle.model.variants import masked
+from valle.model.variants.arranging import arrange, pattern_of
+from valle.model.variants.switches import with_token_dropout
 from valle.text.letters import letter_symbols
 from valle.text.symbols import SymbolTable
 
@@ -76,16 +77,15 @@ class Packs:
         vocabulary: Vocabulary,
         config: BatchConfig,
         augmented: Augmented | None = None,
-        levels: Collection[int] | None = None,
+        model: ModelConfig | None = None,
     ) -> None:
-        """With `levels`, counted from 1, there are examples of only those."""
         self.dataset, self._symbols, self._config = dataset, symbols, config
         self._vocabulary, train = vocabulary, dataset.indices("train")
-        self._augmented, self._levels = augmented, levels
+        self._augmented, self._model = augmented, model or ModelConfig()
         self._letters = symbols.ids(letter_symbols(augmented.alphabet if augmented else ""))
         prompter = Prompter(dataset, train, config.prompt)
         self.phases = {
-            start: Planner(dataset, train, prompter, self._on_levels(settings), augmented)
+            start: self._planner(train, prompter, settings, augmented)
             for start, settings in config.by_phase().items()
         }
         for start, planner in self.phases.items():
@@ -111,18 +111,22 @@ class Packs:
         plain = BatchConfig(pack_tokens=config.pack_tokens, nar_share=config.nar_share)
         held_out = dataset.indices("validation")
         voices = np.concatenate([dataset.indices("train"), held_out])
-        planner = Planner(
-            dataset,
-            held_out,
-            Prompter(dataset, voices, PromptConfig(**prompt)),
-            self._on_levels(plain),
-        )
+        planner = self._planner(held_out, Prompter(dataset, voices, PromptConfig(**prompt)), plain)
         random = np.random.default_rng([config.seed, 0])
         plan = planner.plan(planner.draw(random)[:STRETCH], random)
         return [self._pack(plan, number) for number in range(rank, min(most, plan.packs), ranks)]
 
-    def _on_levels(self, config: BatchConfig) -> BatchConfig:
-        return config.on_levels(self._levels, self._vocabulary.levels)
+    def _planner(
+        self,
+        spoken: Ids,
+        prompter: Prompter,
+        config: BatchConfig,
+        augmented: Augmented | None = None,
+    ) -> Planner:
+        pattern = pattern_of(self._model, self._vocabulary)
+        levels = [1] if pattern else self._model.lora.levels
+        config = config.on_levels(levels, self._vocabulary.levels)
+        return Planner(self.dataset, spoken, prompter, config, augmented, pattern)
 
     def _planned(self, step: int) -> tuple[Stretch, Plan, range]:
         at = self.epochs.at(step)
@@ -136,8 +140,10 @@ class Packs:
         return Dealt(layouts, int(random.integers(2**63)))
 
     def _with_dropout(self, fed: Fed, random: np.random.Generator) -> Layout:
-        config, layout = self._config, lay_out(fed.example, self._vocabulary)
+        config, layout = self._config, self._arranged(fed.example, random)
         layout = hide_frames(layout, random.random(len(layout)) < config.code_dropout)
+        if config.token_dropout:
+            layout = with_token_dropout(layout, config.token_dropout, random)
         if fed.task != SPEAK:
             return layout
         if random.random() < config.text_dropout and layout.level == 0:
@@ -176,7 +182,13 @@ class Packs:
         return self._letters[values] if view == "letters" else values
 
     def _layout(self, plan: Plan, i: int) -> Layout:
-        return lay_out(self._fed(plan, i).example, self._vocabulary)
+        return self._arranged(self._fed(plan, i).example, np.random.default_rng(i))
+
+    def _arranged(self, example: Example, random: np.random.Generator) -> Layout:
+        layout = arrange(example, self._model, self._vocabulary)
+        if self._model.generation == "masked" and layout.level == 0:
+            return masked.drawn(layout, self._config.mask_share, random)
+        return layout
 
     def _text(self, *indices: int) -> Ids:
         phonemes = [symbol for index in indices for symbol in self.dataset.phonemes(index)]

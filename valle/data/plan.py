@@ -13,6 +13,7 @@ from valle.data.prompting import Prompter, Prompts
 from valle.data.sampling import Sampler, turns
 from valle.errors import ValleError
 from valle.model.layout import Ids
+from valle.model.variants.one_pass import Pattern
 
 NO_SEQUEL = -1
 _FEWEST_TO_JOIN = 3  # of one speaker: the pair, and its prompt
@@ -45,12 +46,16 @@ class Planner:
         prompter: Prompter,
         config: BatchConfig,
         augmented: Augmented | None = None,
+        pattern: Pattern | None = None,
     ) -> None:
         self._dataset, self._prompter, self.config = dataset, prompter, config
         self.targets = _within_durations(dataset, utterances, config)
         self.draw = Sampler(dataset, self.targets, config.sampling).draw
-        self._lengths = dataset.phoneme_counts + dataset.frames
-        self._overhead = 2 + prompter.most_positions  # with the language and the pace
+        self._per_frame = pattern.per_frame if pattern else 1
+        self._targets_per_frame = dataset.codec.levels if pattern else 1
+        self._beyond_frames = pattern.steps(0) if pattern else 1  # the pace, at least
+        self._lengths = dataset.phoneme_counts + dataset.frames * self._per_frame
+        self._overhead = 1 + self._beyond_frames + prompter.most_positions  # with the language
         is_plain = len(config.tasks.trained()) == 1 and augmented is None
         self._assigner = None if is_plain else Assigner(dataset, augmented, config)
         levels, weights = dataset.codec.levels, config.level_weights
@@ -78,8 +83,8 @@ class Planner:
         text = 1 + symbols[target] + joined * symbols[sequel]  # with the language
         prompt = prompts.frames.sum(1) + prompts.with_transcript * (1 + symbols[source])
         given = (source == target) * prompts.frames[:, 0]
-        positions = prompt + text + audio + is_ar  # with the pace
-        scored = audio - given + 2 * is_ar  # with the pace and the stop
+        positions = prompt + text + audio * self._per_frame + is_ar * self._beyond_frames
+        scored = (audio - given) * self._targets_per_frame + 2 * is_ar  # with the pace and the stop
         assigned = None
         if self._assigner:
             assigned, pace = (

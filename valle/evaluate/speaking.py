@@ -15,7 +15,7 @@ from valle.evaluate.trials import Trial
 from valle.infer.decoding import decode, further_levels, in_batches
 from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
 from valle.infer.request import Decoded, Request
-from valle.infer.sampling import Sampling
+from valle.infer.sampling import Sampling, require_fit
 from valle.model.layout import Ids
 from valle.text.symbols import SymbolTable, tone_symbols
 
@@ -38,7 +38,7 @@ class Spoken:
 
 
 def speak(bundle: Bundle, trials: Sequence[Trial], sampling: Sampling) -> Iterator[Spoken]:
-    bundle.require_guidable(sampling.guidance)
+    require_fit(sampling, bundle.description)
     codec, seconds = bundle.codec, bundle.description.max_prompt_seconds
     for some in in_batches(trials):
         prompts = [prompt_of(trial, codec, seconds) for trial in some]
@@ -60,9 +60,11 @@ def _from_recording(bundle: Bundle, target: Utterance, request: Request) -> dict
         (codes,) = codec.encode([resample(clips["real"], codec.sample_rate)])
     else:
         codes = read_codes(target)[:, : codec.levels]
-    further_levels(bundle.model, [request], [refilled := codes.copy()])
-    round_trip = Audio(codec.decode(codes), codec.sample_rate)
-    return clips | {"codec": round_trip, "nar": synthetic_audio(codec, refilled)}
+    clips["codec"] = Audio(codec.decode(codes), codec.sample_rate)
+    if not bundle.model.config.is_one_pass:
+        further_levels(bundle.model, [request], [refilled := codes.copy()])
+        clips["nar"] = synthetic_audio(codec, refilled)
+    return clips
 
 
 def synthetic_audio(codec: Codec, codes: Codes) -> Audio:
@@ -90,7 +92,7 @@ def prompt_of(trial: Trial, codec: Codec, seconds: float) -> Audio:
 def generate(
     bundle: Bundle, trials: Sequence[Trial], prompts: Sequence[Audio], sampling: Sampling
 ) -> list[Decoded]:
-    bundle.require_guidable(sampling.guidance)
+    require_fit(sampling, bundle.description)
     pairs = zip(trials, prompts, strict=True)
     return decode(bundle.stepper, [request_of(bundle, t, prompt, sampling) for t, prompt in pairs])
 

@@ -6,11 +6,13 @@ from typing import TypeVar
 
 import torch
 
+from valle.infer.all_levels import draw_all_levels
+from valle.infer.drafting import DraftingLanes
 from valle.infer.first_level import draw_codes, search_codes
 from valle.infer.request import Decoded, Request
 from valle.infer.takes import Lanes
+from valle.infer.unmasking import unmask
 from valle.model.batch import collate
-from valle.model.config import Vocabulary
 from valle.model.language_model import LanguageModel, model_at
 from valle.model.layout import Ids
 from valle.model.stepping import Stepper
@@ -29,25 +31,28 @@ def decode(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
     """
     decoded: dict[int, Decoded] = {}
     with torch.autocast(stepper.model.device.type, enabled=False):  # a caller's would not fit
-        for numbers in _fitting_batches(requests, stepper.model.vocabulary):
+        for numbers in _fitting_batches(requests, stepper.model):
             together = _together(stepper, [requests[number] for number in numbers])
             decoded |= zip(numbers, together, strict=True)
     return [decoded[number] for number in range(len(requests))]
 
 
-def _fitting_batches(requests: Sequence[Request], vocabulary: Vocabulary) -> Iterator[list[int]]:
+def _fitting_batches(requests: Sequence[Request], model: LanguageModel) -> Iterator[list[int]]:
+    vocabulary = model.vocabulary
+    per_frame = vocabulary.levels if model.config.generation == "interleaved" else 1
+
     def positions(number: int) -> float:
         request = requests[number]
-        frames_per_symbol = vocabulary.frames_per_symbol / request.sampling.speed
+        frames_per_symbol = per_frame * vocabulary.frames_per_symbol / request.sampling.speed
         source = 2 * (request.length or 0)  # and as many frames that are made of it
         return len(request.prompt) + len(request.text) * (1 + frames_per_symbol) + source
 
     filling: dict[int, list[int]] = {}  # by the streams that a request takes
     for number, request in enumerate(requests):
-        if request.sampling.beams > 1:
+        if request.sampling.beams > 1 or request.sampling.draft_layers:
             yield [number]
             continue
-        streams = 1 + (request.sampling.guidance != 1)
+        streams = 1 + (request.sampling.guidance_or() != 1)
         joined = [*filling.get(streams, []), number]
         is_small = streams * len(joined) * max(map(positions, joined)) <= _MOST_POSITIONS
         if len(joined) > 1 and not (is_small and len(joined) <= MOST_AT_ONCE):
@@ -65,13 +70,20 @@ def _together(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
         decoded |= {n: replace(take, tries=tries) for n, take in zip(due, takes, strict=True)}
         can_differ = (n for n in due if requests[n].sampling.is_random and requests[n].is_wanted())
         due = [number for number in can_differ if decoded[number].fault]
-    if wanted := [number for number, request in enumerate(requests) if request.is_wanted()]:
+    wanted = [number for number, request in enumerate(requests) if request.is_wanted()]
+    if wanted and not stepper.model.config.is_one_pass:
         codes = [decoded[number].codes for number in wanted]
         further_levels(stepper.whole, [requests[number] for number in wanted], codes)
     return list(decoded.values())
 
 
 def _first_levels(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
+    if stepper.model.config.generation == "masked":
+        return unmask(stepper.model, requests)
+    if stepper.model.config.is_one_pass:
+        return draw_all_levels(stepper, requests)
+    if requests[0].sampling.draft_layers:
+        return draw_codes(DraftingLanes(stepper, requests[0]))
     if (beams := requests[0].sampling.beams) > 1:
         return [search_codes(Lanes(stepper, [requests[0]] * beams))]
     return draw_codes(Lanes(stepper, requests))
@@ -82,7 +94,7 @@ def further_levels(model: LanguageModel, requests: Sequence[Request], codes: Seq
     """Fill in each request's `codes` above level 1."""
     pairs, vocabulary = list(zip(requests, codes, strict=True)), model.vocabulary
     for level in range(1, vocabulary.levels):
-        layouts = [request.layout(vocabulary, own, level) for request, own in pairs]
+        layouts = [request.layout(model, own, level) for request, own in pairs]
         batch = collate(layouts, vocabulary.levels, model.device)
         logits = model_at(model, level, fold=False)(batch)[level]
         best = logits.argmax(-1).cpu().split([len(own) for own in codes])

@@ -2,6 +2,7 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -14,16 +15,20 @@ from valle.infer.takes import Lanes, Take
 def draw_codes(lanes: Lanes) -> list[Decoded]:
     everyone = list(lanes.takes)
     while lanes.takes:
-        scores, alike = lanes.step(), defaultdict(list)
-        for row, take in enumerate(lanes.takes):
-            alike[take.request.sampling].append(row)
-        drawn = np.empty(len(scores), np.int64)
-        for sampling, rows in alike.items():
-            drawn[rows] = choose(scores[rows], [lanes.takes[row] for row in rows], sampling)
-        for row, code in reversed(list(enumerate(drawn.tolist()))):
-            if not _advance(lanes.takes[row], code, scores[row : row + 1]):
-                lanes.drop(row)
+        for row in reversed(draw_frame(lanes.takes, lanes.step())):
+            lanes.drop(row)
     return [take.result() for take in everyone]
+
+
+def draw_frame(takes: Sequence[Take], scores: Scores) -> list[int]:
+    """Return the rows of the takes that end."""
+    alike, drawn = defaultdict(list), np.empty(len(scores), np.int64)
+    for row, take in enumerate(takes):
+        alike[take.request.sampling].append(row)
+    for sampling, rows in alike.items():
+        drawn[rows] = choose(scores[rows], [takes[row] for row in rows], sampling)
+    codes = enumerate(drawn.tolist())
+    return [row for row, code in codes if not _advance(takes[row], code, scores[row : row + 1])]
 
 
 def _advance(take: Take, code: int, scores: Scores) -> bool:

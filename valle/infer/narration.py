@@ -72,13 +72,23 @@ class Narration:
         for start in range(0, len(decoded), takes):
             if self.is_cancelled:
                 return
-            said, clip = self._best(self.waiting.popleft(), decoded[start : start + takes])
-            self._spoken, self._last_codes = self._spoken + 1, said.codes
-            if not len(self._template.prompt):  # the voice that the model picked stays
-                self._template = replace(self._template, prompt=said.codes[: self._most_frames])
-            if said.fault:
-                self.faults[self._spoken] = said.fault
-            yield _joinable(clip, pause=PAUSE_SECONDS if self._spoken > 1 else 0)
+            said, clip = self._best(self.waiting[0], decoded[start : start + takes])
+            clip = joinable(clip, self.next_pause)
+            self.note(said)
+            yield clip
+
+    @property
+    def next_pause(self) -> float:
+        return PAUSE_SECONDS if self._spoken else 0
+
+    def note(self, said: Decoded) -> None:
+        """The first waiting passage is done."""
+        self.waiting.popleft()
+        self._spoken, self._last_codes = self._spoken + 1, said.codes
+        if not len(self._template.prompt):  # the voice that the model picked stays
+            self._template = replace(self._template, prompt=said.codes[: self._most_frames])
+        if said.fault:
+            self.faults[self._spoken] = said.fault
 
     def _prompted(self) -> Request:
         """With context, half of the prompt stays the original, so that the voice cannot drift."""
@@ -108,10 +118,10 @@ def joined(clips: Sequence[Audio]) -> Audio:
     return replace(clips[0], samples=np.concatenate([clip.samples for clip in clips]))
 
 
-def _joinable(clip: Audio, pause: float) -> Audio:
-    """Faded at both ends, so that no join clicks."""
+def joinable(clip: Audio, pause: float | None, ends: bool = True) -> Audio:
+    """Faded where a passage begins, after a `pause`, and where it `ends`: no join clicks."""
     samples, rate = clip.samples, clip.sample_rate
     fade = np.linspace(0, 1, round(_FADE_SECONDS * rate), dtype=np.float32)
-    samples[: len(fade)] *= fade
-    samples[-len(fade) :] *= fade[::-1]
-    return Audio(np.pad(samples, (round(pause * rate), 0)), rate, synthetic=True)
+    samples[: len(fade)] *= 1 if pause is None else fade
+    samples[-len(fade) :] *= fade[::-1] if ends else 1
+    return Audio(np.pad(samples, (round((pause or 0) * rate), 0)), rate, synthetic=True)

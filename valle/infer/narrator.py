@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
-from numbers import Integral
+from numbers import Integral, Real
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from valle.infer.narration import Narration, Passage, Ranking, advance
 from valle.infer.prompts import fit_prompt, read_prompt
 from valle.infer.request import Request
 from valle.infer.reranking import sound_errors
-from valle.infer.sampling import Sampling
+from valle.infer.sampling import Sampling, require_fit
+from valle.infer.trickling import trickle
 from valle.judge.plugins import DEFAULT_RECOGNISER, load_recogniser
 from valle.model.layout import Ids
 from valle.model.stepping import Stepper
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 Prompt = str | os.PathLike[str] | Audio
 
 _LONGEST_UNSPLIT = 1.5  # times the longest text in training
+_LONGEST_CHUNK = 60  # seconds
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,7 @@ class Narrator:
         language, random = self._inventory.language_for(manner.language), seeded(manner.seed)
         self._inventory.tone_for(manner.tone)
         passages = [each for text in texts for each in self.passages(text, language, manner.tone)]
-        self.bundle.require_guidable(manner.sampling.guidance)
+        require_fit(manner.sampling, self.bundle.description)
         codes, transcript = self.reference(manner, language)
         template = Request(np.zeros(0, np.int64), codes, transcript, random, manner.sampling)
         ranking = self._ranking(manner, language)
@@ -74,9 +76,25 @@ class Narrator:
         narration.waiting += passages
         return narration
 
-    def speak(self, narration: Narration) -> Iterator[Audio]:
+    def chunk_frames(self, seconds: float | None, manner: Manner) -> int:
+        if seconds is None:
+            return 0
+        if not isinstance(seconds, Real) or not 0 < seconds <= _LONGEST_CHUNK:
+            raise ValleError(f"chunk_seconds is {seconds!r}. Use up to {_LONGEST_CHUNK}.")
+        if not self.bundle.model.config.is_one_pass or manner.best_of != 1:
+            raise ValleError(
+                "chunk_seconds needs a model.generation of delayed or interleaved, and no "
+                "best_of. Leave it out."
+            )
+        return max(round(seconds * self.bundle.codec.frame_rate), 1)
+
+    def speak(self, narration: Narration, chunk_frames: int = 0) -> Iterator[Audio]:
+        """A passage at a time, or with `chunk_frames` so many frames."""
         while narration.waiting:
-            for _, clip in advance(self.stepper, [narration]):
+            clips: Iterator[Audio] = (clip for _, clip in advance(self.stepper, [narration]))
+            if chunk_frames:
+                clips = trickle(self.stepper, narration, self.bundle.codec, chunk_frames)
+            for clip in clips:
                 if narration.faults:
                     fault = narration.faults.popitem()
                     log.warning("In passage %d the model %s. Try another seed.", *fault)

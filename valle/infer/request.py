@@ -7,8 +7,9 @@ from typing import Self
 import numpy as np
 
 from valle.infer.sampling import Sampling
-from valle.model.config import Vocabulary
-from valle.model.layout import Example, Ids, Kind, Layout, Segment, lay_out, speech_example
+from valle.model.language_model import LanguageModel
+from valle.model.layout import Example, Ids, Kind, Layout, Segment, speech_example
+from valle.model.variants.arranging import arrange
 
 RUNAWAY, CUT_OFF = "did not stop", "tried to stop too early"
 
@@ -32,14 +33,19 @@ class Request:
         return cls(text, prompt, None, random, sampling, task=task)
 
     def layout(
-        self, vocabulary: Vocabulary, audio: Ids, level: int, pace: int | None = None
+        self, model: LanguageModel, audio: Ids, level: int, pace: int | None = None
     ) -> Layout:
         example = speech_example(self.text, self.prompt, self.prompt_text, audio, level)
         if self.task is not None:
             segments = (*self.task.segments[:-1], Segment(Kind.AUDIO, audio))
             example = replace(self.task, segments=segments, level=level)
             pace = None if self.length else pace  # the length tells it
-        return lay_out(replace(example, pace=pace), vocabulary)
+        return arrange(replace(example, pace=pace), model.config, model.vocabulary)
+
+    def context(self, model: LanguageModel) -> Layout:
+        """All that precedes the audio."""
+        layout = self.layout(model, self.prompt[:0], level=0, pace=0)
+        return layout[: int((layout.rows[:, 0] == Kind.AUDIO).argmax())]
 
     @property
     def length(self) -> int | None:

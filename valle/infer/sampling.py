@@ -2,12 +2,16 @@
 
 import difflib
 from collections.abc import Mapping
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, ValidationError, model_validator
 
 from valle.config import Config
 from valle.errors import ValleError
+from valle.model.config import ModelConfig
+
+if TYPE_CHECKING:  # reading params must not import torch
+    from valle.bundle import Description
 
 DEFAULT_TEMPERATURE = 0.6
 
@@ -48,10 +52,35 @@ class Sampling(Config):
     """Only if it fills more than this share of them."""
     beams: int = Field(default=1, ge=1, le=16)
     """Above 1, a beam search takes the place of all drawing."""
-    guidance: float = Field(default=1.0, ge=0, le=100)
-    """Classifier-free guidance: above 1, the text counts for more. Needs `train.text_dropout`."""
+    guidance: float | None = Field(default=None, ge=0, le=100)
+    """Classifier-free guidance: above 1, the text counts for more. Needs `train.text_dropout`.
+    Unset: 1, and 2 for masked generation."""
     speed: float = Field(default=1.0, ge=0.25, le=4)
     """A factor on the pace that the model predicts. It knows only its corpus's paces."""
+    passes: int = Field(default=16, ge=1, le=256)
+    """For masked generation: in how many passes level 1 is unmasked."""
+    draft_layers: int = Field(default=0, ge=0)
+    """Above 0, so many blocks draft frames, and the rest check them together. The codes are the
+    same. It is for a model with `model.layer_skip`."""
+    draft_frames: int = Field(default=3, ge=1, le=32)
+    """The frames of a draft."""
+
+    def guidance_or(self, usual: float = 1.0) -> float:
+        return usual if self.guidance is None else self.guidance
+
+    def misfit(self, model: ModelConfig) -> str | None:
+        """Why such a model cannot be decoded with these settings."""
+        changed = (
+            n for n, field in Sampling.model_fields.items() if getattr(self, n) != field.default
+        )
+        unused = _UNUSED[model.generation]
+        if name := next((n for n in changed if n in unused and getattr(self, n)), None):
+            return f"{name} does nothing for a model with generation: {model.generation}"
+        if self.draft_layers and model.mixer == "retention":
+            return "draft_layers cannot work with retention, which can take no frame back"
+        if self.draft_layers >= model.layers:
+            return f"draft_layers must be fewer than the model's {model.layers} layers"
+        return None
 
     @property
     def is_random(self) -> bool:
@@ -67,6 +96,8 @@ class Sampling(Config):
                 raise ValueError(f"{name} does nothing without {needed}")
         if self.repeat_share and not self.repeat_window:
             raise ValueError("repeat_share does nothing without repeat_window")
+        if self.draft_layers and self.beams > 1:
+            raise ValueError("draft_layers does nothing with beams")
         of_draws = [name for name in _OF_DRAWS if name in changed and getattr(self, name)]
         if of_draws and not self.is_random:
             raise ValueError(f"{of_draws[0]} does nothing with beams, temperature 0 or top_k 1")
@@ -79,7 +110,23 @@ _NEEDS = {
     "repetition_decay": "repetition_penalty",
     "dry_base": "dry",
     "dry_allowed": "dry",
+    "draft_frames": "draft_layers",
 }
+_OF_ORDER = (*_OF_DRAWS, "repetition_penalty", "dry", "length_penalty")
+_UNUSED = {
+    "ar": ("passes",),
+    "masked": (*_OF_ORDER, "beams", "draft_layers"),
+    **dict.fromkeys(("interleaved", "delayed"), ("passes", "beams", "draft_layers")),
+}
+
+
+def require_fit(sampling: Sampling, description: "Description") -> None:
+    if sampling.guidance_or() != 1 and not description.can_be_guided:
+        raise ValleError(
+            "The model cannot be guided, as train.text_dropout was 0. Leave out guidance."
+        )
+    if problem := sampling.misfit(description.model):
+        raise ValleError(f"{problem}. Leave it out.")
 
 
 def sampling_of(settings: Mapping[str, object]) -> Sampling:

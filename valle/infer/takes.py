@@ -4,12 +4,14 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from torch import Tensor
 
 from valle.errors import ValleError
 from valle.infer.request import Decoded, Request
 from valle.infer.samplers import Scores, chances, guided
 from valle.model.config import Vocabulary
 from valle.model.layout import (
+    Ids,
     frame_position,
     pace_nearest,
     pace_of,
@@ -17,7 +19,9 @@ from valle.model.layout import (
     stop_code,
     without_text,
 )
-from valle.model.stepping import Stepper, Streams
+from valle.model.stepping import Stepper
+from valle.model.variants.arranging import time_of
+from valle.model.variants.streams import streams_for
 
 # Speech may be this much shorter or longer than its pace predicts.
 _SHORTEST, _LONGEST = 0.7, 1.4
@@ -26,7 +30,8 @@ _SHORTEST, _LONGEST = 0.7, 1.4
 class Take:
     """One try at level 1 of one request."""
 
-    def __init__(self, request: Request, pace: int, vocabulary: Vocabulary) -> None:
+    def __init__(self, request: Request, pace: int, context: int, vocabulary: Vocabulary) -> None:
+        self.context = context  # its positions
         self.request, self.pace, self._levels = request, pace, vocabulary.levels
         self.given: list[int] = request.opening[:, 0].tolist()
         self.codes: list[int] = []
@@ -48,43 +53,54 @@ class Lanes:
     """Takes that advance in step. With guidance, each has a second stream, without its text."""
 
     def __init__(self, stepper: Stepper, requests: Sequence[Request]) -> None:
-        self._vocabulary = vocabulary = stepper.model.vocabulary
-        self._width = 2 if any(request.sampling.guidance != 1 for request in requests) else 1
-        nothing = np.zeros((0, vocabulary.levels), np.int64)
-        # All that precedes the pace.
-        contexts = [request.layout(vocabulary, nothing, 0, pace=0)[:-1] for request in requests]
+        self._stepper, self._vocabulary = stepper, (vocabulary := stepper.model.vocabulary)
+        self._width = 2 if any(request.sampling.guidance_or() != 1 for request in requests) else 1
+        streams = contexts = [request.context(stepper.model) for request in requests]
         if self._width == 2:
-            contexts = [x for context in contexts for x in (context, without_text(context))]
-        self._streams = Streams(stepper, contexts)
-        first = _finite(self._streams.first_logits.cpu().numpy())[:: self._width]
-        # The median pace: a rare one would only invite hurried or padded speech.
-        medians = (chances(first[:, stop_code(vocabulary) + 1 :]).cumsum(1) < 0.5).sum(1)
+            streams = [x for context in contexts for x in (context, without_text(context))]
+        self._streams = streams_for(stepper, streams)
+        first = finite(self._streams.first_logits)[:: self._width]
         self.takes = [
-            Take(request, _pace(request, median, vocabulary), vocabulary)
-            for request, median in zip(requests, medians, strict=True)
+            Take(request, chosen_pace(request, scores, vocabulary), len(context), vocabulary)
+            for request, scores, context in zip(requests, first, contexts, strict=True)
         ]
         self._is_reserved = False
 
     def step(self) -> Scores:
         """(takes, codes), of which the last is the stop."""
-        takes, vocabulary = self.takes, self._vocabulary
+        self._reserve()
+        return self._first_level(self._streams.step(*self._positions(self.takes)))
+
+    def _reserve(self) -> None:
         if not self._is_reserved:
-            self._streams.reserve(max(take.most for take in takes))
+            self._streams.reserve(self._steps(max(take.most for take in self.takes)))
             self._is_reserved = True
-        positions = [
-            frame_position(t.codes[-1] if t.codes else 0, len(t.codes) - 1, t.pace, vocabulary)
-            for t in takes
-            for _ in range(self._width)
-        ]
-        rows, times = zip(*positions, strict=True)
-        logits = self._streams.step(np.array(rows), times).cpu().numpy()
-        scores = _finite(logits[:, : stop_code(vocabulary) + 1])
-        if self._width == 2:
-            scales = np.array([[take.request.sampling.guidance] for take in takes])
-            scores = guided(scores[::2], scores[1::2], scales)
-        if endless := [row for row, take in enumerate(takes) if take.request.length]:
+
+    def _steps(self, frames: int) -> int:
+        return frames
+
+    def _positions(self, takes: Sequence[Take]) -> tuple[Ids, list[float]]:
+        """The next of each stream."""
+        rows, times, config = [], [], self._stepper.model.config
+        for take in takes:
+            code, step = take.codes[-1] if take.codes else 0, len(take.codes)
+            row, time = frame_position(code, step - 1, take.pace, self._vocabulary)
+            rows += [row] * self._width
+            times += [time_of(step, time, take.context, config)] * self._width
+        return np.array(rows), times
+
+    def _first_level(self, logits: Tensor) -> Scores:
+        scores = self._guided(logits[:, : stop_code(self._vocabulary) + 1])
+        if endless := [row for row, take in enumerate(self.takes) if take.request.length]:
             scores[endless, -1] = -np.inf
         return scores
+
+    def _guided(self, logits: Tensor) -> Scores:
+        scores = finite(logits)
+        if self._width == 1:
+            return scores
+        scales = np.array([[take.request.sampling.guidance_or()] for take in self.takes])
+        return guided(scores[::2], scores[1::2], scales)
 
     def drop(self, number: int) -> None:
         """The last take gets its number."""
@@ -102,14 +118,17 @@ class Lanes:
             take.codes, take.fault = past
 
 
-def _pace(request: Request, predicted: int, vocabulary: Vocabulary) -> int:
+def chosen_pace(request: Request, scores: Scores, vocabulary: Vocabulary) -> int:
+    """`scores` are those of the first head's classes."""
     if request.task and request.length:
         return pace_of(request.task, vocabulary)
-    return pace_nearest(slowness(predicted) / request.sampling.speed)
+    # The median: a rare pace would only invite hurried or padded speech.
+    median = int((chances(scores[None, stop_code(vocabulary) + 1 :]).cumsum() < 0.5).sum())
+    return pace_nearest(slowness(median) / request.sampling.speed)
 
 
-def _finite(logits: np.ndarray) -> Scores:
-    scores = logits.astype(np.float64)
+def finite(logits: Tensor) -> Scores:
+    scores = logits.cpu().numpy().astype(np.float64)
     if not math.isfinite(scores.sum()):
         raise ValleError("The model's output is not finite: its weights are broken. Retrain it.")
     return scores

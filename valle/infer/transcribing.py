@@ -15,7 +15,8 @@ from valle.infer.sources import Recording, recording_of
 from valle.model.batch import collate
 from valle.model.hearing import BLANK, letter_chances
 from valle.model.language_model import model_at
-from valle.model.layout import Ids, lay_out
+from valle.model.layout import Ids
+from valle.model.variants.arranging import arrange
 from valle.text.letters import letter_of
 
 Chances = NDArray[np.float32]  # (frames, classes), as logarithms
@@ -96,6 +97,6 @@ def _classes(bundle: Bundle) -> dict[str, int]:
 @torch.inference_mode()
 def _chances(bundle: Bundle, codes: Ids) -> Chances:
     model = model_at(bundle.model, tasks.HEARING_LEVEL, fold=False)
-    layout = lay_out(tasks.transcribe(codes, np.zeros(0, np.int64)), model.vocabulary)
+    layout = arrange(tasks.transcribe(codes, np.zeros(0, np.int64)), model.config, model.vocabulary)
     states = model.states(collate([layout], model.vocabulary.levels, model.device))
     return letter_chances(model, states).cpu().numpy()

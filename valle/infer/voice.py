@@ -80,19 +80,22 @@ class Voice:
         context: bool = False,
         best_of: int = 1,
         recogniser: str = DEFAULT_RECOGNISER,
+        chunk_seconds: float | None = None,
         **sampling: float | None,
     ) -> Iterator[Audio]:
         """What `synthesize` returns, a sentence at a time.
 
         `text` may arrive in pieces of any size, as from a language model. Each sentence is then
-        spoken as soon as it is whole.
+        spoken as soon as it is whole. A model that makes all levels in one pass can give a
+        sentence in pieces of `chunk_seconds`, which sound nearly as the whole would.
         """
         how = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
         narrator, manner = self._narrator, Manner(prompt, prompt_text, voice, *how)
+        frames = narrator.chunk_frames(chunk_seconds, manner)
         if isinstance(text, Iterable) and not isinstance(text, str):
             narration = narrator.begin([], manner, streamed=True)
-            return self._as_it_arrives(text, narration, manner)
-        return narrator.speak(narrator.begin([text], manner, streamed=True))
+            return self._as_it_arrives(text, narration, manner, frames)
+        return narrator.speak(narrator.begin([text], manner, streamed=True), frames)
 
     def continue_speech(
         self, audio: Prompt, text: str, *, language: str | None = None, seed: int | None = None
@@ -147,10 +150,10 @@ class Voice:
         return transcribing.transcribe(self._narrator.bundle, audio)
 
     def _as_it_arrives(
-        self, pieces: Iterable[str], narration: Narration, manner: Manner
+        self, pieces: Iterable[str], narration: Narration, manner: Manner, chunk_frames: int
     ) -> Iterator[Audio]:
         language = self._narrator.bundle.description.text.language_for(manner.language)
         read = partial(self._narrator.bundle.reader.symbols, language=language)
         for sentences in whole_sentences(pieces, read):
             narration.waiting += self._narrator.passages(sentences, language, manner.tone)
-            yield from self._narrator.speak(narration)
+            yield from self._narrator.speak(narration, chunk_frames)

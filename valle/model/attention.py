@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from valle.model.batch import Batch
+from valle.model.batch import Batch, Grid
 from valle.model.strips import LONGEST_KEPT, Strips
 
 # (layer, queries, keys, values) -> mixed values; each is (positions, heads, head size)
@@ -25,7 +25,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: boo
 def within_examples(batch: Batch) -> Attend:
     """No example can see another."""
     if batch.grids:
-        return _by_grids(batch)
+        return by_grids(batch, _in_grid)
     fused, strips = _one_by_one(batch), cache(partial(Strips, batch.lengths, batch.causal))
 
     def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
@@ -51,7 +51,12 @@ def _one_by_one(batch: Batch) -> Attend:
     return attend
 
 
-def _by_grids(batch: Batch) -> Attend:
+def _in_grid(q: Tensor, k: Tensor, v: Tensor, grid: Grid) -> Tensor:
+    # Under a causal mask the empty cells lie in the future, and need no mask of their own.
+    return _attention(q, k, v, None if grid.causal else grid.present[:, None, None], grid.causal)
+
+
+def by_grids(batch: Batch, mix: Callable[[Tensor, Tensor, Tensor, Grid], Tensor]) -> Attend:
     """For a GPU: a few calls, in which each example has its own row."""
 
     def attend(_layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
@@ -61,10 +66,7 @@ def _by_grids(batch: Batch) -> Attend:
                 x.index_select(0, grid.positions.flatten()).unflatten(0, grid.positions.shape)
                 for x in (queries, keys, values)
             )
-            # Under a causal mask the empty cells lie in the future, and need no mask of their own.
-            mask = None if grid.causal else grid.present[:, None, None]
-            mixed = _attention(q, k, v, mask, grid.causal)
-            pieces.append(mixed.flatten(0, 1).index_select(0, grid.cells))
+            pieces.append(mix(q, k, v, grid).flatten(0, 1).index_select(0, grid.cells))
         return torch.cat(pieces).index_select(0, batch.restore)
 
     return attend

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -34,10 +35,9 @@ class Transcripts:
 
 @dataclass(frozen=True)
 class Batch:
+    layouts: Sequence[Layout]
     rows: Tensor  # (positions, slots)
     times: Tensor  # (positions,)
-    lengths: list[int]  # of the examples
-    causal: list[bool]
     grids: tuple[Grid, ...]  # none on a CPU
     restore: Tensor  # (positions,): from the order of the grids to the order of the batch
     scored: Tensor  # the positions that have a target, level by level
@@ -45,16 +45,33 @@ class Batch:
     targets_per_level: tuple[int, ...]
     transcripts: Transcripts | None = None
 
+    @cached_property
+    def lengths(self) -> list[int]:
+        return [len(layout) for layout in self.layouts]
+
+    @cached_property
+    def causal(self) -> list[bool]:
+        return [layout.is_causal for layout in self.layouts]
+
+    @property
+    def targets_by_level(self) -> Sequence[Tensor]:
+        return list(self.targets.split(list(self.targets_per_level)))
+
+    def of(self, layouts: Sequence[Layout], in_grids: bool | None = None) -> "Batch":
+        """Other examples, for the same model and device."""
+        return collate(layouts, len(self.targets_per_level), self.rows.device, in_grids)
+
     def lengthened(self, positions: int) -> Self:
         """With one more example, which is empty and has no target. For a batch without grids."""
         if not positions:
             return self
+        rows = np.full((positions, self.rows.shape[1]), EMPTY)
+        empty = Layout(rows, np.zeros(positions, np.float32), np.full(positions, NO_TARGET), 0)
         return replace(
             self,
+            layouts=[*self.layouts, empty],
             rows=F.pad(self.rows, (0, 0, 0, positions), value=EMPTY),
             times=F.pad(self.times, (0, positions)),
-            lengths=[*self.lengths, positions],
-            causal=[*self.causal, True],
         )
 
 
@@ -82,7 +99,7 @@ def collate(
         steps = np.arange(lengths[members[0]])
         present = steps < lengths[members, None]
         positions = starts[members, None] + steps * present
-        causal = layouts[members[0]].level == 0
+        causal = layouts[members[0]].is_causal
         grids.append(Grid(causal, *map(tensor, (positions, present, np.flatnonzero(present)))))
         order.append(positions[present])
 
@@ -93,20 +110,20 @@ def collate(
         joined, counts = tensor(np.concatenate(letters)), list(map(len, letters))
         transcripts = Transcripts(tensor(places), frames.tolist(), joined, counts)
 
-    targets = np.concatenate([layout.targets for layout in layouts])
-    level_at = np.repeat([layout.level for layout in layouts], lengths)
-    scored = np.flatnonzero(targets != NO_TARGET)
-    scored = scored[np.argsort(level_at[scored], kind="stable")]
+    targets = np.full((levels, lengths.sum()), NO_TARGET)
+    for layout, start in zip(layouts, starts, strict=True):
+        own = np.atleast_2d(layout.targets.T)
+        targets[layout.level : layout.level + len(own), start : start + len(layout)] = own
+    level_at, scored = np.nonzero(targets != NO_TARGET)
     return Batch(
+        layouts=layouts,
         rows=tensor(np.concatenate([layout.rows for layout in layouts])),
         times=tensor(np.concatenate([layout.times for layout in layouts])),
-        lengths=lengths.tolist(),
-        causal=[layout.level == 0 for layout in layouts],
         grids=tuple(grids),
         restore=tensor(np.argsort(np.concatenate(order))),
-        scored=tensor(scored),
-        targets=tensor(targets[scored]),
-        targets_per_level=tuple(np.bincount(level_at[scored], minlength=levels).tolist()),
+        scored=tensor(scored.copy()),
+        targets=tensor(targets[level_at, scored]),
+        targets_per_level=tuple(np.bincount(level_at, minlength=levels).tolist()),
         transcripts=transcripts,
     )
 
@@ -115,13 +132,13 @@ def _like_examples(layouts: Sequence[Layout]) -> list[list[int]]:
     """Group the examples by task and length, each group's longest first."""
     groups: list[list[int]] = []
     for index in sorted(
-        range(len(layouts)), key=lambda i: (layouts[i].level > 0, -len(layouts[i]))
+        range(len(layouts)), key=lambda i: (not layouts[i].is_causal, -len(layouts[i]))
     ):
         layout = layouts[index]
         longest = layouts[groups[-1][0]] if groups else None
         if (
             longest is None
-            or (longest.level > 0) != (layout.level > 0)
+            or longest.is_causal != layout.is_causal
             or len(layout) < SHORTEST_IN_GRID * len(longest)
         ):
             groups.append([])

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, PositiveInt, model_validator
 
 from valle.config import Config
+from valle.model.variants.config import VariantConfig
 
 Target = Literal["qkv", "attention_out", "gate_and_up", "down", "heads"]
 
@@ -38,7 +39,7 @@ class LoraConfig(Config):
         return self
 
 
-class ModelConfig(Config):
+class SizeConfig(Config):
     width: int = Field(default=128, ge=2)
     """The size of each position's vector."""
     heads: int = Field(default=4, ge=1)
@@ -47,7 +48,6 @@ class ModelConfig(Config):
     """Key and value heads, for grouped-query attention. Unset: as many as `heads`."""
     layers: int = Field(default=4, ge=1)
     """Transformer blocks."""
-    lora: LoraConfig = LoraConfig()
 
     @model_validator(mode="after")
     def _heads_divide(self) -> Self:
@@ -55,6 +55,22 @@ class ModelConfig(Config):
             raise ValueError(f"width must be a multiple of twice the heads ({2 * self.heads})")
         if self.heads % (self.kv_heads or self.heads):
             raise ValueError("heads must be a multiple of kv_heads")
+        return self
+
+
+class ModelConfig(VariantConfig, SizeConfig):
+    lora: LoraConfig = LoraConfig()
+
+    @model_validator(mode="after")
+    def _variants_fit(self) -> Self:
+        if self.layer_skip.is_on and self.layers < 2:
+            raise ValueError("layer_skip needs at least 2 layers")
+        if self.lora.rank and self.linear == "ternary":
+            raise ValueError("an adapter cannot be folded into ternary matrices. Tune all weights")
+        if self.lora.levels and self.is_one_pass:
+            raise ValueError("all levels are made in one pass. Remove lora.levels")
+        if self.lora.targets == ("heads",) and self.output_heads == "tied":
+            raise ValueError("tied heads have no matrices. Name other lora.targets")
         return self
 
 

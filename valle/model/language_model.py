@@ -1,19 +1,18 @@
 """The VALL-E model: one embedding table, one transformer, one head per codec level."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from valle.model.attention import within_examples
 from valle.model.batch import Batch
 from valle.model.config import LoraConfig, ModelConfig, Vocabulary
-from valle.model.layout import EMPTY, head_size, table_rows
+from valle.model.layout import EMPTY, table_rows
 from valle.model.lora import adapt, folded, without_factors
-from valle.model.transformer import Transformer
-from valle.products import Linear, spare_rows
+from valle.model.variants.assembling import head_for, transformer_for
+from valle.products import spare_rows
 
 TABLE = "embedding.weight"
 
@@ -23,9 +22,9 @@ class LanguageModel(nn.Module):
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
         self.embedding = nn.Embedding(table_rows(vocabulary), config.width, padding_idx=EMPTY)
-        self.transformer = Transformer(config)
+        self.transformer = transformer_for(config)
         self.heads = nn.ModuleList(
-            Linear(config.width, head_size(vocabulary, level), bias=False)
+            head_for(config, vocabulary, level, self.embedding)
             for level in range(vocabulary.levels)
         )
         self._initialise()
@@ -46,10 +45,8 @@ class LanguageModel(nn.Module):
     def device(self) -> torch.device:
         return self.embedding.weight.device
 
-    @property
-    def first_head(self) -> Tensor:
-        """The matrix that gives the AR task's logits."""
-        return self.get_parameter("heads.0.weight")
+    def head_matrix(self, level: int = 0) -> Tensor:
+        return cast(Tensor, self.heads[level].weight)
 
     def embed(self, rows: Tensor) -> Tensor:
         """(positions, slots) -> (positions, width)."""
@@ -65,9 +62,7 @@ class LanguageModel(nn.Module):
         positions = len(batch.rows)
         if not batch.grids:  # once here, or else each product would copy its input to do it
             batch = batch.lengthened(spare_rows(positions))
-        x = self.embed(batch.rows)
-        states: Tensor = self.transformer(x, batch.times, within_examples(batch))
-        return states[:positions]
+        return self.transformer.read(self.embed(batch.rows), batch)[:positions]
 
     def audio_logits(self, states: Tensor, batch: Batch) -> list[Tensor]:
         """Every head is called, even with no target: ZeRO needs the same calls on all ranks."""

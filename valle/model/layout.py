@@ -30,8 +30,8 @@ NO_TARGET = -1
 PACES = 49  # from four times as fast as the corpus's mean to four times as slow
 _PACES_PER_DOUBLING = 12
 _KIND_ROWS = 16  # room for the kinds of other tasks
-_FIRST_PACE = 1 + _KIND_ROWS
-FIRST_LEVEL = _FIRST_PACE + PACES
+FIRST_PACE = 1 + _KIND_ROWS
+FIRST_LEVEL = FIRST_PACE + PACES
 CONTENT = 2  # the first slot of a position that holds content
 
 
@@ -48,6 +48,7 @@ class Kind(IntEnum):
     OTHER_VOICE = 8
     SURROUNDINGS = 9
     HEARD = 10
+    STOP = 11  # of no segment: tied heads score the stop with it
 
 
 @dataclass(frozen=True)
@@ -76,15 +77,28 @@ class Example:
 class Layout:
     rows: Ids  # (positions, slots)
     times: NDArray[np.float32]  # (positions,)
-    targets: Ids  # (positions,)
+    targets: Ids  # (positions,), or (positions, levels) where one pass makes all levels
     level: int
     letters: Ids | None = None  # the target of all positions together
+    sees_ahead: bool = False  # even at level 0
+
+    @property
+    def is_causal(self) -> bool:
+        return self.level == 0 and not self.sees_ahead
+
+    @property
+    def is_frame(self) -> NDArray[np.bool_]:
+        """The positions of the audio that is made, but for its pace."""
+        is_pace = (self.rows[:, CONTENT] > EMPTY) & (self.rows[:, CONTENT] < FIRST_LEVEL)
+        return np.asarray((self.rows[:, 0] == Kind.AUDIO) & ~is_pace)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, span: slice) -> "Layout":
-        return Layout(self.rows[span], self.times[span], self.targets[span], self.level)
+        return replace(
+            self, rows=self.rows[span], times=self.times[span], targets=self.targets[span]
+        )
 
 
 def speech_example(
@@ -160,16 +174,16 @@ def frame_position(
     code: int, frame: int, pace: int, vocabulary: Vocabulary
 ) -> tuple[list[int], float]:
     """The row and the time that `lay_out` gives an AR example's frame. Frame -1 is the pace."""
-    content = _FIRST_PACE + pace if frame < 0 else first_code(vocabulary) + code
+    content = FIRST_PACE + pace if frame < 0 else first_code(vocabulary) + code
     return [Kind.AUDIO, FIRST_LEVEL, content], (frame + 1) / slowness(pace)
 
 
 def hide_frames(layout: Layout, chosen: NDArray[np.bool_]) -> Layout:
     """Blank the earlier frames that the AR model sees at the `chosen` positions."""
-    if layout.level > 0:
+    if not layout.is_causal:
         return layout
     rows = layout.rows.copy()
-    rows[chosen & (rows[:, 0] == Kind.AUDIO) & (layout.times > 0), CONTENT] = EMPTY
+    rows[chosen & layout.is_frame, CONTENT:] = EMPTY
     return replace(layout, rows=rows)
 
 
@@ -189,7 +203,7 @@ def _lay_out_context(segment: Segment, level: int, pace: int, vocabulary: Vocabu
     values, count = segment.values, len(segment.values)
     is_text = values.ndim == 1
     content = (
-        values[:, None] + first_symbol(vocabulary) if is_text else _code_rows(values, vocabulary)
+        values[:, None] + first_symbol(vocabulary) if is_text else code_rows(values, vocabulary)
     )
     is_prompt = segment.kind in (Kind.PROMPT, Kind.PROMPT_TEXT)
     steps = np.arange(count) - count * is_prompt if segment.places is None else segment.places
@@ -203,10 +217,10 @@ def _lay_out_context(segment: Segment, level: int, pace: int, vocabulary: Vocabu
 def _lay_out_audio(segment: Segment, level: int, pace: int, vocabulary: Vocabulary) -> Layout:
     codes = segment.values
     if level == 0:
-        content = np.concatenate([[[_FIRST_PACE + pace]], _code_rows(codes[:, :1], vocabulary)])
+        content = np.concatenate([[[FIRST_PACE + pace]], code_rows(codes[:, :1], vocabulary)])
         targets = np.append(codes[:, 0], NO_TARGET)
     else:
-        content, targets = _code_rows(codes[:, :level], vocabulary), codes[:, level].copy()
+        content, targets = code_rows(codes[:, :level], vocabulary), codes[:, level].copy()
     targets[: segment.given_frames] = NO_TARGET
     times = np.arange(len(content), dtype=np.float32) / slowness(pace)
     return Layout(_rows(segment.kind, level, content, vocabulary), times, targets, level)
@@ -219,5 +233,5 @@ def _rows(kind: Kind, level: int, content: Ids, vocabulary: Vocabulary) -> Ids:
     return rows
 
 
-def _code_rows(codes: Ids, vocabulary: Vocabulary) -> Ids:
+def code_rows(codes: Ids, vocabulary: Vocabulary) -> Ids:
     return codes + first_code(vocabulary) + np.arange(codes.shape[1]) * vocabulary.codebook_size

@@ -5,6 +5,8 @@ longer than their arithmetic. A test holds the two equal.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -12,13 +14,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from valle.model.attention import within_examples
+from valle.errors import ValleError
 from valle.model.batch import collate
 from valle.model.language_model import LanguageModel, model_at
 from valle.model.layout import Ids, Layout
 from valle.model.matrices import Product, for_few_rows
 from valle.model.norm import NORM_EPSILON
-from valle.model.transformer import Block
+from valle.model.transformer import ALL, Block
 
 
 class _Layer(NamedTuple):
@@ -32,23 +34,33 @@ class Stepper:
     """A model's weights, arranged for stepping. They are a copy, so keep it between requests."""
 
     def __init__(self, whole: LanguageModel, int8: bool = False) -> None:
-        self.whole, self.model = whole, (model := model_at(whole, 0))
+        self.whole, self.model, self._int8 = whole, (model := model_at(whole, 0)), int8
+        if int8 and (not model.config.has_plain_blocks or model.config.generation == "masked"):
+            raise ValleError("int8 is for plain blocks that decode step by step. Leave it out.")
+        levels = range(model.vocabulary.levels if model.config.is_one_pass else 1)
+        heads = torch.cat([model.head_matrix(level) for level in levels])
+        self._head = self._arranged(heads, model.transformer.norm.weight)
+        self._floor = heads.new_tensor(NORM_EPSILON * model.config.width).sqrt()
 
-        def arranged(weight: Tensor, norm: Tensor | None = None) -> Product:
-            scale = None if norm is None else norm.detach() * len(norm) ** 0.5
-            return for_few_rows(weight.detach(), scale, int8)
-
-        self.layers = [
+    @cached_property
+    def layers(self) -> list[_Layer]:
+        return [
             _Layer(
-                arranged(block.qkv.weight, block.attention_norm.weight),
-                arranged(block.attention_out.weight),
-                arranged(block.gate_and_up.weight, block.feed_norm.weight),
-                arranged(block.down.weight),
+                self._arranged(block.qkv.weight, block.attention_norm.weight),
+                self._arranged(block.attention_out.weight),
+                self._arranged(block.gate_and_up.weight, block.feed_norm.weight),
+                self._arranged(block.down.weight),
             )
-            for block in cast(Sequence[Block], model.transformer.blocks)
+            for block in cast(Sequence[Block], self.model.transformer.blocks)
         ]
-        self.head = arranged(model.first_head, model.transformer.norm.weight)
-        self._floor = model.first_head.new_tensor(NORM_EPSILON * model.config.width).sqrt()
+
+    def _arranged(self, weight: Tensor, norm: Tensor | None = None) -> Product:
+        scale = None if norm is None else norm.detach() * len(norm) ** 0.5
+        return for_few_rows(weight.detach(), scale, self._int8)
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Those of each level that is made step by step, end to end."""
+        return self._head(self.unit(x))
 
     def unit(self, x: Tensor) -> Tensor:
         """RMSNorm, less the factors that the next matrix has taken in."""
@@ -62,23 +74,23 @@ class Streams:
     def __init__(self, stepper: Stepper, contexts: Sequence[Layout]) -> None:
         self._stepper, model = stepper, stepper.model
         batch = collate(contexts, model.vocabulary.levels, model.device)
-        attend, self._contexts = within_examples(batch), list[tuple[Tensor, ...]]()
+        attend, self._contexts = model.transformer.among(batch), list[tuple[Tensor, ...]]()
 
         def keeping(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
             self._contexts.append(torch.cat([keys, values], 1).split(batch.lengths))
             return attend(layer, queries, keys, values)
 
-        states = model.transformer(model.embed(batch.rows), batch.times, keeping)
-        self.first_logits: Tensor = model.heads[0](states[np.cumsum(batch.lengths) - 1])
+        x = model.transformer.through(model.embed(batch.rows), batch.times, keeping)
+        last = model.transformer.norm(x[np.cumsum(batch.lengths) - 1])
+        self.first_logits: Tensor = model.heads[0](last)
         self._lengths, self._end = batch.lengths, max(batch.lengths)
 
     def reserve(self, steps: int) -> None:
         """Once, before the first step. How many are needed follows from `first_logits`."""
-        model, end = self._stepper.model, self._end
-        _, heads, size = self._contexts[0][0].shape
+        end, (_, heads, size) = self._end, self._contexts[0][0].shape
         # Its heads are those of the keys, then those of the values.
         shape = (len(self._contexts), len(self._lengths), heads, end + steps, size)
-        self._cache = model.first_head.new_zeros(shape)
+        self._cache = self.first_logits.new_zeros(shape)
         for layer in self._cache:
             for stream, context in zip(layer, self._contexts.pop(0), strict=True):
                 stream[:, end - len(context) : end] = context.transpose(0, 1)
@@ -86,15 +98,23 @@ class Streams:
         if min(self._lengths) < end:
             slots = np.arange(16 * -(-(end + steps) // 16))  # CUDA would copy an unaligned mask
             is_before = slots < end - np.array(self._lengths)[:, None]
-            self._mask = model.first_head.new_tensor(np.where(is_before, -np.inf, 0))[:, None, None]
+            self._mask = self._cache.new_tensor(np.where(is_before, -np.inf, 0))[:, None, None]
 
     def step(self, rows: Ids, times: Sequence[float]) -> Tensor:
         """Add a position to each stream. rows: (streams, slots) -> logits: (streams, classes)."""
-        stepper, slot, count = self._stepper, self._end, len(rows)
-        model, unit, self._end = stepper.model, stepper.unit, slot + 1
-        heads, size = model.config.heads, model.transformer.head_size
+        return self._stepper.logits(self.states(rows, times))
+
+    def states(self, rows: Ids, times: Sequence[float], layers: slice = ALL) -> Tensor:
+        """The same, short of the last norm."""
+        model, self._end = self._stepper.model, self._end + 1
         x = model.embed(torch.as_tensor(rows, device=model.device))
-        turns = model.transformer.turns(x.new_tensor(times))
+        return self._through(x, x.new_tensor(times), layers)
+
+    def _through(self, x: Tensor, times: Tensor, layers: slice) -> Tensor:
+        stepper, slot, count = self._stepper, self._end - 1, len(x)
+        model, unit = stepper.model, stepper.unit
+        heads, size = model.config.heads, model.transformer.head_size
+        turns = model.transformer.turns(times)
         mask = None if self._mask is None else self._mask[..., : slot + 1]
         keys, values = self._cache[:, :, :, : slot + 1].chunk(2, 2)
         # All layers use one buffer, so that its views are made once.
@@ -103,7 +123,7 @@ class Streams:
         # The queries that share a key head stand in for positions.
         queries, new = qkv[:, :heads].view(count, kv_heads, -1, size), qkv[:, heads:]
         parts = zip(stepper.layers, self._cache[:, :, :, slot], keys, values, strict=True)
-        for layer, newest, own_keys, own_values in parts:
+        for layer, newest, own_keys, own_values in islice(parts, layers.start, layers.stop):
             flat.copy_(layer.qkv(unit(x)))
             turned.mul_(turns)
             newest.copy_(new)
@@ -111,7 +131,7 @@ class Streams:
             x += layer.attention_out(mixed.reshape(count, -1))
             gate, up = layer.gate_and_up(unit(x)).chunk(2, 1)
             x += layer.down(F.silu(gate).mul_(up))
-        return stepper.head(unit(x))
+        return x
 
     def drop(self, stream: int) -> None:
         """The last stream takes its place, so that only one is copied."""

@@ -7,11 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from valle.model.attention import Attend
+from valle.model.attention import Attend, within_examples
+from valle.model.batch import Batch
 from valle.model.config import ModelConfig
 from valle.model.norm import Norm
 from valle.products import Linear
 
+ALL = slice(None)
 _ROPE_BASE = 10_000.0
 
 
@@ -26,7 +28,15 @@ def _rotate(x: Tensor, turns: Tensor) -> Tensor:
     return torch.view_as_real(pairs * turns).flatten(-2).to(x.dtype)
 
 
+def swiglu(x: Tensor, gate_and_up: Linear, down: Linear) -> Tensor:
+    gate, up = gate_and_up(x).chunk(2, dim=-1)
+    output: Tensor = down(F.silu(gate) * up)
+    return output
+
+
 class Block(nn.Module):
+    among = staticmethod(within_examples)  # gives the `attend` that mixes a batch's positions
+
     def __init__(self, config: ModelConfig, layer: int) -> None:
         super().__init__()
         width, hidden = config.width, 32 * -(-config.width * 8 // (3 * 32))
@@ -42,19 +52,24 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, turns: Tensor, attend: Attend, dropout: float) -> Tensor:
         """x: (positions, width)."""
-        projected = self.qkv(self.attention_norm(x)).unflatten(-1, (-1, self.head_size))
-        q, k, v = projected.split([self.heads, self.kv_heads, self.kv_heads], dim=1)
-        mixed = attend(self.layer, _rotate(q, turns), _rotate(k, turns), v)
+        mixed = self.mix(self.attention_norm(x), turns, attend)
         x = x + F.dropout(self.attention_out(mixed.flatten(1)), dropout)
-        gate, up = self.gate_and_up(self.feed_norm(x)).chunk(2, dim=-1)
-        return x + F.dropout(self.down(F.silu(gate) * up), dropout)
+        return x + F.dropout(self.feed(self.feed_norm(x)), dropout)
+
+    def mix(self, x: Tensor, turns: Tensor, attend: Attend) -> Tensor:
+        projected = self.qkv(x).unflatten(-1, (-1, self.head_size))
+        q, k, v = projected.split([self.heads, self.kv_heads, self.kv_heads], dim=1)
+        return attend(self.layer, _rotate(q, turns), _rotate(k, turns), v)
+
+    def feed(self, x: Tensor) -> Tensor:
+        return swiglu(x, self.gate_and_up, self.down)
 
 
 class Transformer(nn.Module):
-    def __init__(self, config: ModelConfig) -> None:
+    def __init__(self, config: ModelConfig, block: type[Block]) -> None:
         super().__init__()
-        self.head_size = config.width // config.heads
-        self.blocks = nn.ModuleList(Block(config, i) for i in range(config.layers))
+        self.head_size, self.among = config.width // config.heads, block.among
+        self.blocks = nn.ModuleList(block(config, i) for i in range(config.layers))
         self.norm = Norm(config.width)
         self.dropout, self.recompute = 0.0, False  # set by training, on its own copy
 
@@ -62,15 +77,19 @@ class Transformer(nn.Module):
         angles = times[:, None, None] * _frequencies(self.head_size, times.device)
         return torch.polar(torch.ones_like(angles), angles)
 
-    def forward(self, x: Tensor, times: Tensor, attend: Attend) -> Tensor:
-        """x: (positions, width); times: (positions,)."""
+    def read(self, x: Tensor, batch: Batch) -> Tensor:
+        """x: (positions, width)."""
+        states: Tensor = self.norm(self.through(x, batch.times, self.among(batch)))
+        return states
+
+    def through(self, x: Tensor, times: Tensor, attend: Attend, layers: slice = ALL) -> Tensor:
+        """Short of the last norm. times: (positions,)."""
         turns = self.turns(times)
-        for block in self.blocks:
+        for block in list(self.blocks)[layers]:
             inputs = (x, turns, attend, self.dropout)
             x = (
                 checkpoint(block, *inputs, use_reentrant=False)
                 if self.recompute
                 else block(*inputs)
             )
-        output: Tensor = self.norm(x)
-        return output
+        return x

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from valle.addresses import fetch, pin
 from valle.corpus.snapshot import corpora_hash, freeze_corpora
+from valle.model.config import SizeConfig
 from valle.operations.dvc_project import source_files
 from valle.operations.workspace import PATH_PARAMS, Workspace
 from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_document
@@ -47,11 +48,14 @@ def _identity(address: str) -> object:
 
 def shapes_of(params: Params) -> dict[str, str]:
     """Tags that say whether a version's codec and weights suit a later run."""
+    size = params.model.model_dump(include=set(SizeConfig.model_fields))
+    # Without the defaults, so that a new variant leaves the tags of registered versions true.
+    variants = params.model.model_dump(exclude={"lora"}, exclude_defaults=True)
     return {
         tags.CODEC_PARAMS: hash_values(
             {name: value for name, value in params.codec.flat().items() if name != "refit"}
         ),
-        tags.MODEL_PARAMS: hash_values(params.model.model_dump(exclude={"lora"})),
+        tags.MODEL_PARAMS: hash_values(size | variants),
     }
 
 

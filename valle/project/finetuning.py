@@ -22,7 +22,10 @@ PROJECTS = ARTIFACTS / "finetuned"
 _RANK, _STEPS = 8, 120
 _HIGHEST_RATE = 0.005  # that of another optimiser says nothing of AdamW's
 _ADAPTER_RATE, _FULL_RATE = 0.4, 0.1  # times that of the model's own training
-_INHERITED = ("pack_tokens", "nar_share", "code_dropout", "text_dropout", "prompt_dropout")
+_INHERITED = (
+    *("pack_tokens", "nar_share", "mask_share"),
+    *("code_dropout", "token_dropout", "text_dropout", "prompt_dropout"),
+)
 
 
 def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict[str, Any]:
@@ -45,7 +48,7 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
             "min_learning_rate": 0,
         },
         **{"tasks": {}, "phases": [], "sampling": {}, "freeze": [], "epochs": None},
-        **{"warm_start": {"from": source}, "resume_from": None, "card": {}},
+        **{"warm_start": {"from": source}, "resume_from": None, "card": {}, "distil": {}},
         "prompt": before["prompt"] | {"noisy_share": 0},
     }
     return {

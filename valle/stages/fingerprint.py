@@ -44,7 +44,7 @@ def run(params: Params) -> None:
             "codec": {"source": _codec_source(params, memo)},
             "hdf5": {"text": spelling},
             "augment": {"views": needed_views(params.train)},
-            "train": {"initial_weights": _initial_weights(params)},
+            "train": {"initial_weights": _initial_weights(params), "teacher": _teacher(params)},
             "evaluate": {"judges": [_local_model(name, memo) for name in judges]},
         }
         for stage, inputs in outside.items():
@@ -82,6 +82,11 @@ def _initial_weights(params: Params) -> str | None:
     if (bundle := params.train.warm_start.source) is not None:
         return _pinned("bundle", Path(bundle), "train.warm_start.from")
     return None
+
+
+def _teacher(params: Params) -> str | None:
+    teacher = params.train.distil.teacher
+    return teacher and _pinned("bundle", Path(teacher), "train.distil.teacher")
 
 
 def _pinned(kind: str, folder: Path, param: str) -> str:

@@ -37,7 +37,7 @@ from valle.train.training import Training
 
 # The same weights make the same bundle, wherever they were trained and their origin lay.
 _NO_PROVENANCE: dict[str, Any] = dict.fromkeys([*EngineConfig.model_fields, "resume_from"], True)
-_NO_PROVENANCE["warm_start"] = {"source"}
+_NO_PROVENANCE |= {"warm_start": {"source"}, "distil": {"teacher"}}
 
 
 def run(params: Params) -> None:
@@ -103,6 +103,7 @@ def _export(
         "dataset": training.ingredients["the dataset"],
         "code": training.code,
         "initial_weights": training.ingredients["the initial weights"],
+        "teacher": training.ingredients["the teacher"],
         "train": training.config.model_dump(mode="json", exclude=_NO_PROVENANCE),
         "step": step,
         "last_step": state.step,

@@ -61,6 +61,8 @@ def _doubts(training: Training, asked: TrainConfig, world: World) -> Iterator[st
                 f"{phase.packs_per_step} packs a step leave some of the {world.size} processes "
                 f"idle. Set train.packs_per_step to a multiple of {world.size}."
             )
+    if training.description.model.is_one_pass and asked.nar_share != TrainConfig().nar_share:
+        yield "train.nar_share has no effect, since all levels are made in one pass."
     if asked.epochs is not None:
         done = training.packs.epochs.at(steps - 1).epochs_done(steps)
         if round(done, 6) < asked.epochs:

@@ -7,15 +7,17 @@ from pydantic import Field, model_validator
 
 from valle.config import Config
 from valle.data.config import BatchConfig
+from valle.model.config import ModelConfig
 from valle.train.engines.config import EngineConfig
 
 Beta = Annotated[float, Field(gt=0, lt=1)]
+Rule = Literal["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free", "adamw_8bit"]
 
 
 class OptimiserConfig(Config):
-    optimizer: Literal["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free"] = "adamw"
-    """`adamw`, `adam`, `sgd`, `muon`, `prodigy` or `schedule_free`. The last two need
-    `valle[optimisers]`."""
+    optimizer: Rule = "adamw"
+    """`adamw`, `adam`, `sgd`, `muon`, `prodigy`, `schedule_free` or `adamw_8bit`. The last three
+    need `valle[optimisers]`."""
     betas: tuple[Beta, Beta] = (0.9, 0.95)
     """The decay of Adam's two moments. The first is SGD's momentum."""
     weight_decay: float = Field(default=0.1, ge=0)
@@ -98,6 +100,21 @@ class WarmStartConfig(Config):
     """The parameters to take from it, named as in `freeze`."""
 
 
+class DistilConfig(Config):
+    teacher: str | None = None
+    """A model to learn from, of any size: a folder, an `s3://` URL or a `models:/` URI."""
+    weight: float = Field(default=1.0, gt=0)
+    """The weight of the KL divergence from it, beside `loss_weights.audio`."""
+    temperature: float = Field(default=1.0, gt=0)
+    """Above 1, both models' chances are softened for it."""
+
+    @model_validator(mode="after")
+    def _has_an_effect(self) -> Self:
+        if self.teacher is None and (changed := self.model_dump(exclude_defaults=True)):
+            raise ValueError(f"{next(iter(changed))} does nothing without a teacher")
+        return self
+
+
 class CardConfig(Config):
     data: str = ""
     """For the model card: where the recordings come from."""
@@ -117,6 +134,7 @@ class TrainConfig(
     resume_from: str | None = None
     """A checkpoint (a folder or an `s3://` URL) to continue from, although the data, the params or
     the code differ."""
+    distil: DistilConfig = DistilConfig()
     card: CardConfig = CardConfig()
 
     @model_validator(mode="after")
@@ -129,6 +147,23 @@ class TrainConfig(
         if self.resume_from is not None and self.warm_start.source is not None:
             raise ValueError("resume_from and warm_start.from both give the weights. Remove one")
         return self
+
+    def misfit(self, model: ModelConfig) -> str | None:
+        """Why such a model cannot be trained with these settings."""
+        how, weights = f"model.generation: {model.generation}", self.loss_weights
+        if model.generation == "masked":
+            if not self.text_dropout:
+                return f"{how} is decoded with guidance. Raise train.text_dropout"
+            if weights.text or weights.prompt:
+                return f"{how} sees its whole text and prompt. Remove their train.loss_weights"
+        elif self.mask_share != BatchConfig().mask_share:
+            return f"train.mask_share does nothing under {how}. Remove it"
+        if model.is_one_pass:
+            if len(self.tasks.trained()) > 1:
+                return f"{how} can only speak. Remove the other train.tasks"
+            if any(phase.level_weights for phase in self.by_phase().values()):
+                return f"{how} trains all levels in each example. Remove train.level_weights"
+        return None
 
     def doubts(self) -> Iterator[str]:
         """Settings that are allowed, but cannot do what their author hoped."""

@@ -11,6 +11,7 @@ from valle.model.config import ModelConfig
 from valle.text.letters import letter_symbols
 from valle.text.symbols import SymbolTable
 from valle.train.config import TrainConfig
+from valle.train.distilling import Teacher
 from valle.train.origin import Origin
 
 
@@ -20,10 +21,12 @@ def describe(
     config: TrainConfig,
     origin: Origin,
     augmented: Augmented | None = None,
+    teacher: Teacher | None = None,
 ) -> Description:
-    """A parent's symbols keep their ids and its clock its pace, and new symbols follow."""
+    """A parent's or a teacher's symbols keep their ids and its clock its pace; new ones follow."""
     parent, text, tasks = origin.tables, dataset.inventory, [*config.tasks.trained()]
-    symbols = SymbolTable(parent.symbols if parent else ())
+    tables = parent or (teacher.description if teacher else None)
+    symbols = SymbolTable(tables.symbols if tables else ())
     symbols = symbols.extended(text.trained).extended(text.held_out_only)
     symbols = symbols.extended(letter_symbols(augmented.alphabet if augmented else ""))
     vocabulary = vocabulary_of(dataset, symbols)
@@ -33,14 +36,15 @@ def describe(
     longest *= tasks != [SPEAK]
     plain_prompts = config.prompt.model_copy(update={"most_similar": None})
     knows_texts = Prompter(dataset, dataset.indices("train"), plain_prompts).gives_transcripts
+    if tables is not None:
+        vocabulary = tables.vocabulary.model_copy(update={"symbols": len(symbols)})
     if parent is not None:
-        vocabulary = parent.vocabulary.model_copy(update={"symbols": len(symbols)})
         text, knows_texts = text.after(parent.text), knows_texts or parent.knows_prompt_text
     if parent is not None and (origin.checkpoint or config.warm_start.blocks == ("*",)):
         tasks, longest = [*tasks, *parent.tasks], max(longest, parent.longest_frames)
     if config.tasks.transcribe and not model.lora.adapts(HEARING_LEVEL):
         raise ValleError("train.tasks.transcribe runs as level 2. Add 2 to model.lora.levels.")
-    return Description(
+    description = Description(
         model=model,
         vocabulary=vocabulary,
         symbols=symbols.symbols,
@@ -55,6 +59,9 @@ def describe(
         longest_frames=longest,
         base=_base(model, origin, dataset) if model.lora.rank else None,
     )
+    if teacher is not None:
+        teacher.require_reading(description)
+    return description
 
 
 def _base(model: ModelConfig, origin: Origin, dataset: Dataset) -> Base:

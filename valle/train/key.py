@@ -16,7 +16,11 @@ _NOT_IN_KEY = {
     *CardConfig().flat("card."),
     "activation_checkpointing",
     *("steps", "anneal_share", "phases"),  # they make the course
-    *("warm_start.from", "resume_from"),  # their content counts, and not their place
+    *(
+        "warm_start.from",
+        "resume_from",
+        "distil.teacher",
+    ),  # their content counts, and not their place
 }
 
 

@@ -10,6 +10,7 @@ from valle.model.batch import collate
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel, hollow_model
 from valle.model.layout import head_size
+from valle.model.variants.config import LayerSkipConfig
 from valle.train.config import ObjectiveConfig, TrainConfig
 from valle.train.engines.deepspeed_config import BUCKET_ELEMENTS
 from valle.train.objective import Objective
@@ -17,7 +18,11 @@ from valle.train.optimiser import trainable
 from valle.train.rules import is_for_muon
 
 _FP32 = 4
-_SLOTS = {"sgd": 1, "prodigy": 4}  # of the optimiser, per weight; the rest have 2
+_SLOTS = {
+    "sgd": 1,
+    "prodigy": 4,
+    "adamw_8bit": 0.51,
+}  # of the optimiser, per weight; the rest have 2
 _PROBE_TOKENS = 256
 _RESERVE = 1.1  # for the allocator's fragments
 _RUNTIME_BYTES = 1.5e9  # the CUDA context and NCCL, or Python and torch on a CPU
@@ -80,7 +85,12 @@ def _bytes_per_token(
 ) -> float:
     """Counted on models of one and two blocks. Two pack sizes take the weights out."""
     one, two = (
-        _growth(config.model_copy(update={"layers": layers}), vocabulary, train, dtype)
+        _growth(
+            config.changed({"layers": layers, "layer_skip": LayerSkipConfig()}),
+            vocabulary,
+            train,
+            dtype,
+        )
         for layers in (1, 2)
     )
     block, rest = two - one, 2 * one - two

@@ -19,14 +19,19 @@ class ModelFlops:
     """The FLOPs of a forward and a backward pass, without recomputation or empty cells."""
 
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
-        blocks = hollow_model(config, vocabulary).transformer
-        self._weights = sum(p.numel() for p in blocks.parameters() if p.ndim == 2)
+        blocks = hollow_model(config, vocabulary).transformer.blocks
+        active = config.experts.active / (config.experts.count or 1)
+        self._weights = sum(
+            weight.numel() * (active if ".experts." in name else 1)
+            for name, weight in blocks.named_parameters()  # one of two transformers
+            if weight.ndim == 2
+        )
         self._config, self._vocabulary = config, vocabulary
 
     def of(self, pack: Pack) -> float:
         width, products = self._config.width, 0.0
         for layout in pack:
-            pairs = len(layout) ** 2 / (2 if layout.level == 0 else 1)
+            pairs = len(layout) ** 2 / (2 if layout.is_causal else 1)
             logits = (layout.targets != NO_TARGET).sum() * head_size(self._vocabulary, layout.level)
             products += self._weights * len(layout) + width * (
                 2 * self._config.layers * pairs + logits

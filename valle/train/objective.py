@@ -1,5 +1,7 @@
 """The loss of a batch, and a tally of how well each level was predicted."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -10,13 +12,15 @@ from valle.model.batch import Batch
 from valle.model.context import predict_prompt, predict_text
 from valle.model.hearing import transcript_loss
 from valle.model.language_model import LanguageModel
+from valle.model.transformer import Transformer
 from valle.train.config import ObjectiveConfig
+from valle.train.variant_losses import Loss
 
 # Rows: each codec level, then `_OTHERS`. Columns: summed cross-entropy, right guesses, targets.
 Tally = NDArray[np.float64]
 
 _CONTEXT = {"text": predict_text, "prompt": predict_prompt}
-_OTHERS = (*_CONTEXT, "transcript")
+_OTHERS = (*_CONTEXT, "transcript", "variants")
 
 
 class Objective(nn.Module):
@@ -28,12 +32,14 @@ class Objective(nn.Module):
         config: ObjectiveConfig,
         dtype: torch.dtype,
         transcribes: bool = False,
+        further: Sequence[Loss] = (),
     ) -> None:
         super().__init__()
         self.model, self._config, self._dtype = model, config, dtype
-        self._transcribes = transcribes
-        model.transformer.dropout = config.dropout
-        model.transformer.recompute = config.activation_checkpointing
+        self._transcribes, self._further = transcribes, further
+        for part in model.modules():
+            if isinstance(part, Transformer):
+                part.dropout, part.recompute = config.dropout, config.activation_checkpointing
 
     def forward(self, batch: Batch, weight: float) -> tuple[Tensor, Tensor]:
         """`weight` times the summed loss, and the tally."""
@@ -46,18 +52,22 @@ class Objective(nn.Module):
                 for name, predict in _CONTEXT.items()
                 if getattr(weights, name)
             }
-            spelling, letters = states.new_zeros(()), 0
+            spelling, letters = (zero := torch.zeros((), device=states.device)), 0
             if self._transcribes:
                 spelling, letters = transcript_loss(self.model, states, batch.transcripts)
-        targets = batch.targets.split(list(batch.targets_per_level))
-        losses, rows = zip(*map(self._score, logits, targets), strict=True)
+            further = sum((loss(batch, logits) for loss in self._further), zero)
+        losses, rows = zip(*map(self._score, logits, batch.targets_by_level), strict=True)
         loss, tally = weights.audio * torch.stack(losses).sum(), list(rows)
         for name in _CONTEXT:
             part, row = self._score(*context[name]) if name in context else (0, 0 * tally[0])
             loss = loss + getattr(weights, name) * part
             tally.append(row)
-        loss, zero = loss + spelling, torch.zeros_like(tally[0][0])
-        tally.append(torch.stack([spelling.detach(), zero, zero + letters]))
+        for part, count in (
+            (spelling, letters),
+            (further, bool(self._further) * len(batch.targets)),
+        ):
+            loss = loss + part
+            tally.append(torch.stack([part.detach(), zero, zero + count]))
         # An infinite loss can have a finite gradient. This spoils it, so that all ranks skip.
         return loss * (weight + 0 * loss.detach()), torch.stack(tally)
 
@@ -85,5 +95,5 @@ def means(tally: Tally, prefix: str) -> dict[str, float]:
         f"{prefix}_{measure}{part}": float(total / targets)
         for part, (entropy, right, targets) in parts.items()
         for measure, total in (("loss", entropy), ("accuracy", right))
-        if targets and (measure, part) != ("accuracy", "_transcript")  # CTC makes no guesses
+        if targets and (measure == "loss" or part not in ("_transcript", "_variants"))  # no guesses
     }

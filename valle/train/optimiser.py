@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from valle.errors import ValleError
 from valle.model.lora import is_factor, without_factors
 from valle.train.config import OptimiserConfig
+from valle.train.eight_bits import Slots, is_packed, pack_into, unpacked
 from valle.train.patterns import matching
 from valle.train.pieces import Piece
 from valle.train.rules import RULES, PiecewiseMuon
@@ -85,16 +86,18 @@ class Optimiser(torch.optim.Optimizer):
 
     def named_state(self) -> Iterator[tuple[str, Tensor]]:
         """Whole tensors, keyed `<parameter or group>/<slot>`. Every rank must take them all."""
+        state = self._plain_state()
         for name, piece in self._pieces.items():
-            for slot, value in sorted(self.state[piece.holder].items()):
+            for slot, value in sorted(state[piece.holder].items()):
                 yield f"{name}/{slot}", _number(value) if _is_number(value) else piece.gather(value)
         for group in self.param_groups:
             yield from ((f"{group['name']}/{k}", _number(group[k])) for k in _RUNNING if k in group)
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
         """Fill the state, which `idling` has allocated."""
+        state = self._plain_state()
         for name, piece in self._pieces.items():
-            slots = self.state[piece.holder]
+            slots = state[piece.holder]
             for slot, value in slots.items():
                 if _is_number(value):
                     slots[slot] = _like(value, saved[f"{name}/{slot}"])
@@ -103,6 +106,12 @@ class Optimiser(torch.optim.Optimizer):
         for group in self.param_groups:
             for key in group.keys() & _RUNNING:
                 group[key] = _like(group[key], saved[f"{group['name']}/{key}"])
+        for holder, slots in self.state.items():
+            if is_packed(slots):
+                pack_into(slots, state[holder])
+
+    def _plain_state(self) -> dict[Tensor, Slots]:
+        return {holder: unpacked(s) if is_packed(s) else s for holder, s in self.state.items()}
 
     def averaged(
         self, weights: Mapping[str, Tensor], saved: Mapping[str, Tensor] | None = None

@@ -76,6 +76,12 @@ def _schedule_free(parameters: Parameters, config: OptimiserConfig) -> list[Opti
     return [rule]
 
 
+def _adamw_8bit(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
+    # Even small tensors, so that the slots are the same however ZeRO joins or cuts them.
+    kind, options = import_extra("bitsandbytes").optim.AdamW8bit, {"min_8bit_size": 0}
+    return [kind(_groups(parameters, config), _RATE, config.betas, **options)]
+
+
 RULES: dict[str, Callable[[Parameters, OptimiserConfig], list[Optimizer]]] = {
     "adamw": _adamw,
     "adam": _adam,
@@ -83,4 +89,5 @@ RULES: dict[str, Callable[[Parameters, OptimiserConfig], list[Optimizer]]] = {
     "muon": _muon,
     "prodigy": _prodigy,
     "schedule_free": _schedule_free,
+    "adamw_8bit": _adamw_8bit,
 }

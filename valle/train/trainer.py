@@ -15,6 +15,7 @@ from valle.job.world import World
 from valle.model.batch import Batch, collate
 from valle.model.language_model import LanguageModel, model_with
 from valle.train.config import ObjectiveConfig, TrainConfig
+from valle.train.distilling import Teacher
 from valle.train.engines.deepspeed_engine import DeepSpeedEngine
 from valle.train.engines.protocol import Engine
 from valle.train.engines.torch_engine import TorchEngine
@@ -22,6 +23,7 @@ from valle.train.objective import Objective, Tally, empty_tally
 from valle.train.optimiser import Optimiser
 from valle.train.precision import DTYPES, LossScale
 from valle.train.schedule import learning_rate
+from valle.train.variant_losses import losses_of
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,17 @@ class Outcome:
 
 class Trainer:
     def __init__(
-        self, model: LanguageModel, config: TrainConfig, world: World, scale: LossScale | None
+        self,
+        model: LanguageModel,
+        config: TrainConfig,
+        world: World,
+        scale: LossScale | None,
+        teacher: Teacher | None = None,
     ) -> None:
         self._model, self._config, self._world, self._scale = model, config, world, scale
         dtype, transcribes = DTYPES[config.precision], config.tasks.transcribe > 0
-        objective = Objective(model.to(world.device), config, dtype, transcribes)
+        further = [*losses_of(model), *([teacher.loss] if teacher else [])]
+        objective = Objective(model.to(world.device), config, dtype, transcribes, further)
         self.optimiser = Optimiser(model, config, bf16=config.precision == "bf16")
         for parameter in model.parameters():
             if scale is not None and parameter.requires_grad:

@@ -16,6 +16,7 @@ from valle.text.symbols import SymbolTable
 from valle.train.checkpoints import Checkpoint, Checkpoints
 from valle.train.config import TrainConfig
 from valle.train.description import describe
+from valle.train.distilling import read_teacher
 from valle.train.key import ingredients_of, key_of
 from valle.train.loop import Loop, Watcher, is_out_of_patience, is_over
 from valle.train.origin import first_model, read_origin
@@ -38,10 +39,12 @@ class Training:
         augmented: Augmented | None = None,
     ) -> None:
         self._world, self._origin = world, read_origin(model, asked, dataset.codec)
-        self.description = describe(dataset, model, asked, self._origin, augmented)
+        self._teacher = teacher = read_teacher(
+            asked.distil, model, dataset.codec.codes, world.device
+        )
+        self.description = describe(dataset, model, asked, self._origin, augmented, teacher)
         symbols = SymbolTable(self.description.symbols)
-        vocabulary, levels = self.description.vocabulary, model.lora.levels
-        self.packs = Packs(dataset, symbols, vocabulary, asked, augmented, levels)
+        self.packs = Packs(dataset, symbols, self.description.vocabulary, asked, augmented, model)
         steps = asked.steps
         if asked.epochs is not None:
             steps = self.packs.epochs.steps_for(asked.epochs, most=steps)
@@ -58,6 +61,7 @@ class Training:
             dataset.fingerprint, self.code, self._origin.fingerprint, model, self.config
         )
         self.ingredients["the augmented audio"] = augmented and augmented.fingerprint
+        self.ingredients["the teacher"] = teacher and teacher.fingerprint
         self._require_agreement()
         self.key = key_of(self.ingredients)
         self.checkpoints = Checkpoints(self.ingredients, self.description, self.config)
@@ -73,7 +77,7 @@ class Training:
             state.loss_scale = state.loss_scale or LossScale()
         weights = resumed.model if resumed else self._origin.weights
         model = first_model(self.description, weights, config.seed)
-        trainer = Trainer(model, config, self._world, state.loss_scale)
+        trainer = Trainer(model, config, self._world, state.loss_scale, self._teacher)
         phases = [] if is_over(state, config) else self.packs.phases.items()
         extremes = {(p.config.pack_tokens, p.longest()) for at, p in phases if at < config.steps}
         trainer.rehearse(sorted(extremes, reverse=True))
@@ -117,7 +121,7 @@ class Training:
     def _require_agreement(self) -> None:
         """Hosts with folders of their own could train on different things, or fall out of step."""
         own = self.config.flat("train.") | self.ingredients
-        for free in ("processes", "warm_start.from", "resume_from"):
+        for free in ("processes", "warm_start.from", "resume_from", "distil.teacher"):
             del own[f"train.{free}"]
         first, *others = self._world.gather(own)
         for rank, other in enumerate(others, start=1):

@@ -1,0 +1,1 @@
+"""Other architectures, each a module. `assembling` and `arranging` choose among them."""
