@@ -1,0 +1,78 @@
+import shutil
+
+import pytest
+import torch
+
+from tests.projects import nested, run_stages, set_params
+from tests.training import train, training_with
+from valle import ValleError
+from valle.addresses import fetch
+from valle.bundle import open_bundle
+from valle.operations.inputs import shapes_of
+from valle.operations.publishing import register_outputs
+from valle.params import Params, parse_params, read_params
+from valle.stages import places
+from valle.storage.hashing import hash_values
+from valle.tracking import tags
+
+MASKED, DELAYED = {"model.generation": "masked"}, {"model.generation": "delayed"}
+SKIPPING = {"model.layer_skip.exit_loss": 1}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        (DELAYED | {"model.separate_nar": True}, "has no NAR levels"),
+        (DELAYED | {"model.audio_embedding": "single"}, "sums the levels"),
+        (DELAYED | {"model.lora": {"rank": 2, "levels": [1]}}, "Remove lora.levels"),
+        (DELAYED | {"train.tasks.denoise": 1}, "can only speak"),
+        (DELAYED | {"train.level_weights": [1, 2]}, "Remove train.level_weights"),
+        (DELAYED | {"evaluate.beams": 2}, "beams does nothing"),
+        (MASKED | {"train.text_dropout": 0}, "Raise train.text_dropout"),
+        (MASKED | {"train.loss_weights.text": 1}, "sees its whole text"),
+        (MASKED | {"evaluate.dry": 1}, "dry does nothing"),
+        (SKIPPING | {"model.layers": 1}, "at least 2 layers"),
+        (SKIPPING | {"model.separate_nar": True}, "needs one transformer"),
+        ({"model.mixer": "retention", "evaluate.draft_layers": 1}, "no frame back"),
+        ({"evaluate.draft_layers": 4}, "fewer than the model's 4"),
+        ({"evaluate.passes": 4}, "passes does nothing"),
+        ({"train.mask_share": 0.5}, "mask_share does nothing"),
+        ({"model.linear": "ternary", "model.lora.rank": 2}, "Tune all weights"),
+        ({"model.experts.count": 2}, "must exceed active"),
+        ({"model.experts.balance": 1}, "without a count"),
+        ({"train.distil.weight": 2}, "without a teacher"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_cannot_work_is_refused_as_params_are_read(changes, message):
+    with pytest.raises(ValleError, match=rf"params.yaml, line 1: in .*{message}"):
+        parse_params(nested(changes), "params.yaml")
+
+
+def test_a_registered_model_keeps_its_tag_until_a_variant_is_on():
+    def tag(changes):
+        return shapes_of(Params.model_validate(nested(changes)))[tags.MODEL_PARAMS]
+
+    assert tag({}) == hash_values({"width": 128, "heads": 4, "kv_heads": None, "layers": 4})
+    assert tag(MASKED) != tag({})
+
+
+def test_a_teacher_must_read_as_its_student_does(project):
+    with pytest.raises(ValleError, match=r"Set model\.positions to clock"):
+        training_with(**{"distil.teacher": str(places.MODEL), "model.positions": "running"})
+
+
+def test_a_small_student_follows_a_registered_teacher(project):
+    version = register_outputs(read_params(), {}, is_scored=False)
+    set_params({"train.distil.teacher": version.uri, "model.width": 16})
+    shutil.rmtree(places.MODEL)
+    run_stages("fingerprint", "train")
+    assert open_bundle(places.MODEL)[0].provenance["teacher"] == version.fingerprint
+    settings = {"distil.teacher": str(fetch(version.uri)), "loss_weights.audio": 1e-9, "seed": 1}
+    curve = train(**settings, steps=30, learning_rate=0.01).curve("train_loss_variants")
+    assert curve[-1] < curve[0] / 2
+
+
+def test_the_8_bit_state_takes_a_byte_for_each_moment(project):
+    state = train(optimizer="adamw_8bit", steps=1).trainer.optimiser.state
+    assert {slots[f"state{n}"].dtype for slots in state.values() for n in (1, 2)} == {torch.uint8}
