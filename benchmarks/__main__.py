@@ -7,6 +7,7 @@ from valle import ValleError
 
 # Imported by name, so that speed runs where DVC, MLflow and Prefect are not installed.
 BENCHMARKS = {
+    "experimental": "experimental",
     "quality": "quality",
     "resilience": "resilience",
     "retraining": "retraining",
@@ -15,6 +16,7 @@ BENCHMARKS = {
     "serving": "serving",
     "speed": "speed.parts",
     "tasks": "tasks",
+    "variants": "variants",
 }
 
 name, *parts = " ".join(sys.argv[1:]).split() or [""]

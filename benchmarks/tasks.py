@@ -3,14 +3,11 @@
 import csv
 import json
 import shutil
-import subprocess
-import sys
-import time
-from contextlib import chdir
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from benchmarks.projects import inside, make_project, run_module
 from benchmarks.recordings import digit_trials, speech_folder, utterances_of
 from benchmarks.results import FOLDER, Result, at_least, at_most, below
 from valle.adapter import adapted, read_adapter
@@ -20,18 +17,13 @@ from valle.corpus.manifest import manifest_rows
 from valle.corpus.noises import Noises
 from valle.corpus.records import Utterance
 from valle.data.tasks import SPEAK
-from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.task_scores import score_tasks
 from valle.evaluate.task_trials import Panel
 from valle.evaluate.trials import Trial, choose_enrolment
 from valle.hardware import best_device
-from valle.operations.overrides import overridden
-from valle.params import PARAMS_FILE, read_document
 from valle.project.finetuning import PROJECTS
-from valle.project.presets import Preset, as_yaml
-from valle.project.scaffold import create_project
-from valle.project.tools import environment
+from valle.project.presets import Preset
 from valle.stages import places
 from valle.storage.state import Memo
 
@@ -62,8 +54,8 @@ def run(plan: Plan | None = None, folder: Path = FOLDER / "tasks") -> list[Resul
     plan, speech, folder = plan or Plan(), speech_folder(), folder.resolve()
     shutil.rmtree(folder, ignore_errors=True)
     prepare(plan, speech, folder)
-    with chdir(folder / "project"):
-        _command("dvc", "repro", "train")
+    with inside(folder / "project"):
+        run_module("dvc", "repro", "train")
         return [*task_results(plan, speech), *tuning_results(plan, speech, folder / "new_voice")]
 
 
@@ -77,10 +69,8 @@ def prepare(plan: Plan, speech: Path, folder: Path) -> None:
         folder / "new_voice",
         [u for u in own if (seconds := seconds + u.duration) <= _TUNING_SECONDS],
     )
-    create_project(folder / "project", Preset.DEMO, folder / "others")
     noise = {"corpus.others": [{"path": str(speech / "noise"), "role": "noise"}]}
-    file = folder / "project" / PARAMS_FILE
-    file.write_text(as_yaml(overridden(read_document(file), noise | plan.changes)))
+    make_project(folder / "project", Preset.DEMO, folder / "others", noise | plan.changes)
 
 
 def _copy_corpus(folder: Path, utterances: list[Utterance]) -> None:
@@ -91,16 +81,6 @@ def _copy_corpus(folder: Path, utterances: list[Utterance]) -> None:
         for u in utterances:
             shutil.copyfile(u.audio, folder / Path(u.audio).name)
             table.writerow([Path(u.audio).name, u.text, u.speaker, u.language])
-
-
-def _command(*words: str) -> float:
-    """Its minutes."""
-    began, own = time.monotonic(), {"VALLE_STATE_DIR": str(Path(".valle").resolve())}
-    if subprocess.run(
-        [sys.executable, "-m", *words], env=environment() | own, check=False
-    ).returncode:
-        raise ValleError(f"`{' '.join(words)}` failed. The cause is above.")
-    return (time.monotonic() - began) / 60
 
 
 def _trials(speech: Path) -> tuple[list[Trial], list[Trial], list[Utterance]]:
@@ -173,7 +153,7 @@ def task_results(plan: Plan, speech: Path) -> list[Result]:
 
 def tuning_results(plan: Plan, speech: Path, corpus: Path) -> list[Result]:
     options = ("--model", str(places.MODEL), "--corpus", str(corpus), "--no-evaluate", *plan.tuning)
-    minutes = _command("valle", "finetune", *options)
+    minutes = run_module("valle", "finetune", *options)
     file, (others, own, enrolment) = PROJECTS / corpus.name / places.ADAPTER, _trials(speech)
     base = load_bundle(places.MODEL, best_device())
     tuned = adapted(base, read_adapter(file), str(file))

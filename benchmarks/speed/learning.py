@@ -7,7 +7,6 @@ time of a step, which is taken in turns beforehand, so the seeds can share the c
 import multiprocessing
 import os
 import statistics
-import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import chdir
@@ -19,16 +18,14 @@ import torch
 from benchmarks.recordings import digit_trials, speech_folder
 from benchmarks.results import Result, at_least, at_most
 from benchmarks.speed.plan import Plan
-from benchmarks.speed.timing import in_turns
+from benchmarks.training import BareRun, step_seconds
 from valle.allocator import keep_freed_memory
 from valle.bundle import Bundle
 from valle.codec.store import load_codec
 from valle.corpus.manifest import read_recording
-from valle.data.dataset import Dataset
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.speaking import generate, prompt_of, synthetic_audio
 from valle.hardware import best_device
-from valle.job.world import World
 from valle.judge.plugins import load_recogniser
 from valle.judge.words import word_errors
 from valle.operations.overrides import overridden
@@ -37,10 +34,8 @@ from valle.project.presets import Preset, as_yaml, params_text
 from valle.stages import places
 from valle.stages.running import run_stage
 from valle.storage.state import Memo
-from valle.train.feed import Feed
-from valle.train.training import Training
 
-_RECIPES = {"valle": {}, "plain": {"optimizer": "adamw", "learning_rate": 0.002}}
+_RECIPES = {"valle": {}, "plain": {"train.optimizer": "adamw", "train.learning_rate": 0.002}}
 _TIMED_STEPS = 20
 
 
@@ -49,12 +44,12 @@ def run(plan: Plan, folder: Path) -> Iterator[Result]:
     with chdir(folder):
         _prepare(speech / "digits", plan)
         yield from _waiting()
-        step_seconds = _step_seconds(plan.rounds)
+        per_step = _step_seconds(plan.rounds)
         spawning = multiprocessing.get_context("spawn")
         with ProcessPoolExecutor(len(plan.seeds), spawning, _on_one_thread) as pool:
 
             def scored(recipe: str, share: float) -> tuple[float, list[Result]]:
-                steps = max(round(60 * plan.baseline_minutes * share / step_seconds[recipe]), 1)
+                steps = max(round(60 * plan.baseline_minutes * share / per_step[recipe]), 1)
                 of_seed = partial(_word_error, plan, speech, recipe, steps)
                 rates = list(pool.map(of_seed, plan.seeds))
                 name = f"learn_{recipe}_{share * plan.baseline_minutes:.3g}_min"
@@ -80,36 +75,22 @@ def _prepare(corpus: Path, plan: Plan) -> None:
         run_stage(stage)
 
 
-def _training(recipe: str, steps: int, seed: int = 0) -> Training:
-    params = read_params()
-    config = params.train.model_copy(update=_RECIPES[recipe] | {"steps": steps, "seed": seed})
-    return Training(Dataset(places.DATASET), params.model, config, World(best_device()))
-
-
-class _Run:
-    def __init__(self, training: Training) -> None:
-        self.training, (self.trainer, _) = training, training.start(None)
-
-    def train(self) -> float:
-        """Return the share of the time that it waited for data."""
-        steps, began = self.training.config.steps, time.perf_counter()
-        with Feed(self.training.packs, World(best_device()), steps) as feed:
-            for step in range(steps):
-                self.trainer.step(step, *feed.take(step))
-        return feed.waited / (time.perf_counter() - began)
+def _run(recipe: str, steps: int, seed: int = 0) -> BareRun:
+    changes = _RECIPES[recipe] | {"train.steps": steps, "train.seed": seed}
+    return BareRun(read_params().changed(changes))
 
 
 def _waiting() -> Iterator[Result]:
     """The demo's steps are the shortest, and so the hardest to keep fed."""
-    yield at_most("data_wait_share", round(_Run(_training("valle", 100)).train(), 4), 0.02)
+    yield at_most("data_wait_share", round(_run("valle", 100).train(), 4), 0.02)
 
 
 def _step_seconds(rounds: int) -> dict[str, float]:
-    threads, runs = torch.get_num_threads(), {r: _Run(_training(r, _TIMED_STEPS)) for r in _RECIPES}
+    threads, runs = torch.get_num_threads(), {r: _run(r, _TIMED_STEPS) for r in _RECIPES}
     torch.set_num_threads(1)
-    seconds = in_turns({recipe: run.train for recipe, run in runs.items()}, rounds)
+    seconds = step_seconds(runs, rounds)
     torch.set_num_threads(threads)
-    return {recipe: whole / _TIMED_STEPS for recipe, whole in seconds.items()}
+    return seconds
 
 
 def _on_one_thread() -> None:
@@ -125,7 +106,7 @@ def _word_error(plan: Plan, speech: Path, recipe: str | None, steps: int, seed: 
     if recipe is None:
         clips = [read_recording(trial.target) for trial in trials]
     else:
-        (run := _Run(_training(recipe, steps, seed))).train()
+        (run := _run(recipe, steps, seed)).train()
         codec, description = load_codec(places.CODEC, best_device()), run.training.description
         bundle = Bundle(description, run.trainer.speaking_model(), codec, fingerprint="")
         prompts = [prompt_of(trial, codec, description.max_prompt_seconds) for trial in trials]

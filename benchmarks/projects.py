@@ -1,0 +1,37 @@
+"""A benchmark's own DVC project."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import chdir, contextmanager
+from pathlib import Path
+from unittest import mock
+
+from valle.errors import ValleError
+from valle.operations.overrides import overridden
+from valle.params import PARAMS_FILE, read_document
+from valle.project.presets import Preset, as_yaml
+from valle.project.scaffold import create_project
+from valle.project.tools import environment
+
+
+def make_project(folder: Path, preset: Preset, corpus: Path, changes: Mapping[str, object]) -> None:
+    create_project(folder, preset, corpus, own_repository=True)
+    file = folder / PARAMS_FILE
+    file.write_text(as_yaml(overridden(read_document(file), changes)))
+
+
+@contextmanager
+def inside(project: Path) -> Iterator[None]:
+    """With its own state folder, so that no checkpoint or memo of the user's shortens a run."""
+    with chdir(project), mock.patch.dict("os.environ", VALLE_STATE_DIR=str(Path.cwd() / ".valle")):
+        yield
+
+
+def run_module(*words: str) -> float:
+    """Its minutes."""
+    began = time.monotonic()
+    if subprocess.run([sys.executable, "-m", *words], env=environment(), check=False).returncode:
+        raise ValleError(f"`{' '.join(words)}` failed. The cause is above.")
+    return (time.monotonic() - began) / 60

@@ -1,0 +1,33 @@
+"""Training in the benchmark's own process, with no checkpoint and no tracking."""
+
+import time
+from collections.abc import Mapping
+
+from benchmarks.speed.timing import in_turns
+from valle.data.dataset import Dataset
+from valle.hardware import best_device
+from valle.job.world import World
+from valle.params import Params
+from valle.stages import places
+from valle.train.feed import Feed
+from valle.train.training import Training
+
+
+class BareRun:
+    def __init__(self, params: Params) -> None:
+        dataset, self._world = Dataset(places.DATASET), World(best_device())
+        self.training = Training(dataset, params.model, params.train, self._world)
+        self.trainer, _ = self.training.start(None)
+
+    def train(self) -> float:
+        """Return the share of the time that it waited for data."""
+        steps, began = self.training.config.steps, time.perf_counter()
+        with Feed(self.training.packs, self._world, steps) as feed:
+            for step in range(steps):
+                self.trainer.step(step, *feed.take(step))
+        return feed.waited / (time.perf_counter() - began)
+
+
+def step_seconds(runs: Mapping[str, BareRun], rounds: int) -> dict[str, float]:
+    seconds = in_turns({name: run.train for name, run in runs.items()}, rounds)
+    return {name: whole / runs[name].training.config.steps for name, whole in seconds.items()}
