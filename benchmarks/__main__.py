@@ -7,7 +7,7 @@ from valle import ValleError
 
 # Imported by name, so that speed runs where DVC, MLflow and Prefect are not installed.
 BENCHMARKS = {
-    "experimental": "experimental",
+    "experimental": "experimental.parts",
     "quality": "quality",
     "resilience": "resilience",
     "retraining": "retraining",
@@ -20,7 +20,7 @@ BENCHMARKS = {
 }
 
 name, *parts = " ".join(sys.argv[1:]).split() or [""]
-if name not in BENCHMARKS or (parts and name != "speed"):
+if name not in BENCHMARKS or (parts and not BENCHMARKS[name].endswith(".parts")):
     sys.exit(
         f"error: no benchmark {' '.join([name, *parts])!r}. "
         f"Run `make bench B=NAME` with: {', '.join(BENCHMARKS)}."

@@ -162,7 +162,8 @@ def _generation_speeds(
     for (name, measure), sampling in ways.items():
         pairs = zip(trials, _prompts(bundle := bundles[name], trials), strict=True)
         requests = [request_of(bundle, trial, prompt, sampling) for trial, prompt in pairs]
-        work[key] = partial(say, key := f"{name} {measure}", bundle, requests)
+        key = f"{name} {measure}"
+        work[key] = partial(say, key, bundle, requests)
     for key, seconds in in_turns(work, rounds).items():
         name, measure = key.split()
         yield name, measure, round(speech[key] / seconds, 1)

@@ -16,8 +16,9 @@ from valle.codec.embedded import EmbeddedCodec
 from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec, load_codec, save_codec
 from valle.errors import ValleError, first_line
-from valle.model.config import LoraConfig
+from valle.model.hypernet import PREFIX
 from valle.model.language_model import TABLE, LanguageModel, model_at, model_with
+from valle.model.layout import table_rows
 from valle.model.lora import is_factor
 from valle.storage.atomic import write_bytes
 from valle.storage.formats import VERSIONS, check_version, damaged
@@ -87,14 +88,17 @@ def _checksum(header: object, tensors: dict[str, Tensor]) -> str:
 
 def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
     """It shares the weights of `bundle`, which stays as it is."""
-    if adapter.base != bundle.fingerprint:
+    frozen = bundle.description.hypernet_base  # which it holds unchanged
+    if adapter.base not in (bundle.fingerprint, frozen and frozen.fingerprint):
         raise ValleError(
             f"The adapter {name} is for the model {adapter.base[:12]}, and this is "
             f"{bundle.fingerprint[:12]}. Use that model, or fine-tune this one."
         )
-    description, weights = adapter.description, bundle.model.state_dict()
+    description, own = adapter.description, bundle.model.state_dict()
+    weights = {name: weight for name, weight in own.items() if not name.startswith(PREFIX)}
     weights |= {key: tensor.to(bundle.model.device) for key, tensor in adapter.tensors.items()}
-    weights[TABLE] = torch.cat([weights[TABLE], weights.pop(_NEW_ROWS)])
+    shared = table_rows(description.vocabulary) - len(new := weights.pop(_NEW_ROWS))
+    weights[TABLE] = torch.cat([weights[TABLE][:shared], new])
     layer = {
         n.removeprefix(_DECODER): weights.pop(n) for n in adapter.tensors if n.startswith(_DECODER)
     }
@@ -114,8 +118,7 @@ def merge(model: Path, adapter: Adapter, name: str, target: Path) -> None:
             f"The adapter {name} is for some codec levels only, and all levels share their "
             "weights. Use it beside its model, or tune again without model.lora.levels."
         )
-    plain = description.model.model_copy(update={"lora": LoraConfig()})
-    description = description.model_copy(update={"model": plain, "base": None})
+    description = description.changed({"model": description.model.bare(), "base": None})
     with tempfile.TemporaryDirectory() as scratch:
         codec = model / FOLDER_IN_BUNDLE
         if (before := identify_codec(codec)).fingerprint != description.codec_fingerprint:

@@ -53,7 +53,9 @@ class Description(Config):
     can_be_guided: bool = False
     tasks: tuple[str, ...] = (SPEAK,)
     longest_frames: int = 0  # of the utterances that its other tasks were trained on
-    base: Base | None = None
+    base: Base | None = None  # of its adapter
+    hypernet_base: Base | None = None  # of the adapters that it generates
+    longest_source: float = 0  # seconds, of the speech that it was trained to translate
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ EXTRAS = {
     "pyopenjtalk": "ja",
     "pypinyin": "zh",
     "python_multipart": "serve",
+    "sacrebleu": "translation",
     "schedulefree": "optimisers",
     "sentencepiece": "sentencepiece",
     "tensorboard": "tensorboard",

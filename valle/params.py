@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError, ValidationInfo, field_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 
 from valle.codec.config import CodecConfig
@@ -37,7 +37,7 @@ class Params(Config):
     dataset: DatasetConfig = DatasetConfig()
     augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()
-    train: TrainConfig = TrainConfig()
+    train: TrainConfig = Field(default=TrainConfig(), validate_default=True)
     monitor: MonitorConfig = MonitorConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
     registry: RegistryConfig = RegistryConfig()
@@ -49,6 +49,14 @@ class Params(Config):
     ) -> Config:
         if "model" in info.data and (problem := section.misfit(info.data["model"])):
             raise ValueError(problem)
+        text = info.data.get("text")
+        if (
+            isinstance(section, TrainConfig)
+            and section.tasks.translate
+            and text
+            and not text.can_be_written
+        ):
+            raise ValueError("translate writes text. Use text.symbols characters, or SentencePiece")
         return section
 
 

@@ -1,11 +1,15 @@
 """Where a piece of audio lies."""
 
+import struct
+import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from valle.errors import ValleError
 
 MOST_ARCHIVED_BYTES = 1 << 30
+_ZIP_HEADER = b"PK\x03\x04"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,4 +42,21 @@ def archived_bytes(source: Source, offset: int, length: int) -> bytes:
         content = file.read(length)
     if len(content) < length:
         raise AudioError(source, "lies past the end of its archive")
+    return _unzipped(source, content) if content.startswith(_ZIP_HEADER) else content
+
+
+def _unzipped(source: Source, member: bytes) -> bytes:
+    """`member` begins with its local header."""
+    try:
+        flags, method, size, *lengths = struct.unpack_from("<6xHH8xI4xHH", member)
+        packed = member[30 + sum(lengths) :]
+        if flags & 1 or method not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise AudioError(source, "is encrypted, or packed by another method than deflate")
+        if method == zipfile.ZIP_STORED:
+            return packed[: size or None]  # an archive that was streamed gives no size here
+        content = (inflater := zlib.decompressobj(-15)).decompress(packed, MOST_ARCHIVED_BYTES)
+    except (struct.error, zlib.error) as error:
+        raise AudioError(source, "is damaged in its archive") from error
+    if not inflater.eof:
+        raise AudioError(source, "is cut off in its archive, or unpacks to over 1 GiB")
     return content

@@ -12,7 +12,7 @@ from valle.project.presets import Preset
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project folder to make.")],
     preset: Annotated[
-        Preset, typer.Option(help="demo suits a CPU; the others need a GPU.")
+        Preset, typer.Option(help="quarter, half, full and double need a GPU.")
     ] = Preset.DEMO,
     corpus: Annotated[
         str | None,
@@ -25,4 +25,6 @@ def init(
     location = create_project(folder, preset, corpus)
     if corpus is None and not (folder / location).exists():
         print(f"Put the recordings in {folder / location}, or set corpus.path in params.yaml.")
+    if preset is Preset.ADAPTERS:
+        print(f"Copy a trained model to {folder / 'base'}, or name one in params.yaml.")
     print(f"Next: cd {shlex.quote(str(folder))} && dvc repro")

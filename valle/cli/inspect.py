@@ -39,6 +39,7 @@ def inspect(
     from valle.corpus.config import OneCorpus, OtherCorpus
     from valle.corpus.manifest import manifest_row
     from valle.corpus.overview import overview
+    from valle.corpus.pieces import learn_pieces
     from valle.corpus.snapshot import local_copy
     from valle.corpus.splits import assign_splits
     from valle.corpus.survey import survey
@@ -59,7 +60,7 @@ def inspect(
         corpora = [one.model_copy(update=given | {"path": local_copy(corpus)})]
     else:
         corpora = params.corpus.at([local_copy(c.path) for c in params.corpus.each()]).each()
-    reader = Reader(read_spelling(params.text))
+    reader = Reader(read_spelling(params.text, learn_pieces(corpora, params.text)))
     found = survey(corpora, params.metadata, reader, remember=PARAMS_FILE.is_file())
 
     if not rows:

@@ -16,4 +16,5 @@ Layout = Literal[
     "folders",
     "raw",
     "encoded",
+    "pairs",
 ]

@@ -65,6 +65,8 @@ class MetadataConfig(Config):
     """Shorter recordings are left out (seconds)."""
     max_duration: float = Field(default=30.0, gt=0, le=600)
     """Longer recordings are left out, or cut if Whisper transcribes them (seconds)."""
+    max_source_duration: float = Field(default=30.0, gt=0, le=600)
+    """In a corpus of translations, pairs whose source is longer are left out (seconds)."""
     min_utterances_per_speaker: int = Field(default=1, ge=1)
     """Speakers with fewer are left out."""
     max_utterances_per_speaker: int | None = Field(default=None, ge=1)

@@ -10,6 +10,7 @@ from valle.corpus.contents import content_hashes
 from valle.corpus.cutting import pieces_of
 from valle.corpus.hearing import Hearing
 from valle.corpus.language_choice import LanguageChoice
+from valle.corpus.originals import with_originals_checked
 from valle.corpus.probe import Probe, Prober
 from valle.corpus.records import Claim, Fault, Reject, Utterance
 from valle.corpus.transcripts import Transcripts
@@ -44,10 +45,13 @@ class Examiner(ExitStack):
     ) -> Iterator[Result]:
         """With `transcribe`, recordings that lack a text are cut and given one."""
         whole, to_cut = [], []
+        checked = list(with_originals_checked(claims, self._config, self._hashes, self._probes))
+        yield from (each for each in checked if isinstance(each, Reject))
+        claims = [each for each in checked if isinstance(each, Claim)]
         hashes = content_hashes([claim.source for claim in claims], self._hashes)
         for claim, digest in zip(claims, hashes, strict=True):
             is_noise, is_audio = claim.role == "noise", claim.codec is None
-            if _SURROGATE.search(claim.source.path):
+            if any(_SURROGATE.search(source.path) for source in claim.sources):
                 yield Reject(claim.source.path, Fault.CORRUPT, "its name is not UTF-8; rename it")
             elif _SURROGATE.search(f"{claim.id}{claim.text}{claim.speaker}{claim.tone}"):
                 yield Reject(str(claim.source), Fault.BAD_ROW, f"{claim.place}: not Unicode")
@@ -80,7 +84,7 @@ class Examiner(ExitStack):
         for (claim, digest), probe in zip(hashed, probes, strict=True):
             if (reject := _audio_fault(claim, digest, probe, self._config)) is None:
                 sound.append((claim, digest, probe))
-            elif reject.fault is Fault.TOO_LONG and too_long is not None and claim.codec is None:
+            elif reject.fault is Fault.TOO_LONG and too_long is not None and _can_be_cut(claim):
                 too_long.append((claim, digest))
             else:
                 yield reject
@@ -125,6 +129,10 @@ class Examiner(ExitStack):
                 yield Reject(str(utterance.source), Fault.MISHEARD, detail) if is_off else utterance
 
 
+def _can_be_cut(claim: Claim) -> bool:
+    return claim.codec is None and claim.original is None
+
+
 def _audio_fault(claim: Claim, digest: str, probe: Probe, config: MetadataConfig) -> Reject | None:
     path, seconds = str(claim.source), probe.duration
     if probe.fault or not digest:
@@ -159,4 +167,5 @@ def _utterance(claim: Claim, digest: str, probe: Probe, language: str) -> Uttera
         gain=probe.gain,
         codec=claim.codec,
         tone=canonical_tone(claim.tone or "") or None,
+        original=claim.original.row() if claim.original else None,
     )

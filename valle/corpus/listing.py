@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from valle.corpus.config import AUTO
-from valle.corpus.layouts import encoded, folders, kaldi, lhotse, published, tables
+from valle.corpus.layouts import encoded, folders, kaldi, lhotse, pairs, published, tables
 from valle.corpus.layouts.subtitles import SUBTITLES
 from valle.corpus.records import Claim, Entry, Fault, Reject
 from valle.corpus.tree import Tree, corpus_root, is_audio
@@ -36,10 +36,12 @@ IMPORTERS = {
     "folders": Importer(folders.paired, folders.read, "a .txt, .lab, .srt or .vtt per recording"),
     "raw": Importer(lambda tree: tree.recordings, folders.read_raw, "recordings"),
     "encoded": Importer(encoded.find, encoded.read, encoded.HEADER),
+    "pairs": Importer(pairs.find, pairs.read, f"a TSV of {', '.join(pairs.COLUMNS)}", True),
 }
 _SURE_SIGNS = ("encoded", "common_voice", "lhotse", "kaldi", "librispeech", "libritts", "vctk")
 # The surest first. A table at the top is the user's own word on whatever lies below it.
 _SIGNS: list[tuple[str, Finder]] = [
+    ("pairs", pairs.find),
     ("table", tables.at_the_top),
     *((name, IMPORTERS[name].find) for name in _SURE_SIGNS),
     ("table", tables.usually_named),
@@ -76,7 +78,9 @@ class Listing:
         """Every recording in the folder is in at least one."""
         mentioned = set()
         for entry in IMPORTERS[self.layout].read(self.tree, self._starts):
-            mentioned.add(entry.source.path if isinstance(entry, Claim) else entry.path)
+            mentioned.update(
+                [s.path for s in entry.sources] if isinstance(entry, Claim) else [entry.path]
+            )
             yield entry
         for path in map(self.tree.path, self.tree.recordings):
             if path not in mentioned:
@@ -86,6 +90,8 @@ class Listing:
 
 
 def _of_file(file: Path, layout: str) -> str:
+    if layout == AUTO and file.suffix.lower() == ".tsv" and pairs.is_paired(file):
+        return "pairs"
     if layout == AUTO:
         by_name = {"wav.scp": "kaldi", encoded.HEADER: "encoded"}
         return "lhotse" if lhotse.kind_of(file.name) else by_name.get(file.name, "table")

@@ -1,8 +1,8 @@
 """A recording on its way through the checks: a claim, then an utterance or a reject."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal, Self
 
 from valle.audio.source import Source
 from valle.corpus.choices import Role
@@ -10,6 +10,24 @@ from valle.storage.hashing import hash_values
 from valle.text.phonemes import bare_sounds
 
 Split = Literal["train", "validation", "test", "noise"]
+
+
+@dataclass(frozen=True, slots=True)
+class Original:
+    """The speech in another language of which an utterance is the translation."""
+
+    source: Source
+    sha256: str = ""  # once it is checked
+
+    def row(self) -> dict[str, Any]:
+        place = {name: value for name, value in asdict(self.source).items() if value}
+        return place | {"sha256": self.sha256}
+
+    @classmethod
+    def of_row(cls, row: dict[str, Any]) -> Self:
+        place = {name: tuple(v) if isinstance(v, list) else v for name, v in row.items()}
+        sha256: Any = place.pop("sha256")
+        return cls(Source(**place), sha256)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +45,11 @@ class Claim:
     duration: float | None = None  # of those codes
     raw: bool = False  # cut from a long recording, or without a text of its own
     tone: str | None = None
+    original: Original | None = None
+
+    @property
+    def sources(self) -> list[Source]:
+        return [self.source, *([self.original.source] if self.original else [])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,6 +75,7 @@ class Utterance:
     weight: float = 1.0
     codec: str | None = None
     tone: str | None = None
+    original: dict[str, Any] | None = field(default=None, hash=False)  # an `Original`'s row
 
     @property
     def source(self) -> Source:
@@ -87,6 +111,7 @@ class Fault(StrEnum):
     MISHEARD = "transcript disagrees with the audio"
     TOO_SHORT = "too short"
     TOO_LONG = "too long"
+    LONG_SOURCE = "source too long"
     FEW_OF_SPEAKER = "speaker has too few utterances"
     MANY_OF_SPEAKER = "speaker has too many utterances"
 
@@ -97,6 +122,7 @@ FILTERS = {
     Fault.MISHEARD: "metadata.max_word_error",
     Fault.TOO_SHORT: "metadata.min_duration",
     Fault.TOO_LONG: "metadata.max_duration",
+    Fault.LONG_SOURCE: "metadata.max_source_duration",
     Fault.FEW_OF_SPEAKER: "metadata.min_utterances_per_speaker",
     Fault.MANY_OF_SPEAKER: "metadata.max_utterances_per_speaker",
 }

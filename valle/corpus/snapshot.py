@@ -124,7 +124,7 @@ class _Local:
 def _listed(listing: Listing) -> set[str]:
     """The recordings that its table names, if it has one."""
     entries = listing.entries() if listing.names_paths else ()
-    return {entry.source.path for entry in entries if isinstance(entry, Claim)}
+    return {s.path for entry in entries if isinstance(entry, Claim) for s in entry.sources}
 
 
 def _link(root: Path, names: Collection[str], folder: Path) -> None:

@@ -48,6 +48,8 @@ def assign_splits(utterances: Iterable[Utterance], config: MetadataConfig) -> It
 
 
 def _draw(utterance: Utterance) -> float:
+    if (original := utterance.original) is not None:  # held out in all its target languages
+        return hash_fraction("original", original["sha256"], original.get("start"))
     return hash_fraction("text", utterance.spoken_form)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import random
+from collections.abc import Mapping
 from pathlib import Path
 
 from valle.audio.clip import Audio, resample
@@ -36,7 +37,9 @@ def _sentence(chance: random.Random) -> str:
     return f"{words[0].upper()}{words[1:]}."
 
 
-def synthesise_corpus(folder: Path, sentences: int = SENTENCES) -> None:
+def synthesise_corpus(
+    folder: Path, sentences: int = SENTENCES, voices: Mapping[str, int] = _VOICES
+) -> None:
     chance = random.Random(0)
     texts: dict[str, None] = {}
     while len(texts) < sentences:
@@ -44,7 +47,7 @@ def synthesise_corpus(folder: Path, sentences: int = SENTENCES) -> None:
     rows = [("file_name", "text", "speaker")]
     with atomic_folder(folder) as scratch:
         for number, text in enumerate(counted(texts, "synthesising the demo corpus", sentences)):
-            voice, pitch = list(_VOICES.items())[number % len(_VOICES)]
+            voice, pitch = list(voices.items())[number % len(voices)]
             speech = espeak.speak(text, "en-us", voice, chance.randint(*_WORDS_PER_MINUTE), pitch)
             rows.append((f"{voice}/{number:04d}.flac", text, voice))
             Audio(resample(speech, _RATE), _RATE).save(scratch / rows[-1][0])

@@ -35,8 +35,12 @@ class Assigner:
     def longest_source(self, targets: Ids) -> int:
         if self._weights.keys() <= {SPEAK, "continuation", "transcribe"}:
             return 0
-        disguised = self._augmented.longest("disguised") if self._augmented else 0
-        return max(int(self._dataset.frames[targets].max()), disguised)
+        longest, views = int(self._dataset.frames[targets].max()), self._augmented
+        return (
+            max(longest, views.longest("disguised"), views.longest("original") + 1)
+            if views
+            else longest
+        )
 
     def assign(
         self,
@@ -45,7 +49,7 @@ class Assigner:
         is_own_prompt: NDArray[np.bool_],
         random: np.random.Generator,
     ) -> Assignments:
-        """An utterance whose letters could not be stored is spoken, in place of transcribed."""
+        """An utterance that lacks its letters or its original is spoken in their task's place."""
         count, frames, augmented = len(target), self._dataset.frames[target], self._augmented
         weights = np.array(list(self._weights.values()))
         task = random.choice(list(self._weights), count, p=weights / weights.sum())
@@ -53,6 +57,8 @@ class Assigner:
         version = random.integers(augmented.versions if augmented else 1, size=count)
         if augmented and "transcribe" in self._weights:
             task[(task == "transcribe") & (augmented.lengths(target, 0, "letters") == 0)] = SPEAK
+        if augmented and "translate" in self._weights:
+            task[(task == "translate") & (augmented.lengths(target, 0, "original") == 0)] = SPEAK
         hearing = _NOISY_HEARING if augmented and "noisy" in augmented.views else 0
         shares = np.where(task == SPEAK, self._config.prompt.noisy_share, 0)
         with_noise = random.random(count) < np.where(task == "transcribe", hearing, shares)

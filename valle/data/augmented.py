@@ -1,14 +1,16 @@
 """The augment stage's output: per view, a flat array with a row per utterance and version."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from valle.data.config import BatchConfig
-from valle.data.tasks import View, needed_views
+from valle.data.tasks import SPECTRUM_SIZE, View, needed_views
 from valle.errors import ValleError
 from valle.model.layout import Ids
 from valle.storage.formats import damaged
@@ -19,6 +21,7 @@ if TYPE_CHECKING:  # which imports torch, and a stage without work should end at
 
 KIND = "augmented"
 _VALUE, _END = np.dtype("<u2"), np.dtype("<i8")
+UNVARIED: tuple[View, ...] = ("letters", "original", "spectrum")  # they have one version
 
 
 class Writer:
@@ -32,7 +35,7 @@ class Writer:
         """One utterance: of each view, every version."""
         for view, (values, ends) in self._files.items():
             for row in rows[view]:
-                values.write(row.astype(_VALUE).tobytes())
+                values.write(row.astype("<f2" if view == "spectrum" else _VALUE).tobytes())
                 ends.write(np.array(values.tell() // _VALUE.itemsize, _END).tobytes())
 
 
@@ -49,7 +52,7 @@ class Augmented:
         self.views: list[View] = header["views"] if header["dataset"] == dataset.fingerprint else []
         self.versions: int = header["versions"]
         self.alphabet: str = header["alphabet"]
-        self._levels = dataset.codec.levels
+        self._widths = defaultdict(lambda: dataset.codec.levels, letters=1, spectrum=SPECTRUM_SIZE)
         self._bounds, self._values = dict[View, Ids](), dict[View, Any]()
         for view in self.views:
             bounds = np.append(0, np.fromfile(folder / f"{view}.ends", _END))
@@ -59,23 +62,29 @@ class Augmented:
                 raise damaged("augmented audio", values, "its size is wrong")
             self._bounds[view], self._values[view] = bounds, np.memmap(values, _VALUE, "r")
 
-    def read(self, index: int, version: int, view: View) -> Ids:
-        """Codes: (frames, levels). Letters: (count,), as places in the alphabet."""
-        row = self._row(index, version, view)
-        flat = np.array(self._values[view][slice(*self._bounds[view][row : row + 2])], np.int64)
-        return flat if view == "letters" else flat.reshape(-1, self._levels)
+    def read(self, index: int, version: int, view: View) -> NDArray[Any]:
+        """(frames, levels or features). Letters: (count,), as places in the alphabet."""
+        row = self._row(index, version, view := self._stored(view))
+        flat = np.array(self._values[view][slice(*self._bounds[view][row : row + 2])])
+        flat = flat.view("<f2") if view == "spectrum" else flat.astype(np.int64)
+        return flat if view == "letters" else flat.reshape(-1, self._widths[view])
 
     def lengths(self, indices: Ids, versions: Ids | int, view: View) -> Ids:
-        rows, bounds = self._row(indices, versions, view), self._bounds[view]
+        rows, bounds = self._row(indices, versions, view := self._stored(view)), self._bounds[view]
         lengths: Ids = bounds[rows + 1] - bounds[rows]
-        return lengths // (1 if view == "letters" else self._levels)
+        return lengths // self._widths[view]
 
     def longest(self, view: View) -> int:
         """In frames."""
-        return int(np.diff(self._bounds[view]).max()) // self._levels if view in self.views else 0
+        bounds = self._bounds.get(view := self._stored(view), np.zeros(2))
+        return int(np.diff(bounds).max()) // self._widths[view]
+
+    def _stored(self, view: View) -> View:
+        """An original is stored as codes or as a spectrum."""
+        return "spectrum" if view == "original" and "spectrum" in self.views else view
 
     def _versions_of(self, view: View) -> int:
-        return 1 if view == "letters" else self.versions
+        return 1 if view in UNVARIED else self.versions
 
     def _row(self, index: Any, version: Any, view: View) -> Any:
         return index * self._versions_of(view) + version % self._versions_of(view)

@@ -9,16 +9,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from valle.audio.clip import Audio, resample
 from valle.audio.mixing import disguised, excerpt, mixed
-from valle.corpus.manifest import manifest_rows, read_recording
+from valle.corpus.layouts.pairs import COLUMNS
+from valle.corpus.manifest import manifest_rows, read_original, read_recording
 from valle.corpus.noises import NO_NOISE, Noises
 from valle.corpus.records import Utterance
-from valle.data.augmented import writing
+from valle.data.augmented import UNVARIED, writing
 from valle.data.config import AugmentConfig
 from valle.data.dataset import Dataset
 from valle.data.encoding import CodecPool
+from valle.data.spectrum import spectrum_of
 from valle.data.tasks import View
 from valle.errors import ValleError
 from valle.model.layout import Ids
@@ -85,7 +88,14 @@ class _Maker:
         config: AugmentConfig,
     ) -> None:
         self._dataset, self._codecs, self._config = dataset, codecs, config
-        self._views: list[View] = [view for view in views if view != "letters"]
+        self._views: list[View] = [view for view in views if view not in UNVARIED]
+        self._original = next((view for view in views if view in ("original", "spectrum")), None)
+        if self._original and not any(
+            u.original for u in manifest_rows(manifest) if u.split == "train"
+        ):
+            raise ValleError(
+                f"train.tasks.translate needs pairs. Give a TSV of {', '.join(COLUMNS)}."
+            )
         self._noises = Noises(manifest_rows(manifest))
         if "noisy" in views and not self._noises:
             raise ValleError(f"train.tasks or train.prompt.noisy_share needs noise. {NO_NOISE}")
@@ -100,8 +110,20 @@ class _Maker:
             if utterance.split == "train":
                 self._readers[hash(utterance.spoken_form)].append(index)
 
-    def make(self, row: tuple[int, Utterance]) -> dict[View, list[Ids]]:
-        (index, utterance), versions = row, range(self._config.versions)
+    def make(self, row: tuple[int, Utterance]) -> dict[View, list[Any]]:
+        made: dict[View, list[Any]] = self._versions(*row)
+        return made | ({self._original: [self._heard(row[1])]} if self._original else {})
+
+    def _heard(self, utterance: Utterance) -> NDArray[Any]:
+        if utterance.split != "train" or utterance.original is None:
+            return _NOTHING
+        audio = read_original(utterance)
+        if self._original == "spectrum":
+            return spectrum_of(audio)
+        return self._codecs.encode([resample(audio, self._codecs.sample_rate)])[0]
+
+    def _versions(self, index: int, utterance: Utterance) -> dict[View, list[Ids]]:
+        versions = range(self._config.versions)
         if utterance.split != "train" or not self._views:
             return {view: [_NOTHING for _ in versions] for view in self._views}
         speech = read_recording(utterance)

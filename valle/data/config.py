@@ -54,6 +54,8 @@ class TaskWeights(Config):
     """From audio to its text."""
     convert: NonNegativeFloat = 0.0
     """From audio and a prompt to the same words in that voice."""
+    translate: NonNegativeFloat = 0.0
+    """From speech to a text in another language, and on to its speech. Needs a corpus of pairs."""
 
     def trained(self) -> dict[str, float]:
         return {name: weight for name, weight in self if weight}
@@ -146,6 +148,8 @@ class BatchConfig(Config):
     max_duration: float | None = Field(default=None, gt=0)
     """Longer utterances are no targets (seconds)."""
     tasks: TaskWeights = TaskWeights()
+    translate_from: Literal["mel", "codes"] = "mel"
+    """What a translation hears: `mel` frames, or `codes`, which suit only a pretrained codec."""
     prompt: PromptConfig = PromptConfig()
     sampling: SamplingConfig = SamplingConfig()
     join: JoinConfig = JoinConfig()

@@ -29,7 +29,7 @@ from valle.model.variants import masked
 from valle.model.variants.arranging import arrange, pattern_of
 from valle.model.variants.switches import with_token_dropout
 from valle.text.letters import letter_symbols
-from valle.text.symbols import SymbolTable
+from valle.text.symbols import END, SymbolTable
 
 Pack = list[Layout]
 
@@ -83,6 +83,7 @@ class Packs:
         self._vocabulary, train = vocabulary, dataset.indices("train")
         self._augmented, self._model = augmented, model or ModelConfig()
         self._letters = symbols.ids(letter_symbols(augmented.alphabet if augmented else ""))
+        self._ending = symbols.ids([END] * (END in symbols))
         prompter = Prompter(dataset, train, config.prompt)
         self.phases = {
             start: self._planner(train, prompter, settings, augmented)
@@ -170,7 +171,17 @@ class Packs:
         if assigned and task != SPEAK:
             span = (int(assigned.start[i]), int(assigned.end[i]))
             view = partial(self._view, spoken[0], version)
-            material = Material(audio, text, prompt, *span, level, view, heard(spoken[0]))
+            material = Material(
+                audio,
+                text,
+                prompt,
+                *span,
+                level,
+                view,
+                heard(spoken[0]),
+                self._ending,
+                self.dataset.codec.frame_rate,
+            )
             return Fed(spoken, prompting, task, TASKS[task].example(material))
         transcript = self._text(prompting[0]) if prompts.with_transcript[i] else None
         example = speech_example(text, prompt, transcript, audio, level, int(plan.given_frames[i]))

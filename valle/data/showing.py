@@ -28,7 +28,7 @@ def write_examples(
         clips = {
             _NAMES.get(s.kind, "source"): s.values
             for s in fed.example.segments
-            if s.values.ndim == 2
+            if s.values.ndim == 2 and s.values.dtype.kind != "f"
         }
         files = {name: f"{number:03d}-{name}.wav" for name in clips}
         for name, codes in clips.items():

@@ -6,18 +6,20 @@ are zeros, which only give their number. Each also has a trial and scores in `ev
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from valle.data.config import BatchConfig
 from valle.model.layout import Example, Ids, Kind, Segment, speech_example
 
 Codes = Ids  # (frames, levels)
 # What the augment stage makes of an utterance.
-View = Literal["noisy", "noise", "mixed", "disguised", "letters"]
+View = Literal["noisy", "noise", "mixed", "disguised", "letters", "original", "spectrum"]
 SPEAK = "speak"
 HEARING_LEVEL = 1  # any above 0 makes attention see both ways
+SPECTRUM_RATE, SPECTRUM_SIZE = 25, 320  # four mel frames in one
 
 
 def continuation(text: Ids, speech: Codes, given: int, most_prompt: int, level: int) -> Example:
@@ -56,6 +58,15 @@ def transcribe(speech: Codes, letters: Ids) -> Example:
     return Example((Segment(Kind.HEARD, speech),), HEARING_LEVEL, letters=letters)
 
 
+def translate(
+    source: NDArray[Any], text: Ids, speech: Codes, level: int, frame_rate: float
+) -> Example:
+    """`source` is codes or a `spectrum_of`. `text` has its end. `frame_rate` is the codec's."""
+    spacing = frame_rate / SPECTRUM_RATE if source.dtype.kind == "f" else 1.0
+    heard = Segment(Kind.FOREIGN, source, places=np.arange(len(source), dtype=np.float64) * spacing)
+    return Example((heard, Segment(Kind.TEXT, text), Segment(Kind.AUDIO, speech)), level)
+
+
 def _recast(context: tuple[Segment, ...], target: Codes, level: int) -> Example:
     return Example((*context, Segment(Kind.AUDIO, target)), level, frames=len(target))
 
@@ -72,6 +83,8 @@ class Material:
     level: int
     view: Callable[[View], Ids]
     heard: Codes  # the speech, now and then with noise
+    ending: Ids  # the symbol that ends a written text, if the model writes any
+    frame_rate: float
 
 
 @dataclass(frozen=True)
@@ -137,9 +150,21 @@ TASKS = {
         lambda s: (s.prompt + s.view("disguised") + s.frames + s.is_ar, s.frames),
         ("disguised",),
     ),
+    "translate": Task(
+        lambda m: translate(
+            m.view("original"), np.append(m.text, m.ending), m.speech, m.level, m.frame_rate
+        ),
+        lambda s: (
+            s.is_ar * (s.view("original") + 1) + s.text + 1 + s.frames,
+            s.frames + 2 * s.is_ar,
+        ),
+        ("original",),
+    ),
 }
 
 
 def needed_views(config: BatchConfig) -> list[View]:
     views = {view for name in config.tasks.trained().keys() - {SPEAK} for view in TASKS[name].views}
+    if "original" in views and config.translate_from == "mel":
+        views ^= {"original", "spectrum"}
     return sorted(views | {"noisy"} if config.prompt.noisy_share else views)

@@ -8,6 +8,7 @@ from valle.bundle import Bundle
 from valle.corpus.noises import Noises
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
+from valle.evaluate.adapter_scores import score_adapters
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import Verdicts, judge
 from valle.evaluate.scores import breakdown, score
@@ -38,16 +39,31 @@ def evaluate(
     trials = choose_trials(utterances, config.sentences, config.seed)
     if not trials:
         raise ValleError("The manifest has no test sentence. Run `dvc repro` to make it again.")
+    return evaluate_whole(bundle, trials, rows, config, memo)
+
+
+def evaluate_whole(
+    bundle: Bundle,
+    trials: Sequence[Trial],
+    rows: Sequence[Utterance],
+    config: EvaluateConfig,
+    memo: Memo,
+) -> Evaluation:
+    """Synthesis, and whatever else the model was trained for."""
+    utterances = [row for row in rows if row.split != "noise"]
     enrolment = choose_enrolment(utterances, trials, config.seed)
     evaluation = evaluate_trials(bundle, trials, enrolment, config, memo)
-    noises, some = Noises(rows, held_out=True), trials[: config.task_sentences]
-    return with_tasks(evaluation, Panel(bundle, some, noises, enrolment, config, memo))
-
-
-def with_tasks(evaluation: Evaluation, panel: Panel) -> Evaluation:
-    if len(panel.bundle.description.tasks) == 1:
+    noises, scores, cases = Noises(rows, held_out=True), dict[str, Any](), dict[str, Case]()
+    panel = Panel(bundle, trials[: config.task_sentences], noises, enrolment, config, memo)
+    if len(bundle.description.tasks) > 1:
+        scores, cases = score_tasks(panel)
+    if bundle.description.hypernet_base is not None:
+        every = choose_trials(utterances, len(utterances), config.seed)
+        unseen = [trial for trial in every if not trial.seen_speaker][: config.task_sentences]
+        enrolment = choose_enrolment(utterances, unseen, config.seed)
+        scores["adapters"] = score_adapters(replace(panel, trials=unseen, enrolment=enrolment))
+    if not scores:
         return evaluation
-    scores, cases = score_tasks(panel)
     return replace(evaluation, metrics=evaluation.metrics | {"tasks": scores}, task_cases=cases)
 
 

@@ -31,7 +31,7 @@ def metric_name(score: str, condition: str) -> str:
 def shown(score: str, value: float | None) -> str:
     if value is None:
         return "-"
-    is_share = score not in ("similarity", "mcd", "distance", "distance_input")
+    is_share = not score.startswith(("similarity", "mcd", "distance"))
     return f"{value:.1%}" if is_share else f"{value:.2f}"
 
 
@@ -82,13 +82,15 @@ def _fault_ratios(faults: Sequence[str | None]) -> dict[str, Ratios]:
 
 
 def _summary(ratios: dict[str, Ratios], members: Sequence[int], seed: int) -> dict[str, Any]:
-    results = {
-        name: pooled([per_sentence[i] for i in members] if per_sentence else [], seed)
-        for name, per_sentence in ratios.items()
-    }
+    own = {name: [each[i] for i in members] if each else [] for name, each in ratios.items()}
+    return summary(own, len(members), seed)
+
+
+def summary(ratios: dict[str, Ratios], sentences: int, seed: int) -> dict[str, Any]:
+    results = {name: pooled(each, seed) for name, each in ratios.items()}
     return {
         **{name: value for name, (value, _) in results.items()},
-        "sentences": len(members),
+        "sentences": sentences,
         "intervals": {name: interval for name, (_, interval) in results.items()},
     }
 

@@ -8,10 +8,11 @@ from typing import Any
 from valle.audio.clip import Audio
 from valle.errors import ValleError
 from valle.evaluate.judging import KnownVoices
-from valle.evaluate.scores import Ratios, pooled
+from valle.evaluate.scores import Ratios, summary
 from valle.evaluate.task_trials import TRIALS, Case, Panel, UntriableError
 from valle.judge.distortion import mel_distance
 from valle.judge.plugins import Listener, load_recogniser, transcribe_each
+from valle.judge.translations import bleu, chrf
 from valle.judge.words import comparable_words, edits, word_errors
 from valle.pretrained import UnavailableModelError
 from valle.progress import counted
@@ -34,8 +35,7 @@ class _Judges:
         return KnownVoices(self._panel.enrolment, self._panel.config.speaker_judge)
 
     def _heard(self, cases: Cases, clips: Sequence[Audio]) -> list[str]:
-        languages = [case.trial.target.language for case in cases]
-        each = transcribe_each(self._listener, clips, languages, self._panel.memo)
+        each = transcribe_each(self._listener, clips, _languages(cases), self._panel.memo)
         return [text for _, text in sorted(each)]
 
     def wer(self, cases: Cases) -> Ratios:
@@ -71,6 +71,32 @@ class _Judges:
     def kept_share(self, cases: Cases) -> Ratios:
         return [(case.kept_share, 1) for case in cases]
 
+    def wer_codec(self, cases: Cases) -> Ratios:
+        return _errors(cases, self._heard(cases, [case.truth for case in cases if case.truth]))
+
+    def text_wer(self, cases: Cases) -> Ratios:
+        return _errors(cases, [case.written for case in cases])
+
+    def text_bleu(self, cases: Cases) -> Ratios:
+        return [(bleu([c.written for c in cases], [c.text for c in cases], _languages(cases)), 1)]
+
+    def text_chrf(self, cases: Cases) -> Ratios:
+        return [(chrf([case.written for case in cases], [case.text for case in cases]), 1)]
+
+    def speech_bleu(self, cases: Cases) -> Ratios:
+        return [(bleu(*self._heard_and_wanted(cases), _languages(cases)), 1)]
+
+    def speech_chrf(self, cases: Cases) -> Ratios:
+        return [(chrf(*self._heard_and_wanted(cases)), 1)]
+
+    def _heard_and_wanted(self, cases: Cases) -> tuple[list[str], list[str]]:
+        """Without case and punctuation, which cannot be heard."""
+
+        def plain(texts: Sequence[str]) -> list[str]:
+            return list(map(" ".join, map(comparable_words, texts, _languages(cases))))
+
+        return plain(self._heard(cases, _outputs(cases))), plain([case.text for case in cases])
+
 
 _OF_EDITS = (_Judges.new_word_heard, _Judges.wer, _Judges.untouched, _Judges.kept_share)
 _SCORES: dict[str, tuple[Callable[[_Judges, Cases], Ratios], ...]] = {
@@ -83,6 +109,10 @@ _SCORES: dict[str, tuple[Callable[[_Judges, Cases], Ratios], ...]] = {
     "edit_noisy": _OF_EDITS,
     "transcribe": (_Judges.wer, _Judges.wer_input),
     "convert": (_Judges.wer, _Judges.wer_input, _Judges.nearer_prompt, _Judges.right_speaker),
+    "translate": (
+        *(_Judges.text_wer, _Judges.text_bleu, _Judges.text_chrf),
+        *(_Judges.wer, _Judges.wer_codec, _Judges.speech_bleu, _Judges.speech_chrf),
+    ),
 }
 
 
@@ -96,11 +126,8 @@ def score_tasks(panel: Panel) -> tuple[dict[str, dict[str, Any]], dict[str, Case
                 ratios = score(judges, cases) if cases else []
             except UnavailableModelError as error:
                 ratios, unavailable = [], unavailable | {str(error)}
-            results[score.__name__] = pooled(ratios, panel.config.seed)
-        scores[task] = {name: value for name, (value, _) in results.items()} | {
-            "sentences": len(cases),
-            "intervals": {name: interval for name, (_, interval) in results.items()},
-        }
+            results[score.__name__] = ratios
+        scores[task] = summary(results, len(cases), panel.config.seed)
         examples |= {task: cases[0]} if cases else {}
     for cause in sorted(unavailable):
         log.warning("The tasks lack some scores: %s", cause)
@@ -118,6 +145,10 @@ def _tried(task: str, panel: Panel) -> list[Case]:
         counts = (task, len(refusals), len(panel.trials), refusals[0])
         log.warning("The score of %s leaves out %d of %d sentences: %s.", *counts)
     return cases
+
+
+def _languages(cases: Cases) -> list[str]:
+    return [case.trial.target.language for case in cases]
 
 
 def _outputs(cases: Cases) -> list[Audio]:

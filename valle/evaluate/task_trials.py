@@ -9,7 +9,7 @@ import numpy as np
 from valle.audio.clip import Audio, resample
 from valle.audio.mixing import excerpt, mixed
 from valle.bundle import Bundle
-from valle.corpus.manifest import read_recording
+from valle.corpus.manifest import read_original, read_recording
 from valle.corpus.noises import Noises
 from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
@@ -21,6 +21,7 @@ from valle.infer.narration import joined
 from valle.infer.narrator import Manner, Narrator
 from valle.infer.prompts import SHORTEST_SECONDS
 from valle.infer.transcribing import transcribe
+from valle.infer.translating import translate
 from valle.storage.state import Memo
 from valle.text.letters import written_words
 
@@ -39,6 +40,7 @@ class Case:
     text: str  # what the output should say
     truth: Audio | None = None  # what it should sound like
     wanted_speaker: str | None = None
+    written: str = ""  # on the way to the output
     new_word: str = ""
     is_rest_kept: bool = False
     kept_share: float = 0.0  # of the input
@@ -129,6 +131,14 @@ def _transcribe(panel: Panel, trial: Trial) -> Case:
     return Case(trial, speech, transcribe(panel.bundle, speech), trial.target.text)
 
 
+def _translate(panel: Panel, trial: Trial) -> Case:
+    target, codec, source = trial.target, panel.bundle.codec, read_original(trial.target)
+    (codes,) = codec.encode([resample(read_recording(target), codec.sample_rate)])
+    done = translate(panel.narrator, source, target.language, trial.seed)
+    round_trip = synthetic_audio(codec, codes)
+    return Case(trial, source, done.audio, target.text, round_trip, written=done.text)
+
+
 def _edit(panel: Panel, trial: Trial, speech: Audio) -> Case:
     """One word gives way to a word of another test sentence. The model gets only the new text."""
     language, random = trial.target.language, np.random.default_rng(trial.seed)
@@ -168,4 +178,5 @@ TRIALS: dict[str, Callable[[Panel, Trial], Case]] = {
     ),
     "transcribe": _transcribe,
     "convert": _convert,
+    "translate": _translate,
 }

@@ -7,7 +7,8 @@ from pydantic import Field, PositiveInt, model_validator
 from valle.config import Config
 from valle.model.variants.config import VariantConfig
 
-Target = Literal["qkv", "attention_out", "gate_and_up", "down", "heads"]
+BlockTarget = Literal["qkv", "attention_out", "gate_and_up", "down"]
+Target = Literal[BlockTarget, "heads"]
 
 
 class LoraConfig(Config):
@@ -39,6 +40,32 @@ class LoraConfig(Config):
         return self
 
 
+class HypernetConfig(Config):
+    rank: int = Field(default=0, ge=0, le=64)
+    """Above 0, the weights of `train.warm_start.from` stay, and a network trains that makes
+    adapters of this rank from speech."""
+    targets: tuple[BlockTarget, ...] = Field(default=("attention_out", "down"), min_length=1)
+    """The matrices that its adapters change."""
+    reading_layers: int = Field(default=1, ge=1)
+    """So many blocks of the frozen model encode the reference."""
+    gatherer: Literal["perceiver", "pooler"] = "perceiver"
+    """`perceiver`: each layer and rank attends to the reference. `pooler`: all take its mean."""
+    l1: float = Field(default=0.1, ge=0)
+    """The weight of the factors' mean absolute value, beside the KL of each target."""
+
+    def lora(self) -> LoraConfig:
+        """That of its adapters."""
+        return LoraConfig(rank=self.rank, alpha=self.rank, targets=self.targets, embeddings=False)
+
+    @model_validator(mode="after")
+    def _has_an_effect(self) -> Self:
+        if not self.rank and (changed := self.model_dump(exclude_defaults=True)):
+            raise ValueError(f"{next(iter(changed))} does nothing without a rank")
+        if len(set(self.targets)) < len(self.targets):
+            raise ValueError("targets names a matrix twice")
+        return self
+
+
 class SizeConfig(Config):
     width: int = Field(default=128, ge=2)
     """The size of each position's vector."""
@@ -60,6 +87,25 @@ class SizeConfig(Config):
 
 class ModelConfig(VariantConfig, SizeConfig):
     lora: LoraConfig = LoraConfig()
+    hypernet: HypernetConfig = HypernetConfig()
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether only what is added to a whole model trains."""
+        return bool(self.lora.rank or self.hypernet.rank)
+
+    def bare(self) -> Self:
+        """Without those additions."""
+        return self.changed({"lora": LoraConfig(), "hypernet": HypernetConfig()})
+
+    @model_validator(mode="after")
+    def _hypernet_fits(self) -> Self:
+        has_more = self.lora.rank or self.separate_nar or self.layer_skip.is_on
+        if self.hypernet.rank and (has_more or not self.has_plain_blocks):
+            raise ValueError("hypernet needs one transformer of plain blocks, and no lora")
+        if self.hypernet.reading_layers > self.layers:
+            raise ValueError("hypernet.reading_layers must not exceed layers")
+        return self
 
     @model_validator(mode="after")
     def _variants_fit(self) -> Self:
@@ -82,3 +128,5 @@ class Vocabulary(Config):
     codebook_size: int = Field(ge=1)
     frames_per_symbol: float = Field(gt=0)
     """The corpus's mean pace, which spaces the text's positions."""
+    features: int = Field(default=0, ge=0)
+    """The numbers in a frame of speech to translate, if that is a spectrogram."""

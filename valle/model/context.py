@@ -18,11 +18,15 @@ from valle.model.layout import (
 
 
 def predict_text(model: LanguageModel, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
-    """The logits and the target of each next symbol. The symbols' own rows are the head."""
-    first = first_symbol(model.vocabulary)
+    """The logits and the target of each next symbol."""
     before, rows = _next_rows(states, batch, Kind.PROMPT_TEXT, Kind.TEXT)
-    symbols = torch.arange(first, table_rows(model.vocabulary), device=states.device)
-    return F.linear(before, model.embedding(symbols)), rows - first
+    return symbol_logits(model, before), rows - first_symbol(model.vocabulary)
+
+
+def symbol_logits(model: LanguageModel, states: Tensor) -> Tensor:
+    """The symbols' own rows are the head."""
+    rows = torch.arange(first_symbol(model.vocabulary), table_rows(model.vocabulary))
+    return F.linear(states, model.embedding(rows.to(states.device)))
 
 
 def predict_prompt(model: LanguageModel, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from valle.model.batch import Batch
-from valle.model.config import LoraConfig, ModelConfig, Vocabulary
+from valle.model.config import ModelConfig, Vocabulary
+from valle.model.ear import Ear
+from valle.model.hypernet import Hypernet
 from valle.model.layout import EMPTY, table_rows
 from valle.model.lora import adapt, folded, without_factors
 from valle.model.variants.assembling import head_for, transformer_for
@@ -28,6 +30,8 @@ class LanguageModel(nn.Module):
             for level in range(vocabulary.levels)
         )
         self._initialise()
+        self.ear = Ear(vocabulary.features, config.width) if vocabulary.features else None
+        self.hypernet = Hypernet(config, self.transformer) if config.hypernet.rank else None
         if config.lora.rank:
             adapt(self, config.lora)
 
@@ -53,6 +57,10 @@ class LanguageModel(nn.Module):
         x: Tensor = self.embedding(rows).sum(1)
         return x
 
+    def inputs(self, batch: Batch) -> Tensor:
+        x = self.embed(batch.rows)
+        return x if self.ear is None else self.ear.added_to(x, batch)
+
     def forward(self, batch: Batch) -> list[Tensor]:
         """Per level, the logits of the positions that have a target: (targets, codes)."""
         return self.audio_logits(self.states(batch), batch)
@@ -62,7 +70,7 @@ class LanguageModel(nn.Module):
         positions = len(batch.rows)
         if not batch.grids:  # once here, or else each product would copy its input to do it
             batch = batch.lengthened(spare_rows(positions))
-        return self.transformer.read(self.embed(batch.rows), batch)[:positions]
+        return self.transformer.read(self.inputs(batch), batch)[:positions]
 
     def audio_logits(self, states: Tensor, batch: Batch) -> list[Tensor]:
         """Every head is called, even with no target: ZeRO needs the same calls on all ranks."""
@@ -99,6 +107,6 @@ def model_at(model: LanguageModel, level: int, fold: bool = True) -> LanguageMod
     lora = model.config.lora
     if not lora.rank or (lora.adapts(level) and not fold):
         return model
-    whole, plain = model.state_dict(), model.config.model_copy(update={"lora": LoraConfig()})
+    whole, plain = model.state_dict(), model.config.bare()
     weights = folded(whole, lora) if lora.adapts(level) else without_factors(whole)
     return model_with(weights, plain, model.vocabulary)

@@ -17,6 +17,7 @@ from it. Its kind names the task. Where the length is known, the pace and the st
 import math
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,12 +50,13 @@ class Kind(IntEnum):
     SURROUNDINGS = 9
     HEARD = 10
     STOP = 11  # of no segment: tied heads score the stop with it
+    FOREIGN = 12
 
 
 @dataclass(frozen=True)
 class Segment:
     kind: Kind
-    values: Ids  # symbols: (count,); codes: (frames, levels)
+    values: NDArray[Any]  # symbols: (count,); codes: (frames, levels); or (frames, features)
     given_frames: int = 0  # leading frames that the prompt gives away, which are no targets
     places: NDArray[np.float64] | None = None  # of a source's frames, if they are not 0, 1, 2...
 
@@ -81,6 +83,7 @@ class Layout:
     level: int
     letters: Ids | None = None  # the target of all positions together
     sees_ahead: bool = False  # even at level 0
+    features: NDArray[np.float16] | None = None  # of its first positions, in place of content
 
     @property
     def is_causal(self) -> bool:
@@ -152,11 +155,13 @@ def pace_of(example: Example, vocabulary: Vocabulary) -> int:
 
 def lay_out(example: Example, vocabulary: Vocabulary) -> Layout:
     level, pace = example.level, pace_of(example, vocabulary)
+    # The NAR levels of a translation follow from its level 1.
+    segments = [s for s in example.segments if level == 0 or s.kind is not Kind.FOREIGN]
     parts = [
         (_lay_out_audio if segment.kind is Kind.AUDIO else _lay_out_context)(
             segment, level, pace, vocabulary
         )
-        for segment in example.segments
+        for segment in segments
     ]
     if level == 0 and example.frames is None:
         parts[-2].targets[-1] = stop_code(vocabulary) + 1 + pace
@@ -167,6 +172,7 @@ def lay_out(example: Example, vocabulary: Vocabulary) -> Layout:
         np.concatenate([part.targets for part in parts]),
         level,
         example.letters,
+        features=segments[0].values if segments[0].values.dtype.kind == "f" else None,
     )
 
 
@@ -202,12 +208,15 @@ def without_prompt(layout: Layout) -> Layout:
 def _lay_out_context(segment: Segment, level: int, pace: int, vocabulary: Vocabulary) -> Layout:
     values, count = segment.values, len(segment.values)
     is_text = values.ndim == 1
+    if values.dtype.kind == "f":
+        values = np.zeros((count, 0), np.int64)
     content = (
         values[:, None] + first_symbol(vocabulary) if is_text else code_rows(values, vocabulary)
     )
     is_prompt = segment.kind in (Kind.PROMPT, Kind.PROMPT_TEXT)
     steps = np.arange(count) - count * is_prompt if segment.places is None else segment.places
-    spacing = vocabulary.frames_per_symbol if is_text else 1 if is_prompt else 1 / slowness(pace)
+    is_unpaced = is_prompt or segment.kind is Kind.FOREIGN  # read before the pace is known
+    spacing = vocabulary.frames_per_symbol if is_text else 1 if is_unpaced else 1 / slowness(pace)
     times = steps.astype(np.float32) * spacing
     return Layout(
         _rows(segment.kind, level, content, vocabulary), times, np.full(count, NO_TARGET), level

@@ -47,6 +47,11 @@ def adapt(model: nn.Module, config: LoraConfig) -> None:
         vars(module)["lora"] = config
 
 
+def named_factors(matrix: str, down: Tensor, up: Tensor) -> dict[str, Tensor]:
+    """down: (rank, columns); up: (rows, rank)."""
+    return {f"{matrix}.{_DOWN}": down, f"{matrix}.{_UP}": up}
+
+
 def is_factor(name: str) -> bool:
     return name.endswith((_DOWN, _UP))
 

@@ -80,7 +80,7 @@ class Streams:
             self._contexts.append(torch.cat([keys, values], 1).split(batch.lengths))
             return attend(layer, queries, keys, values)
 
-        x = model.transformer.through(model.embed(batch.rows), batch.times, keeping)
+        x = model.transformer.through(model.inputs(batch), batch.times, keeping)
         last = model.transformer.norm(x[np.cumsum(batch.lengths) - 1])
         self.first_logits: Tensor = model.heads[0](last)
         self._lengths, self._end = batch.lengths, max(batch.lengths)

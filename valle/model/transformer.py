@@ -28,10 +28,22 @@ def _rotate(x: Tensor, turns: Tensor) -> Tensor:
     return torch.view_as_real(pairs * turns).flatten(-2).to(x.dtype)
 
 
-def swiglu(x: Tensor, gate_and_up: Linear, down: Linear) -> Tensor:
+def _swiglu(x: Tensor, gate_and_up: Linear, down: Linear) -> Tensor:
     gate, up = gate_and_up(x).chunk(2, dim=-1)
     output: Tensor = down(F.silu(gate) * up)
     return output
+
+
+class FeedForward(nn.Module):
+    """A block's feed-forward layer, on its own."""
+
+    def __init__(self, width: int, hidden: int) -> None:
+        super().__init__()
+        self.gate_and_up = Linear(width, 2 * hidden, bias=False)
+        self.down = Linear(hidden, width, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _swiglu(x, self.gate_and_up, self.down)
 
 
 class Block(nn.Module):
@@ -62,7 +74,7 @@ class Block(nn.Module):
         return attend(self.layer, _rotate(q, turns), _rotate(k, turns), v)
 
     def feed(self, x: Tensor) -> Tensor:
-        return swiglu(x, self.gate_and_up, self.down)
+        return _swiglu(x, self.gate_and_up, self.down)
 
 
 class Transformer(nn.Module):

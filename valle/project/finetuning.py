@@ -34,6 +34,8 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
     description, _ = open_bundle(folder := fetch(source))
     if description.base is not None:
         raise ValleError(f"{model} has an adapter. Name its base, or what `valle merge` makes.")
+    if description.hypernet_base is not None:
+        raise ValleError(f"{model} generates adapters. Use `valle adapt`, or tune its base.")
     if not is_s3(corpus) and not Path(corpus).exists():
         raise ValleError(f"{corpus}: no such folder. Name the recordings to learn from.")
     location = corpus if is_s3(corpus) else str(Path(corpus).resolve())

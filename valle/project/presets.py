@@ -1,4 +1,4 @@
-"""The presets. Each is a params.yaml: the demo's, or the GPU recipe at one of four sizes."""
+"""The presets. Each is a params.yaml: the demo's, a recipe's, or the GPU one at four sizes."""
 
 import io
 from enum import StrEnum
@@ -12,6 +12,8 @@ class Preset(StrEnum):
     HALF = "half"
     FULL = "full"
     DOUBLE = "double"
+    TRANSLATION = "translation"
+    ADAPTERS = "adapters"
 
 
 # width, heads, layers, learning rate
@@ -33,7 +35,8 @@ def template(name: str) -> Path:
 def params_text(preset: Preset, corpus: str) -> str:
     from ruamel.yaml import YAML
 
-    source = template("params.yaml") if preset is Preset.DEMO else _HERE / "gpu_params.yaml"
+    own = _HERE / f"{'gpu' if preset in SIZES else preset}_params.yaml"
+    source = template("params.yaml") if preset is Preset.DEMO else own
     document = YAML().load(source.read_bytes())
     document["corpus"]["path"] = corpus
     if preset in SIZES:

@@ -12,7 +12,7 @@ from valle.storage.atomic import write_text
 from valle.storage.s3 import Prefix, is_s3
 
 DEMO_CORPUS = "data/demo"
-_IGNORED = ("/artifacts/", "/data/", "/.valle/", "__pycache__/")
+_IGNORED = ("/artifacts/", "/data/", "/base/", "/.valle/", "__pycache__/")
 _FLOWS = ("retrain", "train", "evaluate", "sweep", "finetune")
 _COPIED = ("dvc.yaml", "prefect.yaml", *(f"flows/{name}.py" for name in _FLOWS))
 _FILES = (*_COPIED, "params.yaml")

@@ -11,6 +11,7 @@ from valle.codec.pinned import pinned_folder
 from valle.corpus.config import AUTO, OneCorpus
 from valle.corpus.contents import content_hashes
 from valle.corpus.listing import Listing
+from valle.corpus.pieces import learn_pieces
 from valle.corpus.records import Claim, Reject
 from valle.corpus.tree import require_apart
 from valle.data.tasks import needed_views
@@ -34,7 +35,8 @@ def run(params: Params) -> None:
         if corpus.language != AUTO:
             canonical_language(corpus.language)
     judges = (params.evaluate.recogniser, params.evaluate.speaker_judge)
-    spelling = hash_values(read_spelling(params.text).model_dump())
+    pieces = learn_pieces(params.corpus.each(), params.text)
+    spelling = hash_values(read_spelling(params.text, pieces).model_dump())
     with Memo("hashes") as memo, atomic_folder(places.FINGERPRINT) as folder:
         outside: dict[str, dict[str, Any]] = {
             "metadata": {
@@ -51,6 +53,8 @@ def run(params: Params) -> None:
             write_json(
                 folder / f"{stage}.json", {"code": source_hash(f"valle.stages.{stage}"), **inputs}
             )
+        if pieces:
+            (folder / places.PIECES.name).write_bytes(pieces)
         with (folder / "corpus.jsonl").open("w") as listing:
             for corpus in params.corpus.each():
                 listing.writelines(json.dumps(row) + "\n" for row in _listing(corpus, memo))
@@ -63,10 +67,10 @@ def _listing(corpus: OneCorpus, memo: Memo) -> Iterator[dict[str, str]]:
     entries = listing.entries()
     while chunk := list(itertools.islice(entries, _HASHES_PER_WRITE)):
         claims = [entry for entry in chunk if isinstance(entry, Claim)]
-        for claim, digest in zip(
-            claims, content_hashes([c.source for c in claims], memo), strict=True
-        ):
-            yield {"audio": str(claim.source), "hash": hash_values(digest, repr(claim))[:32]}
+        sources = [(claim, source) for claim in claims for source in claim.sources]
+        digests = content_hashes([source for _, source in sources], memo)
+        for (claim, source), digest in zip(sources, digests, strict=True):
+            yield {"audio": str(source), "hash": hash_values(digest, repr(claim))[:32]}
         yield from (entry.row() for entry in chunk if isinstance(entry, Reject))
 
 

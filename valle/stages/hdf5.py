@@ -6,17 +6,17 @@ from valle.data.building import build_dataset
 from valle.data.encoding import Encoder
 from valle.params import Params
 from valle.stages import places
+from valle.stages.spelling import spelling_of
 from valle.storage.atomic import remove_leftovers
 from valle.storage.source import source_hash
 from valle.storage.state import Memo
-from valle.text.spelling import read_spelling
 
 log = logging.getLogger(__name__)
 
 
 def run(params: Params) -> None:
     remove_leftovers(places.DATASET.parent, places.DATASET.name)
-    spelling = read_spelling(params.text)
+    spelling = spelling_of(params.text)
     with Memo("codes") as memo:
         encoder = Encoder(places.CODEC, memo, source_hash("valle.data.encoding"))
         count = build_dataset(places.MANIFEST, spelling, encoder, params.dataset, places.DATASET)

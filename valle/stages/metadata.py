@@ -10,15 +10,15 @@ from valle.corpus.splits import assign_splits
 from valle.corpus.survey import survey
 from valle.params import Params
 from valle.stages import places
+from valle.stages.spelling import spelling_of
 from valle.storage.atomic import remove_leftovers, write_json_lines
 from valle.text.reader import Reader
-from valle.text.spelling import read_spelling
 
 log = logging.getLogger(__name__)
 
 
 def run(params: Params) -> None:
-    reader = Reader(read_spelling(params.text))
+    reader = Reader(spelling_of(params.text))
     found = survey(params.corpus.each(), params.metadata, reader, remember=True)
     remove_leftovers(places.MANIFEST.parent)
     write_json_lines(places.REJECTED, (reject.row() for reject in found.rejects))

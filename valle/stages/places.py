@@ -4,6 +4,7 @@ from pathlib import Path
 
 ARTIFACTS = Path("artifacts")
 FINGERPRINT = ARTIFACTS / "fingerprint"
+PIECES = FINGERPRINT / "sentencepiece.model"
 MANIFEST = ARTIFACTS / "metadata" / "manifest.jsonl"
 REJECTED = ARTIFACTS / "metadata" / "rejected.jsonl"
 CODEC = ARTIFACTS / "codec"

@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from valle.config import Config
 
@@ -15,13 +15,22 @@ class TextConfig(Config):
     """What the model reads: `phonemes`, `characters`, or the pieces of a `tokenizer`."""
     tokenizer: str | None = None
     """A SentencePiece model or a tokenizer.json."""
+    pieces: int | None = Field(default=None, ge=300, le=64_000)
+    """In place of that file: learn up to so many SentencePiece pieces from the corpus."""
     lexicon: str | None = None
     """A file with a word and its IPA on each line, for what eSpeak says wrongly."""
 
+    @property
+    def can_be_written(self) -> bool:
+        """Whether `writing` can turn its symbols back into text."""
+        return self.symbols != "phonemes" and not (self.tokenizer or "").endswith(".json")
+
     @model_validator(mode="after")
     def _all_is_used(self) -> Self:
-        if (self.symbols == "tokenizer") != (self.tokenizer is not None):
-            raise ValueError("give both `symbols: tokenizer` and a tokenizer file, or neither")
+        if (self.symbols == "tokenizer") != (self.tokenizer is not None) + bool(self.pieces):
+            raise ValueError(
+                "give both `symbols: tokenizer` and one of tokenizer and pieces, or neither"
+            )
         if self.lexicon is not None and self.symbols != "phonemes":
             raise ValueError("a lexicon needs `symbols: phonemes`")
         return self

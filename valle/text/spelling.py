@@ -15,7 +15,10 @@ from valle.text.tokenizers import load_tokenizer
 _MOST_TOKENIZER_BYTES = 32 << 20
 
 
-def read_spelling(config: TextConfig) -> Spelling:
+def read_spelling(config: TextConfig, learnt: bytes | None = None) -> Spelling:
+    """`learnt` is the model that `config.pieces` asks for."""
+    if learnt is not None:
+        return Spelling(symbols=config.symbols, tokenizer=base64.b64encode(learnt).decode())
     for param, name in (("text.lexicon", config.lexicon), ("text.tokenizer", config.tokenizer)):
         if name is not None and not Path(name).is_file():
             raise ValleError(f"{name}: no such file. Correct {param}.")

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+END = "<end>"  # of a text that the model writes
 _TONE = "<tone:"
 
 

@@ -158,6 +158,14 @@ class TrainConfig(
                 return f"{how} sees its whole text and prompt. Remove their train.loss_weights"
         elif self.mask_share != BatchConfig().mask_share:
             return f"train.mask_share does nothing under {how}. Remove it"
+        if self.tasks.translate and not weights.text:
+            return "train.tasks.translate must learn its text. Raise train.loss_weights.text"
+        if model.hypernet.rank:
+            if self.prompt_dropout:
+                return "model.hypernet learns from every prompt. Set train.prompt_dropout to 0"
+            plain, own = TrainConfig(), ("tasks", "distil", *ObjectiveConfig.model_fields)
+            if name := next((n for n in own if getattr(self, n) != getattr(plain, n)), None):
+                return f"model.hypernet has an objective of its own. Remove train.{name}"
         if model.is_one_pass:
             if len(self.tasks.trained()) > 1:
                 return f"{how} can only speak. Remove the other train.tasks"

@@ -5,11 +5,11 @@ from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
 from valle.data.packs import vocabulary_of
 from valle.data.prompting import Prompter
-from valle.data.tasks import HEARING_LEVEL, SPEAK
+from valle.data.tasks import HEARING_LEVEL, SPEAK, SPECTRUM_RATE, SPECTRUM_SIZE
 from valle.errors import ValleError
 from valle.model.config import ModelConfig
 from valle.text.letters import letter_symbols
-from valle.text.symbols import SymbolTable
+from valle.text.symbols import END, SymbolTable
 from valle.train.config import TrainConfig
 from valle.train.distilling import Teacher
 from valle.train.origin import Origin
@@ -29,6 +29,7 @@ def describe(
     symbols = SymbolTable(tables.symbols if tables else ())
     symbols = symbols.extended(text.trained).extended(text.held_out_only)
     symbols = symbols.extended(letter_symbols(augmented.alphabet if augmented else ""))
+    symbols = symbols.extended([END] * (translates := "translate" in tasks))
     vocabulary = vocabulary_of(dataset, symbols)
     longest = int(dataset.frames[dataset.indices("train")].max())
     seconds = max(phase.max_duration or longest for phase in config.by_phase().values())
@@ -38,6 +39,12 @@ def describe(
     knows_texts = Prompter(dataset, dataset.indices("train"), plain_prompts).gives_transcripts
     if tables is not None:
         vocabulary = tables.vocabulary.model_copy(update={"symbols": len(symbols)})
+    source = parent.longest_source if parent else 0.0
+    if translates and augmented is not None:
+        is_mel = config.translate_from == "mel"
+        vocabulary = vocabulary.changed({"features": SPECTRUM_SIZE * is_mel})
+        rate = SPECTRUM_RATE if is_mel else dataset.codec.frame_rate
+        source = max(source, augmented.longest("original") / rate)
     if parent is not None:
         text, knows_texts = text.after(parent.text), knows_texts or parent.knows_prompt_text
     if parent is not None and (origin.checkpoint or config.warm_start.blocks == ("*",)):
@@ -58,10 +65,31 @@ def describe(
         tasks=tuple(dict.fromkeys(tasks)),
         longest_frames=longest,
         base=_base(model, origin, dataset) if model.lora.rank else None,
+        longest_source=source,
     )
+    if model.hypernet.rank:
+        description = _with_hypernet(description, origin, dataset)
     if teacher is not None:
         teacher.require_reading(description)
     return description
+
+
+def _with_hypernet(own: Description, origin: Origin, dataset: Dataset) -> Description:
+    """It speaks as its base does, since that stays as it is."""
+    assert origin.tables is not None  # `read_origin` asks for a whole model
+    if not (base := origin.tables).speaks_unprompted:
+        raise ValleError("model.hypernet needs a model that was trained with train.prompt_dropout.")
+    if new := set(dataset.inventory.trained) - set(base.text.trained):
+        raise ValleError(
+            f"The model never learnt the symbols {' '.join(sorted(new))} of this corpus. "
+            "Fine-tune it first, or train the hypernetwork on the model's own corpus."
+        )
+    named = base.hypernet_base or Base(
+        fingerprint=origin.fingerprint or "", symbols=len(base.symbols)
+    )
+    return own.changed(
+        {"hypernet_base": named, "speaks_unprompted": True, "can_be_guided": base.can_be_guided}
+    )
 
 
 def _base(model: ModelConfig, origin: Origin, dataset: Dataset) -> Base:

@@ -43,33 +43,33 @@ class Objective(nn.Module):
 
     def forward(self, batch: Batch, weight: float) -> tuple[Tensor, Tensor]:
         """`weight` times the summed loss, and the tally."""
-        weights, half = self._config.loss_weights, self._dtype != torch.float32
+        half = self._dtype != torch.float32
         with torch.autocast(batch.rows.device.type, self._dtype if half else None, enabled=half):
-            states = self.model.states(batch)
-            logits = self.model.audio_logits(states, batch)
-            context = {
-                name: predict(self.model, states, batch)
-                for name, predict in _CONTEXT.items()
-                if getattr(weights, name)
-            }
-            spelling, letters = (zero := torch.zeros((), device=states.device)), 0
-            if self._transcribes:
-                spelling, letters = transcript_loss(self.model, states, batch.transcripts)
-            further = sum((loss(batch, logits) for loss in self._further), zero)
+            loss, tally = self._losses(batch)
+        # An infinite loss can have a finite gradient. This spoils it, so that all ranks skip.
+        return loss * (weight + 0 * loss.detach()), tally
+
+    def _losses(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        model, weights = self.model, self._config.loss_weights
+        logits = model.audio_logits(states := model.states(batch), batch)
         losses, rows = zip(*map(self._score, logits, batch.targets_by_level), strict=True)
         loss, tally = weights.audio * torch.stack(losses).sum(), list(rows)
-        for name in _CONTEXT:
-            part, row = self._score(*context[name]) if name in context else (0, 0 * tally[0])
-            loss = loss + getattr(weights, name) * part
+        for name, predict in _CONTEXT.items():
+            share = getattr(weights, name)
+            part, row = self._score(*predict(model, states, batch)) if share else (0, 0 * tally[0])
+            loss = loss + share * part
             tally.append(row)
+        spelling, letters = (zero := torch.zeros_like(loss)), 0
+        if self._transcribes:
+            spelling, letters = transcript_loss(model, states, batch.transcripts)
+        further = sum((each(batch, logits) for each in self._further), zero)
         for part, count in (
             (spelling, letters),
             (further, bool(self._further) * len(batch.targets)),
         ):
             loss = loss + part
             tally.append(torch.stack([part.detach(), zero, zero + count]))
-        # An infinite loss can have a finite gradient. This spoils it, so that all ranks skip.
-        return loss * (weight + 0 * loss.detach()), torch.stack(tally)
+        return loss, torch.stack(tally)
 
     def _score(self, logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         """logits: (targets, classes)."""

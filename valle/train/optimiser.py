@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from valle.errors import ValleError
+from valle.model.hypernet import PREFIX
 from valle.model.lora import is_factor, without_factors
 from valle.train.config import OptimiserConfig
 from valle.train.eight_bits import Slots, is_packed, pack_into, unpacked
@@ -24,6 +25,8 @@ def trainable(model: nn.Module, config: OptimiserConfig) -> dict[str, nn.Paramet
     frozen = matching(parameters, config.freeze, "train.freeze")
     if any(map(is_factor, parameters)):
         frozen.update(without_factors(parameters))
+    if any(name.startswith(PREFIX) for name in parameters):
+        frozen.update(name for name in parameters if not name.startswith(PREFIX))
     if len(frozen) == len(parameters):
         raise ValleError("train.freeze leaves nothing to train. Remove a pattern.")
     return {name: parameter for name, parameter in parameters.items() if name not in frozen}

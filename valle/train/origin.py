@@ -33,9 +33,10 @@ class Origin:
 def read_origin(model: ModelConfig, config: TrainConfig, codec: CodecIdentity) -> Origin:
     """`codec` is the dataset's."""
     is_whole = config.warm_start.source is not None and config.warm_start.blocks == ("*",)
-    if model.lora.rank and not (is_whole or config.resume_from):
+    if model.is_frozen and not (is_whole or config.resume_from):
         raise ValleError(
-            "model.lora adapts a whole model. Name it in train.warm_start.from, without blocks."
+            f"{_addition(model)} adapts a whole model. Name it in train.warm_start.from, "
+            "without blocks."
         )
     if config.resume_from is not None:
         return _from_checkpoint(Path(config.resume_from), model, config, codec.fingerprint)
@@ -70,6 +71,10 @@ def obstacles(header: Mapping[str, Any], wanted: Ingredients, codec: str) -> lis
     return [n for n in fixed if saved.get(n) != wanted[n]] + ([] if same_codec else ["the codec"])
 
 
+def _addition(model: ModelConfig) -> str:
+    return "model.lora" if model.lora.rank else "model.hypernet"
+
+
 def _rows_for(name: str, own: Tensor, given: Tensor) -> Tensor:
     return own[: len(given)] if name == TABLE else own
 
@@ -102,8 +107,10 @@ def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codes: s
             f"train.warm_start: {folder} has an adapter. Copy model.lora from its bundle.json, or "
             "start from what `valle merge` makes of it."
         )
-    if model.lora.rank and source.model.model_copy(update={"lora": model.lora}) != model:
-        raise ValleError(f"model.lora: copy the other `model` params from {folder}/bundle.json.")
+    if model.is_frozen and source.model.bare() != model.bare():
+        raise ValleError(
+            f"{_addition(model)}: copy the other `model` params from {folder}/bundle.json."
+        )
     if source.model.heads != model.heads and any(".qkv." in name for name in taken):
         raise ValleError(f"train.warm_start: set model.heads to {source.model.heads}, as {folder}.")
     return Origin(fingerprint, {n: weights[n] for n in taken}, source if TABLE in taken else None)

@@ -19,6 +19,7 @@ from valle.train.distilling import Teacher
 from valle.train.engines.deepspeed_engine import DeepSpeedEngine
 from valle.train.engines.protocol import Engine
 from valle.train.engines.torch_engine import TorchEngine
+from valle.train.imitating import Imitation
 from valle.train.objective import Objective, Tally, empty_tally
 from valle.train.optimiser import Optimiser
 from valle.train.precision import DTYPES, LossScale
@@ -44,7 +45,8 @@ class Trainer:
         self._model, self._config, self._world, self._scale = model, config, world, scale
         dtype, transcribes = DTYPES[config.precision], config.tasks.transcribe > 0
         further = [*losses_of(model), *([teacher.loss] if teacher else [])]
-        objective = Objective(model.to(world.device), config, dtype, transcribes, further)
+        self._objective = Imitation if model.hypernet else Objective
+        objective = self._objective(model.to(world.device), config, dtype, transcribes, further)
         self.optimiser = Optimiser(model, config, bf16=config.precision == "bf16")
         for parameter in model.parameters():
             if scale is not None and parameter.requires_grad:
@@ -90,7 +92,7 @@ class Trainer:
     @torch.no_grad()
     def validate(self, model: LanguageModel, packs: Sequence[Pack]) -> Tally:
         plain = ObjectiveConfig(loss_weights=self._config.loss_weights)
-        objective = Objective(model, plain, DTYPES[self._config.precision])
+        objective = self._objective(model, plain, DTYPES[self._config.precision])
         tally = self._total([objective(self._collate(pack), 1.0)[1] for pack in packs])
         if not np.isfinite(tally).all():
             raise ValleError("The validation loss is not finite. Lower train.learning_rate.")

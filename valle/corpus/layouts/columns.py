@@ -95,18 +95,23 @@ def segment_id(name: str, source: Source) -> str:
     return bare(name) if is_whole else f"{bare(name)}@{source.start:09.3f}"
 
 
+def located(tree: Tree, locator: Locator, table: str, row: Row) -> tuple[str, Source]:
+    """The file's name in the tree, and the row's part of it."""
+    if not row["audio"]:
+        raise RowError("it names no recording")
+    sliced = _SLICE.fullmatch(row["audio"])
+    name = locator.locate(sliced[1] if sliced else row["audio"], table, row.get("speaker"))
+    path = tree.path(name)
+    return name, _slice(path, int(sliced[2]), int(sliced[3])) if sliced else _timed(path, row)
+
+
 def claimer(tree: Tree, locator: Locator, table: str) -> Callable[[Row, str], Claim]:
     def claim(row: Row, place: str) -> Claim:
-        if not row["audio"]:
-            raise RowError("it names no recording")
-        sliced = _SLICE.fullmatch(row["audio"])
-        name = locator.locate(sliced[1] if sliced else row["audio"], table, row.get("speaker"))
-        path = tree.path(name)
+        name, source = located(tree, locator, table, row)
         if row.get("speaker") == "":
-            raise RowError("speaker is empty", path=path)
-        source = _slice(path, int(sliced[2]), int(sliced[3])) if sliced else _timed(path, row)
+            raise RowError("speaker is empty", path=source.path)
         return Claim(
-            id=(sliced and row.get("id")) or segment_id(name, source),
+            id=(_SLICE.fullmatch(row["audio"]) and row.get("id")) or segment_id(name, source),
             source=source,
             text=row.get("normalised") or row.get("text") or None,
             speaker=row.get("speaker") or speaker_of(name),

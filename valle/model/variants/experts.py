@@ -4,18 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from valle.model.config import ModelConfig
-from valle.model.transformer import Block, swiglu
-from valle.products import Linear
-
-
-class Expert(nn.Module):
-    def __init__(self, width: int, hidden: int) -> None:
-        super().__init__()
-        self.gate_and_up = Linear(width, 2 * hidden, bias=False)
-        self.down = Linear(hidden, width, bias=False)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return swiglu(x, self.gate_and_up, self.down)
+from valle.model.transformer import Block, FeedForward
 
 
 class ExpertBlock(Block):
@@ -27,7 +16,7 @@ class ExpertBlock(Block):
         hidden = 16 * -(-self.down.in_features // (16 * self._active))
         del self.gate_and_up, self.down
         self.router = nn.Linear(config.width, count, bias=False)
-        self.experts = nn.ModuleList(Expert(config.width, hidden) for _ in range(count))
+        self.experts = nn.ModuleList(FeedForward(config.width, hidden) for _ in range(count))
         self.imbalance = torch.zeros(())  # of the last pass in training: 1 if even, up to `count`
 
     def feed(self, x: Tensor) -> Tensor:

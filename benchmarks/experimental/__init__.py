@@ -1,0 +1,1 @@
+"""The two experimental recipes, each from its preset."""

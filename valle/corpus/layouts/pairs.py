@@ -1,0 +1,95 @@
+"""Tables for translation, with fairseq's columns: speech, and its translation as text and audio."""
+
+import itertools
+import re
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+from pathlib import Path
+
+from valle.audio.source import Source
+from valle.corpus.layouts.columns import located, segment_id
+from valle.corpus.layouts.locating import Locator
+from valle.corpus.records import Claim, Entry, Fault, Original, RowError
+from valle.corpus.tree import Tree, speaker_of
+from valle.errors import ValleError, first_line
+from valle.storage.lines import numbered_lines
+
+COLUMNS = ("src_audio", "tgt_text", "tgt_audio", "tgt_lang")
+_MEMBER = re.compile(r"(.+?\.zip)/(.+)")
+_BYTES_SNIFFED = 4096
+
+
+def find(tree: Tree) -> list[str]:
+    tables = (name for name in tree.others if name.lower().endswith(".tsv") and "/" not in name)
+    return [name for name in tables if is_paired(Path(tree.path(name)))]
+
+
+def is_paired(table: Path) -> bool:
+    with table.open("rb") as file:
+        header = file.read(_BYTES_SNIFFED).replace(b"\0", b"").lstrip().partition(b"\n")[0].lower()
+    return b"src_audio" in header or b"tgt_audio" in header
+
+
+def read(tree: Tree, tables: list[str]) -> Iterator[Entry]:
+    finder = _Finder(tree)
+    for table in tables:
+        path = Path(tree.path(table))
+        lines = ((n, line) for n, line in numbered_lines(path) if line.strip())
+        for number, header in itertools.islice(lines, 1):
+            names = [name.strip().lower() for name in header.split("\t")]
+            if odd := next((name for name in COLUMNS if names.count(name) != 1), None):
+                raise ValleError(
+                    f"{path}, line {number}: {names.count(odd)} columns are called {odd}. The "
+                    f"header needs {', '.join(COLUMNS)}, once each and with tabs between."
+                )
+        for number, line in (each for each in lines if each[1] != header):
+            place, cells = f"{path}, line {number}", [cell.strip() for cell in line.split("\t")]
+            try:
+                if len(cells) != len(names):
+                    raise RowError(f"{len(cells)} cells under {len(names)} columns")
+                yield _claim(dict(zip(names, cells, strict=True)), table, place, finder)
+            except RowError as error:
+                yield error.reject(str(path), place)
+
+
+def _claim(row: dict[str, str], table: str, place: str, finder: "_Finder") -> Claim:
+    if empty := next((name for name in (*COLUMNS, "speaker") if row.get(name) == ""), None):
+        raise RowError(f"{empty} is empty")
+    (heard, original), (said, source) = (finder(row[n], table) for n in ("src_audio", "tgt_audio"))
+    return Claim(
+        id=f"{heard}>{said}",  # either may serve in several rows
+        source=source,
+        text=row["tgt_text"],
+        speaker=row.get("speaker") or speaker_of(said),
+        language=row["tgt_lang"],
+        place=place,
+        original=Original(original),
+    )
+
+
+class _Finder:
+    def __init__(self, tree: Tree) -> None:
+        self._tree, self._locator, self._members = tree, Locator(tree), cache(_members_of)
+
+    def __call__(self, written: str, table: str) -> tuple[str, Source]:
+        """An id, and the audio: a path, `a.zip/member` or `a.zip:offset:length`."""
+        if not (inside := _MEMBER.fullmatch(written)):
+            name, source = located(self._tree, self._locator, table, {"audio": written})
+            return segment_id(name, source), source
+        path = self._tree.path(name := self._locator.locate(inside[1], table))
+        if (byte_range := self._members(path).get(inside[2])) is None:
+            raise RowError("", Fault.NO_AUDIO, f"{path}/{inside[2]}")
+        return f"{name}/{inside[2]}", Source(path, byte_range=byte_range)
+
+
+def _members_of(archive: str) -> dict[str, tuple[int, int]]:
+    """Each with its header, up to where the next begins."""
+    try:
+        with zipfile.ZipFile(archive) as file:
+            members = sorted(file.infolist(), key=lambda member: member.header_offset)
+            starts = [*(member.header_offset for member in members), file.start_dir]
+    except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
+        raise RowError(first_line(error), Fault.CORRUPT, archive) from error
+    spans = zip(members, itertools.pairwise(starts), strict=True)
+    return {member.filename: (start, end - start) for member, (start, end) in spans if start >= 0}
