@@ -12,8 +12,8 @@ import httpx
 from benchmarks.servers import free_ports
 from valle.operations.services import Services
 from valle.params import read_document
-from valle.project.presets import as_yaml
 from valle.project.tools import require
+from valle.storage.documents import as_yaml
 
 T = TypeVar("T")
 Record = dict[str, Any]

@@ -9,17 +9,16 @@ from pathlib import Path
 from unittest import mock
 
 from valle.errors import ValleError
-from valle.operations.overrides import overridden
-from valle.params import PARAMS_FILE, read_document
-from valle.project.presets import Preset, as_yaml
+from valle.operations.overrides import change_params
+from valle.params import PARAMS_FILE
+from valle.project.presets import Preset
 from valle.project.scaffold import create_project
 from valle.project.tools import environment
 
 
 def make_project(folder: Path, preset: Preset, corpus: Path, changes: Mapping[str, object]) -> None:
     create_project(folder, preset, corpus, own_repository=True)
-    file = folder / PARAMS_FILE
-    file.write_text(as_yaml(overridden(read_document(file), changes)))
+    change_params(folder / PARAMS_FILE, changes)
 
 
 @contextmanager

@@ -1,18 +1,14 @@
 """Run the demo on recordings of digits, and score it on texts and recordings that it never saw."""
 
-import os
 import shutil
-import subprocess
-import sys
-import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.projects import inside, run_module
 from benchmarks.recordings import digit_trials, speech_folder, utterances_of
 from benchmarks.results import FOLDER, Result, at_least, at_most
 from valle.allocator import keep_freed_memory
 from valle.bundle import load_bundle
-from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.evaluation import Evaluation, evaluate_trials
 from valle.evaluate.outputs import write_evaluation
@@ -21,7 +17,7 @@ from valle.hardware import best_device
 from valle.project.presets import Preset
 from valle.project.scaffold import create_project
 from valle.stages import places
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 JUDGES = EvaluateConfig(recogniser="openai/whisper-small", sentences=300)
 
@@ -46,12 +42,8 @@ def run_demo(project: Path, corpus: Path) -> float:
     """The minutes that `make demo CORPUS=...` takes, with no cache and no checkpoint."""
     shutil.rmtree(project, ignore_errors=True)
     create_project(project, Preset.DEMO, corpus)
-    command = [sys.executable, "-m", "valle", "demo", "--corpus", str(corpus)]
-    fresh = os.environ | {"VALLE_STATE_DIR": str(project.resolve() / ".valle")}
-    started = time.monotonic()
-    if subprocess.run(command, cwd=project, env=fresh, check=False).returncode:
-        raise ValleError("The demo failed. The cause is above.")
-    return (time.monotonic() - started) / 60
+    with inside(project):
+        return run_module("valle", "demo", "--corpus", str(corpus))
 
 
 def score_on_digits(model: Path, speech: Path, config: EvaluateConfig = JUDGES) -> Evaluation:

@@ -17,10 +17,11 @@ from benchmarks.jobs import (
 from benchmarks.results import FOLDER, Result, at_least, at_most
 from valle.corpus.synthetic import synthesise_corpus
 from valle.params import PARAMS_FILE, read_document
-from valle.project.presets import Preset, as_yaml
+from valle.project.presets import Preset
 from valle.project.scaffold import create_project
 from valle.project.tools import DVC
 from valle.stages import places
+from valle.storage.documents import as_yaml
 
 ENGINES: dict[str, dict[str, Any]] = {
     "torch": {"engine": "torch", "processes": 2},

@@ -11,9 +11,9 @@ from benchmarks.platform import Platform, running_platform
 from benchmarks.recordings import speech_folder
 from benchmarks.results import FOLDER, Result, at_most, exactly
 from benchmarks.servers import BUCKET, program, s3_client, s3_server
-from valle.operations.overrides import overridden
-from valle.params import PARAMS_FILE, read_document
-from valle.project.presets import Preset, as_yaml
+from valle.operations.overrides import change_params
+from valle.params import PARAMS_FILE
+from valle.project.presets import Preset
 from valle.project.scaffold import create_project
 from valle.project.tools import DVC, require
 from valle.tracking import tags
@@ -63,7 +63,7 @@ def run() -> list[Result]:
 
 
 def _set_params(changes: Mapping[str, object]) -> None:
-    PARAMS_FILE.write_text(as_yaml(overridden(read_document(PARAMS_FILE), changes)))
+    change_params(PARAMS_FILE, changes)
 
 
 def _story(platform: Platform, grow: Callable[[], int], shots: Path) -> Iterator[Result]:

@@ -10,14 +10,15 @@ from benchmarks.recordings import digit_trials, speech_folder
 from benchmarks.results import Result
 from valle.allocator import keep_freed_memory
 from valle.bundle import load_bundle
+from valle.codec.clips import synthetic_audio
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.scores import pooled
-from valle.evaluate.speaking import generate, prompt_of, synthetic_audio
+from valle.evaluate.speaking import generate, prompts_of
 from valle.hardware import best_device
 from valle.infer.sampling import sampling_of
 from valle.judge.plugins import load_recogniser
 from valle.judge.words import word_errors
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 # Each is a change to the defaults, which come first.
 CHANGES: list[dict[str, float]] = [
@@ -52,7 +53,7 @@ def _results(model: Path, config: EvaluateConfig, memo: Memo) -> Iterator[Result
     """All have the same texts, prompts and seeds, so the intervals are of paired differences."""
     bundle, listener = load_bundle(model, best_device()), load_recogniser(config.recogniser)
     trials, codec, usual = digit_trials(speech_folder(), config), bundle.codec, None
-    prompts = [prompt_of(t, codec, bundle.description.max_prompt_seconds) for t in trials]
+    prompts = prompts_of(bundle, trials)
     for change in CHANGES:
         decoded = generate(bundle, trials, prompts, sampling_of(change))
         clips = [synthetic_audio(codec, said.codes) for said in decoded]

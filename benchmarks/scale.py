@@ -9,9 +9,9 @@ from pathlib import Path
 from benchmarks import scale_inputs
 from benchmarks.metering import Metered, kill_when, metered
 from benchmarks.results import FOLDER, Result, at_least, at_most, exactly
-from valle.operations.overrides import overridden
-from valle.params import PARAMS_FILE, read_document
-from valle.project.presets import Preset, as_yaml
+from valle.operations.overrides import change_params
+from valle.params import PARAMS_FILE
+from valle.project.presets import Preset
 from valle.project.scaffold import create_project
 from valle.project.tools import DVC
 from valle.stages import places
@@ -73,7 +73,7 @@ def _start(project: Path, changes: dict[str, object]) -> None:
 
 def _change(project: Path, changes: dict[str, object]) -> None:
     path = project / PARAMS_FILE
-    path.write_text(as_yaml(overridden(read_document(path), changes)))
+    change_params(path, changes)
 
 
 def _count(verb: str, run: Metered) -> int | None:

@@ -20,7 +20,7 @@ from valle.audio.clip import Audio
 from valle.bundle import Bundle, load_bundle
 from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.speaking import generate, prompt_of
+from valle.evaluate.speaking import generate, prompts_of
 from valle.evaluate.trials import Trial
 from valle.hardware import best_device
 from valle.infer.narration import PAUSE_SECONDS
@@ -28,7 +28,7 @@ from valle.infer.sampling import Sampling
 from valle.infer.voice import Voice
 from valle.judge.plugins import load_recogniser
 from valle.judge.words import word_errors
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _BESIDE_ONE = 10  # sentences in the text whose first audio is timed
@@ -105,7 +105,7 @@ def _length_faults(bundle: Bundle, trials: list[Trial], count: int) -> Iterator[
     """Where the texts run out, they come again with other seeds."""
     pairs = zip(range(count), itertools.cycle(trials))
     trials = [Trial(trial.target, trial.prompt, True, seed) for seed, trial in pairs]
-    prompts = [prompt_of(t, bundle.codec, bundle.description.max_prompt_seconds) for t in trials]
+    prompts = prompts_of(bundle, trials)
     together = generate(bundle, trials, prompts, Sampling())
     alone = [
         generate(bundle, [t], [p], Sampling())[0] for t, p in zip(trials, prompts, strict=True)

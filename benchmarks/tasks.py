@@ -25,7 +25,7 @@ from valle.hardware import best_device
 from valle.project.finetuning import PROJECTS
 from valle.project.presets import Preset
 from valle.stages import places
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 RECIPE = {
     "augment.versions": 3,

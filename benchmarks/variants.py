@@ -21,13 +21,13 @@ from benchmarks.results import FOLDER, Result, at_most
 from benchmarks.speed.timing import in_turns
 from benchmarks.training import BareRun, step_seconds
 from valle.allocator import keep_freed_memory
-from valle.audio.clip import Audio
 from valle.bundle import Bundle, load_bundle
-from valle.corpus.manifest import read_recording
+from valle.codec.clips import synthetic_audio
+from valle.corpus.recordings import read_recording
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import judge
 from valle.evaluate.scores import score
-from valle.evaluate.speaking import Spoken, generate, prompt_of, request_of, synthetic_audio
+from valle.evaluate.speaking import Spoken, generate, prompts_of, request_of
 from valle.evaluate.trials import Trial, choose_enrolment
 from valle.hardware import best_device
 from valle.infer.decoding import decode
@@ -36,7 +36,8 @@ from valle.infer.sampling import Sampling
 from valle.params import read_params
 from valle.project.presets import Preset
 from valle.stages import places
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
+from valle.storage.state import state_folder
 from valle.tracking.run import Run
 from valle.tracking.tags import MODEL_TAG
 
@@ -81,6 +82,7 @@ def run(plan: Plan | None = None, folder: Path = FOLDER / "variants") -> list[Re
         bundles = {}
         for name, row in rows.items():
             bundles[name] = _experiment(name, int(row["steps"]), folder / name)
+            row["minutes_trained"] = _minutes_of_the_last_training()
             row |= scores_of(spoken(bundles[name], trials, plan.judges), speech, plan.judges)
             print(name, json.dumps(row), flush=True)
         for name, measure, value in _generation_speeds(bundles, trials[: plan.timed], plan.rounds):
@@ -121,17 +123,20 @@ def _experiment(name: str, steps: int, kept: Path) -> Bundle:
     return load_bundle(Path(shutil.copytree(places.MODEL, kept)), best_device())
 
 
+def _minutes_of_the_last_training() -> float:
+    """Its validations and checkpoints included."""
+    headers = state_folder().glob("checkpoints/*/*/checkpoint.json")
+    newest = json.loads(max(headers, key=lambda file: file.stat().st_mtime).read_bytes())
+    return float(round(newest["state"]["seconds"] / 60, 2))
+
+
 def spoken(bundle: Bundle, trials: Sequence[Trial], sampling: Sampling) -> list[Spoken]:
-    prompts = _prompts(bundle, trials)
+    prompts = prompts_of(bundle, trials)
     decoded = generate(bundle, trials, prompts, sampling)
     return [
         Spoken(trial, prompt, {"generated": synthetic_audio(bundle.codec, said.codes)}, said.fault)
         for trial, prompt, said in zip(trials, prompts, decoded, strict=True)
     ]
-
-
-def _prompts(bundle: Bundle, trials: Sequence[Trial]) -> list[Audio]:
-    return [prompt_of(t, bundle.codec, bundle.description.max_prompt_seconds) for t in trials]
 
 
 def scores_of(said: Sequence[Spoken], speech: Path, config: EvaluateConfig) -> dict[str, Any]:
@@ -160,7 +165,7 @@ def _generation_speeds(
         speech[key] = frames / bundle.codec.frame_rate
 
     for (name, measure), sampling in ways.items():
-        pairs = zip(trials, _prompts(bundle := bundles[name], trials), strict=True)
+        pairs = zip(trials, prompts_of(bundle := bundles[name], trials), strict=True)
         requests = [request_of(bundle, trial, prompt, sampling) for trial, prompt in pairs]
         key = f"{name} {measure}"
         work[key] = partial(say, key, bundle, requests)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from valle.data.config import TaskWeights
 from valle.params import PARAMS_FILE, read_document
-from valle.project.presets import as_yaml
 from valle.project.tools import environment
 from valle.stages.running import run_stage
+from valle.storage.documents import as_yaml
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 NO_RECOGNISER = "./no/such/whisper"  # not a valid hub name, so it fails without the network
@@ -37,7 +37,7 @@ TINY = {
     "evaluate.sentences": 3,
     "evaluate.recogniser": NO_RECOGNISER,
 }
-EVERY_TASK = dict.fromkeys(TaskWeights.model_fields, 1)
+EVERY_TASK = dict.fromkeys([name for name in TaskWeights.model_fields if name != "translate"], 1)
 
 
 def nested(changes, document=None):

@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks import samplers, scale, serving, tasks
+from benchmarks import samplers, scale, serving, tasks, variants
+from benchmarks.experimental import adapters, translation
+from benchmarks.experimental.templates import TemplateListener
 from benchmarks.quality import results_of, score_on_digits
 from benchmarks.results import FOLDER, publish
 from benchmarks.speed.llama import PaddedLlama, pad
@@ -20,6 +22,7 @@ from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
 from valle.model.layout import lay_out
 from valle.stages import places
+from valle.text import espeak
 from valle.train.config import ObjectiveConfig
 from valle.train.objective import Objective
 
@@ -129,3 +132,32 @@ def test_each_target_is_judged_by_its_own_gap():
         name for name, met in verdicts(scores | voices | {"sentences": 300}).items() if not met
     ]
     assert missed == ["wer_minus_without_nar", "speaker_accuracy_codec"]
+
+
+@pytest.mark.thorough
+def test_the_variants_benchmark_runs(speech):
+    few = TINY | {"metadata.max_utterances_per_speaker": 15, "model.layers": 2}
+    judges = EvaluateConfig(sentences=2, recogniser="plugin:tones")
+    plan = variants.Plan(("default", "layer_skip"), 0.002, few, judges, timed=2, rounds=1)
+    assert None not in [result.value for result in variants.run(plan)]
+
+
+@pytest.mark.thorough
+def test_untrained_experimental_recipes_meet_no_target(speech, tmp_path):
+    tiny = {k: v for k, v in TINY.items() if not k.startswith(("text", "corpus", "codec"))}
+    tiny |= {"evaluate.recogniser": "plugin:tones", "evaluate.task_sentences": 4}
+    codec = {name: value for name, value in TINY.items() if name.startswith("codec")}
+    judges = EvaluateConfig(recogniser="plugin:tones")
+    plan = translation.Plan(tiny | codec, judges, trained=20, tested=2, heard=1)
+    met = {result.name: result.met for result in translation.run(tmp_path / "pairs", plan)}
+    assert met["translation_words_right"] is met["translation_round_trip_wer"] is False
+    results = adapters.run(tmp_path / "voices", adapters.Plan(284, tiny, codec))
+    assert None not in [result.value for result in results]
+
+
+def test_templates_hear_their_words_in_any_order():
+    def said(text):
+        return espeak.speak(text, "de", "m3", 140, 45)
+
+    listener = TemplateListener((word, said(word)) for word in ("eins", "zwei", "drei"))
+    assert listener.hear(said("drei. zwei. zwei. eins")) == "drei zwei zwei eins"

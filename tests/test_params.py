@@ -18,7 +18,7 @@ from valle.project.presets import Preset, params_text
         ),
         ("model:\n  learning_rate: 1\n", "or train.learning_rate?"),
         ("trian:\n  steps: 5\n", "line 1: unknown param trian. Did you mean train?"),
-        ("model:\n  zzz: 1\n", "use one of: heads, kv_heads, layers, lora, width"),
+        ("model:\n  zzz: 1\n", "use one of: audio_embedding, experts, generation, heads, hypernet"),
         ("train:\n  steps: many\n", "line 2: train.steps is 'many'. It should be a valid integer"),
         ("train:\n  steps: 0\n", "greater than or equal to 1"),
         ("train:\n  learning_rate: .nan\n", "finite"),
@@ -86,6 +86,13 @@ def test_the_gpu_presets(preset, size):
     assert (params.train.engine, params.train.packs_per_step % 8) == ("deepspeed", 0)
     assert not list(params.train.doubts())
     assert "wavlm" in params.evaluate.speaker_judge
+    assert set(read_document(Path("params.yaml"))) == set(Params.model_fields)
+
+
+@pytest.mark.parametrize("preset", ["translation", "adapters"])
+def test_the_experimental_presets(preset):
+    Path("params.yaml").write_text(params_text(Preset(preset), "corpus"))
+    assert not list(read_params().train.doubts())
     assert set(read_document(Path("params.yaml"))) == set(Params.model_fields)
 
 

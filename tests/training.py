@@ -22,7 +22,9 @@ CPU = World(torch.device("cpu"))
 
 def params_with(settings):
     """A name without a section is one of `train`."""
-    named = {(k if k.startswith(("model.", "text.")) else f"train.{k}"): v for k, v in settings.items()}
+    named = {
+        (k if k.startswith(("model.", "text.")) else f"train.{k}"): v for k, v in settings.items()
+    }
     return Params.model_validate(nested(TINY | named))
 
 

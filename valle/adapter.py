@@ -38,6 +38,10 @@ class Adapter:
     def base(self) -> str:
         return self.description.base.fingerprint if self.description.base else ""
 
+    def fits(self, bundle: Bundle) -> bool:
+        frozen = bundle.description.hypernet_base  # which such a bundle holds unchanged
+        return self.base in (bundle.fingerprint, frozen and frozen.fingerprint)
+
 
 def write_adapter(
     path: Path,
@@ -88,8 +92,7 @@ def _checksum(header: object, tensors: dict[str, Tensor]) -> str:
 
 def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
     """It shares the weights of `bundle`, which stays as it is."""
-    frozen = bundle.description.hypernet_base  # which it holds unchanged
-    if adapter.base not in (bundle.fingerprint, frozen and frozen.fingerprint):
+    if not adapter.fits(bundle):
         raise ValleError(
             f"The adapter {name} is for the model {adapter.base[:12]}, and this is "
             f"{bundle.fingerprint[:12]}. Use that model, or fine-tune this one."

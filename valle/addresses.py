@@ -27,8 +27,12 @@ _KINDS = ("bundle", "codec", "checkpoint")
 _PINNED = re.compile(r"(.*?)(?:#([0-9a-f]{64}))?", re.DOTALL)
 
 
+def is_registered(address: str) -> bool:
+    return address.startswith(_MODELS)
+
+
 def is_remote(address: str) -> bool:
-    return is_s3(address) or address.startswith(_MODELS)
+    return is_s3(address) or is_registered(address)
 
 
 def pin(address: str) -> str:
@@ -38,8 +42,7 @@ def pin(address: str) -> str:
         return address
     if is_s3(place):
         return f"{place}#{_from_bucket(place)}"
-    version = version_at(place)
-    return f"{version.uri}#{version.fingerprint}"
+    return version_at(place).pinned
 
 
 def fetch(address: str) -> Path:
@@ -85,7 +88,7 @@ def copy_model(address: str, target: str) -> None:
 
 def version_at(reference: str, name: str | None = None) -> Version:
     """`reference` is a `models:/` URI or, given the model's `name`, also a number or an alias."""
-    if name and not reference.startswith(_MODELS):
+    if name and not is_registered(reference):
         return Registry(name).get(reference.removeprefix("@"))
     if not (parts := re.fullmatch(rf"{_MODELS}/({NAME})[/@]([\w-]+)/?", _split(reference)[0])):
         raise ValleError(f"{reference}: write models:/NAME@ALIAS or models:/NAME/VERSION.")

@@ -55,6 +55,7 @@ class Description(Config):
     longest_frames: int = 0  # of the utterances that its other tasks were trained on
     base: Base | None = None  # of its adapter
     hypernet_base: Base | None = None  # of the adapters that it generates
+    has_own_voice: bool = False  # a generated adapter's, which no prompt need keep
     longest_source: float = 0  # seconds, of the speech that it was trained to translate
 
 

@@ -28,6 +28,11 @@ class Config(BaseModel):
             flat |= value.flat(f"{prefix}{key}.") if nested else {prefix + key: dumped[key]}
         return flat
 
+    def refuse_idle(self, is_on: object, switch: str) -> None:
+        """For a validator, where all settings depend on one `switch`."""
+        if not is_on and (changed := self.model_dump(exclude_defaults=True)):
+            raise ValueError(f"{next(iter(changed))} does nothing without a {switch}")
+
     def changed(self, values: Mapping[str, Any]) -> Self:
         """A copy with other values under those dotted names. They are not validated."""
         names = {field.alias or name: name for name, field in type(self).model_fields.items()}

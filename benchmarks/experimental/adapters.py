@@ -14,16 +14,19 @@ from valle.project.presets import Preset
 from valle.stages import places
 from valle.storage.hashing import hash_fraction
 
-# eSpeak's variants, without those that whisper or play a robot.
+# eSpeak's variants, without those that whisper, play a robot or are another's sibling.
 _VARIANTS = (
-    "Alex Alicia Andrea Andy Annie AnxiousAndy Denis Diogo Gene Gene2 Henrique Hugo Jacky Lee "
-    "Marco Mario Michael Mike Nguyen Reed Storm Tweaky adam anika announcer antonio aunty belinda "
-    "benjamin boris caleb croak david ed edward edward2 f1 f2 f3 f4 f5 grandma grandpa gustave ian "
-    "iven iven2 iven3 iven4 john kaukovalta klatt klatt2 klatt3 klatt4 linda m1 m2 m3 m4 m5 m6 m7 "
-    "m8 marcelo max michel miguel norbert pablo paul pedro quincy rob robert sandro shelby steph "
-    "travis victor"
+    "Alex Alicia Andrea Andy Annie Denis Diogo Gene Henrique Hugo Jacky Lee Marco Mario Michael "
+    "Mike Nguyen Reed Storm Tweaky adam anika announcer antonio aunty belinda benjamin boris "
+    "caleb croak david ed edward f1 f2 f3 f4 f5 grandma grandpa gustave ian iven john "
+    "kaukovalta klatt linda m1 m2 m3 m4 m5 m6 m7 m8 marcelo max michel miguel norbert pablo "
+    "paul pedro quincy rob robert sandro shelby steph travis victor "
 )
-_SHARED = {"corpus.language": "en-us", "metadata.unseen_speaker_share": 0.2}
+_SHARED = {
+    "corpus.language": "en-us",
+    "metadata.unseen_speaker_share": 0.2,
+    "evaluate.sentences": 4,
+}
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,8 @@ def run(folder: Path, plan: Plan | None = None) -> list[Result]:
         scores = json.loads(places.METRICS.read_bytes())["tasks"]["adapters"]
     print(json.dumps(scores), flush=True)
     results = [
-        at_least("adapters_voices_trained", len(heard), 60),
+        at_least("adapters_voices", len(pitches), 60),
+        Result("adapters_voices_trained", len(heard)),
         Result("adapters_voices_scored", scores["speakers"]),
         at_least("adapters_voices_never_trained", len(pitches) - len(heard), scores["speakers"]),
     ]

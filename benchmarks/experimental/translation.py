@@ -1,34 +1,34 @@
 """English digits into German and French, in one model. eSpeak says the targets."""
 
-import json
 import zipfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from benchmarks.experimental.templates import TemplateListener
 from benchmarks.projects import inside, make_project, run_module
 from benchmarks.recordings import speech_folder, utterances_of
 from benchmarks.results import Result, at_least, at_most
 from valle.audio.clip import Audio, file_content, resample
 from valle.bundle import load_bundle
 from valle.corpus.layouts.pairs import COLUMNS
-from valle.corpus.manifest import read_original
 from valle.corpus.noises import Noises
+from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.scores import Ratios, summary
 from valle.evaluate.task_scores import score_tasks
-from valle.evaluate.task_trials import Panel
+from valle.evaluate.task_trials import TRIALS, Case, Panel
 from valle.evaluate.trials import Trial
 from valle.hardware import best_device
-from valle.infer.translating import translated_text
 from valle.judge import translations
 from valle.judge.words import word_errors
+from valle.progress import counted
 from valle.project.presets import Preset
 from valle.stages import places
 from valle.storage.hashing import hash_fraction
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.text import espeak
 
 _ENGLISH = "zero one two three four five six seven eight nine"
@@ -44,13 +44,13 @@ class Plan:
     changes: Mapping[str, object] = field(default_factory=dict)
     judges: EvaluateConfig = field(default_factory=EvaluateConfig)
     trained: int | None = None  # recordings; by default all
-    written: int | None = None
-    heard: int = 30  # of those, each in both languages
+    tested: int = 150
+    heard: int = 30  # by Whisper too, each in both languages
 
 
 def run(folder: Path, plan: Plan | None = None) -> list[Result]:
     plan, speech = plan or Plan(), speech_folder()
-    for name, count in (("digits", plan.trained), ("digits_test", plan.written)):
+    for name, count in (("digits", plan.trained), ("digits_test", plan.tested)):
         write_pairs(folder / name, _shuffled(utterances_of(speech / name))[:count])
     make_project(folder / "project", Preset.TRANSLATION, folder / "digits", plan.changes)
     with inside(folder / "project"):
@@ -61,6 +61,12 @@ def run(folder: Path, plan: Plan | None = None) -> list[Result]:
 def _shuffled(utterances: Sequence[Utterance]) -> list[Utterance]:
     """A source's pairs stay together."""
     return sorted(utterances, key=lambda u: hash_fraction(u.id.partition(">")[0]))
+
+
+def _said(text: str, language: str) -> Audio:
+    """With commas, since French would join the words and change their sounds."""
+    said = espeak.speak(text.replace(" ", ", "), language, "m3", _WORDS_PER_MINUTE, 45)
+    return Audio(resample(said, _RATE), _RATE)
 
 
 def write_pairs(folder: Path, sources: Sequence[Utterance]) -> None:
@@ -74,9 +80,7 @@ def write_pairs(folder: Path, sources: Sequence[Utterance]) -> None:
                     " ".join(glossary[w] for w in source.text.split()),
                     f"{language}/{source.id}.flac",
                 )
-                # With commas, since French would join the words and change their sounds.
-                said = espeak.speak(text.replace(" ", ", "), language, "m3", _WORDS_PER_MINUTE, 45)
-                archive.writestr(name, file_content(Audio(resample(said, _RATE), _RATE), "FLAC"))
+                archive.writestr(name, file_content(_said(text, language), "FLAC"))
                 rows.append((source.audio, text, f"targets.zip/{name}", language, "espeak"))
     (folder / "pairs.tsv").write_text("".join("\t".join(row) + "\n" for row in rows), "utf-8")
 
@@ -87,31 +91,58 @@ def results_of(folder: Path, plan: Plan) -> list[Result]:
     bundle = replace(bundle, description=bundle.description.changed({"tasks": ("translate",)}))
     with Memo("transcripts") as memo:
         panel = Panel(bundle, trials[: len(WORDS) * plan.heard], Noises([]), [], plan.judges, memo)
-        texts = [
-            translated_text(panel.narrator, read_original(pair), pair.language) for pair in pairs
-        ]
-        text, speech = _text_scores(pairs, texts), score_tasks(panel)[0]["translate"]
-    print(json.dumps({"text": text, "speech": speech}), flush=True)  # with the intervals
-    gap = None if speech["wer"] is None else round(speech["wer"] - speech["wer_codec"], 4)
-    of_speech = ("sentences", "wer", "wer_codec", "speech_bleu", "speech_chrf")
+        cases = [TRIALS["translate"](panel, t) for t in counted(trials, "translating", len(trials))]
+        groups = {
+            "text": _text_scores(cases),
+            "templates": _template_scores(cases),
+            "whisper": score_tasks(panel)[0]["translate"],
+        }
+    results = [
+        Result(f"translation_{group}_{name}{end}", value)
+        for group, scores in groups.items()
+        for name in ("sentences", *scores["intervals"])
+        for end, value in _with_interval(scores, name)
+    ]
+    text, heard = groups["text"], groups["templates"]
     return [
-        *(Result(f"translation_text_{name}", text[name]) for name in ("sentences", "bleu", "chrf")),
-        at_least("translation_text_words_right", round(1 - text["wer"], 4), 0.85),
+        *results,
+        at_least("translation_words_right", round(1 - text["wer"], 4), 0.85),
         at_least("translation_in_the_tags_language", text["in_language"], 0.99),
-        *(Result(f"translation_speech_{n.removeprefix('speech_')}", speech[n]) for n in of_speech),
-        at_most("translation_speech_wer_over_codec", gap, 0.15),
+        at_most("translation_round_trip_wer", heard["wer_codec"], 0.15),  # or the judge is deaf
+        at_most("translation_wer_over_codec", round(heard["wer"] - heard["wer_codec"], 4), 0.15),
     ]
 
 
-def _text_scores(pairs: Sequence[Utterance], texts: Sequence[str]) -> dict[str, Any]:
-    wanted, languages = [pair.text for pair in pairs], [pair.language for pair in pairs]
+def _with_interval(scores: dict[str, Any], name: str) -> list[tuple[str, float | None]]:
+    ends = (scores["intervals"].get(name) or {}).items()
+    return [("", scores[name]), *((f"_{end}", value) for end, value in ends)]
+
+
+def _compared(cases: Sequence[Case], texts: Sequence[str]) -> dict[str, Ratios]:
+    wanted, languages = [c.text for c in cases], [c.trial.target.language for c in cases]
     vocabularies = [set(WORDS[language].split()) for language in languages]
-    ratios: dict[str, Ratios] = {
+    pairs = zip(texts, vocabularies, strict=True)
+    return {
         "wer": list(map(word_errors, wanted, texts, languages)),
-        "in_language": [
-            (set(t.split()) <= own, 1) for t, own in zip(texts, vocabularies, strict=True)
-        ],
+        "in_language": [(bool(text) and set(text.split()) <= own, 1) for text, own in pairs],
         "bleu": [(translations.bleu(texts, wanted, languages), 1)],
         "chrf": [(translations.chrf(texts, wanted), 1)],
     }
-    return summary(ratios, len(pairs), seed=0)
+
+
+def _text_scores(cases: Sequence[Case]) -> dict[str, Any]:
+    return summary(_compared(cases, [case.written for case in cases]), len(cases), seed=0)
+
+
+def _template_scores(cases: Sequence[Case]) -> dict[str, Any]:
+    """Each word has two templates, since a comma changes its tune."""
+    words = [(word, language) for language, own in WORDS.items() for word in own.split()]
+    hear = TemplateListener((w, _said(w + end, own)) for w, own in words for end in ("", ",")).hear
+    heard = [hear(cast(Audio, case.output)) for case in cases]
+    controls = {
+        "real": [hear(read_recording(case.trial.target)) for case in cases],
+        "codec": [hear(cast(Audio, case.truth)) for case in cases],
+        "shuffled": heard[len(WORDS) :] + heard[: len(WORDS)],
+    }
+    ratios = {f"wer_{name}": _compared(cases, texts)["wer"] for name, texts in controls.items()}
+    return summary(_compared(cases, heard) | ratios, len(cases), seed=0)

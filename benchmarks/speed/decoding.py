@@ -23,7 +23,6 @@ from valle.infer.sampling import DEFAULT_TEMPERATURE
 from valle.infer.takes import Lanes
 from valle.model.config import Vocabulary
 from valle.model.language_model import LanguageModel
-from valle.model.layout import Layout
 from valle.model.matrices import for_few_rows
 from valle.model.stepping import Stepper
 
@@ -59,10 +58,6 @@ def _requests(vocabulary: Vocabulary, frames: int) -> list[Request]:
     return [request(scale) for scale in (1, *random.uniform(0.8, 1.2, _TOGETHER - 1))]
 
 
-def _context(model: LanguageModel, request: Request) -> Layout:
-    return request.context(model)
-
-
 def _frames(request: Request, vocabulary: Vocabulary) -> int:
     return round(len(request.text) * vocabulary.frames_per_symbol)
 
@@ -78,7 +73,7 @@ def _first_level(stepper: Stepper, requests: Sequence[Request], frames: Sequence
 def _one_stream(
     model: LanguageModel, request: Request, name: str, bandwidth: float, plan: Plan
 ) -> Iterator[Result]:
-    llama, context, frames = llama_like(model).eval(), _context(model, request), plan.decoded_frames
+    llama, context, frames = llama_like(model).eval(), request.context(model), plan.decoded_frames
     options = {"do_sample": True, "temperature": DEFAULT_TEMPERATURE, "top_p": 0.9, "top_k": 0}
 
     def generate(counts: Sequence[int]) -> None:

@@ -21,19 +21,20 @@ from benchmarks.speed.plan import Plan
 from benchmarks.training import BareRun, step_seconds
 from valle.allocator import keep_freed_memory
 from valle.bundle import Bundle
+from valle.codec.clips import synthetic_audio
 from valle.codec.store import load_codec
-from valle.corpus.manifest import read_recording
+from valle.corpus.recordings import read_recording
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.speaking import generate, prompt_of, synthetic_audio
+from valle.evaluate.speaking import generate, prompts_of
 from valle.hardware import best_device
 from valle.judge.plugins import load_recogniser
 from valle.judge.words import word_errors
-from valle.operations.overrides import overridden
-from valle.params import PARAMS_FILE, read_document, read_params
-from valle.project.presets import Preset, as_yaml, params_text
+from valle.operations.overrides import change_params
+from valle.params import PARAMS_FILE, read_params
+from valle.project.presets import Preset, params_text
 from valle.stages import places
 from valle.stages.running import run_stage
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 _RECIPES = {"valle": {}, "plain": {"train.optimizer": "adamw", "train.learning_rate": 0.002}}
 _TIMED_STEPS = 20
@@ -70,7 +71,7 @@ def run(plan: Plan, folder: Path) -> Iterator[Result]:
 
 def _prepare(corpus: Path, plan: Plan) -> None:
     PARAMS_FILE.write_text(params_text(Preset.DEMO, str(corpus)))
-    PARAMS_FILE.write_text(as_yaml(overridden(read_document(PARAMS_FILE), plan.demo_changes)))
+    change_params(PARAMS_FILE, plan.demo_changes)
     for stage in ("metadata", "codec", "hdf5"):
         run_stage(stage)
 
@@ -109,7 +110,7 @@ def _word_error(plan: Plan, speech: Path, recipe: str | None, steps: int, seed: 
         (run := _run(recipe, steps, seed)).train()
         codec, description = load_codec(places.CODEC, best_device()), run.training.description
         bundle = Bundle(description, run.trainer.speaking_model(), codec, fingerprint="")
-        prompts = [prompt_of(trial, codec, description.max_prompt_seconds) for trial in trials]
+        prompts = prompts_of(bundle, trials)
         decoded = generate(bundle, trials, prompts, config)
         clips = [synthetic_audio(codec, said.codes) for said in decoded]
     with Memo(None) as memo:

@@ -18,7 +18,8 @@ from valle.codec.fitting import Lesson, fit_network
 from valle.codec.published import published_codec
 from valle.codec.store import CODECS, identify_codec, load_codec, save_codec
 from valle.codec.vocos import overlap_add
-from valle.corpus.manifest import read_manifest, read_recording
+from valle.corpus.manifest import read_manifest
+from valle.corpus.recordings import read_recording
 from valle.stages import places
 from valle.text.phonemes import bare_sounds
 

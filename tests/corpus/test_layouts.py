@@ -14,7 +14,8 @@ from tests.samples import record, warble
 from valle import ValleError
 from valle.audio.source import Source
 from valle.corpus.layouts.pipes import file_behind
-from valle.corpus.manifest import manifest_rows, read_recording, write_manifest
+from valle.corpus.manifest import manifest_rows, write_manifest
+from valle.corpus.recordings import read_recording
 from valle.corpus.records import Fault, RowError, Utterance
 
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

@@ -18,7 +18,8 @@ from valle.audio.clip import Audio
 from valle.audio.pauses import joined_spans
 from valle.audio.reading import read_audio
 from valle.audio.source import Source
-from valle.corpus.manifest import read_manifest, read_recording
+from valle.corpus.manifest import read_manifest
+from valle.corpus.recordings import read_recording
 from valle.corpus.records import Fault
 from valle.data.dataset import Dataset
 from valle.judge.words import word_errors

@@ -19,7 +19,8 @@ from tests.samples import record, utterance
 from valle import ValleError, load
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.store import load_codec
-from valle.corpus.manifest import read_manifest, read_recording
+from valle.corpus.manifest import read_manifest
+from valle.corpus.recordings import read_recording
 from valle.data.building import shard_groups
 from valle.data.dataset import Dataset
 from valle.data.encoding import length_sorted_batches

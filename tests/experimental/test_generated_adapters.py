@@ -16,6 +16,7 @@ from valle.audio.reading import read_audio
 from valle.bundle import load_bundle, read_weights
 from valle.corpus import splits
 from valle.infer.adapting import with_generated_adapter
+from valle.infer.narrator import Manner, Narrator
 from valle.infer.prompts import fit_prompt
 from valle.model.batch import collate
 from valle.model.config import ModelConfig
@@ -23,6 +24,7 @@ from valle.model.language_model import LanguageModel, model_at
 from valle.model.layout import lay_out, speech_example, without_prompt
 from valle.model.voicing import factors_of, unprompted_logits
 from valle.params import parse_params
+from valle.serve.adapters import Adapters
 from valle.stages import places
 
 GENERATING = {"model.hypernet.rank": 2, "warm_start.from": "base", "prompt_dropout": 0}
@@ -82,6 +84,10 @@ def test_the_file_is_an_ordinary_adapter_that_computes_what_was_trained(base, co
     voices = [package.load(m, adapter="ana.safetensors") for m in (base, places.MODEL)]
     first, *others = (v.synthesize("we", seed=0).samples for v in (*voices, package.load("ana")))
     assert all(np.array_equal(first, other) for other in others)
+    served = Adapters({"ana": "ana.safetensors"}, narrator := Narrator(bundle), has_versions=False)
+    narration = (own := served.on(narrator, "ana")).begin(["we. we."], Manner())
+    next(own.speak(narration))
+    assert not len(narration.requests(1)[0].prompt)  # it was never trained with one
     assert "generates no adapters" in error_of(
         valle("adapt", reference, "--model", base, "-o", "b.safetensors")
     )

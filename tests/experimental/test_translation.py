@@ -18,8 +18,9 @@ from valle.audio.reading import read_audio
 from valle.bundle import Bundle
 from valle.codec.store import load_codec
 from valle.corpus.config import CorpusConfig, MetadataConfig
-from valle.corpus.manifest import read_manifest, read_original
+from valle.corpus.manifest import read_manifest
 from valle.corpus.pieces import learn_pieces
+from valle.corpus.recordings import read_original
 from valle.corpus.records import Fault
 from valle.corpus.survey import survey
 from valle.data import tasks
@@ -180,4 +181,4 @@ def test_learnt_pieces_write_any_text_back(corpus):
 def test_the_scores_of_texts():
     assert bleu(["a b c d e"], ["a b c d f"], ["de"]) == pytest.approx((4 * 3 * 2 / 120) ** 0.25)
     assert (chrf(["eins"], ["eins"]), chrf(["zwo"], ["eins"])) == (1, 0)
-    assert word_errors("vier fünf null", "4, 50.", "de") == (0, 3)
+    assert word_errors("vier fünf einundzwanzig", "4, 5, 21", "de") == (0, 3)

@@ -11,7 +11,7 @@ from valle.judge.speaker import SpectralEncoder, WavLMEncoder, unit
 from valle.judge.words import comparable_words, word_errors
 from valle.pretrained import UnavailableModelError, load_pretrained_model
 from valle.products import has_onednn
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 
 @pytest.mark.parametrize(

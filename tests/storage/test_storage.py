@@ -7,9 +7,10 @@ import pytest
 
 from valle import ValleError
 from valle.storage.atomic import atomic_file, write_text
+from valle.storage.memo import Memo
 from valle.storage.sealed import open_sealed, sealed_folder
 from valle.storage.source import PACKAGE, source_hash
-from valle.storage.state import Memo, state_folder
+from valle.storage.state import state_folder
 
 STAGES = ("metadata", "codec", "hdf5", "train", "evaluate")
 

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -12,11 +13,13 @@ from valle.infer.decoding import decode
 from valle.infer.drafting import DraftingLanes
 from valle.infer.first_level import draw_codes
 from valle.infer.narration import joined
+from valle.infer.sampling import Sampling
 from valle.infer.takes import Lanes
 from valle.judge.distortion import mel_distance
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel
 from valle.model.stepping import Stepper
+from valle.stages import places
 
 
 def stepper_of(**config):
@@ -97,3 +100,18 @@ def test_one_pass_streams_within_a_sentence(project, corpus, monkeypatch):
     assert mel_distance(joined(chunks), whole) < 2
     with pytest.raises(valle.ValleError, match="beams does nothing"):
         voice.synthesize(text, prompt, beams=2)
+
+
+def test_a_one_pass_model_is_evaluated_without_a_nar_row(project):
+    set_params(
+        {"model.generation": "delayed", "train.steps": 2, "evaluate.recogniser": "plugin:tones"}
+    )
+    run_stages("train", "evaluate")
+    metrics = json.loads(places.METRICS.read_text())
+    assert (metrics["wer_nar"], metrics["wer"] > 0) == (None, True)
+
+
+def test_a_rival_is_decoded_without_the_settings_that_it_cannot_use():
+    asked = Sampling(passes=4, temperature=0.3)
+    assert asked.suited_to(ModelConfig(generation="masked")) == asked
+    assert asked.suited_to(ModelConfig()) == Sampling(temperature=0.3)

@@ -38,6 +38,7 @@ SKIPPING = {"model.layer_skip.exit_loss": 1}
         ({"evaluate.passes": 4}, "passes does nothing"),
         ({"train.mask_share": 0.5}, "mask_share does nothing"),
         ({"model.linear": "ternary", "model.lora.rank": 2}, "Tune all weights"),
+        ({"model.positions": "running", "train.tasks": {"edit": 1, "transcribe": 1}}, "the clock"),
         ({"model.experts.count": 2}, "must exceed active"),
         ({"model.experts.balance": 1}, "without a count"),
         ({"train.distil.weight": 2}, "without a teacher"),

@@ -6,7 +6,7 @@ from functools import cache
 import torch
 from torch import Tensor
 
-from valle.audio.clip import Samples
+from valle.audio.clip import Audio, Samples, resample
 
 SAMPLE_RATE = 16_000
 HOP = 160
@@ -47,6 +47,11 @@ def log_mel(samples: Samples) -> Tensor:
     waveform = waveform * (_LEVEL / waveform.square().mean().sqrt().clamp(min=1e-6))
     magnitude = _stft(waveform).abs()[:, : -(-len(samples) // HOP)]
     return torch.log1p(_filters() @ magnitude / _FLOOR).T
+
+
+def of(audio: Audio) -> Tensor:
+    """`log_mel` of audio at any rate."""
+    return log_mel(resample(audio, SAMPLE_RATE))
 
 
 def waveform_of(mel: Tensor) -> Samples:

@@ -7,12 +7,11 @@ from typing import Annotated
 import typer
 
 from valle.cli.options import MODEL, Model, Seed, require_fresh_output
+from valle.cli.tasks import Input
 from valle.cli.terminal import printable
 from valle.errors import ValleError
 
 log = logging.getLogger(__name__)
-
-Input = Annotated[Path, typer.Argument(metavar="AUDIO", help="A recording.")]
 
 
 def translate(
@@ -30,6 +29,12 @@ def translate(
 
     canonical_language(to)  # before it becomes part of a name
     require_fresh_output(output := output or Path(f"{audio.stem}.{to}.wav"), audio)
+    if (text := output.with_suffix(".txt")).exists() and text.resolve() == audio.with_suffix(
+        ".txt"
+    ).resolve():
+        raise ValleError(
+            f"{text} is the input's transcript, and would be lost. Name another output."
+        )
     from valle.api import load_narrator
     from valle.infer.translating import translate
     from valle.storage.atomic import write_text
@@ -38,7 +43,7 @@ def translate(
     if done.fault:
         log.warning("The model %s.", done.fault)
     done.audio.save(output)
-    write_text(text := output.with_suffix(".txt"), f"{done.text}\n")
+    write_text(text, f"{done.text}\n")
     print(printable(done.text))
     log.info("Wrote %s (%.1f s) and %s.", output, done.audio.duration, text)
 

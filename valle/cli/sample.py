@@ -20,19 +20,16 @@ def sample(
     from valle.codec.store import load_codec
     from valle.data.augmented import open_augmented
     from valle.data.dataset import Dataset
-    from valle.data.packs import Packs, vocabulary_of
+    from valle.data.packs import Packs, symbols_of, vocabulary_of
     from valle.data.showing import write_examples
     from valle.hardware import best_device
     from valle.params import read_params
     from valle.stages import places
-    from valle.text.letters import letter_symbols
-    from valle.text.symbols import SymbolTable
 
     params, dataset = read_params(), Dataset(places.DATASET)
     require_codec(places.CODEC, dataset.codec.fingerprint)
-    symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
     augmented = open_augmented(places.AUGMENTED, dataset, params.train)
-    symbols = symbols.extended(letter_symbols(augmented.alphabet if augmented else ""))
+    symbols = symbols_of(dataset, params.train, augmented)
     vocabulary = vocabulary_of(dataset, symbols)
     packs = Packs(dataset, symbols, vocabulary, params.train, augmented, params.model)
     codec = load_codec(places.CODEC, best_device())

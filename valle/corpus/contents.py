@@ -8,7 +8,7 @@ from pathlib import Path
 
 from valle.audio.source import AudioError, Source, archived_bytes
 from valle.storage.hashing import hash_bytes, hash_file, hash_values
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.workers import worker_count
 
 Stamp = tuple[int, ...] | None

@@ -12,7 +12,7 @@ from valle.audio.source import AudioError, Source
 from valle.corpus.config import MetadataConfig
 from valle.corpus.records import Claim, Fault, Reject
 from valle.storage.hashing import hash_values
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 LONGEST_HOURS = 24
 

@@ -15,8 +15,8 @@ from valle.corpus.probe import Probe, Prober
 from valle.corpus.records import Claim, Fault, Reject, Utterance
 from valle.corpus.transcripts import Transcripts
 from valle.errors import ValleError
+from valle.storage.memo import Memo
 from valle.storage.source import source_hash
-from valle.storage.state import Memo
 from valle.text.reader import Reader
 from valle.text.symbols import canonical_tone
 

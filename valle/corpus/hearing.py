@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from valle.audio.reading import read_audio
-from valle.corpus.manifest import read_recording
+from valle.corpus.recordings import read_recording
 from valle.corpus.records import Claim, Utterance
 from valle.errors import ValleError
 from valle.judge.plugins import Listener, load_recogniser, transcribe_each
 from valle.pretrained import UnavailableModelError
-from valle.progress import counted
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +31,9 @@ class Hearing:
             return []
         clips, languages = list(map(read_recording, utterances)), [u.language for u in utterances]
         try:
-            each = transcribe_each(self._listener, clips, languages, self._memo)
-            heard = dict(counted(each, "transcribing", len(clips)))
+            return transcribe_each(self._listener, clips, languages, self._memo, "transcribing")
         except UnavailableModelError as error:
             raise ValleError(f"{error} {_REMEDY}") from error
-        return [heard[index] for index in range(len(clips))]
 
     @cached_property
     def _listener(self) -> Listener:

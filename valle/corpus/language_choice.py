@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from valle.corpus.config import AUTO, OneCorpus
 from valle.corpus.records import Claim
 from valle.corpus.tree import Tree
-from valle.text.languages import canonical_language, language_named, language_of_texts
+from valle.text.languages import base_of, canonical_language, language_named, language_of_texts
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class LanguageChoice:
             texts = [claim.text[:500] for claim in members if claim.text]
             named = language_named(group) if group else None
             found = language_of_texts(texts) if texts else language_named(hear(members) or "")
-            if found is None or (named and _base(named) == _base(found)):
+            if found is None or (named and base_of(named) == base_of(found)):
                 found = named or _FALLBACK
             self._found[group] = found
             if found != _FALLBACK:
@@ -47,7 +47,11 @@ class LanguageChoice:
         own = canonical_language(claim.language)
         # A row's `en` does not undo the params' `en-gb`.
         is_vague = not set("-_") & set(claim.language)
-        return self._given if self._given and is_vague and _base(self._given) == _base(own) else own
+        return (
+            self._given
+            if self._given and is_vague and base_of(self._given) == base_of(own)
+            else own
+        )
 
     def _group(self, claim: Claim) -> str:
         folder = claim.source.path[self._skipped :].partition("/")[0]
@@ -57,7 +61,3 @@ class LanguageChoice:
 def _is_a_language(folder: str) -> bool:
     """`de_at` is one, and `my_voice` is not Burmese."""
     return bool(re.fullmatch(r"[A-Za-z]+([-_]\w{2,3})?", folder) and language_named(folder))
-
-
-def _base(language: str) -> str:
-    return language.split("-")[0]

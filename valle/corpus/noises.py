@@ -7,7 +7,7 @@ import numpy as np
 
 from valle.audio.clip import Audio, Samples, resample
 from valle.audio.mixing import excerpt, mixed
-from valle.corpus.manifest import read_recording
+from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
 
 _HELD_OUT_SHARE = 0.2

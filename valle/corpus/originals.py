@@ -7,8 +7,8 @@ from valle.corpus.config import MetadataConfig
 from valle.corpus.contents import content_hashes
 from valle.corpus.probe import Prober
 from valle.corpus.records import Claim, Fault, Original, Reject
+from valle.storage.memo import Memo
 from valle.storage.source import source_hash
-from valle.storage.state import Memo
 
 
 def with_originals_checked(
@@ -24,7 +24,7 @@ def with_originals_checked(
     for claim, digest, probe in zip(paired, digests, prober.probe(heard, digests), strict=True):
         path, seconds = str(source := claim.sources[1]), probe.duration
         if probe.fault or not digest:
-            yield Reject(path, Fault.CORRUPT, probe.fault or "cannot be read")
+            yield Reject(path, Fault.CORRUPT, f"{claim.place}: {probe.fault or 'cannot be read'}")
         elif seconds > most:
             yield Reject(path, Fault.LONG_SOURCE, f"over {most:g} s")
         elif seconds < config.min_duration:

@@ -157,6 +157,6 @@ class RowError(Exception):
     def __init__(self, detail: str, fault: Fault = Fault.BAD_ROW, path: str = "") -> None:
         self._detail, self._fault, self._path = detail, fault, path
 
-    def reject(self, listing: str, place: str, path: str = "") -> Reject:
+    def reject(self, listing: str, place: str) -> Reject:
         detail = f"{place}: {self._detail}" if self._detail else f"named in {place}"
-        return Reject(self._path or path or listing, self._fault, detail)
+        return Reject(self._path or listing, self._fault, detail)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from valle.corpus.records import Fault, Reject, Utterance
 from valle.storage.hashing import hash_values
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.text.reader import Reader, library_versions
 from valle.text.scripts import UnreadableTextError
 

@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 from valle.audio.clip import Audio, resample
 from valle.audio.mixing import disguised, excerpt, mixed
 from valle.corpus.layouts.pairs import COLUMNS
-from valle.corpus.manifest import manifest_rows, read_original, read_recording
+from valle.corpus.manifest import manifest_rows
 from valle.corpus.noises import NO_NOISE, Noises
+from valle.corpus.recordings import read_original, read_recording
 from valle.corpus.records import Utterance
 from valle.data.augmented import UNVARIED, writing
 from valle.data.config import AugmentConfig

@@ -14,11 +14,11 @@ from valle.audio.clip import Samples, resample
 from valle.codec.protocol import Codec, Codes
 from valle.codec.store import identify_codec, load_codec
 from valle.corpus.layouts.encoded import require_family
-from valle.corpus.manifest import read_codes, read_recording
+from valle.corpus.recordings import read_codes, read_recording
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.storage.hashing import hash_values
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.workers import worker_count
 
 _CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 30.0, 120.0

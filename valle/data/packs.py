@@ -1,6 +1,7 @@
 """The packs of any step, computed from its number alone, so that resuming needs no state."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -57,6 +58,15 @@ class Fed:
     prompting: list[int]
     task: str
     example: Example
+
+
+def symbols_of(
+    dataset: Dataset, config: BatchConfig, augmented: Augmented | None, earlier: Sequence[str] = ()
+) -> SymbolTable:
+    """The `earlier` ones keep their ids."""
+    text, letters = dataset.inventory, letter_symbols(augmented.alphabet if augmented else "")
+    symbols = SymbolTable(tuple(earlier)).extended(text.trained).extended(text.held_out_only)
+    return symbols.extended(letters).extended([END] if config.tasks.translate else [])
 
 
 def vocabulary_of(dataset: Dataset, symbols: SymbolTable) -> Vocabulary:
@@ -142,7 +152,10 @@ class Packs:
 
     def _with_dropout(self, fed: Fed, random: np.random.Generator) -> Layout:
         config, layout = self._config, self._arranged(fed.example, random)
-        layout = hide_frames(layout, random.random(len(layout)) < config.code_dropout)
+        pattern, hidden = pattern_of(self._model, self._vocabulary), random.random(len(layout))
+        if pattern is not None:  # a frame is hidden from all the positions that show it
+            hidden = hidden.repeat(pattern.per_frame)[-len(layout) :]
+        layout = hide_frames(layout, hidden < config.code_dropout)
         if config.token_dropout:
             layout = with_token_dropout(layout, config.token_dropout, random)
         if fed.task != SPEAK:

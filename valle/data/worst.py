@@ -1,6 +1,7 @@
 """A made-up pack that needs as much memory as any real one."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,13 +13,18 @@ from valle.model.layout import Layout, lay_out, speech_example
 SHORTEST_EXAMPLE = 4  # a symbol, a frame of prompt, the pace and a frame
 
 
-def worst_pack(vocabulary: Vocabulary, tokens: int, longest: int, level: int) -> Pack:
+def worst_pack(
+    vocabulary: Vocabulary, tokens: int, longest: int, level: int, is_delayed: bool = False
+) -> Pack:
     """Full, nearly all targets, and with the most empty cells that attention's rows can have."""
     lengths, shorter = [min(longest, tokens)], math.ceil(SHORTEST_IN_GRID * longest)
     while (room := tokens - sum(lengths)) >= SHORTEST_EXAMPLE:
         lengths.append(max(min(shorter, room), SHORTEST_EXAMPLE))
     lengths[-1] += room
-    return [_example(vocabulary, length, level) for length in lengths]
+    pack = [_example(vocabulary, length, 0 if is_delayed else level) for length in lengths]
+    if is_delayed:  # each position predicts every level
+        return [replace(x, targets=np.zeros((len(x), vocabulary.levels), np.int64)) for x in pack]
+    return pack
 
 
 def _example(vocabulary: Vocabulary, positions: int, level: int) -> Layout:

@@ -9,9 +9,10 @@ import numpy as np
 
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
+from valle.codec.clips import synthetic_audio
 from valle.evaluate.judging import KnownVoices
 from valle.evaluate.scores import Ratios, summary
-from valle.evaluate.speaking import prompt_of, request_of, synthetic_audio
+from valle.evaluate.speaking import prompt_of, request_of
 from valle.evaluate.task_trials import Panel
 from valle.evaluate.trials import Trial
 from valle.infer.adapting import with_generated_adapter
@@ -70,15 +71,14 @@ def _similarities(panel: Panel, clips: dict[str, list[Audio]]) -> Iterator[tuple
 
 
 def _word_errors(panel: Panel, clips: dict[str, list[Audio]]) -> Iterator[tuple[str, Ratios]]:
-    listener, targets = load_recogniser(panel.config.recogniser), [t.target for t in panel.trials]
+    listener, texts = (
+        load_recogniser(panel.config.recogniser),
+        [t.target.text for t in panel.trials],
+    )
+    languages = [trial.target.language for trial in panel.trials]
     for name in _HEARD:
-        heard = sorted(
-            transcribe_each(listener, clips[name], [u.language for u in targets], panel.memo)
-        )
-        yield (
-            f"wer_{name}",
-            [word_errors(targets[n].text, text, targets[n].language) for n, text in heard],
-        )
+        heard = transcribe_each(listener, clips[name], languages, panel.memo, "listening")
+        yield f"wer_{name}", list(map(word_errors, texts, heard, languages))
 
 
 def _by_speaker(trials: Sequence[Trial], ratios: Ratios) -> Ratios:

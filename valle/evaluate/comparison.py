@@ -5,16 +5,17 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 from valle.bundle import Bundle
-from valle.corpus.manifest import read_recording
+from valle.codec.clips import synthetic_audio
+from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import Verdicts, judge
-from valle.evaluate.speaking import Spoken, generate, prompt_of, synthetic_audio
+from valle.evaluate.speaking import Spoken, generate, prompt_of
 from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
 from valle.infer.decoding import in_batches
 from valle.progress import counted
 from valle.storage.hashing import hash_values
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.text.scripts import UnreadableTextError
 from valle.text.symbols import language_symbol
 
@@ -31,7 +32,7 @@ def seen_texts(utterances: Iterable[Utterance]) -> set[str]:
     return {mark for u in utterances if u.split != "test" for mark in _marks(u)}
 
 
-def _as_read_by(bundle: Bundle, trial: Trial) -> Trial:
+def as_read_by(bundle: Bundle, trial: Trial) -> Trial:
     """An older model may have another lexicon, or other symbols, than the manifest."""
     symbols = bundle.reader.symbols(trial.target.text, trial.target.language)
     return replace(trial, target=replace(trial.target, phonemes=" ".join(symbols)))
@@ -39,7 +40,7 @@ def _as_read_by(bundle: Bundle, trial: Trial) -> Trial:
 
 def _can_say(bundle: Bundle, trial: Trial) -> bool:
     try:
-        target = _as_read_by(bundle, trial).target
+        target = as_read_by(bundle, trial).target
     except UnreadableTextError:
         return False
     needed = {language_symbol(target.language), *target.phonemes.split()}
@@ -80,8 +81,8 @@ def compare(
         prompts = [prompt_of(trial, next(iter(models.values())).codec, seconds) for trial in some]
         clips = [{} if t.target.codec else {"real": read_recording(t.target)} for t in some]
         for name, bundle in models.items():
-            as_read = [_as_read_by(bundle, trial) for trial in some]
-            decoded = generate(bundle, as_read, prompts, config)
+            as_read = [as_read_by(bundle, trial) for trial in some]
+            decoded = generate(bundle, as_read, prompts, config.suited_to(bundle.model.config))
             for own, said in zip(clips, decoded, strict=True):
                 own[name] = synthetic_audio(bundle.codec, said.codes)
         return [Spoken(*parts, fault=None) for parts in zip(some, prompts, clips, strict=True)]

@@ -9,6 +9,7 @@ from valle.corpus.noises import Noises
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.evaluate.adapter_scores import score_adapters
+from valle.evaluate.comparison import as_read_by, fair_trials
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import Verdicts, judge
 from valle.evaluate.scores import breakdown, score
@@ -18,7 +19,7 @@ from valle.evaluate.task_trials import Case, Panel
 from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
 from valle.progress import counted
 from valle.storage.formats import VERSIONS
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,13 @@ def evaluate_whole(
     if len(bundle.description.tasks) > 1:
         scores, cases = score_tasks(panel)
     if bundle.description.hypernet_base is not None:
-        every = choose_trials(utterances, len(utterances), config.seed)
-        unseen = [trial for trial in every if not trial.seen_speaker][: config.task_sentences]
-        enrolment = choose_enrolment(utterances, unseen, config.seed)
+        every = fair_trials(utterances, [bundle], set(), len(utterances), config.seed)
+        unseen = [as_read_by(bundle, t) for t in every if not t.seen_speaker][
+            : config.task_sentences
+        ]
+        references = {trial.prompt.id for trial in unseen}  # which must not define their voice
+        others = [utterance for utterance in utterances if utterance.id not in references]
+        enrolment = choose_enrolment(others, unseen, config.seed)
         scores["adapters"] = score_adapters(replace(panel, trials=unseen, enrolment=enrolment))
     if not scores:
         return evaluation

@@ -43,8 +43,9 @@ def diagnose(metrics: dict[str, Any]) -> list[str]:
     if "judge" not in lost:  # an imported corpus has only its codes to go by
         lost["judge"] = lost.pop("codec")
     # On generated codes, the NAR levels can do harm that they do not do on true ones.
-    harm = max(rates["generated"] - rates["ar"], 0)
-    lost |= {"NAR": max(lost["NAR"], harm), "AR": lost["AR"] - harm}
+    if "NAR" in lost:  # which a model that makes all levels in one pass lacks
+        harm = max(rates["generated"] - rates["ar"], 0)
+        lost |= {"NAR": max(lost["NAR"], harm), "AR": lost["AR"] - harm}
     limits = dict.fromkeys(_ADVICE, _NOTABLE) | {"judge": _DOUBTFUL_JUDGE}
     return [advice for part, advice in _ADVICE.items() if lost.get(part, 0) > limits[part]]
 

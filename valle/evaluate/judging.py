@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from valle.audio.clip import Audio
-from valle.corpus.manifest import read_recording
+from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import SPECTRAL, EvaluateConfig
 from valle.evaluate.speaking import Spoken
@@ -17,8 +17,7 @@ from valle.judge.distortion import mel_cepstral_distance
 from valle.judge.plugins import load_recogniser, transcribe_each
 from valle.judge.speaker import SpeakerEncoder, SpectralEncoder, WavLMEncoder, unit
 from valle.pretrained import UnavailableModelError
-from valle.progress import counted
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 log = logging.getLogger(__name__)
 
@@ -69,8 +68,9 @@ def judge(
     clips = [sentence.clips[condition] for condition in conditions for sentence in spoken]
     languages = [sentence.trial.target.language for _ in conditions for sentence in spoken]
     try:
-        each = transcribe_each(load_recogniser(config.recogniser), clips, languages, memo)
-        heard = [text for _, text in sorted(counted(each, "listening", len(clips)))]
+        heard = transcribe_each(
+            load_recogniser(config.recogniser), clips, languages, memo, "listening"
+        )
     except UnavailableModelError as error:
         verdicts.warn(f"No word error: {error}")
         return verdicts

@@ -19,7 +19,7 @@ from valle.evaluate.lists import Pair, Sentence, read_librispeech_speakers, read
 from valle.evaluate.trials import PromptUse, Trial, choose_enrolment
 from valle.infer.prompts import fit_prompt
 from valle.storage.hashing import hash_fraction
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.text.passages import known_symbols, with_familiar_marks
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import jinja2
 from matplotlib.image import imsave
 
 from valle.audio import mel
-from valle.audio.clip import Audio, file_content, resample
+from valle.audio.clip import Audio, file_content
 from valle.evaluate.evaluation import Evaluation
 from valle.evaluate.faults import diagnose, worst_sentences
 from valle.evaluate.scores import SCORES, metric_name
@@ -47,7 +47,7 @@ def _sound(audio: Audio) -> str:
 
 def _spectrogram(audio: Audio) -> str:
     picture = io.BytesIO()
-    spectrum = mel.log_mel(resample(audio, mel.SAMPLE_RATE)).T.numpy()
+    spectrum = mel.of(audio).T.numpy()
     imsave(
         picture,
         spectrum,

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valle.audio.clip import Audio, resample
+from valle.audio.clip import Audio
 from valle.bundle import Bundle
-from valle.codec.protocol import Codec, Codes
+from valle.codec.clips import codes_of, synthetic_audio
+from valle.codec.protocol import Codec
 from valle.corpus.layouts.encoded import require_family
-from valle.corpus.manifest import read_codes, read_recording
+from valle.corpus.recordings import read_codes, read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.trials import Trial
 from valle.infer.decoding import decode, further_levels, in_batches
@@ -39,9 +40,9 @@ class Spoken:
 
 def speak(bundle: Bundle, trials: Sequence[Trial], sampling: Sampling) -> Iterator[Spoken]:
     require_fit(sampling, bundle.description)
-    codec, seconds = bundle.codec, bundle.description.max_prompt_seconds
+    codec = bundle.codec
     for some in in_batches(trials):
-        prompts = [prompt_of(trial, codec, seconds) for trial in some]
+        prompts = prompts_of(bundle, some)
         requests = [request_of(bundle, t, p, sampling) for t, p in zip(some, prompts, strict=True)]
         decoded = decode(bundle.stepper, requests)
         for trial, prompt, request, said in zip(some, prompts, requests, decoded, strict=True):
@@ -56,19 +57,12 @@ def speak(bundle: Bundle, trials: Sequence[Trial], sampling: Sampling) -> Iterat
 def _from_recording(bundle: Bundle, target: Utterance, request: Request) -> dict[str, Audio]:
     """An utterance that was imported as codes has no `real` version."""
     codec, clips = bundle.codec, {"real": read_recording(target)} if target.codec is None else {}
-    if clips:
-        (codes,) = codec.encode([resample(clips["real"], codec.sample_rate)])
-    else:
-        codes = read_codes(target)[:, : codec.levels]
+    codes = codes_of(codec, clips["real"]) if clips else read_codes(target)[:, : codec.levels]
     clips["codec"] = Audio(codec.decode(codes), codec.sample_rate)
     if not bundle.model.config.is_one_pass:
         further_levels(bundle.model, [request], [refilled := codes.copy()])
         clips["nar"] = synthetic_audio(codec, refilled)
     return clips
-
-
-def synthetic_audio(codec: Codec, codes: Codes) -> Audio:
-    return Audio(codec.decode(codes), codec.sample_rate, synthetic=True)
 
 
 def audio_of(utterance: Utterance, codec: Codec) -> Audio:
@@ -89,6 +83,10 @@ def prompt_of(trial: Trial, codec: Codec, seconds: float) -> Audio:
     return fit_prompt(recording, seconds, trial.prompt.audio)[0]
 
 
+def prompts_of(bundle: Bundle, trials: Sequence[Trial]) -> list[Audio]:
+    return [prompt_of(t, bundle.codec, bundle.description.max_prompt_seconds) for t in trials]
+
+
 def generate(
     bundle: Bundle, trials: Sequence[Trial], prompts: Sequence[Audio], sampling: Sampling
 ) -> list[Decoded]:
@@ -100,7 +98,7 @@ def generate(
 def request_of(bundle: Bundle, trial: Trial, prompt: Audio, sampling: Sampling) -> Request:
     codec, symbols = bundle.codec, SymbolTable(bundle.description.symbols)
     if trial.prompt.codec is None:
-        (codes,) = codec.encode([resample(prompt, codec.sample_rate)])
+        codes = codes_of(codec, prompt)
     else:
         frames = round(prompt.duration * codec.frame_rate)
         codes = read_codes(trial.prompt)[:frames, : codec.levels]

@@ -35,8 +35,9 @@ class _Judges:
         return KnownVoices(self._panel.enrolment, self._panel.config.speaker_judge)
 
     def _heard(self, cases: Cases, clips: Sequence[Audio]) -> list[str]:
-        each = transcribe_each(self._listener, clips, _languages(cases), self._panel.memo)
-        return [text for _, text in sorted(each)]
+        return transcribe_each(
+            self._listener, clips, _languages(cases), self._panel.memo, "listening"
+        )
 
     def wer(self, cases: Cases) -> Ratios:
         written = [case.output for case in cases if isinstance(case.output, str)]
@@ -119,7 +120,7 @@ _SCORES: dict[str, tuple[Callable[[_Judges, Cases], Ratios], ...]] = {
 def score_tasks(panel: Panel) -> tuple[dict[str, dict[str, Any]], dict[str, Case]]:
     """By task: the scores, and a case to listen to."""
     judges, scores, examples, unavailable = _Judges(panel), {}, dict[str, Case](), set[str]()
-    for task in counted(tasks := panel.bundle.description.tasks, "trying tasks", len(tasks)):
+    for task in panel.bundle.description.tasks:
         cases, results = _tried(task, panel), {}
         for score in _SCORES[task]:
             try:
@@ -136,7 +137,7 @@ def score_tasks(panel: Panel) -> tuple[dict[str, dict[str, Any]], dict[str, Case
 
 def _tried(task: str, panel: Panel) -> list[Case]:
     cases, refusals = [], []
-    for trial in panel.trials:
+    for trial in counted(panel.trials, f"trying {task}", len(panel.trials)):
         try:
             cases.append(TRIALS[task](panel, trial))
         except (UntriableError, ValleError) as error:

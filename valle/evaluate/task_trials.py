@@ -9,11 +9,11 @@ import numpy as np
 from valle.audio.clip import Audio, resample
 from valle.audio.mixing import excerpt, mixed
 from valle.bundle import Bundle
-from valle.corpus.manifest import read_original, read_recording
+from valle.codec.clips import codes_of, synthetic_audio
 from valle.corpus.noises import Noises
+from valle.corpus.recordings import read_original, read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.speaking import synthetic_audio
 from valle.evaluate.trials import Trial
 from valle.infer import recasting
 from valle.infer.editing import FADE_SECONDS, Edit, UnplacedError, edit
@@ -22,7 +22,7 @@ from valle.infer.narrator import Manner, Narrator
 from valle.infer.prompts import SHORTEST_SECONDS
 from valle.infer.transcribing import transcribe
 from valle.infer.translating import translate
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.text.letters import written_words
 
 _NOISE_DB, _NOISE_IN_EDITS_DB, _VOICES_DB = 0.0, 10.0, 0.0
@@ -133,7 +133,7 @@ def _transcribe(panel: Panel, trial: Trial) -> Case:
 
 def _translate(panel: Panel, trial: Trial) -> Case:
     target, codec, source = trial.target, panel.bundle.codec, read_original(trial.target)
-    (codes,) = codec.encode([resample(read_recording(target), codec.sample_rate)])
+    codes = codes_of(codec, read_recording(target))
     done = translate(panel.narrator, source, target.language, trial.seed)
     round_trip = synthetic_audio(codec, codes)
     return Case(trial, source, done.audio, target.text, round_trip, written=done.text)

@@ -37,7 +37,9 @@ def choose_trials(utterances: Sequence[Utterance], count: int, seed: int) -> lis
     held_out = [utterance for utterance in utterances if utterance.split == "test"]
     held_out = [u for u in held_out if u.codec is None] or held_out  # with a recording, if any
     # An unseen speaker may read a text that others read in training.
-    fresh = _by_speaker((u for u in held_out if u.spoken_form not in trained_texts), seed)
+    untrained = [u for u in held_out if u.spoken_form not in trained_texts]
+    # Where every text has several readings, a translation is new only in its source.
+    fresh = _by_speaker(untrained or (u for u in held_out if u.original), seed)
     kinds = (
         _in_turn(g for name, g in fresh.items() if (name in seen) == kind) for kind in (True, False)
     )

@@ -13,6 +13,7 @@ from valle.corpus.layouts.encoded import CODEBOOK_SIZE
 from valle.corpus.records import Fault, Reject
 
 MOST_FRAMES, MOST_LEVELS = 60_000, 32
+ROLES: dict[str, Role] = {"training": "train", "validation": "validation", "noise": "noise"}
 _SWITCH = re.compile(r"\([a-z0-9-]+\)")
 
 

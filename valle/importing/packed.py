@@ -9,16 +9,15 @@ import h5py
 from valle.corpus.choices import Role
 from valle.corpus.records import Fault, Reject
 from valle.errors import ValleError, first_line
-from valle.importing.items import MOST_FRAMES, MOST_LEVELS, Item, item_of
+from valle.importing.items import MOST_FRAMES, MOST_LEVELS, ROLES, Item, item_of
 
-_ROLES: dict[str, Role] = {"training": "train", "validation": "validation", "noise": "noise"}
 _USUAL_DEPTH, _DEEPEST = 3, 8
 
 
 def packed_items(path: Path, family: str) -> Iterator[Item | Reject]:
     try:
         with h5py.File(path, "r", locking=False) as file:
-            for top, role in _ROLES.items():
+            for top, role in ROLES.items():
                 for name, group in _utterances(_member(file, top), ""):
                     yield _item(f"{path}:/{top}/{name}", name, role, family, group)
     except (OSError, KeyError, RuntimeError) as error:

@@ -17,9 +17,10 @@ from valle.importing.packed import packed_items
 from valle.importing.settings import Settings, codec_levels
 from valle.operations.overrides import overridden
 from valle.progress import counted
-from valle.project.presets import Preset, as_yaml, params_text
+from valle.project.presets import Preset, params_text
 from valle.project.scaffold import create_project, require_no_project
 from valle.storage.atomic import write_json
+from valle.storage.documents import as_yaml
 
 CORPUS, REPORT = "data/imported", "import.json"
 _ONE_PROCESS = {"train.engine": "torch", "train.zero_stage": 0}  # until the config says more

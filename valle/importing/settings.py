@@ -8,12 +8,12 @@ from typing import Any
 
 from valle.corpus.choices import Role
 from valle.errors import ValleError
+from valle.importing.items import ROLES
 from valle.project.presets import SIZES, Preset
 from valle.storage.documents import read_yaml
 
 Changes = dict[str, Any]
 
-_LISTS: dict[str, Role] = {"training": "train", "validation": "validation", "noise": "noise"}
 _GETTER, _LANGUAGES = "dataset.speaker_name_getter", "dataset.speaker_languages"
 # The expression is compared with the two usual ones, and never evaluated.
 _SPEAKER_ALONE = re.compile(r"lambda(\w+):(?:f['\"]\{\1\.parts\[-2]}['\"]|\1\.parts\[-2])")
@@ -79,7 +79,7 @@ class Settings:
     def __init__(self, path: Path | None) -> None:
         self.path, self.values = path, dict(_flattened(_document(path))) if path else {}
         self._getter = re.sub(r"\s", "", str(self.values.get(_GETTER, "")))
-        self._folders = {key: self._texts(f"dataset.{key}") for key in _LISTS}
+        self._folders = {key: self._texts(f"dataset.{key}") for key in ROLES}
         languages = (key for key in self.values if key.startswith(f"{_LANGUAGES}."))
         self._languages = {s: key.rpartition(".")[2] for key in languages for s in self._texts(key)}
 
@@ -101,7 +101,7 @@ class Settings:
         for key, patterns in self._folders.items():
             for pattern in (p.replace("\\", "/").removeprefix("./").strip("/") for p in patterns):
                 if fnmatchcase(folder, pattern) or fnmatchcase(f"data/{folder}", pattern):
-                    return _LISTS[key]
+                    return ROLES[key]
         return None
 
     def speaker_of(self, folder: str) -> str:
@@ -114,7 +114,7 @@ class Settings:
     def is_about_the_data(self, key: str) -> bool:
         if key == _GETTER:
             return any(form.fullmatch(self._getter) for form in (_SPEAKER_ALONE, _WITH_GROUP))
-        used = ("audio_backend", "sample_rate", *(f"dataset.{name}" for name in _LISTS))
+        used = ("audio_backend", "sample_rate", *(f"dataset.{name}" for name in ROLES))
         return key in used or key.startswith(_LANGUAGES)
 
     def changes(self, key: str, levels: int, codec: str) -> Changes | None:

@@ -3,8 +3,9 @@
 import numpy as np
 import torch
 
-from valle.audio.clip import Audio, resample
+from valle.audio.clip import Audio
 from valle.bundle import Bundle
+from valle.codec.clips import codes_of
 from valle.errors import ValleError
 from valle.infer.prompts import fit_prompt
 from valle.model.batch import collate
@@ -27,14 +28,19 @@ def with_generated_adapter(bundle: Bundle, reference: Audio, name: str) -> Bundl
             "use `valle finetune`."
         )
     audio, _ = fit_prompt(reference, description.max_prompt_seconds, name)
-    (codes,) = codec.encode([resample(audio, codec.sample_rate)])
+    codes = codes_of(codec, audio)
     example = speech_example(np.zeros(1, np.int64), codes, None, codes[:1], level=0)
     batch = collate([arrange(example, model.config, model.vocabulary)], codec.levels, model.device)
     weights = {key: x for key, x in model.state_dict().items() if not key.startswith(PREFIX)}
     for matrix, (down, up) in factors_of(model, batch).items():
         weights |= named_factors(f"transformer.{matrix}", down[0], up[0].T.contiguous())
     config = model.config.bare().changed({"lora": model.config.hypernet.lora()})
-    own = {"model": config, "base": description.hypernet_base, "hypernet_base": None}
+    own: dict[str, object] = {
+        "model": config,
+        "base": description.hypernet_base,
+        "hypernet_base": None,
+    }
+    own["has_own_voice"] = True
     adapted = model_with(weights, config, model.vocabulary)
     fingerprint = hash_values(bundle.fingerprint, codes.tolist())
     return Bundle(description.changed(own), adapted, codec, fingerprint, bundle.card)

@@ -1,6 +1,7 @@
 """From symbols and a prompt to codes: level 1 frame by frame, then one pass per further level."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -23,14 +24,20 @@ _TRIES = 3
 T = TypeVar("T")
 
 
-@torch.inference_mode()
+@contextmanager
+def plainly(stepper: Stepper) -> Iterator[None]:
+    """Without gradients, and without a caller's autocast, which would not fit the cache."""
+    with torch.inference_mode(), torch.autocast(stepper.model.device.type, enabled=False):
+        yield
+
+
 def decode(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
     """All together, which is faster than one by one. Only rounding can tell the two apart.
 
     A request that is no longer wanted is left unfinished.
     """
     decoded: dict[int, Decoded] = {}
-    with torch.autocast(stepper.model.device.type, enabled=False):  # a caller's would not fit
+    with plainly(stepper):
         for numbers in _fitting_batches(requests, stepper.model):
             together = _together(stepper, [requests[number] for number in numbers])
             decoded |= zip(numbers, together, strict=True)

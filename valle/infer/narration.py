@@ -47,6 +47,7 @@ class Narration:
         self._codec, self._template = bundle.codec, template
         self._context, self._ranking, self._streamed = context, ranking, streamed
         self._most_frames = round(bundle.description.max_prompt_seconds * bundle.codec.frame_rate)
+        self._picks_a_voice = not bundle.description.has_own_voice
         self._last_codes: Ids | None = None
         self._spoken = 0
         self.waiting: deque[Passage] = deque()
@@ -85,7 +86,7 @@ class Narration:
         """The first waiting passage is done."""
         self.waiting.popleft()
         self._spoken, self._last_codes = self._spoken + 1, said.codes
-        if not len(self._template.prompt):  # the voice that the model picked stays
+        if self._picks_a_voice and not len(self._template.prompt):  # and that voice stays
             self._template = replace(self._template, prompt=said.codes[: self._most_frames])
         if said.fault:
             self.faults[self._spoken] = said.fault

@@ -9,8 +9,9 @@ from numbers import Integral, Real
 
 import numpy as np
 
-from valle.audio.clip import Audio, resample
+from valle.audio.clip import Audio
 from valle.bundle import Bundle
+from valle.codec.clips import codes_of
 from valle.errors import ValleError
 from valle.infer.decoding import MOST_AT_ONCE
 from valle.infer.named_voices import RANDOM, read_voice
@@ -69,6 +70,8 @@ class Narrator:
         self._inventory.tone_for(manner.tone)
         passages = [each for text in texts for each in self.passages(text, language, manner.tone)]
         require_fit(manner.sampling, self.bundle.description)
+        if self.int8 and manner.sampling.draft_layers:
+            raise ValleError("Drafts are checked with the full weights. Leave out int8, or them.")
         codes, transcript = self.reference(manner, language)
         template = Request(np.zeros(0, np.int64), codes, transcript, random, manner.sampling)
         ranking = self._ranking(manner, language)
@@ -166,7 +169,7 @@ class Narrator:
     ) -> tuple[Ids, Ids | None]:
         description, codec = self.bundle.description, self.bundle.codec
         audio, whole = fit_prompt(audio, description.max_prompt_seconds, name)
-        (codes,) = codec.encode([resample(audio, codec.sample_rate)])
+        codes = codes_of(codec, audio)
         if text is None:
             return codes, None
         if not whole:

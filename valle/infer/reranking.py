@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from valle.audio.clip import Audio
 from valle.judge.plugins import Listener
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.text.phonemes import bare_sounds
 from valle.text.reader import Reader
 from valle.text.scripts import UnreadableTextError

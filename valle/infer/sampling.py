@@ -82,6 +82,13 @@ class Sampling(Config):
             return f"draft_layers must be fewer than the model's {model.layers} layers"
         return None
 
+    def suited_to(self, model: ModelConfig) -> Self:
+        """Without the settings that it cannot use, for a model that they were not written for."""
+        if self.misfit(model) is None:
+            return self
+        unused = (*_UNUSED[model.generation], "draft_layers")
+        return self.changed({name: Sampling.model_fields[name].default for name in unused})
+
     @property
     def is_random(self) -> bool:
         return self.temperature > 0 and self.beams == 1 and self.top_k != 1

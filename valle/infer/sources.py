@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from valle.audio.clip import Audio, resample
+from valle.audio.clip import Audio
 from valle.audio.reading import read_audio
 from valle.bundle import Bundle
+from valle.codec.clips import codes_of
 from valle.codec.protocol import Codes
 from valle.errors import ValleError
 from valle.infer.narrator import Prompt
@@ -60,5 +61,5 @@ def recording_of(given: Prompt, bundle: Bundle, in_one_piece: bool = False) -> R
     if audio.duration > most:
         cause = "the longest that the model was trained on" if in_one_piece else "the limit"
         raise ValleError(f"{name}: it lasts over {most:.1f} s, {cause}. Cut it at a pause.")
-    (codes,) = codec.encode([resample(audio, codec.sample_rate)])
+    codes = codes_of(codec, audio)
     return Recording(name, audio, codes, codec.frame_rate)

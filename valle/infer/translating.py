@@ -46,10 +46,6 @@ def translate(narrator: Narrator, audio: Prompt, to: str, seed: int | None) -> T
     return Translation(_text_of(ids, narrator.bundle), speech, fault)
 
 
-def translated_text(narrator: Narrator, audio: Prompt, to: str) -> str:
-    return _text_of(_write(narrator, _source_of(audio, narrator.bundle), to)[0], narrator.bundle)
-
-
 def _text_of(ids: Ids, bundle: Bundle) -> str:
     return written(bundle.description.symbols[each] for each in ids[1:-1])
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 import numpy as np
-import torch
 
 from valle.audio.clip import Audio, Samples
 from valle.codec.protocol import Codec
 from valle.infer.all_levels import OnePassLanes
+from valle.infer.decoding import plainly
 from valle.infer.narration import Narration, joinable
 from valle.model.layout import Ids
 from valle.model.stepping import Stepper
@@ -34,12 +34,16 @@ class Chunks:
         return samples
 
 
-@torch.inference_mode()
 def trickle(stepper: Stepper, narration: Narration, codec: Codec, frames: int) -> Iterator[Audio]:
     """The next passage, `frames` at a time. What has been sent cannot be tried again."""
-    lanes, chunks = OnePassLanes(stepper, narration.requests(1)), Chunks(codec)
+    with plainly(stepper):
+        lanes, chunks = OnePassLanes(stepper, narration.requests(1)), Chunks(codec)
     pause: float | None = narration.next_pause
-    for whole in lanes.run():
+    frames_done = lanes.run()
+    while True:
+        with plainly(stepper):  # and never across a yield, where the caller's code runs
+            if (whole := next(frames_done, None)) is None:
+                break
         if whole >= chunks.sent + frames + chunks.ahead:
             samples = chunks.until(chunks.sent + frames, lanes.results()[0].codes[:whole])
             yield joinable(Audio(samples, codec.sample_rate), pause, ends=False)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from valle.infer import samplers
 from valle.infer.choosing import sharpened
-from valle.infer.request import Decoded, Request
+from valle.infer.request import CUT_OFF, Decoded, Request
 from valle.infer.samplers import Scores
 from valle.infer.takes import chosen_pace, finite
 from valle.model.batch import collate
@@ -31,7 +31,9 @@ class _Canvas:
         self.codes[: len(given), 0] = given
         self._masked = np.arange(length) >= len(given)
         self._wanted, self._pass = length - len(given), 0
-        self._guidance = request.sampling.guidance_or(_GUIDANCE)
+        # Only plain synthesis is trained without its text too.
+        self._guidance = request.sampling.guidance_or(1 if request.task else _GUIDANCE)
+        self.fault = CUT_OFF if not request.length and expected <= len(given) else None
 
     @property
     def is_open(self) -> bool:
@@ -40,8 +42,7 @@ class _Canvas:
     def layouts(self) -> list[Layout]:
         plain = self.request.layout(self._model, self.codes, 0, self._pace)
         layout = hidden(plain, np.pad(self._masked, (len(plain) - len(self._masked), 0)))
-        is_guided = self._guidance != 1 and len(self.request.text)
-        return [layout, without_text(layout)] if is_guided else [layout]
+        return [layout] if self._guidance == 1 else [layout, without_text(layout)]
 
     def fill(self, scores: Scores, blind: Scores | None = None) -> None:
         """Both are of the masked frames. The share that stays masked falls on a cosine."""
@@ -66,7 +67,7 @@ def unmask(model: LanguageModel, requests: Sequence[Request]) -> list[Decoded]:
         logits = iter(_logits(model, [layout for own in due.values() for layout in own]))
         for canvas, own in due.items():
             canvas.fill(*(finite(next(logits)[:, :size]) for _ in own))
-    return [Decoded(canvas.codes, fault=None) for canvas in canvases]
+    return [Decoded(canvas.codes, canvas.fault) for canvas in canvases]
 
 
 def _paces(model: LanguageModel, requests: Sequence[Request]) -> list[int]:

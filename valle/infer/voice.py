@@ -108,7 +108,7 @@ class Voice:
         return recasting.denoise(self._narrator, audio)
 
     def remove_speech(self, audio: Prompt) -> Audio:
-        """The noise in `audio`, made again without the speech."""
+        """`audio`, filtered down to the noise that the model hears in it."""
         return recasting.remove_speech(self._narrator, audio)
 
     def extract(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from valle.audio import mel
-from valle.audio.clip import Audio, resample
+from valle.audio.clip import Audio
 
 Frames = NDArray[np.float64]  # (frames, values)
 
@@ -16,12 +16,12 @@ _DECIBELS = 10 / math.log(10) * math.sqrt(2)
 
 def mel_distance(clip: Audio, reference: Audio) -> float:
     """The mean absolute difference of two levelled log-mel spectrograms, in dB."""
-    ours, theirs = (mel.log_mel(resample(x, mel.SAMPLE_RATE)) for x in (clip, reference))
+    ours, theirs = (mel.of(x) for x in (clip, reference))
     return float((ours[: len(theirs)] - theirs[: len(ours)]).abs().mean()) * 20 / math.log(10)
 
 
 def mel_cepstral_distance(clip: Audio, reference: Audio) -> float:
-    spectra = (mel.log_mel(resample(x, mel.SAMPLE_RATE)) for x in (clip, reference))
+    spectra = (mel.of(x) for x in (clip, reference))
     return spectral_distance(*(spectrum.double().numpy() for spectrum in spectra))
 
 

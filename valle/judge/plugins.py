@@ -7,7 +7,8 @@ from typing import Protocol
 from valle.audio.clip import Audio
 from valle.errors import ValleError
 from valle.pretrained import UnavailableModelError
-from valle.storage.state import Memo
+from valle.progress import counted
+from valle.storage.memo import Memo
 
 DEFAULT_RECOGNISER = "openai/whisper-base"
 PLUGIN, _GROUP = "plugin:", "valle.recognisers"
@@ -42,13 +43,17 @@ def load_recogniser(name: str) -> Listener:
 
 
 def transcribe_each(
-    listener: Listener, clips: Sequence[Audio], languages: Sequence[str], memo: Memo
-) -> Iterator[tuple[int, str]]:
-    """Each clip's index and text, one language after another."""
-    for language in dict.fromkeys(languages):
-        indices = [index for index, own in enumerate(languages) if own == language]
-        heard = listener.transcribe([clips[index] for index in indices], language, memo)
-        yield from zip(indices, heard, strict=True)
+    listener: Listener, clips: Sequence[Audio], languages: Sequence[str], memo: Memo, label: str
+) -> list[str]:
+    """They are heard one language after another. `label` is that of the progress."""
+
+    def texts() -> Iterator[tuple[int, str]]:
+        for language in dict.fromkeys(languages):
+            indices = [index for index, own in enumerate(languages) if own == language]
+            heard = listener.transcribe([clips[index] for index in indices], language, memo)
+            yield from zip(indices, heard, strict=True)
+
+    return [text for _, text in sorted(counted(texts(), label, len(clips)))]
 
 
 def find_plugin(name: str) -> metadata.EntryPoint:

@@ -10,7 +10,8 @@ from valle.hardware import best_device
 from valle.judge.hastening import hasten
 from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
 from valle.storage.hashing import hash_bytes, hash_values
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
+from valle.text.languages import base_of
 
 _RATE = 16_000
 _WINDOW = 30 * _RATE
@@ -37,7 +38,7 @@ class Recogniser:
         self._identity = hash_values(weights, settings, _DECODING_VERSION)
 
     def _language_options(self, language: str) -> dict[str, str]:
-        code = language.split("-")[0]
+        code = base_of(language)
         code = _WHISPER_CODES.get(code, code)
         settings = self._model.generation_config
         if getattr(settings, "is_multilingual", False):

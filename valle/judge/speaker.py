@@ -57,7 +57,7 @@ class SpectralEncoder:
 
 def _voice_features(clip: Audio) -> Vectors:
     """The mean cepstrum of the loudest frames, and of the next loudest."""
-    spectrum = mel.log_mel(resample(clip, mel.SAMPLE_RATE)).double()
+    spectrum = mel.of(clip).double()
     bands, orders = torch.arange(mel.BANDS) + 0.5, torch.arange(1, _CEPSTRA + 1)
     cepstra = spectrum @ torch.cos(math.pi * bands[:, None] * orders / mel.BANDS).double()
     ranked = cepstra[spectrum.mean(1).argsort(descending=True)]

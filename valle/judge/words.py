@@ -6,6 +6,7 @@ from functools import cache
 
 import jiwer
 
+from valle.text.languages import base_of
 from valle.text.normalise import spell_numbers
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
@@ -24,21 +25,17 @@ def _whisper_normaliser(english: bool) -> Callable[[str], str]:
 
 
 def is_unspaced(language: str) -> bool:
-    return language.split("-")[0] in _UNSPACED
+    return base_of(language) in _UNSPACED
 
 
 def _spell(digits: re.Match[str]) -> str:
     return f" {' '.join(_DIGITS[int(digit)] for digit in digits[0])} "
 
 
-def _digit_by_digit(text: str, language: str) -> str:
-    return re.sub(r"[0-9]", lambda digit: f" {spell_numbers(digit[0], language)} ", text)
-
-
 def comparable_words(text: str, language: str) -> list[str]:
-    """Whisper's normal form, with numbers digit by digit: 42, 4-2 and four two agree."""
-    if language.split("-")[0] != "en":
-        words = _whisper_normaliser(False)(_digit_by_digit(text, language)).split()
+    """Whisper's normal form, with numbers spelt. In English 42, 4-2 and four two agree."""
+    if base_of(language) != "en":
+        words = _whisper_normaliser(False)(spell_numbers(text, language)).split()
         return list("".join(words)) if is_unspaced(language) else words
     # Spelt out first, because Whisper's normaliser would drop the zero of 0400.
     text = _whisper_normaliser(True)(_NUMERAL.sub(_spell, text))

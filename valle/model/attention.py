@@ -25,7 +25,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: boo
 def within_examples(batch: Batch) -> Attend:
     """No example can see another."""
     if batch.grids:
-        return by_grids(batch, _in_grid)
+        return by_grids(batch, _in_grid)  # for a GPU
     fused, strips = _one_by_one(batch), cache(partial(Strips, batch.lengths, batch.causal))
 
     def attend(layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
@@ -57,7 +57,7 @@ def _in_grid(q: Tensor, k: Tensor, v: Tensor, grid: Grid) -> Tensor:
 
 
 def by_grids(batch: Batch, mix: Callable[[Tensor, Tensor, Tensor, Grid], Tensor]) -> Attend:
-    """For a GPU: a few calls, in which each example has its own row."""
+    """A few calls, in which each example has its own row."""
 
     def attend(_layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         pieces = []

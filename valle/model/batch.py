@@ -38,7 +38,7 @@ class Batch:
     layouts: Sequence[Layout]
     rows: Tensor  # (positions, slots)
     times: Tensor  # (positions,)
-    grids: tuple[Grid, ...]  # none on a CPU
+    grids: tuple[Grid, ...]  # by default, none on a CPU
     restore: Tensor  # (positions,): from the order of the grids to the order of the batch
     scored: Tensor  # the positions that have a target, level by level
     targets: Tensor  # in the order of `scored`

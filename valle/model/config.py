@@ -35,8 +35,7 @@ class LoraConfig(Config):
 
     @model_validator(mode="after")
     def _has_an_effect(self) -> Self:
-        if not self.rank and (changed := self.model_dump(exclude_defaults=True)):
-            raise ValueError(f"{next(iter(changed))} does nothing without a rank")
+        self.refuse_idle(self.rank, "rank")
         return self
 
 
@@ -59,8 +58,7 @@ class HypernetConfig(Config):
 
     @model_validator(mode="after")
     def _has_an_effect(self) -> Self:
-        if not self.rank and (changed := self.model_dump(exclude_defaults=True)):
-            raise ValueError(f"{next(iter(changed))} does nothing without a rank")
+        self.refuse_idle(self.rank, "rank")
         if len(set(self.targets)) < len(self.targets):
             raise ValueError("targets names a matrix twice")
         return self
@@ -103,6 +101,8 @@ class ModelConfig(VariantConfig, SizeConfig):
         has_more = self.lora.rank or self.separate_nar or self.layer_skip.is_on
         if self.hypernet.rank and (has_more or not self.has_plain_blocks):
             raise ValueError("hypernet needs one transformer of plain blocks, and no lora")
+        if self.hypernet.rank and self.audio_embedding == "single":
+            raise ValueError("hypernet reads all levels of its reference. Remove audio_embedding")
         if self.hypernet.reading_layers > self.layers:
             raise ValueError("hypernet.reading_layers must not exceed layers")
         return self

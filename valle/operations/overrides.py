@@ -2,11 +2,18 @@
 
 import copy
 from collections.abc import Mapping, MutableMapping
+from pathlib import Path
 from typing import Any
 
 from valle.errors import ValleError
-from valle.params import PARAMS_FILE, parse_params
+from valle.params import PARAMS_FILE, parse_params, read_document
 from valle.redaction import redact
+from valle.storage.atomic import write_text
+from valle.storage.documents import as_yaml
+
+
+def change_params(file: Path, overrides: Mapping[str, Any]) -> None:
+    write_text(file, as_yaml(overridden(read_document(file), overrides)))
 
 
 def overridden(document: Any, overrides: Mapping[str, Any]) -> Any:

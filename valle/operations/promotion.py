@@ -15,7 +15,7 @@ from valle.hardware import best_device
 from valle.operations.publishing import texts_seen_by
 from valle.params import Params
 from valle.stages import places
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.tracking import tags
 from valle.tracking.registry import CHALLENGER, CHAMPION, Registry, Version
 
@@ -30,7 +30,7 @@ class Verdict:
 
 
 def load_version(version: Version) -> Bundle:
-    return load_bundle(fetch(f"{version.uri}#{version.fingerprint}"), best_device())
+    return load_bundle(fetch(version.pinned), best_device())
 
 
 def judge_version(version: Version, params: Params) -> Verdict:
@@ -71,6 +71,12 @@ def apply_verdict(verdict: Verdict, inputs: str) -> bool:
 def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list[dict[str, Any]]]:
     gate, seed, utterances = params.registry, params.evaluate.seed, read_manifest(places.MANIFEST)
     models = {role: load_version(version) for role, version in rivals.items()}
+    if any(m.description.hypernet_base or m.description.longest_source for m in models.values()):
+        reason = (
+            "The gate scores synthesis, and cannot judge translation or generated adapters. "
+            "Read the evaluation, and use `valle registry promote --force`."
+        )
+        return Decision(False, False, reason, {}), []
     seen = set.union(*map(texts_seen_by, rivals.values()))
     trials = fair_trials(utterances, models.values(), seen, gate.sentences, seed)
     if len(trials) < gate.min_sentences:

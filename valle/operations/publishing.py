@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from valle.addresses import version_at
+from valle.addresses import is_registered, version_at
 from valle.bundle import open_bundle
 from valle.corpus.manifest import read_manifest
 from valle.evaluate.comparison import seen_texts
@@ -65,7 +65,9 @@ def register_outputs(params: Params, labels: Mapping[str, str], is_scored: bool 
     def package() -> Path:
         if description.base is None:
             seen = seen_texts(read_manifest(places.MANIFEST))
-            seen |= _inherited_texts(params, description.provenance["initial_weights"])
+            origin, train = description.provenance, params.train
+            seen |= _inherited_texts(origin["initial_weights"], train.warm_start.source, params)
+            seen |= _inherited_texts(origin.get("teacher"), train.distil.teacher, params)
             save_model(folder, places.MODEL, seen)
         else:
             folder.mkdir()
@@ -91,12 +93,14 @@ def texts_seen_by(version: Version) -> set[str]:
         return set(file.read_text().split())
 
 
-def _inherited_texts(params: Params, initial_weights: str | None) -> set[str]:
-    if initial_weights is None:
+def _inherited_texts(fingerprint: str | None, address: str | None, params: Params) -> set[str]:
+    """Those of the initial weights, or of a teacher."""
+    if fingerprint is None:
         return set()
-    source = params.train.warm_start.source or ""
-    name = version_at(source).name if source.startswith("models:") else params.registry.name
-    if parent := Registry(name).find(initial_weights):
+    name = version_at(address).name if address and is_registered(address) else params.registry.name
+    if parent := Registry(name).find(fingerprint):
         return texts_seen_by(parent)
-    log.warning("The initial weights are no version of this model, so their texts count as unseen.")
+    log.warning(
+        "%s is no version of this model, so its texts count as unseen.", address or "The origin"
+    )
     return set()

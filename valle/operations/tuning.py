@@ -1,7 +1,6 @@
 """`valle finetune`: a DVC project of its own, which shares the caller's state and registry."""
 
 import logging
-import subprocess
 from collections.abc import Mapping
 from contextlib import chdir
 from pathlib import Path
@@ -13,11 +12,12 @@ from valle.operations.publishing import register_outputs
 from valle.operations.workspace import absolute_paths
 from valle.params import PARAMS_FILE, parse_params, read_document, read_params
 from valle.project.finetuning import PROJECTS, tuning_params
-from valle.project.presets import Preset, as_yaml, template
+from valle.project.presets import Preset, template
 from valle.project.scaffold import create_project
-from valle.project.tools import DVC, environment
+from valle.project.tools import reproduce
 from valle.stages.places import MODEL
 from valle.storage.atomic import write_text
+from valle.storage.documents import as_yaml
 from valle.storage.state import project_folder, state_folder
 from valle.tracking.registry import Version
 
@@ -60,10 +60,7 @@ def tune(
     if not (link := folder / ".valle").is_symlink():
         state_folder().mkdir(parents=True, exist_ok=True)
         link.symlink_to(state_folder())
-    shared = environment() | {"VALLE_STATE_DIR": str(state_folder())}
-    command = [*DVC, "repro", *([] if evaluate else ["train"])]
-    if subprocess.run(command, cwd=folder, env=shared, check=False).returncode:
-        raise ValleError("`dvc repro` failed. The cause is above.")
+    reproduce(folder, *([] if evaluate else ["train"]), VALLE_STATE_DIR=str(state_folder()))
     with chdir(folder):
         version = register_outputs(params, {}, is_scored=evaluate)
     return folder, version, str(params.train.warm_start.source).partition("#")[0]

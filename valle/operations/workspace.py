@@ -13,11 +13,11 @@ from typing import Any
 from valle.errors import ValleError
 from valle.operations.checkout import Origin, clone
 from valle.operations.dvc_project import require_no_secrets, share_storage
-from valle.operations.overrides import overridden
+from valle.operations.overrides import change_params, overridden
 from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_document, read_params
-from valle.project.presets import as_yaml
 from valle.project.tools import attempt, require
 from valle.storage.atomic import write_json, write_text
+from valle.storage.documents import as_yaml
 from valle.storage.locks import is_locked, locked
 from valle.storage.state import state_folder
 
@@ -91,8 +91,7 @@ class Workspace:
         return read_params(self._folder / PARAMS_FILE)
 
     def change_params(self, changes: Mapping[str, Any]) -> None:
-        file = self._folder / PARAMS_FILE
-        write_text(file, as_yaml(overridden(read_document(file), changes)))
+        change_params(self._folder / PARAMS_FILE, changes)
 
     def recall(self, fact: str) -> Any:
         return self._facts().get(fact)

@@ -1,20 +1,18 @@
 """`make demo`: from a corpus, or from nothing, to a spoken sentence."""
 
 import logging
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from valle.audio.source import Source
 from valle.corpus.manifest import read_manifest
 from valle.corpus.synthetic import synthesise_corpus
-from valle.errors import ValleError
 from valle.params import PARAMS_FILE, read_document, read_params
-from valle.project.presets import as_yaml
 from valle.project.scaffold import DEMO_CORPUS, corpus_address
-from valle.project.tools import DVC, environment
+from valle.project.tools import reproduce
 from valle.stages import places
 from valle.storage.atomic import write_text
+from valle.storage.documents import as_yaml
 
 log = logging.getLogger(__name__)
 
@@ -39,8 +37,7 @@ def run_demo(corpus: str | None) -> Said:
         document.setdefault("corpus", {})["path"] = location
         write_text(PARAMS_FILE, as_yaml(document))
         log.info("corpus.path was %s, and is now %s.", params.corpus.path, location)
-    if subprocess.run([*DVC, "repro"], env=environment(), check=False).returncode:
-        raise ValleError("`dvc repro` failed. The cause is above.")
+    reproduce(Path.cwd())
     return _say_a_sentence()
 
 

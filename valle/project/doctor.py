@@ -70,6 +70,9 @@ def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], Verdict]]:
     extras = {
         "prodigyopt": train.optimizer == "prodigy",
         "schedulefree": train.optimizer == "schedule_free",
+        "bitsandbytes": train.optimizer == "adamw_8bit",
+        "sacrebleu": train.tasks.translate > 0,
+        "sentencepiece": params.text.symbols == "tokenizer" and params.text.can_be_written,
         "tensorboard": monitor.tensorboard,
         "wandb": monitor.wandb,
     }

@@ -10,6 +10,7 @@ from valle.addresses import fetch
 from valle.codec.pinned import pinned_folder
 from valle.codec.store import identify_codec
 from valle.data.dataset import Dataset
+from valle.data.tasks import SPECTRUM_SIZE
 from valle.hardware import best_device, has_native_bf16
 from valle.job.launch import process_count
 from valle.model.config import Vocabulary
@@ -74,4 +75,11 @@ def _vocabulary(params: Params) -> Vocabulary:
     if (places.DATASET / "dataset.json").is_file():
         inventory = Dataset(places.DATASET).inventory
         symbols = len(inventory.trained + inventory.held_out_only)
-    return Vocabulary(symbols=symbols, levels=levels, codebook_size=codes, frames_per_symbol=1)
+    hears_mel = params.train.tasks.translate > 0 and params.train.translate_from == "mel"
+    return Vocabulary(
+        symbols=symbols,
+        levels=levels,
+        codebook_size=codes,
+        frames_per_symbol=1,
+        features=SPECTRUM_SIZE * hears_mel,
+    )

@@ -1,9 +1,7 @@
 """The presets. Each is a params.yaml: the demo's, a recipe's, or the GPU one at four sizes."""
 
-import io
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
 
 
 class Preset(StrEnum):
@@ -33,23 +31,14 @@ def template(name: str) -> Path:
 
 
 def params_text(preset: Preset, corpus: str) -> str:
-    from ruamel.yaml import YAML
+    from valle.storage.documents import as_yaml, read_yaml  # not for `valle --help`
 
     own = _HERE / f"{'gpu' if preset in SIZES else preset}_params.yaml"
     source = template("params.yaml") if preset is Preset.DEMO else own
-    document = YAML().load(source.read_bytes())
+    document = read_yaml(source)
     document["corpus"]["path"] = corpus
     if preset in SIZES:
         width, heads, layers, rate = SIZES[preset]
         document["model"].update(width=width, heads=heads, layers=layers)
         document["train"]["learning_rate"] = rate
     return as_yaml(document)
-
-
-def as_yaml(document: Any) -> str:
-    from ruamel.yaml import YAML
-
-    writer, text = YAML(), io.StringIO()
-    writer.width = 4096
-    writer.dump(document, text)
-    return text.getvalue()

@@ -107,7 +107,7 @@ class Models:
             raise HTTPException(503, f"{name} cannot be loaded. The log has the cause.") from error
 
     def _load_version(self, version: Version) -> Model:
-        return self._load(id_of(version), f"{version.uri}#{version.fingerprint}")
+        return self._load(id_of(version), version.pinned)
 
     def _load(self, name: str, address: str) -> Model:
         """It speaks once, which arranges its weights and shows whether they are sound."""

@@ -2,6 +2,7 @@
 
 from valle.data.augmented import writing
 from valle.data.tasks import needed_views
+from valle.extras import import_extra
 from valle.params import Params
 from valle.stages import places
 from valle.storage.atomic import remove_leftovers
@@ -13,6 +14,8 @@ def run(params: Params) -> None:
         nothing: dict[str, object] = {"dataset": None, "views": [], "versions": 1, "alphabet": ""}
         with writing(places.AUGMENTED, nothing):  # DVC wants an output
             return
+    if params.train.tasks.translate:
+        import_extra("sacrebleu")  # now, and not after the training
     from valle.bundle import require_codec
     from valle.data.augmenting import augment
     from valle.data.dataset import Dataset

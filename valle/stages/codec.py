@@ -18,8 +18,9 @@ from valle.codec.published import published_codec
 from valle.codec.refitting import refitted
 from valle.codec.store import identify_codec, load_codec, save_codec
 from valle.corpus.layouts.encoded import require_family
-from valle.corpus.manifest import manifest_rows, read_recording
+from valle.corpus.manifest import manifest_rows
 from valle.corpus.noises import Noises
+from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.params import Params
@@ -94,4 +95,4 @@ def _lessons(utterance: Utterance, noises: Noises, random: np.random.Generator) 
 
 
 def _lesson(audio: Audio, sounds: Sequence[str]) -> Lesson:
-    return Lesson(mel.log_mel(resample(audio, mel.SAMPLE_RATE)), sounds)
+    return Lesson(mel.of(audio), sounds)

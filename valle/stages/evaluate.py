@@ -10,7 +10,7 @@ from valle.evaluate.outputs import summary_lines, write_evaluation
 from valle.hardware import best_device
 from valle.params import Params
 from valle.stages import places
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.tracking.run import Run, flatten
 from valle.tracking.tags import MODEL_TAG
 

@@ -1,5 +1,6 @@
 """The stage that always runs: it turns what DVC cannot see into files that it can."""
 
+import base64
 import itertools
 import json
 from collections.abc import Iterator
@@ -20,9 +21,9 @@ from valle.params import Params
 from valle.stages import places
 from valle.storage.atomic import atomic_folder, write_json
 from valle.storage.hashing import hash_values
-from valle.storage.sealed import named_fingerprint
+from valle.storage.memo import Memo
+from valle.storage.sealed import named_fingerprint, open_sealed
 from valle.storage.source import source_hash
-from valle.storage.state import Memo
 from valle.text.languages import canonical_language
 from valle.text.reader import library_versions
 from valle.text.spelling import read_spelling
@@ -35,7 +36,7 @@ def run(params: Params) -> None:
         if corpus.language != AUTO:
             canonical_language(corpus.language)
     judges = (params.evaluate.recogniser, params.evaluate.speaker_judge)
-    pieces = learn_pieces(params.corpus.each(), params.text)
+    pieces = _inherited_pieces(params) or learn_pieces(params.corpus.each(), params.text)
     spelling = hash_values(read_spelling(params.text, pieces).model_dump())
     with Memo("hashes") as memo, atomic_folder(places.FINGERPRINT) as folder:
         outside: dict[str, dict[str, Any]] = {
@@ -86,6 +87,15 @@ def _initial_weights(params: Params) -> str | None:
     if (bundle := params.train.warm_start.source) is not None:
         return _pinned("bundle", Path(bundle), "train.warm_start.from")
     return None
+
+
+def _inherited_pieces(params: Params) -> bytes | None:
+    """Pieces that were learnt anew would mean nothing to the initial weights."""
+    start = params.train.warm_start
+    if not (params.text.pieces and start.source and start.blocks == ("*",)):
+        return None
+    header = open_sealed("bundle", Path(start.source), check_files=False)
+    return base64.b64decode(header["text"].get("spelling", {}).get("tokenizer") or "")
 
 
 def _teacher(params: Params) -> str | None:

@@ -8,8 +8,8 @@ from valle.params import Params
 from valle.stages import places
 from valle.stages.spelling import spelling_of
 from valle.storage.atomic import remove_leftovers
+from valle.storage.memo import Memo
 from valle.storage.source import source_hash
-from valle.storage.state import Memo
 
 log = logging.getLogger(__name__)
 

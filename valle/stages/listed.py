@@ -16,7 +16,7 @@ from valle.hardware import best_device
 from valle.infer.sampling import Sampling, sampling_of
 from valle.params import PARAMS_FILE, read_params
 from valle.storage.formats import read_header
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 
 
 def config_of(sampling: Mapping[str, object], **given: object) -> EvaluateConfig:

@@ -1,5 +1,6 @@
-"""Users' YAML files, read within limits."""
+"""Users' YAML files: read within limits, and written with their comments."""
 
+import io
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,13 @@ def read_yaml(path: Path, version: tuple[int, int] | None = None) -> Any:
         place = f"{path}, line {mark.line + 1}" if mark else path
         cause = getattr(error, "problem", None) or first_line(error)
         raise ValleError(f"{place}: invalid YAML ({cause}). Correct it, as UTF-8.") from error
+
+
+def as_yaml(document: Any) -> str:
+    writer, text = YAML(), io.StringIO()
+    writer.width = 4096
+    writer.dump(document, text)
+    return text.getvalue()
 
 
 def _refuse_excess(content: bytes, path: Path) -> None:

@@ -12,8 +12,9 @@ from valle.errors import ValleError
 from valle.progress import Progress
 from valle.storage.hashing import hash_values
 from valle.storage.locks import locked
+from valle.storage.memo import Memo
 from valle.storage.s3 import CONNECTIONS, ChangedObjectError, Prefix, S3Object
-from valle.storage.state import Memo, state_folder
+from valle.storage.state import state_folder
 from valle.storage.trees import keep_only, storable
 
 log = logging.getLogger(__name__)

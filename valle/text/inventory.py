@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from valle.config import Config
 from valle.errors import ValleError
 from valle.text.config import Spelling
-from valle.text.languages import canonical_language
+from valle.text.languages import base_of, canonical_language
 from valle.text.symbols import canonical_tone, language_symbol, tone_of
 
 
@@ -34,7 +34,7 @@ class Inventory(Config):
         if written is None:
             return self.languages[0]
         language = canonical_language(str(written))
-        kin = (known for known in self.languages if known.split("-")[0] == language.split("-")[0])
+        kin = (known for known in self.languages if base_of(known) == base_of(language))
         if (found := language if language in self.languages else next(kin, None)) is None:
             raise ValleError(
                 f"The model was not trained on {language}. Use one of {', '.join(self.languages)}."

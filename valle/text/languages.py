@@ -34,12 +34,17 @@ def canonical_language(written: str) -> str:
     known = {name.lower(): code for code, (_, name) in voices.items()}
     known |= {code: code for code in voices} | _ALIASES
     name = written.strip().lower().replace("_", "-")
-    for candidate in (name, name.split("-")[0]):
+    for candidate in (name, base_of(name)):
         if candidate in known:
             return known[candidate]
     near = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {near[0]!r}?" if near else "Use a code such as en-us, de or fr."
     raise ValleError(f"eSpeak NG has no language {written!r}. {hint}")
+
+
+def base_of(language: str) -> str:
+    """`en` of `en-us`."""
+    return language.split("-")[0]
 
 
 def language_named(written: str) -> str | None:

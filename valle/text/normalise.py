@@ -7,6 +7,7 @@ from contextlib import suppress
 from num2words import CONVERTER_CLASSES, num2words
 
 from valle.text.english import read_english
+from valle.text.languages import base_of
 
 _FRACTIONS = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"
 _EXPONENT = re.compile("[⁰¹²³⁴-⁹]+")  # whose digits would otherwise join those before
@@ -54,7 +55,7 @@ def tidy(text: str) -> str:
 
 def normalise(text: str, language: str) -> str:
     """Outside English, plain numbers stay, for eSpeak reads them well."""
-    text, base = tidy(text), language.split("-")[0]
+    text, base = tidy(text), base_of(language)
     if text.isupper() and " " in text:  # eSpeak would spell IT and US
         text = text.lower()
     if base == "en":
@@ -85,7 +86,7 @@ def spell_numbers(text: str, language: str) -> str:
 
 
 def _number_language(language: str) -> str | None:
-    code = _NUMBER_LANGUAGES.get(language, language.split("-")[0])
+    code = _NUMBER_LANGUAGES.get(language, base_of(language))
     return code if code in CONVERTER_CLASSES and code != "am" else None  # its Amharic can hang
 
 

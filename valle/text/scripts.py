@@ -3,6 +3,7 @@
 import unicodedata
 
 from valle.errors import ValleError
+from valle.text.languages import base_of
 
 _READERS = {
     "CJK": "cmn yue hak ja",
@@ -44,7 +45,7 @@ def refuse_foreign_script(text: str, language: str) -> None:
         script = unicodedata.name(character, "").replace("-", " ").split(" ")[0]
         if not character.isalpha() or script in ("LATIN", "MODIFIER"):
             continue
-        if language.split("-")[0] not in _READERS.get(script, "").split():
+        if base_of(language) not in _READERS.get(script, "").split():
             raise UnreadableTextError(
                 f"{language} cannot read {character!r}. "
                 "Write the word in that language's own script, or choose another language."

@@ -38,7 +38,7 @@ class Backup:
 
 @contextmanager
 def backups(folder: Path) -> Iterator[list[Backup]]:
-    """Fetch what the store has of the run whose checkpoints lie in `folder`. None if unset."""
+    """Fetch what the store has of the run whose checkpoints lie in `folder`. Empty if unset."""
     if not (url := os.environ.get(STORE)):
         yield []
         return

@@ -44,6 +44,11 @@ class Version:
     def uri(self) -> str:
         return f"models:/{self.name}/{self.number}"
 
+    @property
+    def pinned(self) -> str:
+        """An address that means this content and no other."""
+        return f"{self.uri}#{self.fingerprint}"
+
 
 def _retried(
     method: Callable[Concatenate["Registry", P], T],

@@ -36,6 +36,7 @@ A VALL-E text-to-speech model that clones voices, trained with valle {origin["va
 - Tasks: {", ".join(description.tasks)}
 - Dataset: `{origin["dataset"]}`
 - Initial weights, whose own data counts too: `{inherited}`
+- Teacher, whose own data counts too: `{origin.get("teacher") or "none"}`
 
 ## Scores
 

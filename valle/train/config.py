@@ -110,8 +110,7 @@ class DistilConfig(Config):
 
     @model_validator(mode="after")
     def _has_an_effect(self) -> Self:
-        if self.teacher is None and (changed := self.model_dump(exclude_defaults=True)):
-            raise ValueError(f"{next(iter(changed))} does nothing without a teacher")
+        self.refuse_idle(self.teacher, "teacher")
         return self
 
 
@@ -154,10 +153,14 @@ class TrainConfig(
         if model.generation == "masked":
             if not self.text_dropout:
                 return f"{how} is decoded with guidance. Raise train.text_dropout"
+            if self.tasks.translate:
+                return f"{how} cannot write a text. Remove train.tasks.translate"
             if weights.text or weights.prompt:
                 return f"{how} sees its whole text and prompt. Remove their train.loss_weights"
         elif self.mask_share != BatchConfig().mask_share:
             return f"train.mask_share does nothing under {how}. Remove it"
+        if (self.tasks.edit or self.tasks.edit_noisy) and model.positions != "clock":
+            return "only the clock shows an edit where its span lies. Remove model.positions"
         if self.tasks.translate and not weights.text:
             return "train.tasks.translate must learn its text. Raise train.loss_weights.text"
         if model.hypernet.rank:

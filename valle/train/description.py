@@ -3,13 +3,11 @@
 from valle.bundle import Base, Description
 from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
-from valle.data.packs import vocabulary_of
+from valle.data.packs import symbols_of, vocabulary_of
 from valle.data.prompting import Prompter
 from valle.data.tasks import HEARING_LEVEL, SPEAK, SPECTRUM_RATE, SPECTRUM_SIZE
 from valle.errors import ValleError
 from valle.model.config import ModelConfig
-from valle.text.letters import letter_symbols
-from valle.text.symbols import END, SymbolTable
 from valle.train.config import TrainConfig
 from valle.train.distilling import Teacher
 from valle.train.origin import Origin
@@ -26,10 +24,7 @@ def describe(
     """A parent's or a teacher's symbols keep their ids and its clock its pace; new ones follow."""
     parent, text, tasks = origin.tables, dataset.inventory, [*config.tasks.trained()]
     tables = parent or (teacher.description if teacher else None)
-    symbols = SymbolTable(tables.symbols if tables else ())
-    symbols = symbols.extended(text.trained).extended(text.held_out_only)
-    symbols = symbols.extended(letter_symbols(augmented.alphabet if augmented else ""))
-    symbols = symbols.extended([END] * (translates := "translate" in tasks))
+    symbols = symbols_of(dataset, config, augmented, tables.symbols if tables else ())
     vocabulary = vocabulary_of(dataset, symbols)
     longest = int(dataset.frames[dataset.indices("train")].max())
     seconds = max(phase.max_duration or longest for phase in config.by_phase().values())
@@ -40,7 +35,7 @@ def describe(
     if tables is not None:
         vocabulary = tables.vocabulary.model_copy(update={"symbols": len(symbols)})
     source = parent.longest_source if parent else 0.0
-    if translates and augmented is not None:
+    if config.tasks.translate and augmented is not None:
         is_mel = config.translate_from == "mel"
         vocabulary = vocabulary.changed({"features": SPECTRUM_SIZE * is_mel})
         rate = SPECTRUM_RATE if is_mel else dataset.codec.frame_rate

@@ -51,6 +51,14 @@ class Teacher:
             raise ValleError(
                 f"{name} lacks the symbols {' '.join(new)}. Fine-tune it on this corpus."
             )
+        lacking = [task for task in student.tasks if task not in own.tasks]
+        lacking += ["hidden texts"] * (student.can_be_guided > own.can_be_guided)
+        lacking += ["missing prompts"] * (student.speaks_unprompted > own.speaks_unprompted)
+        if lacking:
+            raise ValleError(
+                f"{name} was not trained on {', '.join(lacking)}. Copy train.tasks, text_dropout "
+                "and prompt_dropout from its bundle.json."
+            )
         if (student.symbols, student.vocabulary) != (own.symbols, own.vocabulary):
             raise ValleError(
                 f"{name} numbers or spaces its symbols unlike the initial weights. Start from "

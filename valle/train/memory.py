@@ -115,7 +115,8 @@ def _saved_bytes(objective: Objective, tokens: int) -> int:
     def note(tensor: Tensor) -> None:
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
-    pack = worst_pack(vocabulary, tokens, longest=tokens // 4, level=0)
+    is_delayed = objective.model.config.generation == "delayed"
+    pack = worst_pack(vocabulary, tokens, tokens // 4, level=0, is_delayed=is_delayed)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
         objective(collate(pack, vocabulary.levels, in_grids=True), 1.0)
     return sum(storage.nbytes() for storage in saved.values())

@@ -12,6 +12,7 @@ import numpy as np
 
 from valle.audio.clip import Audio
 from valle.bundle import Description
+from valle.codec.clips import synthetic_audio
 from valle.codec.store import load_codec
 from valle.corpus.manifest import manifest_rows
 from valle.data.dataset import Dataset
@@ -23,7 +24,7 @@ from valle.model.language_model import LanguageModel
 from valle.model.stepping import Stepper
 from valle.pretrained import UnavailableModelError
 from valle.storage.hashing import hash_fraction
-from valle.storage.state import Memo
+from valle.storage.memo import Memo
 from valle.text.symbols import SymbolTable
 from valle.train.config import MonitorConfig
 
@@ -66,7 +67,7 @@ class Samples:
             for (index, text), said in zip(self._sentences.items(), decoded, strict=True):
                 interrupt()
                 clips = (
-                    Audio(codec.decode(said.codes), codec.sample_rate, synthetic=True),
+                    synthetic_audio(codec, said.codes),
                     Audio(codec.decode(self.dataset.codes(index)), codec.sample_rate),
                 )
                 samples.append(Sample(text, self.dataset.label(index, "language"), *clips))

@@ -72,11 +72,13 @@ class Trainer:
 
         `extremes` holds the positions of a pack, and of its longest example.
         """
-        vocabulary = self._model.vocabulary
+        vocabulary, is_delayed = self._model.vocabulary, self._model.config.generation == "delayed"
         with self.optimiser.idling():
             for tokens, longest in [(SHORTEST_EXAMPLE, SHORTEST_EXAMPLE), *extremes]:
                 tasks = (0, vocabulary.levels - 1)
-                packs = [Dealt(worst_pack(vocabulary, tokens, longest, n), 0) for n in tasks]
+                packs = [
+                    Dealt(worst_pack(vocabulary, tokens, longest, n, is_delayed), 0) for n in tasks
+                ]
                 self._learn(packs, weight=0.0)
                 if not math.isfinite(self.engine.update()):
                     raise ValleError(

@@ -18,6 +18,13 @@ from valle.storage.lines import numbered_lines
 COLUMNS = ("src_audio", "tgt_text", "tgt_audio", "tgt_lang")
 _MEMBER = re.compile(r"(.+?\.zip)/(.+)")
 _BYTES_SNIFFED = 4096
+# SeamlessM4T's tags for some languages that eSpeak NG has under two letters.
+_TAGS = (
+    "arb:ar ben:bn cat:ca ces:cs cym:cy dan:da deu:de eng:en est:et fin:fi fra:fr hin:hi "
+    "ind:id ita:it jpn:ja kor:ko mlt:mt nld:nl pes:fa pol:pl por:pt ron:ro rus:ru slk:sk "
+    "spa:es swe:sv swh:sw tel:te tha:th tur:tr ukr:uk urd:ur uzn:uz vie:vi"
+)
+_THREE_LETTERS = dict(pair.split(":") for pair in _TAGS.split())
 
 
 def find(tree: Tree) -> list[str]:
@@ -57,12 +64,16 @@ def _claim(row: dict[str, str], table: str, place: str, finder: "_Finder") -> Cl
     if empty := next((name for name in (*COLUMNS, "speaker") if row.get(name) == ""), None):
         raise RowError(f"{empty} is empty")
     (heard, original), (said, source) = (finder(row[n], table) for n in ("src_audio", "tgt_audio"))
+    if original == source and row["src_audio"] != row["tgt_audio"]:  # they differ in their suffix
+        raise RowError(
+            f"only one of {row['src_audio']} and {row['tgt_audio']} exists", Fault.NO_AUDIO
+        )
     return Claim(
         id=f"{heard}>{said}",  # either may serve in several rows
         source=source,
         text=row["tgt_text"],
         speaker=row.get("speaker") or speaker_of(said),
-        language=row["tgt_lang"],
+        language=_THREE_LETTERS.get(row["tgt_lang"], row["tgt_lang"]),
         place=place,
         original=Original(original),
     )

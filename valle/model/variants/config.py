@@ -17,8 +17,7 @@ class ExpertsConfig(Config):
 
     @model_validator(mode="after")
     def _leaves_a_choice(self) -> Self:
-        if not self.count and (changed := self.model_dump(exclude_defaults=True)):
-            raise ValueError(f"{next(iter(changed))} does nothing without a count")
+        self.refuse_idle(self.count, "count")
         if 0 < self.count <= self.active:
             raise ValueError(f"count must exceed active ({self.active})")
         return self

@@ -1,0 +1,70 @@
+"""Writing what a training leaves: the bundle, its curves and any adapter."""
+
+from contextlib import suppress
+from typing import Any
+
+from valle import __version__
+from valle.adapter import write_adapter
+from valle.bundle import open_bundle, save_bundle
+from valle.errors import ValleError
+from valle.job.world import World
+from valle.model.language_model import LanguageModel
+from valle.stages import places
+from valle.storage.atomic import remove_leftovers, write_json
+from valle.train.card import model_card
+from valle.train.engines.config import EngineConfig
+from valle.train.state import Row, RunState
+from valle.train.training import Training
+
+# The same weights make the same bundle, wherever they were trained and their origin lay.
+_NO_PROVENANCE: dict[str, Any] = dict.fromkeys([*EngineConfig.model_fields, "resume_from"], True)
+_NO_PROVENANCE |= {"warm_start": {"source"}, "distil": {"teacher"}}
+
+
+def export(
+    training: Training, model: LanguageModel, step: int, state: RunState, world: World
+) -> str:
+    """Leave the bundle in every working folder of the job, and return its fingerprint."""
+    provenance = {
+        "valle": __version__,
+        "dataset": training.ingredients["the dataset"],
+        "code": training.code,
+        "initial_weights": training.ingredients["the initial weights"],
+        "teacher": training.ingredients["the teacher"],
+        "train": training.config.model_dump(mode="json", exclude=_NO_PROVENANCE),
+        "step": step,
+        "last_step": state.step,
+    }
+    description = training.description.model_copy(
+        update={"provenance": world.from_leader(provenance)}
+    )
+    validation = next((row for row in state.validations()[::-1] if row["step"] <= step), None)
+    card = model_card(description, training.packs.dataset, training.config.card, validation)
+
+    def write() -> str:
+        remove_leftovers(places.MODEL.parent, places.MODEL.name)
+        write_json(places.CURVES, _with_equal_keys(state.validations()))
+        places.ADAPTER.unlink(missing_ok=True)
+        fingerprint = save_bundle(places.MODEL, description, model, places.CODEC, card)
+        if description.base is not None:
+            write_adapter(places.ADAPTER, description, model, places.CODEC, fingerprint, card)
+        return fingerprint
+
+    fingerprint: str = world.from_leader(write() if world.is_leader else None)
+    for turn in range(1, world.size):  # one at a time, since ranks may share a folder
+        if turn == world.rank and _bundle_here() != fingerprint:
+            write()
+        world.sum(0)
+    return fingerprint
+
+
+def _with_equal_keys(rows: list[Row]) -> list[dict[str, float | None]]:
+    """DVC draws nothing from rows that differ in their keys."""
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return [{key: row.get(key) for key in keys} for row in rows]
+
+
+def _bundle_here() -> str | None:
+    with suppress(ValleError):
+        return open_bundle(places.MODEL, check_files=False)[1]
+    return None
