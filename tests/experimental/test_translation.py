@@ -165,6 +165,10 @@ def test_each_bad_pair_has_its_reason_and_each_side_its_cap():
     found = survey([CorpusConfig(path="c")], caps, Reader())
     assert sorted(r.fault for r in found.rejects) == sorted(filter(None, sides.values()))
     assert [read_original(pair).duration for pair in found.utterances] == [1]
+    quoted = '"short.wav"\t"ja ""gut"""\t"a.zip/s.wav"\t"deu"'
+    Path("c/p.tsv").write_text("\n".join(["Exported today", HEADER.upper(), quoted]))
+    (pair,) = survey([CorpusConfig(path="c")], caps, Reader()).utterances
+    assert (pair.text, pair.language) == ('ja "gut"', "de")
     Path("c/p.tsv").write_text("src_audio\ttgt_text\ttgt_audio\n")
     with pytest.raises(ValleError, match="line 1: 0 columns are called tgt_lang"):
         survey([CorpusConfig(path="c")], caps, Reader())

@@ -17,6 +17,7 @@ from valle.storage.lines import numbered_lines
 
 COLUMNS = ("src_audio", "tgt_text", "tgt_audio", "tgt_lang")
 _MEMBER = re.compile(r"(.+?\.zip)/(.+)")
+_QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _BYTES_SNIFFED = 4096
 # SeamlessM4T's tags for some languages that eSpeak NG has under two letters.
 _TAGS = (
@@ -34,24 +35,38 @@ def find(tree: Tree) -> list[str]:
 
 def is_paired(table: Path) -> bool:
     with table.open("rb") as file:
-        header = file.read(_BYTES_SNIFFED).replace(b"\0", b"").lstrip().partition(b"\n")[0].lower()
-    return b"src_audio" in header or b"tgt_audio" in header
+        start = file.read(_BYTES_SNIFFED).replace(b"\0", b"").decode(errors="ignore")
+    return any(map(_is_header, start.splitlines()))
+
+
+def _is_header(line: str) -> bool:
+    return all(re.search(rf"(?i)\b{side}.?audio\b(?![/.])", line) for side in ("src", "tgt"))
+
+
+def _cells(line: str) -> list[str]:
+    """fairseq quotes nothing, so only what a spreadsheet would have quoted loses its quotes."""
+    cells = (cell.strip() for cell in line.split("\t"))
+    return [c[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(c) else c for c in cells]
 
 
 def read(tree: Tree, tables: list[str]) -> Iterator[Entry]:
     finder = _Finder(tree)
     for table in tables:
         path = Path(tree.path(table))
-        lines = ((n, line) for n, line in numbered_lines(path) if line.strip())
+        lines: Iterator[tuple[int, str]] = (
+            (n, line) for n, line in numbered_lines(path) if line.strip()
+        )
+        if is_paired(path):  # a title may stand above the header
+            lines = itertools.dropwhile(lambda each: not _is_header(each[1]), lines)
         for number, header in itertools.islice(lines, 1):
-            names = [name.strip().lower() for name in header.split("\t")]
+            names = [re.sub(r"\W", "_", name.lower()) for name in _cells(header)]
             if odd := next((name for name in COLUMNS if names.count(name) != 1), None):
                 raise ValleError(
                     f"{path}, line {number}: {names.count(odd)} columns are called {odd}. The "
                     f"header needs {', '.join(COLUMNS)}, once each and with tabs between."
                 )
         for number, line in (each for each in lines if each[1] != header):
-            place, cells = f"{path}, line {number}", [cell.strip() for cell in line.split("\t")]
+            place, cells = f"{path}, line {number}", _cells(line)
             try:
                 if len(cells) != len(names):
                     raise RowError(f"{len(cells)} cells under {len(names)} columns")
