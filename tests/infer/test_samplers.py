@@ -114,7 +114,8 @@ def test_the_samplers_that_transformers_has_agree_with_it():
 def chosen(shares, count, history=(), **settings):
     sampling, nothing = sampling_of(settings), np.zeros((0, 1), int)
     request = Request(np.zeros(9), nothing, None, np.random.default_rng(0), sampling)
-    take = Take(request, 24, Vocabulary(symbols=1, levels=1, codebook_size=1, frames_per_symbol=1))
+    vocabulary = Vocabulary(symbols=1, levels=1, codebook_size=1, frames_per_symbol=1)
+    take = Take(request, 24, 0, vocabulary)
     take.codes = list(history)
     return np.array([choose(np.log([shares]), [take], sampling)[0] for _ in range(count)])
 

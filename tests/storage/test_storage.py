@@ -80,7 +80,7 @@ def test_a_queued_experiment_shares_its_projects_state(monkeypatch, tmp_path):
 
 
 def test_entries_that_wait_for_a_commit_are_seen_and_outlast_an_error(monkeypatch):
-    monkeypatch.setattr("valle.storage.state._WORK_PER_COMMIT", 1e9)
+    monkeypatch.setattr("valle.storage.memo._WORK_PER_COMMIT", 1e9)
     with suppress(KeyboardInterrupt), Memo("a") as memo, Memo("a") as other:
         memo.update({"first": b"1"}), memo.update({"second": b"2"})
         assert (memo.get("second"), other.get("first"), other.get("second")) == (b"2", b"1", None)
