@@ -112,12 +112,12 @@ def test_each_segment_counts_by_its_weight():
     objective, batch, layouts = objective_and_batch(loss_weights=weights)
     loss, tally = objective(batch, 1.0)
     assert loss.item() == pytest.approx(
-        (tally[:, 0] @ torch.tensor([2, 2, 2, 0.5, 0.25, 1])).item()
+        (tally[:, 0] @ torch.tensor([2, 2, 2, 0.5, 0.25, 1, 1])).item()
     )
     sizes = np.array([np.bincount(x.rows[:, 0], minlength=5) for x in layouts if x.level == 0])
     targets = (sizes - 1).clip(min=0).sum(0)
     expected = [targets[Kind.PROMPT_TEXT] + targets[Kind.TEXT], targets[Kind.PROMPT]]
-    assert tally[3:, 2].tolist() == [*expected, 0]
+    assert tally[3:, 2].tolist() == [*expected, 0, 0]
 
 
 def test_weighted_text_and_prompts_are_learnt():
