@@ -44,6 +44,7 @@ from valle.project.presets import Preset, params_text
         ),
         ("corpus:\n  others: [{path: a/x}, {path: b/x}]\n", "give one a `name`"),
         ("text:\n  tokenizer: a.model\n", "give both"),
+        ("text:\n  tokenizer: a.model\n  pieces: 400\n", "Remove one of them"),
         ("a: " + "[" * 100_000, "line 1: nested over 32 deep"),
         ("a: &a [*a]", "too many values"),
         (

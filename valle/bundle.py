@@ -77,9 +77,10 @@ class Bundle:
 
     def require_task(self, name: str, *or_else: str) -> None:
         if not {name, *or_else} & set(known := self.description.tasks):
+            other = " with model.generation ar" * self.description.model.is_one_pass
             raise ValleError(
                 f"The model was not trained for {name}, only for {', '.join(known)}. Give "
-                f"train.tasks.{name} a weight, and train again."
+                f"train.tasks.{name} a weight, and train again{other}."
             )
 
 

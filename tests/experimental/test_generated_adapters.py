@@ -127,9 +127,34 @@ def test_what_cannot_work_is_refused(changes, message):
         parse_params(nested(PARAMS | changes), "params.yaml")
 
 
-def test_a_base_without_prompt_dropout_is_refused(project):
-    set_params({"train.prompt_dropout": 0, "train.steps": 1})
+def base_with(changes):
+    set_params(changes | {"train.steps": 1})
     run_stages("train")
     shutil.copytree(places.MODEL, "base")
+
+
+@pytest.mark.parametrize("generation", ["masked", "delayed", "interleaved"])
+def test_a_base_may_generate_in_any_way(project, generation):
+    base_with({"model.generation": generation})
+    set_params(PARAMS)
+    run_stages("train")
+    assert load_bundle(places.MODEL, torch.device("cpu")).description.hypernet_base
+
+
+@pytest.mark.parametrize(
+    ("key", "own", "usual", "message"),
+    [
+        ("model.experts.count", 4, 0, "does not suit .*plain blocks"),
+        ("model.positions", "running", "clock", r"where model\.positions is running"),
+    ],
+)
+def test_a_base_of_another_kind_gets_advice_that_works(project, key, own, usual, message):
+    base_with({key: own})
+    with pytest.raises(ValleError, match=message):
+        train(**GENERATING | {key: usual})
+
+
+def test_a_base_without_prompt_dropout_is_refused(project):
+    base_with({"train.prompt_dropout": 0})
     with pytest.raises(ValleError, match=r"trained with train\.prompt_dropout"):
         train(**GENERATING)

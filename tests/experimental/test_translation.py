@@ -123,12 +123,20 @@ def test_the_command_writes_text_and_speech_and_the_evaluation_scores_both(pairs
     text = output_of(valle("translate", source, "--to", "de", "--seed", 0))
     assert Path(f"{Path(source).stem}.de.txt").read_text() == text
     assert read_audio(Path(f"{Path(source).stem}.de.wav")).duration > 0
+    assert output_of(valle("translate", source, "--to", "deu", "--seed", 0)) == text
     assert "Use one of" in error_of(valle("translate", source, "--to", "es"))
     set_params({"evaluate.recogniser": "plugin:tones", "evaluate.task_sentences": 2})
     run_stages("evaluate")
     scores = json.loads(places.METRICS.read_text())["tasks"]["translate"]
     assert None not in [scores[f"{of}_{n}"] for of in ("text", "speech") for n in ("bleu", "chrf")]
     assert "<h3>translate" in places.REPORT.read_text()
+
+
+def test_a_checkpoint_that_hears_spectra_is_not_continued_on_codes(pairs):
+    checkpoint = next(Path(".valle/checkpoints").glob("*/*/checkpoint.json")).parent
+    set_params({"train.translate_from": "codes", "train.resume_from": str(checkpoint)})
+    with pytest.raises(ValleError, match=r"differs in train\.translate_from"):
+        run_stages("augment", "train")
 
 
 @pytest.mark.thorough

@@ -25,9 +25,9 @@ def translate(
     model: Model = MODEL,
 ) -> None:
     """Translate speech: write the text, in a .txt beside the output, and say it."""
-    from valle.text.languages import canonical_language
+    from valle.text.languages import canonical_language, of_translation_tag
 
-    canonical_language(to)  # before it becomes part of a name
+    canonical_language(language := of_translation_tag(to))  # before it becomes part of a name
     require_fresh_output(output := output or Path(f"{audio.stem}.{to}.wav"), audio)
     if (text := output.with_suffix(".txt")).exists() and text.resolve() == audio.with_suffix(
         ".txt"
@@ -39,7 +39,7 @@ def translate(
     from valle.infer.translating import translate
     from valle.storage.atomic import write_text
 
-    done = translate(load_narrator(model, int8=False), audio, to, seed)
+    done = translate(load_narrator(model, int8=False), audio, language, seed)
     if done.fault:
         log.warning("The model %s.", done.fault)
     done.audio.save(output)

@@ -11,6 +11,5 @@ def pinned_folder(source: Path) -> Path:
     for folder in (source, source / FOLDER_IN_BUNDLE):
         if (folder / "codec.json").is_file():
             return folder
-    raise ValleError(
-        f"{source}: holds no codec. Set codec.from to a codec folder or a model bundle."
-    )
+    fault = "holds no codec" if source.exists() else "does not exist"
+    raise ValleError(f"{source}: {fault}. Set codec.from to a codec folder or a model bundle.")

@@ -8,7 +8,7 @@ import numpy as np
 from valle.data.packs import Pack
 from valle.model.batch import SHORTEST_IN_GRID
 from valle.model.config import Vocabulary
-from valle.model.layout import Layout, lay_out, speech_example
+from valle.model.layout import NO_TARGET, Kind, Layout, lay_out, speech_example
 
 SHORTEST_EXAMPLE = 4  # a symbol, a frame of prompt, the pace and a frame
 
@@ -22,9 +22,13 @@ def worst_pack(
         lengths.append(max(min(shorter, room), SHORTEST_EXAMPLE))
     lengths[-1] += room
     pack = [_example(vocabulary, length, 0 if is_delayed else level) for length in lengths]
-    if is_delayed:  # each position predicts every level
-        return [replace(x, targets=np.zeros((len(x), vocabulary.levels), np.int64)) for x in pack]
-    return pack
+    return [_on_all_levels(x, vocabulary.levels) for x in pack] if is_delayed else pack
+
+
+def _on_all_levels(layout: Layout, levels: int) -> Layout:
+    """As in a real example, the prompt predicts nothing."""
+    targets = np.where(layout.rows[:, :1] == Kind.PROMPT, NO_TARGET, np.zeros(levels, np.int64))
+    return replace(layout, targets=targets)
 
 
 def _example(vocabulary: Vocabulary, positions: int, level: int) -> Layout:

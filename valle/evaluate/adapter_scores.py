@@ -10,6 +10,7 @@ import numpy as np
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
 from valle.codec.clips import synthetic_audio
+from valle.corpus.splits import SPEAKERS_FOR_UNSEEN
 from valle.evaluate.judging import KnownVoices
 from valle.evaluate.scores import Ratios, summary
 from valle.evaluate.speaking import prompt_of, request_of
@@ -32,7 +33,11 @@ def score_adapters(panel: Panel) -> dict[str, Any]:
     """The intervals are over speakers, since a speaker's sentences succeed or fail together."""
     trials, ratios = panel.trials, dict[str, Ratios]()
     if len({trial.target.speaker for trial in trials}) < 2:
-        log.warning("The adapters get no scores: fewer than two speakers are held out whole.")
+        log.warning(
+            "The adapters get no scores: fewer than two speakers are held out whole. That takes "
+            "a corpus of %d speakers, and perhaps a higher metadata.unseen_speaker_share.",
+            SPEAKERS_FOR_UNSEEN,
+        )
         return summary({}, 0, panel.config.seed)
     said = [_versions(panel, trial) for trial in counted(trials, "adapting", len(trials))]
     clips = {name: [each[name] for each in said] for name in CONDITIONS}

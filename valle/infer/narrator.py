@@ -83,7 +83,9 @@ class Narrator:
         if seconds is None:
             return 0
         if not isinstance(seconds, Real) or not 0 < seconds <= _LONGEST_CHUNK:
-            raise ValleError(f"chunk_seconds is {seconds!r}. Use up to {_LONGEST_CHUNK}.")
+            raise ValleError(
+                f"chunk_seconds is {seconds!r}. Use a number above 0, up to {_LONGEST_CHUNK}."
+            )
         if not self.bundle.model.config.is_one_pass or manner.best_of != 1:
             raise ValleError(
                 "chunk_seconds needs a model.generation of delayed or interleaved, and no "

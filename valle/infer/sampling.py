@@ -149,4 +149,6 @@ def sampling_of(settings: Mapping[str, object]) -> Sampling:
         if not problem["loc"]:
             raise ValleError(f"{problem['ctx']['error']}. Change one of them.") from error
         wanted = problem["msg"].replace("Input", "It")
-        raise ValleError(f"The {problem['loc'][0]} is {problem['input']!r}. {wanted}.") from error
+        raise ValleError(
+            f"The setting {problem['loc'][0]} is {problem['input']!r}. {wanted}."
+        ) from error

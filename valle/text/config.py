@@ -27,7 +27,9 @@ class TextConfig(Config):
 
     @model_validator(mode="after")
     def _all_is_used(self) -> Self:
-        if (self.symbols == "tokenizer") != (self.tokenizer is not None) + bool(self.pieces):
+        if self.tokenizer is not None and self.pieces:
+            raise ValueError("pieces learns a tokenizer in place of that file. Remove one of them")
+        if (self.symbols == "tokenizer") != (self.tokenizer is not None or bool(self.pieces)):
             raise ValueError(
                 "give both `symbols: tokenizer` and one of tokenizer and pieces, or neither"
             )

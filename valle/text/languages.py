@@ -24,6 +24,13 @@ _ALIASES = {
     "no": "nb",
     "norwegian": "nb",
 }
+# SeamlessM4T's tags for some languages that eSpeak NG has under two letters.
+_TAGS = (
+    "arb:ar ben:bn cat:ca ces:cs cym:cy dan:da deu:de eng:en est:et fin:fi fra:fr hin:hi "
+    "ind:id ita:it jpn:ja kor:ko mlt:mt nld:nl pes:fa pol:pl por:pt ron:ro rus:ru slk:sk "
+    "spa:es swe:sv swh:sw tel:te tha:th tur:tr ukr:uk urd:ur uzn:uz vie:vi"
+)
+_THREE_LETTERS = dict(pair.split(":") for pair in _TAGS.split())
 _FEWEST_LETTERS, _SURE = 25, 0.9
 
 
@@ -40,6 +47,11 @@ def canonical_language(written: str) -> str:
     near = difflib.get_close_matches(name, known, n=1)
     hint = f"Did you mean {near[0]!r}?" if near else "Use a code such as en-us, de or fr."
     raise ValleError(f"eSpeak NG has no language {written!r}. {hint}")
+
+
+def of_translation_tag(tag: str) -> str:
+    """`de` of `deu`. Those tags are no aliases, since `ben` and `dan` also name speakers."""
+    return _THREE_LETTERS.get(tag, tag)
 
 
 def base_of(language: str) -> str:

@@ -80,7 +80,7 @@ def read_teacher(
     for name in _LAYOUT:
         if (wanted := getattr(description.model, name)) != getattr(student, name):
             raise ValleError(
-                f"train.distil.teacher reads other examples. Set model.{name} to {wanted}."
+                f"train.distil.teacher must match its student. Set model.{name} to {wanted}."
             )
     model = model_with(read_weights(folder), description.model, description.vocabulary)
     return Teacher(description, fingerprint, model.requires_grad_(False).to(device), config)

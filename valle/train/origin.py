@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from pydantic import ValidationError
 from torch import Tensor
 
 from valle.bundle import Description, open_bundle, read_weights
@@ -66,13 +67,28 @@ def obstacles(header: Mapping[str, Any], wanted: Ingredients, codec: str) -> lis
     """What forbids continuing the checkpoint with that header, even on request."""
     description = Description.model_validate(header["description"])
     saved = header["ingredients"] | description.model.flat("model.")  # with params added since
-    fixed = (n for n in wanted if n.startswith(("model.", "train.optimizer", "train.freeze")))
+    fixed = [n for n in wanted if n.startswith(("model.", "train.optimizer", "train.freeze"))]
+    fixed += ["train.translate_from"] * bool(description.vocabulary.features)  # it has an ear
     same_codec = description.codec_fingerprint == codec
     return [n for n in fixed if saved.get(n) != wanted[n]] + ([] if same_codec else ["the codec"])
 
 
 def _addition(model: ModelConfig) -> str:
     return "model.lora" if model.lora.rank else "model.hypernet"
+
+
+def _require_base(base: ModelConfig, model: ModelConfig, folder: Path) -> None:
+    try:
+        ModelConfig.model_validate(dict(base) | {"lora": model.lora, "hypernet": model.hypernet})
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise ValleError(f"{_addition(model)} does not suit {folder}: {problem}.") from error
+    own, wanted = model.bare().flat("model."), base.flat("model.")
+    if differing := [f"{name} is {x}" for name, x in wanted.items() if own[name] != x]:
+        raise ValleError(
+            f"{_addition(model)}: copy the other `model` params from {folder}/bundle.json, where "
+            f"{', '.join(differing)}."
+        )
 
 
 def _rows_for(name: str, own: Tensor, given: Tensor) -> Tensor:
@@ -107,10 +123,8 @@ def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codes: s
             f"train.warm_start: {folder} has an adapter. Copy model.lora from its bundle.json, or "
             "start from what `valle merge` makes of it."
         )
-    if model.is_frozen and source.model.bare() != model.bare():
-        raise ValleError(
-            f"{_addition(model)}: copy the other `model` params from {folder}/bundle.json."
-        )
+    if model.is_frozen:
+        _require_base(source.model.bare(), model, folder)
     if source.model.heads != model.heads and any(".qkv." in name for name in taken):
         raise ValleError(f"train.warm_start: set model.heads to {source.model.heads}, as {folder}.")
     return Origin(fingerprint, {n: weights[n] for n in taken}, source if TABLE in taken else None)

@@ -14,18 +14,12 @@ from valle.corpus.records import Claim, Entry, Fault, Original, RowError
 from valle.corpus.tree import Tree, speaker_of
 from valle.errors import ValleError, first_line
 from valle.storage.lines import numbered_lines
+from valle.text.languages import of_translation_tag
 
 COLUMNS = ("src_audio", "tgt_text", "tgt_audio", "tgt_lang")
 _MEMBER = re.compile(r"(.+?\.zip)/(.+)")
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _BYTES_SNIFFED = 4096
-# SeamlessM4T's tags for some languages that eSpeak NG has under two letters.
-_TAGS = (
-    "arb:ar ben:bn cat:ca ces:cs cym:cy dan:da deu:de eng:en est:et fin:fi fra:fr hin:hi "
-    "ind:id ita:it jpn:ja kor:ko mlt:mt nld:nl pes:fa pol:pl por:pt ron:ro rus:ru slk:sk "
-    "spa:es swe:sv swh:sw tel:te tha:th tur:tr ukr:uk urd:ur uzn:uz vie:vi"
-)
-_THREE_LETTERS = dict(pair.split(":") for pair in _TAGS.split())
 
 
 def find(tree: Tree) -> list[str]:
@@ -88,7 +82,7 @@ def _claim(row: dict[str, str], table: str, place: str, finder: "_Finder") -> Cl
         source=source,
         text=row["tgt_text"],
         speaker=row.get("speaker") or speaker_of(said),
-        language=_THREE_LETTERS.get(row["tgt_lang"], row["tgt_lang"]),
+        language=of_translation_tag(row["tgt_lang"]),
         place=place,
         original=Original(original),
     )
