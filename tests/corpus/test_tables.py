@@ -26,6 +26,11 @@ def from_table(content, name="metadata.csv"):
     return sorted(rows), reasons
 
 
+def gzipped(text):
+    """Without the time, which would give a test another id in each of pytest's workers."""
+    return gzip.compress(text.encode(), mtime=0)
+
+
 def json_lines(*rows):
     return "\n".join(map(json.dumps, rows))
 
@@ -71,7 +76,7 @@ NEMO = [{"audio_filepath": path[2:], "text": text, "duration": 9} for _, path, t
         ("metadata.jsonl", json_lines(*NEMO)),
         ("train_manifest.json", "\ufeff" + json_lines(*NEMO) + "\n\n"),
         ("all.json", json.dumps(NEMO, indent=1)),
-        ("all.jsonl.gz", gzip.compress(json_lines(*NEMO).encode())),
+        ("all.jsonl.gz", gzipped(json_lines(*NEMO))),
         ("Transcripts.CSV", CLEAN),
         ("x/y/z/train.csv", CLEAN),
         ("lists/train.txt", "ann/1.wav|One, two\nbob/1.wav|Three four\n"),
@@ -157,8 +162,8 @@ def test_a_bad_row_is_rejected_with_its_reason(row, reason):
         ("metadata.jsonl", "{'file_name': 1}", "line 1: invalid JSON"),
         ("metadata.csv", "x" * 3_000_000, "line 1: over 1,048,576 characters"),
         ("metadata.jsonl", "[" * 500_000, "nested too deeply"),
-        ("all.tsv.gz", gzip.compress(CLEAN.encode())[:-9], "damaged"),
-        ("all.tsv.gz", gzip.compress((" " * 10**6 + "\n").encode() * 40), "expands over 200 times"),
+        ("all.tsv.gz", gzipped(CLEAN)[:-9], "damaged"),
+        ("all.tsv.gz", gzipped((" " * 10**6 + "\n") * 40), "expands over 200 times"),
     ],
     ids=lambda value: str(value)[:24],
 )
