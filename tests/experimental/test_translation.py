@@ -180,6 +180,13 @@ def test_each_bad_pair_has_its_reason_and_each_side_its_cap():
     Path("c/p.tsv").write_text("src_audio\ttgt_text\ttgt_audio\n")
     with pytest.raises(ValleError, match="line 1: 0 columns are called tgt_lang"):
         survey([CorpusConfig(path="c")], caps, Reader())
+    for name in ("src_audio", "tgt_text", "tgt_audio", "tgt_lang"):
+        Path("c/p.tsv").write_text("\n".join([HEADER.replace(name, name[:-1]), quoted]))
+        with pytest.raises(ValleError, match=f"line 1: 0 columns are called {name}"):
+            survey([CorpusConfig(path="c")], caps, Reader())
+    Path("c/p.tsv").write_text("audio\ttgt_text\ttgt_lang\nshort.wav\tyes sir\ten")
+    (plain,) = survey([CorpusConfig(path="c")], caps, Reader()).utterances
+    assert plain.original is None
 
 
 def test_learnt_pieces_write_any_text_back(corpus):

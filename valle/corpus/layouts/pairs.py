@@ -34,7 +34,9 @@ def is_paired(table: Path) -> bool:
 
 
 def _is_header(line: str) -> bool:
-    return all(re.search(rf"(?i)\b{side}.?audio\b(?![/.])", line) for side in ("src", "tgt"))
+    """Even with a name misspelt. A plain table of fairseq's has tgt_text and tgt_lang too."""
+    named = {n for n in COLUMNS if re.search(rf"(?i)\b{n.replace('_', '.?')}\b(?![/.])", line)}
+    return len(named) >= len(COLUMNS) - 1 or named >= {"src_audio", "tgt_audio"}
 
 
 def _cells(line: str) -> list[str]:
