@@ -95,6 +95,21 @@ def test_what_a_task_lacks_is_named(project):
         params_with({"tasks": {"edit": 1}})
 
 
+@pytest.mark.parametrize(
+    ("task", "lack"),
+    [("denoise", "needs noise"), ("extract", "one speaker"), ("translate", "needs pairs")],
+)
+def test_what_a_task_lacks_is_named_before_anything_is_encoded(project, corpus, task, lack):
+    Path("one").mkdir()
+    shutil.copy(corpus / "m1/0000.flac", "one")
+    Path("one/metadata.csv").write_text("file_name,text\n0000.flac,Four two\n")
+    run_stages("fingerprint")
+    alone = {"corpus": {"path": "one"}, "text": {"symbols": "characters"}}
+    set_params(alone | {"train": {"tasks": {task: 1}, "loss_weights": {"text": 1}}})
+    with pytest.raises(ValleError, match=lack):
+        run_stages("fingerprint")
+
+
 def test_a_model_claims_only_the_tasks_and_lengths_that_it_learnt(project):
     whole = {"from": str(places.MODEL)}
     assert set(training_with(warm_start=whole).description.tasks) == set(EVERY_TASK)

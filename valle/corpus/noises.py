@@ -11,7 +11,6 @@ from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
 
 _HELD_OUT_SHARE = 0.2
-NO_NOISE = "Add recordings of noise to corpus.others, as in [{path: data/noise, role: noise}]."
 
 
 class Noises:

@@ -13,15 +13,15 @@ from numpy.typing import NDArray
 
 from valle.audio.clip import Audio, resample
 from valle.audio.mixing import disguised, excerpt, mixed
-from valle.corpus.layouts.pairs import COLUMNS
 from valle.corpus.manifest import manifest_rows
-from valle.corpus.noises import NO_NOISE, Noises
+from valle.corpus.noises import Noises
 from valle.corpus.recordings import read_original, read_recording
 from valle.corpus.records import Utterance
 from valle.data.augmented import UNVARIED, writing
 from valle.data.config import AugmentConfig
 from valle.data.dataset import Dataset
 from valle.data.encoding import CodecPool
+from valle.data.needs import Stock
 from valle.data.spectrum import spectrum_of
 from valle.data.tasks import View
 from valle.errors import ValleError
@@ -91,21 +91,13 @@ class _Maker:
         self._dataset, self._codecs, self._config = dataset, codecs, config
         self._views: list[View] = [view for view in views if view not in UNVARIED]
         self._original = next((view for view in views if view in ("original", "spectrum")), None)
-        if self._original and not any(
-            u.original for u in manifest_rows(manifest) if u.split == "train"
-        ):
-            raise ValleError(
-                f"train.tasks.translate needs pairs. Give a TSV of {', '.join(COLUMNS)}."
-            )
         self._noises = Noises(manifest_rows(manifest))
-        if "noisy" in views and not self._noises:
-            raise ValleError(f"train.tasks or train.prompt.noisy_share needs noise. {NO_NOISE}")
         trained = (u for u in manifest_rows(manifest) if u.split == "train")
         self._rivals = heapq.nsmallest(_RIVALS, trained, key=lambda u: hash_fraction("rival", u.id))
-        if {"mixed", "disguised"} & set(views) and len({u.speaker for u in self._rivals}) < 2:
-            raise ValleError(
-                "The corpus has one speaker. Set train.tasks.extract and train.tasks.convert to 0."
-            )
+        has_pairs = bool(self._original) and any(
+            u.original for u in manifest_rows(manifest) if u.split == "train"
+        )
+        Stock(has_pairs, bool(self._noises), {u.speaker for u in self._rivals}).require(views)
         self._readers = defaultdict[int, list[int]](list)  # by the hash of a text
         for index, utterance in enumerate(manifest_rows(manifest) if "disguised" in views else ()):
             if utterance.split == "train":

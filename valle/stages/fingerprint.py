@@ -15,6 +15,7 @@ from valle.corpus.listing import Listing
 from valle.corpus.pieces import learn_pieces
 from valle.corpus.records import Claim, Reject
 from valle.corpus.tree import require_apart
+from valle.data.needs import Stock
 from valle.data.tasks import needed_views
 from valle.errors import ValleError
 from valle.params import Params
@@ -56,18 +57,23 @@ def run(params: Params) -> None:
             )
         if pieces:
             (folder / places.PIECES.name).write_bytes(pieces)
+        stock = Stock()
         with (folder / "corpus.jsonl").open("w") as listing:
             for corpus in params.corpus.each():
-                listing.writelines(json.dumps(row) + "\n" for row in _listing(corpus, memo))
+                listing.writelines(json.dumps(row) + "\n" for row in _listing(corpus, memo, stock))
+        if stock.speakers:  # or else the metadata stage says why nothing is usable
+            stock.require(needed_views(params.train))
 
 
-def _listing(corpus: OneCorpus, memo: Memo) -> Iterator[dict[str, str]]:
+def _listing(corpus: OneCorpus, memo: Memo, stock: Stock) -> Iterator[dict[str, str]]:
     require_apart(Path(corpus.path), Path.cwd())
     listing = Listing(Path(corpus.path), corpus.layout)
     yield {"corpus": corpus.path, "layout": listing.layout}
     entries = listing.entries()
     while chunk := list(itertools.islice(entries, _HASHES_PER_WRITE)):
         claims = [entry for entry in chunk if isinstance(entry, Claim)]
+        for claim in claims:
+            stock.count(corpus, claim)
         sources = [(claim, source) for claim in claims for source in claim.sources]
         digests = content_hashes([source for _, source in sources], memo)
         for (claim, source), digest in zip(sources, digests, strict=True):
