@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import h5py
@@ -12,7 +13,7 @@ from benchmarks.recordings import speech_folder, utterances_of
 from benchmarks.results import Result, at_least
 from benchmarks.speed.datasets import dataset_like
 from benchmarks.speed.plan import Plan
-from benchmarks.speed.timing import in_turns
+from benchmarks.speed.timing import Work, in_turns
 from valle.data.dataset import Dataset
 from valle.data.packs import Packs
 from valle.model.batch import collate
@@ -31,21 +32,32 @@ def run(plan: Plan, folder: Path) -> Iterator[Result]:
     names = _write_groups(dataset, groups := folder / "groups.h5")
     draws = np.random.default_rng(0).integers(len(names), size=plan.reads)
 
-    def own_reads() -> None:
-        for index in draws:
-            dataset.codes(index), dataset.phonemes(index)
+    def own_reads(ahead: bool) -> None:
+        for start in range(0, len(draws), _BATCH):
+            if ahead:  # as training does for each pack
+                dataset.read_ahead(draws[start : start + _BATCH])
+            for index in draws[start : start + _BATCH]:
+                dataset.codes(index), dataset.phonemes(index)
 
     def group_reads() -> None:
         with h5py.File(groups) as file:
             for index in draws:
                 _read(file[names[index]])
 
-    _evict([groups, *shards.iterdir()])
-    for place, rounds in (("disk", 1), ("memory", plan.rounds)):  # the first fills the page cache
-        reads = in_turns({"valle": own_reads, "groups": group_reads}, rounds)
+    readers: dict[str, Work] = {
+        "valle": partial(own_reads, ahead=True),
+        "singly": partial(own_reads, ahead=False),
+        "groups": group_reads,
+    }
+    evict = partial(_evict, [groups, *shards.iterdir()])
+    for place, before in (("disk", evict), ("memory", None)):
+        if before is None:
+            in_turns(readers, 1)  # fills the page cache
+        reads = in_turns(readers, plan.rounds, before)
         name, ratio = f"reads_from_{place}", round(reads["groups"] / reads["valle"], 1)
         yield Result(f"{name}_per_s", round(plan.reads / reads["valle"]))
         yield at_least(f"{name}_over_groups", ratio, 10)
+        yield Result(f"{name}_singly_over_groups", round(reads["groups"] / reads["singly"], 1))
     rivals = {"valle": lambda: _own_first_batch(shards), "groups": lambda: _first_batch(groups)}
     first = in_turns(rivals, plan.rounds)
     yield Result("first_batch_seconds", round(first["valle"], 3))

@@ -17,9 +17,17 @@ def seconds_of(work: Work) -> float:
     return time.perf_counter() - began
 
 
-def in_turns(rivals: Mapping[str, Work], rounds: int) -> dict[str, float]:
-    """Each one's median seconds. The caller has warmed them up."""
-    times = [{name: seconds_of(work) for name, work in rivals.items()} for _ in range(rounds)]
+def in_turns(
+    rivals: Mapping[str, Work], rounds: int, before: Work | None = None
+) -> dict[str, float]:
+    """Each one's median seconds. The caller has warmed them up. `before` each turn is not timed."""
+
+    def turn(work: Work) -> float:
+        if before:
+            before()
+        return seconds_of(work)
+
+    times = [{name: turn(work) for name, work in rivals.items()} for _ in range(rounds)]
     return {name: statistics.median(each[name] for each in times) for name in rivals}
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import psutil
 import pytest
 import torch
 
@@ -157,6 +158,25 @@ def test_a_damaged_shard_is_named(project):
     shard.write_bytes(shard.read_bytes()[:-100])
     with pytest.raises(ValleError, match=f"{shard.name}: the dataset is damaged"):
         Dataset(places.DATASET)
+
+
+def test_reading_ahead_asks_for_just_the_bytes_that_are_then_read(project, monkeypatch):
+    dataset, asked = Dataset(places.DATASET), []
+
+    def note(file, start, size, _):
+        asked.append(os.pread(file, size, start))
+
+    monkeypatch.setattr(os, "posix_fadvise", note, raising=False)
+    dataset.read_ahead(range(40))
+    rows = ((dataset.codes(i).astype("<u2"), " ".join(dataset.phonemes(i))) for i in range(40))
+    assert asked == [part for codes, text in rows for part in (codes.tobytes(), text.encode())]
+
+
+def test_open_shards_are_few_however_many_are_read(project):
+    before = psutil.Process().num_fds()
+    datasets = [Dataset(places.DATASET) for _ in range(200)]
+    assert len({dataset.codes(0).tobytes() for dataset in datasets}) == 1
+    assert psutil.Process().num_fds() <= before + 64
 
 
 def test_forks_and_threads_share_a_dataset_that_is_read_only_and_locked(project):

@@ -33,6 +33,14 @@ def test_packs_are_as_the_plan_counts_them_and_nearly_full(dataset, settings):
     assert plan.positions.max() <= packs.phases[0].longest()
 
 
+@pytest.mark.parametrize("settings", [{}, VARIED], ids=["plain", "varied"])
+def test_a_pack_reads_ahead_just_its_own_utterances(dataset, settings, monkeypatch):
+    packs, asked = packs_of(dataset, **settings), set()
+    monkeypatch.setattr(dataset, "read_ahead", asked.update)
+    packs.of_step(1)
+    assert asked == {index for fed in packs.fed_at(1) for index in fed.spoken + fed.prompting}
+
+
 @pytest.mark.parametrize("ranks", [2, 3, 7])
 def test_any_number_of_ranks_share_the_same_packs_in_equal_counts(dataset, ranks):
     def real(shares):

@@ -1,6 +1,7 @@
 """Reading the dataset: all shards as one table of utterances."""
 
 from bisect import bisect_right
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
@@ -51,6 +52,11 @@ class Dataset:
     def phonemes(self, index: int) -> list[str]:
         shard, row = self._locate(index)
         return shard.phonemes(row)
+
+    def read_ahead(self, indices: Iterable[int]) -> None:
+        """Of utterances that are about to be read: a disk serves them sooner together."""
+        for shard, row in map(self._locate, indices):
+            shard.read_ahead(row)
 
     def label(self, index: int, name: str) -> str:
         """An utterance's `id`, `speaker`, `language` or `split`."""

@@ -147,6 +147,7 @@ class Packs:
         key = [self._config.seed, stretch.epoch, stretch.first_pack + number + 1, stretch.phase]
         random = np.random.default_rng(key)
         examples = range(*plan.pack_starts[number : number + 2])
+        self.dataset.read_ahead(_utterances_of(plan, slice(examples.start, examples.stop)))
         layouts = [self._with_dropout(self._fed(plan, i), random) for i in examples]
         return Dealt(layouts, int(random.integers(2**63)))
 
@@ -217,6 +218,12 @@ class Packs:
     def _text(self, *indices: int) -> Ids:
         phonemes = [symbol for index in indices for symbol in self.dataset.phonemes(index)]
         return self._symbols.encode(phonemes, self.dataset.label(indices[0], "language"))
+
+
+def _utterances_of(plan: Plan, examples: slice) -> set[int]:
+    prompting = plan.prompts.source[examples][plan.prompts.frames[examples] > 0]
+    read = np.concatenate([plan.target[examples], plan.sequel[examples], prompting])
+    return set(read.tolist()) - {NO_SEQUEL}
 
 
 def _require_room(planner: Planner, start: int) -> None:

@@ -2,7 +2,9 @@
 
 import os
 import struct
+import weakref
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,7 @@ from valle.storage.formats import VERSIONS, damaged
 _LABELS = ("id", "speaker", "language", "split")
 _CODE_TYPE = np.dtype("<u2")
 _WRITTEN_AT_ONCE = 1000
+_MOST_OPEN = 64  # shards in a process, which may be allowed only 256 files
 
 
 class ShardMap(NamedTuple):
@@ -59,36 +62,68 @@ def write_shard(
     return ShardMap(len(utterances), path.stat().st_size, *places)
 
 
+class _Array(NamedTuple):
+    """Rows of uneven length. `offsets` and `values` are places in the file."""
+
+    offsets: int
+    values: int
+    item_size: int
+
+
+class _Descriptor:
+    """Closes when its last reader lets go, and so never under another thread."""
+
+    def __init__(self, path: Path) -> None:
+        self.number = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.number).atexit = False
+
+
 class Shard:
-    """Holds no handle: threads, forks, read-only disks and disks without locks all work."""
+    """Reads by position, past HDF5: threads, forks, and disks read-only or without locks work."""
 
     def __init__(self, path: Path, places: ShardMap, levels: int) -> None:
-        self._path, self._places, self._levels = path, places, levels
+        self.path, self._size, self._levels = path, places.size, levels
+        self._codes = _Array(places.code_offsets, places.codes, levels * _CODE_TYPE.itemsize)
+        self._phonemes = _Array(places.phoneme_offsets, places.phonemes, 1)
         if (size := path.stat().st_size) != places.size:
             raise damaged("dataset", path, f"it has {size} of {places.size} bytes")
 
     def codes(self, row: int) -> Codes:
-        places, frame = self._places, self._levels * _CODE_TYPE.itemsize
-        flat = np.frombuffer(self._read(places.code_offsets, row, places.codes, frame), _CODE_TYPE)
+        flat = np.frombuffer(self._read(self._codes, row), _CODE_TYPE)
         return flat.reshape(-1, self._levels).astype(np.int64)
 
     def phonemes(self, row: int) -> list[str]:
-        places = self._places
-        return self._read(places.phoneme_offsets, row, places.phonemes, 1).decode().split()
+        return self._read(self._phonemes, row).decode().split()
 
     def labels(self, name: str) -> NDArray[np.bytes_]:
         try:
-            with h5py.File(self._path, "r", locking=False) as file:
+            with h5py.File(self.path, "r", locking=False) as file:
                 return np.asarray(file[name])
         except (OSError, KeyError) as error:
-            raise damaged("dataset", self._path, first_line(error)) from error
+            raise damaged("dataset", self.path, first_line(error)) from error
 
-    def _read(self, offsets: int, row: int, values: int, item_size: int) -> bytes:
-        file = os.open(self._path, os.O_RDONLY)
-        try:
-            start, end = struct.unpack("<2q", os.pread(file, 16, offsets + 8 * row))
-            if not 0 <= start <= end <= self._places.size:
-                raise damaged("dataset", self._path, "an offset is out of range")
-            return os.pread(file, (end - start) * item_size, values + start * item_size)
-        finally:
-            os.close(file)
+    def read_ahead(self, row: int) -> None:
+        """Asks the kernel for the row's codes and phonemes, and does not wait for them."""
+        if not hasattr(os, "posix_fadvise"):  # macOS
+            return
+        file = _opened(self)
+        for array in (self._codes, self._phonemes):
+            start, size = self._span(file, array, row)
+            if size:  # 0 would mean the rest of the file
+                os.posix_fadvise(file.number, start, size, os.POSIX_FADV_WILLNEED)
+
+    def _read(self, array: _Array, row: int) -> bytes:
+        file = _opened(self)
+        start, size = self._span(file, array, row)
+        return os.pread(file.number, size, start)
+
+    def _span(self, file: _Descriptor, array: _Array, row: int) -> tuple[int, int]:
+        start, end = struct.unpack("<2q", os.pread(file.number, 16, array.offsets + 8 * row))
+        if not 0 <= start <= end <= self._size:
+            raise damaged("dataset", self.path, "an offset is out of range")
+        return array.values + start * array.item_size, (end - start) * array.item_size
+
+
+@lru_cache(maxsize=_MOST_OPEN)
+def _opened(shard: Shard) -> _Descriptor:
+    return _Descriptor(shard.path)
