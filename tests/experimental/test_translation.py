@@ -174,7 +174,9 @@ def test_each_bad_pair_has_its_reason_and_each_side_its_cap():
     assert sorted(r.fault for r in found.rejects) == sorted(filter(None, sides.values()))
     assert [read_original(pair).duration for pair in found.utterances] == [1]
     quoted = '"short.wav"\t"ja ""gut"""\t"a.zip/s.wav"\t"deu"'
-    Path("c/p.tsv").write_text("\n".join(["Exported today", HEADER.upper(), quoted]))
+    Path("c/p.tsv").write_text(
+        "\n".join(["Of src_audio, tgt_text and tgt_lang", HEADER.upper(), quoted])
+    )
     (pair,) = survey([CorpusConfig(path="c")], caps, Reader()).utterances
     assert (pair.text, pair.language) == ('ja "gut"', "de")
     Path("c/p.tsv").write_text("src_audio\ttgt_text\ttgt_audio\n")
@@ -184,7 +186,7 @@ def test_each_bad_pair_has_its_reason_and_each_side_its_cap():
         Path("c/p.tsv").write_text("\n".join([HEADER.replace(name, name[:-1]), quoted]))
         with pytest.raises(ValleError, match=f"line 1: 0 columns are called {name}"):
             survey([CorpusConfig(path="c")], caps, Reader())
-    Path("c/p.tsv").write_text("audio\ttgt_text\ttgt_lang\nshort.wav\tyes sir\ten")
+    Path("c/p.tsv").write_text("audio\ttgt_text\ttgt_lang\ttgt_audio\nshort.wav\tyes sir\ten\tx")
     (plain,) = survey([CorpusConfig(path="c")], caps, Reader()).utterances
     assert plain.original is None
 

@@ -1,5 +1,6 @@
 """Tables for translation, with fairseq's columns: speech, and its translation as text and audio."""
 
+import difflib
 import itertools
 import re
 import zipfile
@@ -34,9 +35,17 @@ def is_paired(table: Path) -> bool:
 
 
 def _is_header(line: str) -> bool:
-    """Even with a name misspelt. A plain table of fairseq's has tgt_text and tgt_lang too."""
-    named = {n for n in COLUMNS if re.search(rf"(?i)\b{n.replace('_', '.?')}\b(?![/.])", line)}
-    return len(named) >= len(COLUMNS) - 1 or named >= {"src_audio", "tgt_audio"}
+    if all(re.search(rf"(?i)\b{side}.?audio\b(?![/.])", line) for side in ("src", "tgt")):
+        return True
+    # A misspelt name is to be refused as such, but a plain table may have the other three.
+    names = set(_names(line))
+    if len(lacking := set(COLUMNS) - names) != 1:
+        return False
+    return bool(difflib.get_close_matches(lacking.pop(), names - set(COLUMNS), cutoff=0.8))
+
+
+def _names(header: str) -> list[str]:
+    return [re.sub(r"\W", "_", name.lower()) for name in _cells(header)]
 
 
 def _cells(line: str) -> list[str]:
@@ -55,7 +64,7 @@ def read(tree: Tree, tables: list[str]) -> Iterator[Entry]:
         if is_paired(path):  # a title may stand above the header
             lines = itertools.dropwhile(lambda each: not _is_header(each[1]), lines)
         for number, header in itertools.islice(lines, 1):
-            names = [re.sub(r"\W", "_", name.lower()) for name in _cells(header)]
+            names = _names(header)
             if odd := next((name for name in COLUMNS if names.count(name) != 1), None):
                 raise ValleError(
                     f"{path}, line {number}: {names.count(odd)} columns are called {odd}. The "
