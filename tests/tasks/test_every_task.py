@@ -102,11 +102,11 @@ def test_what_a_task_lacks_is_named(project):
 def test_what_a_task_lacks_is_named_before_anything_is_encoded(project, corpus, task, lack):
     Path("one").mkdir()
     shutil.copy(corpus / "m1/0000.flac", "one")
-    Path("one/metadata.csv").write_text("file_name,text\n0000.flac,Four two\n")
+    Path("one/metadata.csv").write_text("file_name,text\n0000.flac,Four two\ngone.flac,Six\n")
     run_stages("fingerprint")
     alone = {"corpus": {"path": "one"}, "text": {"symbols": "characters"}}
     set_params(alone | {"train": {"tasks": {task: 1}, "loss_weights": {"text": 1}}})
-    with pytest.raises(ValleError, match=lack):
+    with pytest.raises(ValleError, match=rf"{lack}.* left out.*gone\.flac.*line 3"):
         run_stages("fingerprint")
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from valle.corpus.config import OneCorpus, OtherCorpus
 from valle.corpus.layouts.pairs import COLUMNS
-from valle.corpus.records import Claim
+from valle.corpus.records import Claim, Entry, Reject
 from valle.data.tasks import View
 from valle.errors import ValleError
 
@@ -15,28 +15,40 @@ class Stock:
     has_pairs: bool = False
     has_noise: bool = False
     speakers: set[object] = field(default_factory=set)
+    first_reject: Reject | None = None
 
-    def count(self, corpus: OneCorpus, claim: Claim) -> None:
+    def count(self, corpus: OneCorpus, entry: Entry) -> None:
+        if isinstance(entry, Reject):
+            self.first_reject = self.first_reject or entry
+        if not isinstance(entry, Claim):
+            return
         role, prefix = "train", ""
         if isinstance(corpus, OtherCorpus):
             role, prefix = corpus.role, corpus.prefix
-        role = claim.role or role
-        self.has_noise |= role == "noise" and claim.codec is None
+        role = entry.role or role
+        self.has_noise |= role == "noise" and entry.codec is None
         if role == "train":
-            self.has_pairs |= claim.original is not None
-            self.speakers.add((prefix, claim.speaker))
+            self.has_pairs |= entry.original is not None
+            self.speakers.add((prefix, entry.speaker))
 
     def require(self, views: Collection[View]) -> None:
+        if (lack := self._lack(views)) is None:
+            return
+        if self.first_reject:  # it may be what is lacking
+            row = self.first_reject.row()
+            lack += f" Or mend what was left out, such as {row['path']} ({row['reason']})."
+        raise ValleError(lack)
+
+    def _lack(self, views: Collection[View]) -> str | None:
         if {"original", "spectrum"} & set(views) and not self.has_pairs:
-            raise ValleError(
-                f"train.tasks.translate needs pairs. Give a TSV of {', '.join(COLUMNS)}."
-            )
+            return f"train.tasks.translate needs pairs. Give a TSV of {', '.join(COLUMNS)}."
         if "noisy" in views and not self.has_noise:
-            raise ValleError(
+            return (
                 "train.tasks or train.prompt.noisy_share needs noise. Add recordings of noise to "
                 "corpus.others, as in [{path: data/noise, role: noise}]."
             )
         if {"mixed", "disguised"} & set(views) and len(self.speakers) < 2:
-            raise ValleError(
+            return (
                 "The corpus has one speaker. Set train.tasks.extract and train.tasks.convert to 0."
             )
+        return None

@@ -72,8 +72,8 @@ def _listing(corpus: OneCorpus, memo: Memo, stock: Stock) -> Iterator[dict[str, 
     entries = listing.entries()
     while chunk := list(itertools.islice(entries, _HASHES_PER_WRITE)):
         claims = [entry for entry in chunk if isinstance(entry, Claim)]
-        for claim in claims:
-            stock.count(corpus, claim)
+        for entry in chunk:
+            stock.count(corpus, entry)
         sources = [(claim, source) for claim in claims for source in claim.sources]
         digests = content_hashes([source for _, source in sources], memo)
         for (claim, source), digest in zip(sources, digests, strict=True):
