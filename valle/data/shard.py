@@ -4,6 +4,7 @@ import os
 import struct
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -110,7 +111,8 @@ class Shard:
         for array in (self._codes, self._phonemes):
             start, size = self._span(file, array, row)
             if size:  # 0 would mean the rest of the file
-                os.posix_fadvise(file.number, start, size, os.POSIX_FADV_WILLNEED)
+                with suppress(OSError):  # a disk may refuse the hint, and still read
+                    os.posix_fadvise(file.number, start, size, os.POSIX_FADV_WILLNEED)
 
     def _read(self, array: _Array, row: int) -> bytes:
         file = _opened(self)
