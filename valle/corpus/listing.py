@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from valle.corpus.config import AUTO
+from valle.corpus.config import AUTO, OneCorpus, OtherCorpus
 from valle.corpus.layouts import encoded, folders, kaldi, lhotse, pairs, published, tables
 from valle.corpus.layouts.subtitles import SUBTITLES
 from valle.corpus.records import Claim, Entry, Fault, Reject
@@ -110,3 +110,17 @@ def _lack(tree: Tree, layout: str) -> str:
     if tree.others:
         return "the corpus is empty: it has no audio. Add WAV, FLAC, MP3, Ogg or Opus recordings."
     return "the corpus is empty. Add recordings."
+
+
+def within(corpus: OneCorpus, claim: Claim) -> Claim:
+    """The claim with the prefix and the role that its corpus gives it."""
+    if not isinstance(corpus, OtherCorpus):
+        return claim
+    role = claim.role or corpus.role
+    return replace(
+        claim,
+        id=f"{corpus.prefix}/{claim.id}",
+        speaker=f"{corpus.prefix}/{claim.speaker}",
+        text=None if role == "noise" else claim.text,
+        role=role,
+    )

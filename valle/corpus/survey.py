@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from valle.corpus.config import MetadataConfig, OneCorpus, OtherCorpus
+from valle.corpus.config import MetadataConfig, OneCorpus
 from valle.corpus.examining import CHUNK, Examiner
 from valle.corpus.language_choice import LanguageChoice
-from valle.corpus.listing import Listing
+from valle.corpus.listing import Listing, within
 from valle.corpus.records import FILTERS, Claim, Fault, Reject, Spare, Utterance
 from valle.corpus.roster import Roster
 from valle.errors import ValleError
@@ -96,25 +96,12 @@ def _results(
         while chunk := list(itertools.islice(entries, size)):
             found.spares.update(entry.kind for entry in chunk if isinstance(entry, Spare))
             yield from (entry for entry in chunk if isinstance(entry, Reject))
-            claims = [_within(corpus, entry) for entry in chunk if isinstance(entry, Claim)]
+            claims = [within(corpus, entry) for entry in chunk if isinstance(entry, Claim)]
             for result in examiner.examine(claims, languages, transcribe):
                 if isinstance(result, Utterance) and corpus.weight != 1:
                     result = replace(result, weight=corpus.weight)
                 yield result
             progress.advance(len(chunk))
-
-
-def _within(corpus: OneCorpus, claim: Claim) -> Claim:
-    if not isinstance(corpus, OtherCorpus):
-        return claim
-    role = claim.role or corpus.role
-    return replace(
-        claim,
-        id=f"{corpus.prefix}/{claim.id}",
-        speaker=f"{corpus.prefix}/{claim.speaker}",
-        text=None if role == "noise" else claim.text,
-        role=role,
-    )
 
 
 def _admit(utterance: Utterance, roster: Roster, held_out: set[str]) -> list[Reject]:

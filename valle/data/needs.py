@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from valle.corpus.config import OneCorpus, OtherCorpus
 from valle.corpus.layouts.pairs import COLUMNS
 from valle.corpus.records import Claim, Entry, Reject
 from valle.data.tasks import View
@@ -14,22 +13,19 @@ from valle.errors import ValleError
 class Stock:
     has_pairs: bool = False
     has_noise: bool = False
-    speakers: set[object] = field(default_factory=set)
+    speakers: set[str] = field(default_factory=set)
     first_reject: Reject | None = None
 
-    def count(self, corpus: OneCorpus, entry: Entry) -> None:
+    def count(self, entry: Entry) -> None:
         if isinstance(entry, Reject):
             self.first_reject = self.first_reject or entry
         if not isinstance(entry, Claim):
             return
-        role, prefix = "train", ""
-        if isinstance(corpus, OtherCorpus):
-            role, prefix = corpus.role, corpus.prefix
-        role = entry.role or role
+        role = entry.role or "train"
         self.has_noise |= role == "noise" and entry.codec is None
         if role == "train":
             self.has_pairs |= entry.original is not None
-            self.speakers.add((prefix, entry.speaker))
+            self.speakers.add(entry.speaker)
 
     def require(self, views: Collection[View]) -> None:
         if (lack := self._lack(views)) is None:

@@ -11,7 +11,7 @@ from valle.audio.source import Source
 from valle.codec.pinned import pinned_folder
 from valle.corpus.config import AUTO, OneCorpus
 from valle.corpus.contents import content_hashes
-from valle.corpus.listing import Listing
+from valle.corpus.listing import Listing, within
 from valle.corpus.pieces import learn_pieces
 from valle.corpus.records import Claim, Reject
 from valle.corpus.tree import require_apart
@@ -73,7 +73,7 @@ def _listing(corpus: OneCorpus, memo: Memo, stock: Stock) -> Iterator[dict[str, 
     while chunk := list(itertools.islice(entries, _HASHES_PER_WRITE)):
         claims = [entry for entry in chunk if isinstance(entry, Claim)]
         for entry in chunk:
-            stock.count(corpus, entry)
+            stock.count(within(corpus, entry) if isinstance(entry, Claim) else entry)
         sources = [(claim, source) for claim in claims for source in claim.sources]
         digests = content_hashes([source for _, source in sources], memo)
         for (claim, source), digest in zip(sources, digests, strict=True):
