@@ -1,0 +1,70 @@
+# The demo preset: a small model that two CPU cores can train.
+# Every param is explained in docs/params.md of valle's repository.
+
+corpus:
+  path: corpus     # `valle inspect` shows how it is read
+  language: en-us # or en-gb, de, French, ...
+
+text:
+  symbols: phonemes  # or characters, or tokenizer
+
+metadata:
+  min_duration: 0.5  # seconds
+  max_duration: 30.0
+  min_utterances_per_speaker: 1
+  test_share: 0.15
+
+  validation_share: 0.1
+codec:
+  name: embedded  # trained on the corpus; encodec, vocos and dac are downloaded
+  embedded:
+    steps: 40
+
+    width: 8
+    levels: 3
+    codebook_size: 8
+    batch_seconds: 8
+dataset:
+  shard_utterances: 12
+
+augment:  # used only for train.tasks and noisy prompts: see docs/tasks.md
+  versions: 2
+
+model:
+  width: 16
+  heads: 2
+  layers: 1
+
+train:
+  steps: 10
+  pack_tokens: 600   # positions per forward pass
+  packs_per_step: 1
+  optimizer: muon
+  learning_rate: 0.005
+  anneal_share: 0.4
+  nar_share: 0.45
+  prompt:
+    max_seconds: 2.5
+  precision: fp32  # bf16 where the hardware has it
+  validate_every: 4
+  checkpoint_every: 4
+  seed: 0
+  engine: torch  # or deepspeed
+  processes: 1  # on each host; raise packs_per_step with it
+  zero_stage: 0  # for deepspeed
+
+  warmup_steps: 2
+  keep_checkpoints: 1
+monitor:  # DVC reruns nothing for these
+  samples: 0
+  sample_every: 700
+
+evaluate:
+  sentences: 3
+  recogniser: ./no/such/whisper
+  speaker_judge: spectral  # fitted to the corpus, so it needs no download
+
+registry:  # for the flows; DVC reruns nothing for these
+  name: valle
+  sentences: 200  # on which a challenger meets the champion
+  first_max_wer: 0.25

@@ -1,0 +1,98 @@
+"""What each release stored opens, and works as it did. `write.py` made the folders."""
+
+import io
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import soundfile
+
+import valle
+from tests.projects import run_stages, set_params
+from tests.released.write import TEXT
+from valle.audio.reading import read_audio
+from valle.bundle import open_bundle
+from valle.corpus.manifest import read_manifest
+from valle.corpus.recordings import read_recording
+from valle.data.dataset import Dataset
+from valle.infer.named_voices import list_voices
+from valle.judge.distortion import mel_distance
+from valle.operations.publishing import texts_seen_by
+from valle.params import read_document
+from valle.stages import places
+from valle.tracking.registry import Registry
+from valle.tracking.store import connect
+
+RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/params.yaml"))
+
+
+@pytest.fixture(autouse=True, params=RELEASES, ids=lambda folder: folder.name)
+def stored(request, empty_state):
+    shutil.copytree(request.param, ".", dirs_exist_ok=True)
+    shutil.copytree(empty_state, ".valle")
+    shutil.copytree("voices", ".valle/voices")
+
+
+def assert_speaks_as_before(model, recording="said.flac", adapter=None):
+    said = valle.load(model, adapter=adapter).synthesize(TEXT, voice="ana", temperature=0)
+    before = read_audio(Path(recording))
+    assert said.duration == before.duration
+    assert mel_distance(said, before) < 0.3
+
+
+def test_the_manifest_and_the_dataset_hold_the_same_utterances():
+    utterances, dataset = read_manifest(places.MANIFEST), Dataset(places.DATASET)
+    assert len(utterances) == len(dataset) == 8
+    for index, utterance in enumerate(utterances):
+        assert read_recording(utterance).duration == pytest.approx(utterance.duration, abs=1e-3)
+        assert dataset.label(index, "id") == utterance.id
+        assert dataset.phonemes(index) == utterance.phonemes.split()
+        assert len(dataset.codes(index)) == pytest.approx(25 * utterance.duration, abs=1)
+
+
+def test_the_bundle_speaks_in_the_named_voice():
+    assert [voice.name for voice in list_voices()] == ["ana"]
+    assert_speaks_as_before(places.MODEL)
+
+
+def test_the_adapter_changes_the_speech_as_it_did():
+    assert_speaks_as_before(places.MODEL, "said_adapted.flac", "adapter.safetensors")
+    with pytest.raises(AssertionError):
+        assert_speaks_as_before(places.MODEL, "said_adapted.flac")
+
+
+def test_training_goes_on_from_the_checkpoint():
+    before = json.loads(Path("checkpoint/checkpoint.json").read_text())["state"]["history"][-1]
+    set_params({"train.resume_from": "checkpoint", "train.steps": 11, "train.learning_rate": 1e-9})
+    run_stages("train")
+    (after,) = json.loads(places.CURVES.read_text())
+    assert (before["step"], after["step"]) == (10, 11)
+    assert after["validation_loss"] == pytest.approx(before["validation_loss"], rel=1e-4)
+
+
+def test_the_registered_model_loads_in_valle_and_in_mlflow():
+    import mlflow
+
+    Path("registered/code").mkdir()
+    client, experiment = connect()
+    run = client.create_run(experiment).info
+    client.log_artifacts(run.run_id, "registered", "model")
+    client.create_registered_model("valle")
+    tags = json.loads(Path("registered.json").read_text())
+    client.create_model_version("valle", f"{run.artifact_uri}/model", run.run_id, tags)
+    assert_speaks_as_before("models:/valle/1")
+    assert texts_seen_by(Registry("valle").get("1"))
+
+    prompt = next(Path("corpus").rglob("*.flac")).read_bytes()
+    table = pd.DataFrame([{"text": TEXT, "prompt": prompt}])
+    (row,) = mlflow.pyfunc.load_model("registered").predict(table).to_dict("records")
+    assert soundfile.info(io.BytesIO(row["audio"])).duration == row["duration"] > 0.1
+
+
+def test_the_project_still_runs_its_own_stages():
+    shutil.rmtree("artifacts")
+    run_stages(*read_document(Path("dvc.yaml"))["stages"])
+    assert open_bundle(places.MODEL)[0].provenance["step"] == 10
+    assert json.loads(places.METRICS.read_text())["sentences"] > 0
