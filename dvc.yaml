@@ -25,12 +25,24 @@ stages:
     outs:
       - artifacts/codec
 
+  # Has work only for the flow recipe, or with model.aligned.
+  align:
+    cmd: valle align
+    deps:
+      - artifacts/fingerprint/align.json
+      - artifacts/metadata/manifest.jsonl
+      - artifacts/codec
+    params: [align]
+    outs:
+      - artifacts/alignment
+
   hdf5:
     cmd: valle hdf5
     deps:
       - artifacts/fingerprint/hdf5.json
       - artifacts/metadata/manifest.jsonl
       - artifacts/codec
+      - artifacts/alignment
     params: [dataset, text]
     outs:
       - artifacts/dataset
@@ -64,6 +76,7 @@ stages:
     deps:
       - artifacts/fingerprint/evaluate.json
       - artifacts/metadata/manifest.jsonl
+      - artifacts/alignment
       - artifacts/model
     params: [evaluate]
     outs:

@@ -19,6 +19,9 @@ codec:
   embedded:
     steps: 1600
 
+align:  # used only by aligned models: see docs/voice.md
+  max_misfit: 0.5
+
 dataset:
   shard_utterances: 10000
 

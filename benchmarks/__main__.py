@@ -17,6 +17,7 @@ BENCHMARKS = {
     "speed": "speed.parts",
     "tasks": "tasks",
     "variants": "variants",
+    "voice": "voice.parts",
 }
 
 name, *parts = " ".join(sys.argv[1:]).split() or [""]

@@ -22,7 +22,7 @@ class BareRun:
     def train(self) -> float:
         """Return the share of the time that it waited for data."""
         steps, began = self.training.config.steps, time.perf_counter()
-        with Feed(self.training.packs, self._world, steps) as feed:
+        with Feed(self.training.packs, self.trainer.recipe, self._world, steps) as feed:
             for step in range(steps):
                 self.trainer.step(step, *feed.take(step))
         return feed.waited / (time.perf_counter() - began)

@@ -161,7 +161,7 @@ def _generation_speeds(
 
     def say(key: str, bundle: Bundle, requests: list[Request]) -> None:
         seeded = (replace(r, random=np.random.default_rng(n)) for n, r in enumerate(requests))
-        frames = sum(len(decode(bundle.stepper, [request])[0].codes) for request in seeded)
+        frames = sum(len(decode(bundle.decoder, [request])[0].codes) for request in seeded)
         speech[key] = frames / bundle.codec.frame_rate
 
     for (name, measure), sampling in ways.items():

@@ -7,6 +7,7 @@ import torch
 
 from valle.bundle import load_bundle, save_bundle
 from valle.codec.pinned import FOLDER_IN_BUNDLE
+from valle.model.language_model import LanguageModel
 from valle.tracking.pyfunc import save_model
 from valle.tracking.registry import Registry, Version
 
@@ -14,6 +15,7 @@ from valle.tracking.registry import Registry, Version
 def register_scaled(source: Path, factor: float) -> Version:
     """A copy whose AR logits are `factor` times as large."""
     bundle = load_bundle(source, torch.device("cpu"))
+    assert isinstance(bundle.model, LanguageModel)
     bundle.model.head_matrix().data = bundle.model.head_matrix().data * factor
     with tempfile.TemporaryDirectory() as scratch:
         copy, package = Path(scratch, "bundle"), Path(scratch, "package")

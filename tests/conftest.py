@@ -12,9 +12,11 @@ from hypothesis import settings
 
 from benchmarks.servers import BUCKET, program, s3_client, s3_server
 from tests.projects import EVERY_TASK, run_stages, write_params
+from tests.whistling import FLOW_RECIPE, recordings
 from valle import Audio, ValleError
 from valle.allocator import collect_garbage_rarely
 from valle.corpus.synthetic import synthesise_corpus
+from valle.storage.atomic import write_bytes
 from valle.tracking.store import quieten_mlflow
 
 _SITE = Path(__file__).parent / "site"
@@ -113,6 +115,27 @@ def versatile(tmp_path_factory, corpus, empty_state):
         write_params(corpora | {"train.tasks": EVERY_TASK, "train.prompt.noisy_share": 0.5})
         run_stages("metadata", "codec", "hdf5", "augment", "train")
     return folder
+
+
+@pytest.fixture(scope="session")
+def whistled(tmp_path_factory, empty_state):
+    """A project whose flow model has learnt the whistles of two speakers. Read only."""
+    folder = tmp_path_factory.mktemp("whistled")
+    shutil.copytree(empty_state, folder / ".valle")
+    with chdir(folder):
+        for name, content in recordings(range(100)):
+            write_bytes(Path("corpus", name), content)
+        write_params(FLOW_RECIPE | {"corpus.path": str(folder / "corpus")})
+        run_stages("metadata", "codec", "align", "hdf5", "train")
+    return folder
+
+
+@pytest.fixture
+def whistled_project(whistled, empty_state, tmp_path):
+    """The working folder, holding a copy of that project without its state."""
+    shutil.copytree(whistled, tmp_path, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".valle"))
+    shutil.copytree(empty_state, tmp_path / ".valle")
+    return tmp_path
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ TINY = {
     "codec.embedded.levels": 3,
     "codec.embedded.codebook_size": 32,
     "codec.embedded.batch_seconds": 8,
+    "align.max_misfit": 0.5,
     "dataset.shard_utterances": 12,
     "augment.versions": 2,
     "model.width": 32,
@@ -36,7 +37,10 @@ TINY = {
     "monitor.samples": 0,
     "evaluate.sentences": 3,
     "evaluate.recogniser": NO_RECOGNISER,
+    "evaluate.mos_judge": None,
 }
+FLOW = {"model.recipe": "flow", "model.heads": 4, "model.phonemes": {"width": 16, "layers": 1}}
+ALIGNED = {"model.aligned": True, "model.codec_vectors": True, "model.phonemes.width": 16}
 EVERY_TASK = dict.fromkeys([name for name in TaskWeights.model_fields if name != "translate"], 1)
 
 

@@ -18,7 +18,7 @@ from valle.project.presets import Preset, params_text
         ),
         ("model:\n  learning_rate: 1\n", "or train.learning_rate?"),
         ("trian:\n  steps: 5\n", "line 1: unknown param trian. Did you mean train?"),
-        ("model:\n  zzz: 1\n", "use one of: audio_embedding, experts, generation, heads, hypernet"),
+        ("model:\n  zzz: 1\n", "use one of: aligned, audio_embedding, codec_vectors, experts"),
         ("train:\n  steps: many\n", "line 2: train.steps is 'many'. It should be a valid integer"),
         ("train:\n  steps: 0\n", "greater than or equal to 1"),
         ("train:\n  learning_rate: .nan\n", "finite"),
@@ -45,6 +45,13 @@ from valle.project.presets import Preset, params_text
         ("corpus:\n  others: [{path: a/x}, {path: b/x}]\n", "give one a `name`"),
         ("text:\n  tokenizer: a.model\n", "give both"),
         ("text:\n  tokenizer: a.model\n  pieces: 400\n", "Remove one of them"),
+        ("model:\n  recipe: flow\n  heads: 2\n", "heads does nothing under recipe: flow"),
+        ("model:\n  flow: {components: 8}\n", "flow does nothing without recipe: flow"),
+        ("model:\n  phonemes: {layers: 1}\n", "phonemes does nothing without aligned"),
+        ("model: {aligned: true, generation: masked}\n", "cannot be combined with generation"),
+        ("model: {recipe: flow}\ntrain: {nar_share: 0.5}\n", "train.nar_share does nothing"),
+        ("model: {recipe: flow}\nevaluate: {top_k: 5}\n", "top_k does nothing"),
+        ("codec: {name: dac}\nmodel: {recipe: flow}\n", "Set codec.name to mimi or embedded"),
         ("a: " + "[" * 100_000, "line 1: nested over 32 deep"),
         ("a: &a [*a]", "too many values"),
         (
@@ -83,15 +90,15 @@ def test_the_gpu_presets(preset, size):
     Path("params.yaml").write_text(params_text(Preset(preset), "a: #b"))
     params = read_params()
     assert (params.model.width, params.model.heads, params.model.layers) == size
-    assert (params.codec.name, params.corpus.path) == ("encodec", "a: #b")
+    assert (params.codec.name, params.corpus.path) == ("mimi", "a: #b")
     assert (params.train.engine, params.train.packs_per_step % 8) == ("deepspeed", 0)
     assert not list(params.train.doubts())
     assert "wavlm" in params.evaluate.speaker_judge
     assert set(read_document(Path("params.yaml"))) == set(Params.model_fields)
 
 
-@pytest.mark.parametrize("preset", ["translation", "adapters"])
-def test_the_experimental_presets(preset):
+@pytest.mark.parametrize("preset", ["voice", "demo", "translation", "adapters"])
+def test_the_presets_for_a_cpu(preset):
     Path("params.yaml").write_text(params_text(Preset(preset), "corpus"))
     assert not list(read_params().train.doubts())
     assert set(read_document(Path("params.yaml"))) == set(Params.model_fields)

@@ -31,7 +31,7 @@ def params_with(settings):
 def training_with(world=CPU, **settings):
     params = params_with(settings)
     augmented = open_augmented(places.AUGMENTED, dataset := Dataset(places.DATASET), params.train)
-    return Training(dataset, params.model, params.train, world, augmented)
+    return Training(dataset, params.model, params.train, world, augmented, places.CODEC)
 
 
 @dataclass

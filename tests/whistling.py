@@ -2,6 +2,7 @@
 
 import tones
 
+from tests.projects import FLOW
 from valle.audio.clip import Audio, file_content
 
 RECIPE = {
@@ -25,12 +26,24 @@ RECIPE = {
     "registry.first_max_wer": 5,  # the first champion is bad, so that the second can be better
     "registry.similarity_margin": 0.3,
 }
+FLOW_RECIPE = (
+    RECIPE
+    | FLOW
+    | {
+        "codec.embedded.steps": 200,
+        "train.steps": 120,
+        "train.optimizer": "muon",
+        "train.packs_per_step": 1,
+        "train.prompt": {"min_seconds": 0.3, "max_seconds": 0.4},
+        "train.checkpoint_every": 200,
+    }
+)
 
 
-def recordings(numbers):
+def recordings(numbers, speakers=tuple(tones.HUMS)):
     """File names, with their content."""
     for number in numbers:
-        text, speaker = tones.SENTENCES[number], list(tones.HUMS)[number % 2]
+        text, speaker = tones.SENTENCES[number], speakers[number % len(speakers)]
         audio = Audio(tones.whistle(text, speaker, number), tones.RATE)
         yield f"{speaker}/{number}.flac", file_content(audio, "FLAC")
         yield f"{speaker}/{number}.txt", text.encode()

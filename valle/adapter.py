@@ -16,9 +16,8 @@ from valle.codec.embedded import EmbeddedCodec
 from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec, load_codec, save_codec
 from valle.errors import ValleError, first_line
+from valle.model.building import TABLE, SpeechModel, model_at, model_with
 from valle.model.hypernet import PREFIX
-from valle.model.language_model import TABLE, LanguageModel, model_at, model_with
-from valle.model.layout import table_rows
 from valle.model.lora import is_factor
 from valle.storage.atomic import write_bytes
 from valle.storage.formats import VERSIONS, check_version, damaged
@@ -46,7 +45,7 @@ class Adapter:
 def write_adapter(
     path: Path,
     description: Description,
-    model: LanguageModel,
+    model: SpeechModel,
     codec_folder: Path,
     fingerprint: str,
     card: str,
@@ -100,8 +99,9 @@ def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
     description, own = adapter.description, bundle.model.state_dict()
     weights = {name: weight for name, weight in own.items() if not name.startswith(PREFIX)}
     weights |= {key: tensor.to(bundle.model.device) for key, tensor in adapter.tensors.items()}
-    shared = table_rows(description.vocabulary) - len(new := weights.pop(_NEW_ROWS))
-    weights[TABLE] = torch.cat([weights[TABLE][:shared], new])
+    new = weights.pop(_NEW_ROWS)
+    rows = len(weights[TABLE]) - len(bundle.description.symbols) + len(description.symbols)
+    weights[TABLE] = torch.cat([weights[TABLE][: rows - len(new)], new])
     layer = {
         n.removeprefix(_DECODER): weights.pop(n) for n in adapter.tensors if n.startswith(_DECODER)
     }

@@ -72,18 +72,28 @@ def fetch_adapter(address: str) -> Path:
     return kept / ADAPTER
 
 
-def copy_model(address: str, target: str) -> None:
-    """To a folder or an S3 prefix that holds nothing yet."""
+def copy_model(address: str, target: str, with_codec: bool = False) -> None:
+    """To a folder or an S3 prefix that holds nothing yet.
+
+    `with_codec` adds the weights of a codec that the bundle only names. Its fingerprint stays.
+    """
     source, prefix = fetch(address), Prefix(target) if is_s3(target) else None
     if prefix.objects() if prefix else Path(target).exists():
         raise ValleError(f"{target} exists, and would be lost. Choose another place.")
+    files = {name: source / name for name in names_in(source)}
+    if with_codec:
+        from valle.bundle import codec_weights
+
+        files |= codec_weights(source)
     if prefix is None:
         with atomic_folder(Path(target)) as scratch:
-            shutil.copytree(source, scratch, dirs_exist_ok=True)
+            for name, file in files.items():
+                (scratch / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, scratch / name)
         return
-    for name in sorted(names_in(source), key=lambda name: name == "bundle.json"):  # that one last
-        with (source / name).open("rb") as file:
-            prefix.upload(name, file)
+    for name in sorted(files, key=lambda name: name == "bundle.json"):  # that one last
+        with files[name].open("rb") as content:
+            prefix.upload(name, content)
 
 
 def version_at(reference: str, name: str | None = None) -> Version:

@@ -8,15 +8,16 @@ from typing import Any
 
 import torch
 
+from valle.codec import mimi
 from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.protocol import Codec
 from valle.codec.store import identify_codec, load_codec
 from valle.config import Config
 from valle.data.tasks import SPEAK
 from valle.errors import ValleError
+from valle.model.building import SpeechModel, model_with
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.language_model import LanguageModel, model_with
-from valle.model.stepping import Stepper
+from valle.model.decoders import Decoder, decoder_for
 from valle.storage.sealed import open_sealed, sealed_folder
 from valle.storage.tensors import read_tensors, write_tensors
 from valle.text.inventory import Inventory
@@ -55,21 +56,26 @@ class Description(Config):
     longest_frames: int = 0  # of the utterances that its other tasks were trained on
     base: Base | None = None  # of its adapter
     hypernet_base: Base | None = None  # of the adapters that it generates
-    has_own_voice: bool = False  # a generated adapter's, which no prompt need keep
+    has_own_voice: bool = False  # one speaker's or a generated adapter's, which no prompt need keep
     longest_source: float = 0  # seconds, of the speech that it was trained to translate
+
+    @property
+    def takes_prompts(self) -> bool:
+        """A flow model of one speaker was trained without any."""
+        return not (self.has_own_voice and self.model.recipe == "flow")
 
 
 @dataclass(frozen=True)
 class Bundle:
     description: Description
-    model: LanguageModel
+    model: SpeechModel
     codec: Codec
     fingerprint: str
     card: str = ""
 
     @cached_property
-    def stepper(self) -> Stepper:
-        return Stepper(self.model)
+    def decoder(self) -> Decoder:
+        return decoder_for(self.model, self.codec, self.description.can_be_guided)
 
     @cached_property
     def reader(self) -> Reader:
@@ -78,6 +84,7 @@ class Bundle:
     def require_task(self, name: str, *or_else: str) -> None:
         if not {name, *or_else} & set(known := self.description.tasks):
             other = " with model.generation ar" * self.description.model.is_one_pass
+            other += " with model.recipe ar+nar" * (self.description.model.recipe == "flow")
             raise ValleError(
                 f"The model was not trained for {name}, only for {', '.join(known)}. Give "
                 f"train.tasks.{name} a weight, and train again{other}."
@@ -85,7 +92,7 @@ class Bundle:
 
 
 def save_bundle(
-    folder: Path, description: Description, model: LanguageModel, codec_folder: Path, card: str
+    folder: Path, description: Description, model: SpeechModel, codec_folder: Path, card: str
 ) -> str:
     """Return the new bundle's fingerprint."""
     require_codec(codec_folder, description.codec_fingerprint)
@@ -118,6 +125,17 @@ def load_bundle(folder: Path, device: torch.device) -> Bundle:
     codec = load_codec(folder / FOLDER_IN_BUNDLE, device)
     card = (folder / CARD).read_text("utf-8") if (folder / CARD).is_file() else ""
     return Bundle(description, model.to(device), codec, fingerprint, card)
+
+
+def codec_weights(folder: Path) -> dict[str, Path]:
+    """The files that the bundle's codec would download, by the names that it looks for first."""
+    open_bundle(folder)
+    header = open_sealed("codec", codec := folder / FOLDER_IN_BUNDLE)
+    if header["name"] != mimi.Mimi.name:
+        return {}
+    weights = mimi.checked_weights(codec, header["settings"])
+    place = f"{FOLDER_IN_BUNDLE}/{mimi.WEIGHTS_FOLDER}"
+    return {f"{place}/{name}": weights / name for name in mimi.FILES}
 
 
 def require_codec(folder: Path, fingerprint: str) -> None:

@@ -1,6 +1,7 @@
 """The base of every component's settings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict
@@ -32,6 +33,11 @@ class Config(BaseModel):
         """For a validator, where all settings depend on one `switch`."""
         if not is_on and (changed := self.model_dump(exclude_defaults=True)):
             raise ValueError(f"{next(iter(changed))} does nothing without a {switch}")
+
+    def first_changed(self, names: Iterable[str]) -> str | None:
+        """The first of those dotted names whose value is not its default."""
+        defaults = type(self).model_construct()
+        return next((n for n in names if attrgetter(n)(self) != attrgetter(n)(defaults)), None)
 
     def changed(self, values: Mapping[str, Any]) -> Self:
         """A copy with other values under those dotted names. They are not validated."""

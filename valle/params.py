@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import Field, ValidationError, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 
-from valle.codec.config import CodecConfig
+from valle.align.config import AlignConfig
+from valle.codec.config import WITH_VECTORS, CodecConfig
 from valle.config import Config
 from valle.corpus.config import CorpusConfig, MetadataConfig, OtherCorpus
 from valle.data.config import AugmentConfig, DatasetConfig, Phase
@@ -34,6 +35,7 @@ class Params(Config):
     metadata: MetadataConfig = MetadataConfig()
     text: TextConfig = TextConfig()
     codec: CodecConfig = CodecConfig()
+    align: AlignConfig = AlignConfig()
     dataset: DatasetConfig = DatasetConfig()
     augment: AugmentConfig = AugmentConfig()
     model: ModelConfig = ModelConfig()
@@ -41,6 +43,17 @@ class Params(Config):
     monitor: MonitorConfig = MonitorConfig()
     evaluate: EvaluateConfig = EvaluateConfig()
     registry: RegistryConfig = RegistryConfig()
+
+    @field_validator("model")
+    @classmethod
+    def _suits_the_codec(cls, model: ModelConfig, info: ValidationInfo) -> ModelConfig:
+        codec = info.data.get("codec")
+        if model.needs_vectors and codec and not codec.source and codec.name not in WITH_VECTORS:
+            raise ValueError(
+                "recipe: flow and codec_vectors need the codec's vectors. Set codec.name to "
+                + " or ".join(WITH_VECTORS)
+            )
+        return model
 
     @field_validator("train", "evaluate")
     @classmethod

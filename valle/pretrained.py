@@ -1,5 +1,6 @@
 """Loading published models through transformers."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,10 @@ _WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin", "model.safetensors.in
 
 class UnavailableModelError(ValleError):
     """A pretrained model that cannot be downloaded or read."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 def load_pretrained(class_name: str, name: str, **options: Any) -> Any:
@@ -53,6 +58,18 @@ def load_pretrained_tensors(name: str) -> dict[str, Any]:
     raise _unavailable(name, "it holds no weights")
 
 
+def locate_files(name: str, revision: str | None, files: Iterable[str]) -> Path:
+    """The folder that holds those files: `name` itself, or the hub's cache of that revision."""
+    import transformers
+
+    transformers.logging.disable_progress_bar()
+    try:
+        paths = [transformers.utils.cached_file(name, file, revision=revision) for file in files]
+        return Path(paths[0]).parent
+    except Exception as error:  # as above
+        raise _unavailable(name, first_line(error)) from error
+
+
 def locate_weights(name: str) -> str:
     """Say where the model's weights are, without downloading them."""
     import huggingface_hub as hub
@@ -77,5 +94,6 @@ def locate_weights(name: str) -> str:
 def _unavailable(name: str, cause: str) -> UnavailableModelError:
     return UnavailableModelError(
         f"{name} cannot be loaded ({cause}). "
-        "Check the name and the connection to huggingface.co, or name a local folder."
+        "Check the name and the connection to huggingface.co, or name a local folder.",
+        cause,
     )

@@ -21,6 +21,7 @@ from valle.data.packs import Dealt, Pack, Share
 from valle.hardware import best_device, has_native_bf16
 from valle.job.world import World
 from valle.model.config import ModelConfig
+from valle.model.language_model import LanguageModel
 from valle.model.layout import NO_TARGET
 from valle.products import linear, onednn_is_faster
 from valle.train.config import TrainConfig
@@ -82,6 +83,7 @@ def _rates(
     packs["padded"] = packs["valle"]
 
     network = first_model(training.description, {}, config.seed)
+    assert isinstance(network, LanguageModel)
     baseline, dtype = PaddedLlama(network).to(world.device), DTYPES[config.precision]
     trainer = Trainer(network, config, world, scale=None)
     adamw = torch.optim.AdamW(baseline.parameters(), 1e-4, fused=True)

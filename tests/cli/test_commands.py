@@ -7,13 +7,29 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from tests.projects import error_of, output_of, set_params, valle, write_params
+from tests.projects import REPOSITORY, error_of, output_of, set_params, valle, write_params
 from tests.samples import record
 from valle import ValleError, load
 from valle.audio.reading import read_audio
 from valle.cli.main import app
 from valle.corpus.manifest import read_manifest
+from valle.params import read_params
+from valle.project.demo import run_demo
 from valle.stages import places
+
+
+@pytest.mark.parametrize(
+    ("edit", "recipes"), [("", ["flow", "ar+nar"]), ("# Mine\n", ["ar+nar"] * 2)]
+)
+def test_the_demo_takes_the_voice_preset_for_recordings_unless_params_were_edited(
+    edit, recipes, corpus, monkeypatch
+):
+    monkeypatch.setattr("valle.project.demo.reproduce", lambda _: None)
+    monkeypatch.setattr("valle.project.demo._say_a_sentence", read_params)
+    Path("params.yaml").write_text(edit + (REPOSITORY / "params.yaml").read_text())
+    Path("data/demo").mkdir(parents=True)
+    assert [run_demo(given).model.recipe for given in (str(corpus), None)] == recipes
+    assert Path("params.yaml").read_text().startswith(edit)
 
 
 def test_help_loads_nothing_heavy():

@@ -10,7 +10,7 @@ from tests.samples import utterance
 from valle.codec.embedded import EmbeddedCodec
 from valle.corpus.manifest import read_manifest, write_manifest
 from valle.evaluate.evaluation import Evaluation
-from valle.evaluate.faults import diagnose, worst_sentences
+from valle.evaluate.failures import worst_sentences
 from valle.evaluate.judging import Verdicts
 from valle.evaluate.scores import breakdown, pooled, score
 from valle.evaluate.speaking import CONDITIONS, Spoken
@@ -25,16 +25,25 @@ def evaluated(**changes):
     return json.loads((places.EVALUATION / "metrics.json").read_text())
 
 
-def test_a_barely_trained_model_scores_far_below_real_speech(project, demo_judge):
-    metrics = evaluated(recogniser=demo_judge, sentences=5)
+def test_a_barely_trained_model_scores_far_below_real_speech(project, demo_judge, caplog):
+    caplog.set_level("INFO", "valle")
+    metrics = evaluated(recogniser=demo_judge, sentences=5, mos_judge="distill-mos")
+    assert metrics["mos"] < metrics["mos_real"] - 1
     assert metrics["wer_real"] < 0.5 < 0.8 < metrics["wer"]
     assert metrics["similarity"] < metrics["similarity_real"]
-    assert metrics["judges"] == {"recogniser": demo_judge, "speaker": "spectral"}
-    for name in ("wer", "wer_real", "wer_codec", "similarity", "similarity_codec"):
+    assert metrics["judges"] == {
+        "recogniser": demo_judge,
+        "speaker": "spectral",
+        "mos": "distill-mos",
+    }
+    for name in ("wer", "wer_real", "wer_codec", "similarity", "mos", "mos_codec"):
         assert (
             metrics["intervals"][name]["low"] <= metrics[name] <= metrics["intervals"][name]["high"]
         )
-    assert "The codec loses words" in places.REPORT.read_text()
+    assert metrics["verdict"].startswith("Not usable. The codec loses words")
+    assert "The model loses words" not in metrics["verdict"]
+    for shown in (places.REPORT.read_text(), places.CARD.read_text(), caplog.text):
+        assert "Not usable. The codec loses words" in shown
 
 
 def test_judges_that_cannot_be_loaded_give_null_and_a_warning(project, caplog):
@@ -107,23 +116,6 @@ def test_the_bootstrap_interval_matches_the_binomial_one():
     assert (interval["low"], interval["high"]) == pytest.approx((0.451, 0.549), abs=0.006)
 
 
-@pytest.mark.parametrize(
-    ("scores", "blamed"),
-    [
-        ((0.05, 0.06, 0.06, 0.1, 0.1), []),
-        ((0.05, 0.5, 0.5, 0.5, 0.5), ["codec"]),
-        ((0.05, 0.06, 0.06, 0.6, 0.6), ["AR"]),
-        ((0.05, 0.06, 0.6, 0.6, 0.6), ["NAR"]),
-        ((0.05, 0.06, 0.06, 0.1, 0.6), ["NAR"]),
-        ((0.05, 0.06, 0.3, 0.6, 0.6), ["AR", "NAR"]),
-    ],
-)
-def test_the_report_says_which_part_is_at_fault(scores, blamed):
-    names = ("wer_real", "wer_codec", "wer_nar", "wer_ar", "wer")
-    findings = diagnose(dict(zip(names, scores, strict=True)))
-    assert [finding.split()[1] for finding in findings] == blamed
-
-
 def test_the_worst_sentences_come_first_with_the_part_that_lost_them():
     right, texts = (
         "red green blue cat",
@@ -134,7 +126,7 @@ def test_the_worst_sentences_come_first_with_the_part_that_lost_them():
     target = replace(utterance(1), text=right)
     spoken = [Spoken(Trial(target, target, True, 0), None, {}, None)] * 4
     worst = worst_sentences(Evaluation(spoken, Verdicts(heard=heard), {}, {}, ""), count=5)
-    assert [astuple(x) for x in worst] == [(2, 1, "codec"), (3, 0.5, "NAR"), (1, 0.25, "AR")]
+    assert [astuple(x) for x in worst] == [(2, 1, "codec"), (3, 0.5, "NAR"), (1, 0.25, "model")]
 
 
 def test_resynthesis_keeps_true_level_1_and_replaces_the_rest(project, monkeypatch):

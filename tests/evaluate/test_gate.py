@@ -17,8 +17,8 @@ def scores(fewer_errors=0, similarity=0.8):
 @pytest.mark.parametrize(
     ("challenger", "promotes", "words"),
     [
-        (scores(), False, "neither score is surely better"),
-        (scores(1), False, "neither score is surely better"),
+        (scores(), False, "no score is surely better"),
+        (scores(1), False, "no score is surely better"),
         (scores(20), True, "word error is better: word error 0.3"),
         (scores(20, similarity=0.78), True, "word error is better"),
         (scores(20, similarity=0.76), False, "similarity may be over 0.03 worse"),
@@ -69,3 +69,20 @@ def test_a_missing_score_never_promotes(score, missing):
     ]:
         decision = decide(challenger, champion, lax, seed=0)
         assert (decision.promotes, decision.scored) == (False, False)
+
+
+@pytest.mark.parametrize(
+    ("fewer_errors", "mos", "promotes", "words"),
+    [
+        (20, 3.9, True, "word error is better"),
+        (200, 3.5, False, "listening score may be over 0.2 worse"),
+        (0, 4.1, True, "listening score is better"),
+        (20, None, False, "No listening score was measured"),
+    ],
+)
+def test_the_listening_score_counts_like_the_others(fewer_errors, mos, promotes, words):
+    challenger = scores(fewer_errors) | {"mos": [(mos, 1)] * COUNT if mos else []}
+    champion = scores() | {"mos": [(4.0, 1)] * COUNT}
+    decision = decide(challenger, champion, GateConfig(), seed=0, with_mos=True)
+    assert decision.promotes == promotes
+    assert words in decision.reason

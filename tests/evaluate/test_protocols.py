@@ -19,7 +19,7 @@ SEED_LIST = """\
 one|We found.|prompt-wavs/a.wav|We found flowers.
 two|My sister.|prompt-wavs/b.wav|My sister found pictures.
 
-three|We found.|prompt-wavs/a.wav|[[ʘ]]
+three|We found.|prompt-wavs/a.wav|[[ʭ]]
 """
 
 

@@ -19,8 +19,9 @@ from valle.infer.adapting import with_generated_adapter
 from valle.infer.narrator import Manner, Narrator
 from valle.infer.prompts import fit_prompt
 from valle.model.batch import collate
+from valle.model.building import model_at
 from valle.model.config import ModelConfig
-from valle.model.language_model import LanguageModel, model_at
+from valle.model.language_model import LanguageModel
 from valle.model.layout import lay_out, speech_example, without_prompt
 from valle.model.voicing import factors_of, unprompted_logits
 from valle.params import parse_params

@@ -102,6 +102,10 @@ def test_imported_codes_train_and_scores_of_real_audio_are_null(ecker, empty_sta
         dataset, metrics = Dataset(places.DATASET), json.loads(places.METRICS.read_text())
         assert [dataset.codes(i).sum() for i in dataset.indices("validation")] == [404815]
         assert "Codec round trip" in places.REPORT.read_text()
+        set_params({"model.aligned": True, "align.max_misfit": None})
+        run_stages("align", "hdf5", "train")  # which aligns what the codes sound like
+        aligned, first = Dataset(places.DATASET), dataset.indices("train")[0]
+        assert aligned.durations(first).sum() == len(aligned.codes(first))
     assert (metrics["wer_real"], metrics["similarity"]) == (None, None)
     assert metrics["wer"] == metrics["wer_codec"] == 1
 

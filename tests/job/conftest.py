@@ -18,8 +18,10 @@ def ready_to_train(tmp_path_factory, trained, corpus, empty_state):
     shutil.copytree(trained, folder, dirs_exist_ok=True, ignore=skipped)
     shutil.copytree(empty_state, folder / ".valle")
     with chdir(folder):
-        run_stages("fingerprint")
-        output_of(run_module("dvc", "commit", "-f", "fingerprint", "metadata", "codec", "hdf5"))
+        run_stages("fingerprint", "align")
+        output_of(
+            run_module("dvc", "commit", "-f", "fingerprint", "metadata", "codec", "align", "hdf5")
+        )
     return folder
 
 

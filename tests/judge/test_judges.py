@@ -1,13 +1,19 @@
+import zipfile
+
 import numpy as np
 import pytest
 import torch
 
 from tests.random_models import random_encodec, random_wavlm
 from tests.samples import warble
+from valle import Audio
+from valle.audio import mel
 from valle.audio.reading import read_audio
 from valle.judge import hastening
+from valle.judge.mos import MosPredictor
 from valle.judge.recogniser import Recogniser
-from valle.judge.speaker import SpectralEncoder, WavLMEncoder, unit
+from valle.judge.speaker import Ge2eEncoder, SpectralEncoder, WavLMEncoder, unit
+from valle.judge.weights import PackagedWeights
 from valle.judge.words import comparable_words, word_errors
 from valle.pretrained import UnavailableModelError, load_pretrained_model
 from valle.products import has_onednn
@@ -38,6 +44,43 @@ def test_spellings_that_sound_alike_are_no_errors(heard, reference):
 )
 def test_each_wrong_missing_or_extra_word_counts(heard, errors):
     assert word_errors("four two seven", heard, "en-us") == (errors, 3)
+
+
+def test_british_spellings_are_no_errors(whisper):
+    texts = ("Her favourite colour is grey.", "her favorite color is gray", "en-gb")
+    assert word_errors(*texts, Recogniser(whisper).spellings) == (0, 5)
+
+
+def test_noise_and_griffin_lim_lower_the_listening_score(speech):
+    clip, score = read_audio(speech / "excerpts/HS/HS-02.flac"), MosPredictor().score
+    hiss = np.random.default_rng(0).normal(0, 0.3 * clip.samples.std(), len(clip.samples))
+    noisy = Audio(clip.samples + hiss.astype(np.float32), clip.sample_rate)
+    clean = score(clip)
+    assert 4 < clean < 5
+    assert max(score(noisy), score(Audio(mel.waveform_of(mel.of(clip)), 16000))) < clean - 0.5
+
+
+def test_the_pretrained_encoder_tells_real_speakers_apart(speech):
+    folders = sorted(folder for folder in (speech / "excerpts").iterdir() if folder.is_dir())
+    files = [file for folder in folders for file in sorted(folder.glob("*.flac"))[:2]]
+    voices = Ge2eEncoder().embed(map(read_audio, files))
+    assert (voices @ voices.T - np.eye(6)).argmax(1).tolist() == [1, 0, 3, 2, 5, 4]
+
+
+def test_a_wheel_with_another_checksum_is_not_opened(monkeypatch, tmp_path):
+    with zipfile.ZipFile("judge-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr(
+            "judge-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: judge\nVersion: 1"
+        )
+        wheel.writestr("judge-1.dist-info/WHEEL", "Wheel-Version: 1.0")
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    for requirement, cause in {
+        "judge==1": "checksum differs",
+        "judge==2": "cannot download",
+    }.items():
+        with pytest.raises(UnavailableModelError, match=cause):
+            PackagedWeights(requirement, "0" * 64, "weights.pt", "model").load()
 
 
 def test_whisper_hears_real_speech_and_remembers(speech, whisper, monkeypatch):

@@ -20,7 +20,7 @@ from valle.tracking.registry import Registry
 from valle.tracking.store import connect
 
 RETRAIN, POOL = "retrain/nightly", "valle-gpu"
-STAGES = ["fingerprint", "metadata", "codec", "hdf5", "augment", "train", "evaluate"]
+STAGES = ["fingerprint", "metadata", "codec", "align", "hdf5", "augment", "train", "evaluate"]
 ALONE = {"train.engine": "torch", "train.processes": 1}
 
 
@@ -244,6 +244,17 @@ def test_fine_tuning_registers_an_adapter_beside_the_model(team, platform):
     platform.finish(platform.start("finetune/manual", corpus=corpus, overrides=few))
     assert Registry("corpus").get("1").tags["valle.base"] == version("champion").fingerprint
     assert verdicts() == before
+
+
+@pytest.mark.thorough
+def test_the_nightly_flow_trains_and_judges_a_flow_model(team, platform):
+    model = {"model": {"recipe": "flow", "width": 32, "layers": 1}, "registry.name": "flow"}
+    overrides = ALONE | model | {"train.steps": 150, "train.prompt.transcript_share": 0.3}
+    messages = list(team.messages)
+    run = platform.finish(platform.start(RETRAIN, overrides=overrides))
+    assert run["state"]["message"] == "Version 1 is the champion."
+    assert float(Registry("flow").get("champion").tags["valle.gate.wer"]) < 0.25
+    team.messages[:] = messages
 
 
 def test_a_mistake_gives_one_message_and_tells_the_webhook(team, platform):

@@ -16,7 +16,7 @@ from tests.projects import REPOSITORY, output_of, run_module, set_params, write_
 from valle.audio.reading import read_audio
 from valle.stages import places
 
-ALL_STAGES = ["fingerprint", "metadata", "codec", "hdf5", "augment", "train", "evaluate"]
+ALL_STAGES = ["fingerprint", "metadata", "codec", "align", "hdf5", "augment", "train", "evaluate"]
 
 
 class Installation:
@@ -71,7 +71,7 @@ def wheel(clone, tmp_path_factory):
 
 
 def start_project(installed, corpus, empty_state, monkeypatch):
-    installed.valle("init", "my project", "--corpus", corpus)
+    installed.valle("init", "my project", "--preset", "demo", "--corpus", corpus)
     monkeypatch.chdir("my project")
     write_params({})
     shutil.copytree(empty_state, ".valle")

@@ -93,6 +93,7 @@ def test_the_registered_model_loads_in_valle_and_in_mlflow():
 
 def test_the_project_still_runs_its_own_stages():
     shutil.rmtree("artifacts")
+    assert "align" not in read_document(Path("params.yaml"))
     run_stages(*read_document(Path("dvc.yaml"))["stages"])
     assert open_bundle(places.MODEL)[0].provenance["step"] == 10
     assert json.loads(places.METRICS.read_text())["sentences"] > 0

@@ -11,6 +11,7 @@ import numpy as np
 import openai
 import pytest
 import soundfile
+import tones
 
 import valle
 from tests.projects import output_of
@@ -64,6 +65,12 @@ def test_the_openai_client_gets_the_models_speech_in_each_format(serve, trained,
         assert np.corrcoef(found, wanted.samples)[0, 1] > 0.8, kind
         if kind in ("wav", "flac"):
             np.testing.assert_allclose(audio.samples / 32767, wanted.samples, atol=1e-4)
+
+
+def test_a_flow_model_is_served(serve, whistled):
+    reply = ask(serve(str(whistled / places.MODEL)), "one three five two", stream=False)
+    clip = valle.Audio(*soundfile.read(io.BytesIO(reply.content), dtype="float32"))
+    assert tones.transcribe([clip], "en-us") == ["one three five two"]
 
 
 def test_the_stream_field_decides_for_any_format(serve):

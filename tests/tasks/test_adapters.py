@@ -21,7 +21,7 @@ from valle.audio.reading import read_audio
 from valle.bundle import load_bundle, open_bundle, read_weights
 from valle.judge.distortion import mel_distance
 from valle.model.batch import collate
-from valle.model.language_model import model_at
+from valle.model.building import model_at
 from valle.model.layout import lay_out
 from valle.model.lora import without_factors
 from valle.operations.overrides import overridden

@@ -6,6 +6,7 @@ from valle import ValleError
 from valle.text.config import Spelling
 from valle.text.inventory import take_inventory
 from valle.text.languages import canonical_language
+from valle.text.nearest import nearest_symbols
 from valle.text.passages import known_symbols, split_passages, with_familiar_marks
 from valle.text.reader import Reader
 from valle.text.scripts import UnreadableTextError
@@ -61,9 +62,25 @@ def test_a_script_that_the_language_cannot_read_is_an_error(text, language):
         phonemise(text, language)
 
 
-def test_an_unseen_symbol_is_named_with_its_word():
-    with pytest.raises(ValleError, match=r"'shoe' needs the symbol 'ʃ'"):
-        known_symbols("two shoe", "en-us", Reader(), inventory_of("two one"))
+def test_an_unseen_sound_takes_the_nearest_and_is_named_with_its_word(caplog):
+    known = inventory_of("two one sue")
+    found = known_symbols("two shoe shoe", "en-us", Reader(), known)
+    assert found == Reader().symbols("two sue sue", "en-us")
+    assert caplog.text.count("'shoe' needs the symbol 'ʃ'") == 1
+    with pytest.raises(ValleError, match="knows none like it"):
+        known_symbols("two [[ʭ]]", "en-us", Reader(), known)
+
+
+@pytest.mark.parametrize(
+    ("symbol", "nearest"),
+    [
+        *[("x", "k"), ("ɬ", "s"), ("r", "ɹ"), ("ɲ", "ŋ"), ("ʒ", "z")],
+        *[("ɑ̃", "ɑː"), ("y", "iː"), ("é", "e"), ("ts", "t s"), ("ɔi", "ɑː iː"), ("漢", "")],
+    ],
+)
+def test_the_nearest_sounds(symbol, nearest):
+    known = {"k", "t", "s", "z", "ɹ", "l", "n", "ŋ", "ɑː", "iː", "uː", "e"}
+    assert nearest_symbols(symbol, known) == nearest.split()
 
 
 def test_punctuation_is_made_like_that_of_training():

@@ -17,7 +17,7 @@ from valle import products
 from valle.data.packs import Packs
 from valle.job.launch import rank_environments
 from valle.job.supervisor import supervise
-from valle.train.objective import Objective
+from valle.train.objective import BaseObjective
 from valle.train.trainer import Trainer
 
 
@@ -43,7 +43,7 @@ def run_case(name, settings, rank=0):
     """`poison` lists the steps at which the last rank alone gets a loss that is not finite."""
     settings, seen, step = dict(settings), [], [None]
     poison = settings.pop("poison", [])
-    fed, of_step, forward = Packs._fed, Packs.of_step, Objective.forward
+    fed, of_step, forward = Packs._fed, Packs.of_step, BaseObjective.forward
     onednn = settings.pop("onednn", False) and products.has_onednn()
     take_step = Trainer.step
     is_last = rank == int(os.environ.get("WORLD_SIZE", 1)) - 1
@@ -73,7 +73,7 @@ def run_case(name, settings, rank=0):
         stack.enter_context(mock.patch.dict(os.environ, VALLE_STATE_DIR=name))
         stack.enter_context(mock.patch.object(Packs, "of_step", dealing))
         stack.enter_context(mock.patch.object(Trainer, "step", stepping))
-        stack.enter_context(mock.patch.object(Objective, "forward", poisoned))
+        stack.enter_context(mock.patch.object(BaseObjective, "forward", poisoned))
         if onednn:  # however small the model, and whatever the processor
             always = {"_FEWEST_PRODUCTS": 0, "onednn_is_faster": lambda: True}
             stack.enter_context(mock.patch.multiple(products, **always))

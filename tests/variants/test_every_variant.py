@@ -79,7 +79,7 @@ def test_a_variant_learns_is_saved_resumes_shards_and_speaks(
     settings = SHORT | VARIANTS[name]
     description, model, request, audio = overfitted(settings)
     save_bundle(project / "saved", description, model, places.CODEC, "")
-    (said,) = decode(load_bundle(project / "saved", torch.device("cpu")).stepper, [request])
+    (said,) = decode(load_bundle(project / "saved", torch.device("cpu")).decoder, [request])
     assert said.codes.tolist() == audio.tolist()
     prompt = next(corpus.rglob("*.flac"))
     assert valle.load("saved").synthesize("we", prompt, seed=0, guidance=2).samples.any()

@@ -10,7 +10,7 @@ from valle.cli.terminal import printable
 
 def demo(
     corpus: Annotated[
-        str | None, typer.Option(help="The recordings. Default: synthetic ones.")
+        str | None, typer.Option(help="Recordings, for the voice preset. Default: synthetic ones.")
     ] = None,
 ) -> None:
     """Set corpus.path, run dvc repro here, and say a sentence."""
@@ -18,7 +18,8 @@ def demo(
     from valle.stages.places import REPORT
 
     said = run_demo(corpus)
-    again = shlex.join(["valle", "say", said.text, "--prompt", said.prompt, "-o", "out.wav"])
+    prompt = ["--prompt", said.prompt] if said.prompt else []
+    again = shlex.join(["valle", "say", said.text, *prompt, "-o", "out.wav"])
     print(printable(f"\nSaid:    {said.text}"))
     print(f"Audio:   {SPEECH.resolve()}\nReport:  {REPORT.resolve()}")
     print(printable(f"Try:     {again}"))

@@ -12,8 +12,9 @@ from valle.project.presets import Preset
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project folder to make.")],
     preset: Annotated[
-        Preset, typer.Option(help="quarter, half, full and double need a GPU.")
-    ] = Preset.DEMO,
+        Preset,
+        typer.Option(help="voice needs about an hour of speech; quarter to double need GPUs."),
+    ] = Preset.VOICE,
     corpus: Annotated[
         str | None,
         typer.Option(help="A folder or an s3:// URL. Without it, the demo preset synthesises one."),

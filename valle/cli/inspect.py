@@ -2,6 +2,7 @@
 
 import json
 import logging
+import textwrap
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -113,6 +114,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         yield from _section(title, [f"{len(ids)} times: {', '.join(ids[:3])}" for ids in groups])
     rejects = [f"{reject['path']}: {reject['reason']}" for reject in summary["rejected"]]
     yield from _section("Left out", rejects, _REJECTS_SHOWN)
+    yield from _section("What it can give", textwrap.wrap(summary["advice"] or "", 88))
 
 
 def _section(title: str, rows: list[str], shown: int = _ROWS_SHOWN) -> Iterator[str]:

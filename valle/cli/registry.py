@@ -40,11 +40,12 @@ def list_versions(
         return print(json.dumps(rows, indent=2))
     if not versions:
         return print(f"{registry.name} has no versions in {shown_uri()}.")
-    print(f"{'Version':9}{'Alias':12}{'WER':8}{'Similarity':12}{'Commit':10}Verdict")
+    print(f"{'Version':9}{'Alias':12}{'WER':8}{'Similarity':12}{'MOS':8}{'Commit':10}Verdict")
     for version in versions:
-        wer, similarity = (version.tags.get(tags.SCORES[s], "-") for s in ("wer", "similarity"))
+        shown = ("wer", "similarity", "mos")
+        wer, similarity, mos = (version.tags.get(tags.SCORES[score], "-") for score in shown)
         verdict = ": ".join(filter(None, map(version.tags.get, (tags.VERDICT, tags.REASON))))
-        cells = f"{','.join(version.aliases):11} {wer:7} {similarity:11} "
+        cells = f"{','.join(version.aliases):11} {wer:7} {similarity:11} {mos:7} "
         commit = version.tags.get(tags.COMMIT, "-")[:8]
         print(printable(f"{version.number:<9}{cells}{commit:10}{verdict or 'not judged'}"))
 

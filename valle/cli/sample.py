@@ -20,7 +20,8 @@ def sample(
     from valle.codec.store import load_codec
     from valle.data.augmented import open_augmented
     from valle.data.dataset import Dataset
-    from valle.data.packs import Packs, symbols_of, vocabulary_of
+    from valle.data.flow_packs import packs_for
+    from valle.data.packs import symbols_of, vocabulary_of
     from valle.data.showing import write_examples
     from valle.hardware import best_device
     from valle.params import read_params
@@ -31,7 +32,7 @@ def sample(
     augmented = open_augmented(places.AUGMENTED, dataset, params.train)
     symbols = symbols_of(dataset, params.train, augmented)
     vocabulary = vocabulary_of(dataset, symbols)
-    packs = Packs(dataset, symbols, vocabulary, params.train, augmented, params.model)
+    packs = packs_for(dataset, symbols, vocabulary, params.train, augmented, params.model)
     codec = load_codec(places.CODEC, best_device())
     for line in write_examples(packs, places.MANIFEST, codec, step - 1, count, output):
         print(printable(line))

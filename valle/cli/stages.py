@@ -7,6 +7,7 @@ from valle.errors import ValleError
 SUMMARIES = {
     "fingerprint": "hash the corpus and the installed code.",
     "metadata": "check the corpus, read its texts and split it.",
+    "align": "find how long each symbol lasts, if the model needs that.",
     "hdf5": "encode the recordings into HDF5 shards.",
     "augment": "encode the noisy and mixed speech that train.tasks needs.",
     "train": "train the model and write its bundle.",

@@ -6,6 +6,8 @@ from pydantic import Field, model_validator
 
 from valle.config import Config
 
+WITH_VECTORS = ("mimi", "embedded")  # the codecs that are a `VectorCodec`
+
 
 class EmbeddedShape(Config):
     """What must be known to rebuild an embedded codec from its weights."""
@@ -50,14 +52,25 @@ class DacConfig(Config):
     """How many of its levels to use."""
 
 
+class MimiConfig(Config):
+    model: str = "kyutai/mimi"
+    """A Hugging Face name, or a local folder, whose weights are then copied into each model."""
+    revision: str | None = None
+    """A commit, tag or branch of that name. Unset: the one that valle was tested with, or `main`
+    for another name."""
+    levels: int = Field(default=32, ge=2, le=32)
+    """How many of its levels to use. The `flow` recipe wants all 32, and `ar+nar` about 8."""
+
+
 class CodecConfig(Config):
-    name: Literal["embedded", "encodec", "vocos", "dac"] = "embedded"
-    """`embedded` is trained on the corpus; `encodec`, `vocos` and `dac` are downloaded."""
+    name: Literal["embedded", "mimi", "encodec", "vocos", "dac"] = "embedded"
+    """`embedded` is trained on the corpus; `mimi`, `encodec`, `vocos` and `dac` are downloaded."""
     source: str | None = Field(default=None, alias="from")
     """A codec or a model whose codec is used: a folder, an `s3://` URL or a `models:/` URI."""
     refit: bool = False
     """With `from`, fit the embedded decoder's last layer to this corpus's voices. Codes stay."""
     embedded: EmbeddedConfig = EmbeddedConfig()
+    mimi: MimiConfig = MimiConfig()
     encodec: EncodecConfig = EncodecConfig()
     vocos: VocosConfig = VocosConfig()
     dac: DacConfig = DacConfig()
@@ -72,4 +85,5 @@ class CodecConfig(Config):
         """The pretrained models that it needs."""
         encodec, vocos, dac = self.encodec.model, self.vocos.model, self.dac.model
         needs = {"encodec": [encodec], "vocos": [encodec, vocos], "dac": [dac]}
+        needs["mimi"] = [self.mimi.model]
         return [] if self.source else needs.get(self.name, [])

@@ -13,7 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from valle.audio import mel
 from valle.audio.clip import Samples
 from valle.codec.config import EmbeddedShape
-from valle.codec.network import MELS_PER_FRAME, CodecNetwork
+from valle.codec.network import LATENT, MELS_PER_FRAME, CodecNetwork
 from valle.codec.protocol import Codes
 from valle.storage.tensors import read_tensors, write_tensors
 
@@ -29,7 +29,8 @@ class EmbeddedCodec:
         self._network = network.eval()
         # In single precision, a batch's rounding would now and then tip a near tie.
         self._exact = copy.deepcopy(self._network).double()
-        self._device = network.codebooks.device
+        self.codebooks, self._device = network.codebooks, network.codebooks.device
+        self.projection = torch.eye(2 * LATENT)
         self.levels, self.codebook_size = network.shape.levels, network.shape.codebook_size
 
     @torch.inference_mode()
@@ -46,6 +47,12 @@ class EmbeddedCodec:
     @torch.inference_mode()
     def decode(self, codes: Codes) -> Samples:
         return mel.waveform_of(self._spectrum(codes).cpu())
+
+    @torch.inference_mode()
+    def decode_vectors(self, vectors: Tensor) -> Samples:
+        first, rest = vectors[None].to(self._device).chunk(2, dim=2)
+        given = torch.full(first.shape[:2], self.levels, device=self._device)
+        return mel.waveform_of(self._network.mel(first, rest, given)[0].cpu())
 
     def _spectrum(self, codes: Codes) -> Tensor:
         vectors = self._network.vectors(torch.as_tensor(codes, device=self._device)[None])

@@ -5,6 +5,7 @@ import torch
 from valle.codec.config import CodecConfig
 from valle.codec.dac import Dac
 from valle.codec.encodec import Encodec
+from valle.codec.mimi import Mimi
 from valle.codec.protocol import Codec
 from valle.codec.vocos import Vocos
 from valle.errors import ValleError
@@ -13,6 +14,8 @@ from valle.pretrained import UnavailableModelError
 
 def published_codec(config: CodecConfig, device: torch.device) -> Codec:
     try:
+        if config.name == "mimi":
+            return Mimi.from_pretrained(config.mimi, device)
         if config.name == "dac":
             return Dac(config.dac, device)
         if config.name == "vocos":

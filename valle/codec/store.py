@@ -8,13 +8,16 @@ import torch
 from valle.codec.dac import Dac
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.encodec import Encodec
+from valle.codec.mimi import Mimi
 from valle.codec.protocol import Codec
 from valle.codec.vocos import Vocos
 from valle.errors import ValleError
+from valle.storage.hashing import hash_values
 from valle.storage.sealed import open_sealed, sealed_folder
 
 CODECS: dict[str, type[Codec]] = {
     "embedded": EmbeddedCodec,
+    "mimi": Mimi,
     "encodec": Encodec,
     "vocos": Vocos,
     "dac": Dac,
@@ -58,6 +61,12 @@ def identify_codec(folder: Path) -> CodecIdentity:
     return CodecIdentity(
         **{k: header[k] for k in CodecIdentity.__dataclass_fields__ if k in header}
     )
+
+
+def encoder_identity(folder: Path) -> str:
+    """The same for two codecs if the codes of one are the first levels of the other's."""
+    header = open_sealed("codec", folder, check_files=False)
+    return hash_values(header["settings"].get("sha256") or header["fingerprint"])
 
 
 def load_codec(folder: Path, device: torch.device) -> Codec:

@@ -123,7 +123,9 @@ class Examiner(ExitStack):
 
             some = doubted[start : start + _PIECES_AT_ONCE]
             for utterance, heard in zip(some, self._hearing.texts(some), strict=True):
-                errors, words = word_errors(utterance.text, heard, utterance.language)
+                errors, words = word_errors(
+                    utterance.text, heard, utterance.language, self._hearing.spellings
+                )
                 detail = f"{errors} errors in {words} words; the recogniser heard {heard!r}"
                 is_off = errors > (limit or 0) * words
                 yield Reject(str(utterance.source), Fault.MISHEARD, detail) if is_off else utterance

@@ -1,7 +1,7 @@
 """The recogniser's part in a survey. It is loaded only when there is something to hear."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from valle.audio.reading import read_audio
@@ -34,6 +34,10 @@ class Hearing:
             return transcribe_each(self._listener, clips, languages, self._memo, "transcribing")
         except UnavailableModelError as error:
             raise ValleError(f"{error} {_REMEDY}") from error
+
+    @property
+    def spellings(self) -> Mapping[str, str]:
+        return self._listener.spellings
 
     @cached_property
     def _listener(self) -> Listener:

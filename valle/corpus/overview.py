@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from valle.corpus.advice import advise
 from valle.corpus.records import Utterance
 from valle.storage.hashing import hash_values
 from valle.text.phonemes import bare_sounds
@@ -32,10 +33,13 @@ def overview(utterances: Iterable[Utterance]) -> dict[str, Any]:
         same_audio.note(u.content, u.id)
         same_text.note(hash_values(u.speaker, u.spoken_form), u.id)
     rare = sorted((count, symbol) for symbol, count in symbols.items() if count < RARE)
+    preset, advice = advise(sum(speakers.values()), len(speakers)) if speakers else (None, None)
     return {
         "utterances": lengths.total(),
         "speakers": len(speakers),
         "hours": sum(speakers.values()),
+        "preset": preset,
+        "advice": advice,
         "noise_hours": noise,
         "machine_transcripts": int(machine),
         "hours_by_speaker": _largest_first(speakers),

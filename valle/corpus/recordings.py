@@ -1,5 +1,7 @@
 """The audio, or the codes, that a row of the manifest describes."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,9 +9,12 @@ from valle.audio.clip import Audio
 from valle.audio.reading import read_audio
 from valle.audio.source import Source
 from valle.corpus.contents import content_hash
-from valle.corpus.layouts.encoded import stored_codes
+from valle.corpus.layouts.encoded import require_family, stored_codes
 from valle.corpus.records import Original, Utterance
 from valle.errors import ValleError
+
+if TYPE_CHECKING:  # the metadata stage must not import torch
+    from valle.codec.protocol import Codec
 
 
 def read_recording(utterance: Utterance) -> Audio:
@@ -25,6 +30,14 @@ def read_codes(utterance: Utterance) -> NDArray[np.int64]:
     """Of an utterance that was imported without its recording."""
     _require_unchanged(utterance.source, utterance.sha256)
     return stored_codes(utterance.source, utterance.codec or "")
+
+
+def read_or_decode(utterance: Utterance, codec: "Codec") -> Audio:
+    """Its recording or, if it was imported without one, what its codes sound like."""
+    if utterance.codec is None:
+        return read_recording(utterance)
+    require_family(utterance.codec, codec.name, codec.levels)
+    return Audio(codec.decode(read_codes(utterance)[:, : codec.levels]), codec.sample_rate)
 
 
 def read_original(utterance: Utterance) -> Audio:

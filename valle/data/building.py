@@ -5,9 +5,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from valle.align.store import read_durations, rejected_ids
 from valle.corpus.manifest import manifest_rows
 from valle.corpus.records import Utterance
 from valle.data.config import DatasetConfig
+from valle.data.durations import write_durations
 from valle.data.encoding import Encoder
 from valle.data.index import IndexBuilder, write_index
 from valle.data.shard import write_shard
@@ -42,11 +44,20 @@ def _with_tones(manifest: Path) -> Iterator[Utterance]:
 
 
 def build_dataset(
-    manifest: Path, spelling: Spelling, encoder: Encoder, config: DatasetConfig, folder: Path
+    manifest: Path,
+    spelling: Spelling,
+    encoder: Encoder,
+    config: DatasetConfig,
+    folder: Path,
+    alignment: Path | None = None,
 ) -> int:
-    """Return the number of utterances."""
+    """Return the number of utterances. Those that the `alignment` rejects are in no split."""
+    rejected = rejected_ids(alignment, manifest) if alignment else set()
     speech = (u for u in _with_tones(manifest) if u.split != "noise")
-    texts = ((u.phonemes.split(), u.language, u.split == "train") for u in speech)
+    texts = (
+        (u.phonemes.split(), u.language, u.split == "train" and u.id not in rejected)
+        for u in speech
+    )
     header: dict[str, Any] = {
         "codec": asdict(encoder.identity),
         "shards": [],
@@ -60,6 +71,10 @@ def build_dataset(
             places = write_shard(scratch / name, group, codes, encoder.identity.fingerprint)
             index.add(group, list(map(len, codes)), places)
             header["shards"].append(name)
-        write_index(scratch, index.columns())
+        columns = index.columns()
+        if alignment:
+            durations = read_durations(alignment)
+            columns["rejected"] = write_durations(scratch, _with_tones(manifest), durations)
+        write_index(scratch, columns)
         header["languages"] = list(index.languages)
     return count

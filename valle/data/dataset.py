@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from valle.codec.protocol import Codes
 from valle.codec.store import CodecIdentity
 from valle.corpus.records import Split
+from valle.data.durations import DURATIONS, Durations
 from valle.data.index import SPLITS, read_index
 from valle.data.shard import Shard, ShardMap
 from valle.errors import ValleError
@@ -36,6 +37,9 @@ class Dataset:
         named = zip(header["shards"], maps, strict=True)
         self._shards = [Shard(folder / name, places, self.codec.levels) for name, places in named]
         self._starts = [0, *accumulate(places.rows for places in maps)]
+        self._rejected, self._durations = index.get("rejected", np.False_), None
+        if DURATIONS in header["files"]:
+            self._durations = Durations(folder, self.phoneme_counts, self.codec.frame_rate)
         self.indices = cache(self._indices)
         self._labels_of = lru_cache(maxsize=8)(Shard.labels)
 
@@ -43,7 +47,10 @@ class Dataset:
         return len(self.frames)
 
     def _indices(self, split: Split) -> NDArray[np.int64]:
-        return np.flatnonzero(self._splits == SPLITS.index(split))
+        return np.flatnonzero((self._splits == SPLITS.index(split)) & ~self._rejected)
+
+    def hours(self, split: Split) -> float:
+        return float(self.frames[self.indices(split)].sum() / self.codec.frame_rate / 3600)
 
     def codes(self, index: int) -> Codes:
         shard, row = self._locate(index)
@@ -52,6 +59,15 @@ class Dataset:
     def phonemes(self, index: int) -> list[str]:
         shard, row = self._locate(index)
         return shard.phonemes(row)
+
+    def durations(self, index: int) -> NDArray[np.int64]:
+        """Of its language symbol, which stands for the leading silence, and of its phonemes."""
+        if self._durations is None:
+            raise ValleError(
+                "The model needs durations, and the dataset has none. Run `dvc repro`. If dvc.yaml "
+                "has no align stage, copy that file from a new `valle init`."
+            )
+        return self._durations.read(index, int(self.frames[index]))
 
     def read_ahead(self, indices: Iterable[int]) -> None:
         """Of utterances that are about to be read: a disk serves them sooner together."""

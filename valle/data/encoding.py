@@ -12,7 +12,7 @@ import torch
 
 from valle.audio.clip import Samples, resample
 from valle.codec.protocol import Codec, Codes
-from valle.codec.store import identify_codec, load_codec
+from valle.codec.store import encoder_identity, identify_codec, load_codec
 from valle.corpus.layouts.encoded import require_family
 from valle.corpus.recordings import read_codes, read_recording
 from valle.corpus.records import Utterance
@@ -79,13 +79,14 @@ class Encoder:
         """`code` identifies the installed code, so that the memo never outlives a change to it."""
         self.identity, self._memo, self._code = identify_codec(codec_folder), memo, code
         self.encoded = 0  # recordings that the memo did not have
-        self._codecs = CodecPool(codec_folder)
+        self._codecs, self._encoder = CodecPool(codec_folder), encoder_identity(codec_folder)
 
     def encode(
         self, utterances: Sequence[Utterance], on_done: Callable[[int], None]
     ) -> list[Codes]:
         keys = {u.id: self._key(u) for u in utterances if u.codec is None}
-        known = self._memo.get_all(keys.values())
+        stored, levels = self._memo.get_all(keys.values()), self.identity.levels
+        known = {key: entry for key, entry in stored.items() if _unpacked(entry).shape[1] >= levels}
         new = [u for u in utterances if u.codec is None and keys[u.id] not in known]
         on_done(len(utterances) - len(new))
         self.encoded += len(new)
@@ -96,14 +97,12 @@ class Encoder:
                 known |= entries
                 on_done(len(batch))
         return [
-            self._imported(u)
-            if u.codec
-            else np.frombuffer(known[keys[u.id]], "<u2").reshape(-1, self.identity.levels)
+            self._imported(u) if u.codec else _unpacked(known[keys[u.id]])[:, :levels]
             for u in utterances
         ]
 
     def _key(self, utterance: Utterance) -> str:
-        return hash_values(utterance.content, utterance.gain, self.identity.fingerprint, self._code)
+        return hash_values(utterance.content, utterance.gain, self._encoder, self._code)
 
     def _imported(self, utterance: Utterance) -> Codes:
         require_family(utterance.codec or "", self.identity.name, self.identity.levels)
@@ -118,6 +117,14 @@ class Encoder:
                     f"{utterance.source}: the codec gives every frame the same codes. Remove the "
                     "file if it holds no speech; otherwise the codec is broken or untrained."
                 )
-        return {
-            self._key(u): c.astype("<u2").tobytes() for u, c in zip(batch, encoded, strict=True)
-        }
+        return {self._key(u): _packed(c) for u, c in zip(batch, encoded, strict=True)}
+
+
+def _packed(codes: Codes) -> bytes:
+    """The number of levels comes first, so that the entry also serves a codec with fewer."""
+    return np.append(codes.shape[1], codes).astype("<u2").tobytes()
+
+
+def _unpacked(entry: bytes) -> Codes:
+    values = np.frombuffer(entry, "<u2")
+    return values[1:].reshape(-1, int(values[0]))

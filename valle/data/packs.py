@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -32,7 +33,7 @@ from valle.model.variants.switches import with_token_dropout
 from valle.text.letters import letter_symbols
 from valle.text.symbols import END, SymbolTable
 
-Pack = list[Layout]
+Pack = list[Any]  # laid-out examples: `Layout`s, or under the flow recipe `FlowExample`s
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Packs:
         first, end = plan.pack_starts[[numbers.start, numbers.stop]]
         packs = [self._training_pack(stretch, plan, number) for number in numbers[rank::ranks]]
         if len(packs) < math.ceil(len(numbers) / ranks):
-            packs.append(Dealt([self._layout(plan, first)], seed=0, counts=False))
+            packs.append(Dealt(self._plain(plan, [first]), seed=0, counts=False))
         return Share(packs, int(plan.scored[first:end].sum()))
 
     def fed_at(self, step: int) -> list[Fed]:
@@ -135,7 +136,7 @@ class Packs:
         augmented: Augmented | None = None,
     ) -> Planner:
         pattern = pattern_of(self._model, self._vocabulary)
-        levels = [1] if pattern else self._model.lora.levels
+        levels = [1] if pattern or self._model.recipe == "flow" else self._model.lora.levels
         config = config.on_levels(levels, self._vocabulary.levels)
         return Planner(self.dataset, spoken, prompter, config, augmented, pattern)
 
@@ -148,8 +149,11 @@ class Packs:
         random = np.random.default_rng(key)
         examples = range(*plan.pack_starts[number : number + 2])
         self.dataset.read_ahead(_utterances_of(plan, slice(examples.start, examples.stop)))
-        layouts = [self._with_dropout(self._fed(plan, i), random) for i in examples]
+        layouts = self._for_training([self._fed(plan, i) for i in examples], random)
         return Dealt(layouts, int(random.integers(2**63)))
+
+    def _for_training(self, examples: Sequence[Fed], random: np.random.Generator) -> Pack:
+        return [self._with_dropout(fed, random) for fed in examples]
 
     def _with_dropout(self, fed: Fed, random: np.random.Generator) -> Layout:
         config, layout = self._config, self._arranged(fed.example, random)
@@ -166,7 +170,7 @@ class Packs:
         return without_prompt(layout) if random.random() < config.prompt_dropout else layout
 
     def _pack(self, plan: Plan, number: int) -> Pack:
-        return [self._layout(plan, i) for i in range(*plan.pack_starts[number : number + 2])]
+        return self._plain(plan, range(*plan.pack_starts[number : number + 2]))
 
     def _fed(self, plan: Plan, i: int) -> Fed:
         prompts, assigned, level = plan.prompts, plan.assigned, int(plan.level[i])
@@ -199,15 +203,27 @@ class Packs:
             return Fed(spoken, prompting, task, TASKS[task].example(material))
         transcript = self._text(prompting[0]) if prompts.with_transcript[i] else None
         example = speech_example(text, prompt, transcript, audio, level, int(plan.given_frames[i]))
+        if self._model.is_aligned:
+            example = replace(example, durations=self._durations(spoken))
         return Fed(spoken, prompting, task, example)
+
+    def _durations(self, spoken: Sequence[int]) -> Ids:
+        """A joined utterance has no language symbol, so its leading silence joins the pause."""
+        joined, *others = map(self.dataset.durations, spoken)
+        for durations in others:
+            joined[-1] += durations[0]
+            joined = np.append(joined, durations[1:])
+        return joined
 
     def _view(self, index: int, version: int, view: View) -> Ids:
         assert self._augmented is not None  # `open_augmented` gives one wherever it is needed
         values = self._augmented.read(index, version, view)
         return self._letters[values] if view == "letters" else values
 
-    def _layout(self, plan: Plan, i: int) -> Layout:
-        return self._arranged(self._fed(plan, i).example, np.random.default_rng(i))
+    def _plain(self, plan: Plan, examples: Sequence[int]) -> Pack:
+        """Without dropout, and the same at every call."""
+        fed = ((self._fed(plan, i), np.random.default_rng(i)) for i in examples)
+        return [self._arranged(each.example, random) for each, random in fed]
 
     def _arranged(self, example: Example, random: np.random.Generator) -> Layout:
         layout = arrange(example, self._model, self._vocabulary)

@@ -8,7 +8,8 @@ import numpy as np
 from valle.data.packs import Pack
 from valle.model.batch import SHORTEST_IN_GRID
 from valle.model.config import Vocabulary
-from valle.model.layout import NO_TARGET, Kind, Layout, lay_out, speech_example
+from valle.model.flow import FlowExample
+from valle.model.layout import NO_TARGET, Example, Kind, Layout, lay_out, speech_example
 
 SHORTEST_EXAMPLE = 4  # a symbol, a frame of prompt, the pace and a frame
 
@@ -25,6 +26,12 @@ def worst_pack(
     return [_on_all_levels(x, vocabulary.levels) for x in pack] if is_delayed else pack
 
 
+def worst_flow_pack(vocabulary: Vocabulary, tokens: int) -> Pack:
+    """All frames, since one takes more memory than a symbol or a frame of the prompt."""
+    example = _aligned_example(vocabulary, max(tokens - 2, 1), level=0)
+    return [FlowExample.of(example, time=0.5, seed=0)]
+
+
 def _on_all_levels(layout: Layout, levels: int) -> Layout:
     """As in a real example, the prompt predicts nothing."""
     targets = np.where(layout.rows[:, :1] == Kind.PROMPT, NO_TARGET, np.zeros(levels, np.int64))
@@ -32,6 +39,11 @@ def _on_all_levels(layout: Layout, levels: int) -> Layout:
 
 
 def _example(vocabulary: Vocabulary, positions: int, level: int) -> Layout:
-    audio = np.zeros((positions - 2 - (level == 0), vocabulary.levels), np.int64)
-    text = np.zeros(1, np.int64)
-    return lay_out(speech_example(text, audio[:1], None, audio, level), vocabulary)
+    return lay_out(_aligned_example(vocabulary, positions - 2 - (level == 0), level), vocabulary)
+
+
+def _aligned_example(vocabulary: Vocabulary, frames: int, level: int) -> Example:
+    """With durations only if the vocabulary is an aligned model's."""
+    audio, steps = np.zeros((frames, vocabulary.levels), np.int64), vocabulary.steps_per_frame
+    example = speech_example(np.zeros(1, np.int64), audio[:1], None, audio, level)
+    return replace(example, durations=np.array([frames * steps])) if steps else example

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def _versions(panel: Panel, trial: Trial) -> dict[str, Audio]:
     def say(speaker: Bundle, is_prompted: bool = False) -> Audio:
         request = request_of(bundle, trial, own, panel.config)
         request = request if is_prompted else replace(request, prompt=request.prompt[:0])
-        return synthetic_audio(bundle.codec, decode(speaker.stepper, [request])[0].codes)
+        return synthetic_audio(bundle.codec, decode(speaker.decoder, [request])[0].codes)
 
     adapted = (with_generated_adapter(bundle, audio, trial.prompt.id) for audio in (other, own))
     versions = (say(bundle), *map(say, adapted), say(bundle, is_prompted=True))
@@ -83,7 +84,10 @@ def _word_errors(panel: Panel, clips: dict[str, list[Audio]]) -> Iterator[tuple[
     languages = [trial.target.language for trial in panel.trials]
     for name in _HEARD:
         heard = transcribe_each(listener, clips[name], languages, panel.memo, "listening")
-        yield f"wer_{name}", list(map(word_errors, texts, heard, languages))
+        yield (
+            f"wer_{name}",
+            list(map(word_errors, texts, heard, languages, repeat(listener.spellings))),
+        )
 
 
 def _by_speaker(trials: Sequence[Trial], ratios: Ratios) -> Ratios:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 
 from valle.bundle import Bundle
-from valle.codec.clips import synthetic_audio
 from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
@@ -84,7 +83,7 @@ def compare(
             as_read = [as_read_by(bundle, trial) for trial in some]
             decoded = generate(bundle, as_read, prompts, config.suited_to(bundle.model.config))
             for own, said in zip(clips, decoded, strict=True):
-                own[name] = synthetic_audio(bundle.codec, said.codes)
+                own[name] = said.audio(bundle.codec)
         return [Spoken(*parts, fault=None) for parts in zip(some, prompts, clips, strict=True)]
 
     each = (sentence for some in in_batches(trials) for sentence in speak(some))

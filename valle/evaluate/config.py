@@ -1,13 +1,13 @@
 """The `evaluate` section of params.yaml, and the gate's part of `registry`."""
 
-from typing import Self
+from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from valle.config import Config
 from valle.infer.sampling import Sampling
 
-SPECTRAL = "spectral"
+SPECTRAL, RESEMBLYZER = "spectral", "resemblyzer"
 
 
 class EvaluateConfig(Sampling):
@@ -18,7 +18,10 @@ class EvaluateConfig(Sampling):
     recogniser: str = "openai/whisper-base"
     """A Whisper model, as a Hugging Face name or a local folder; or `plugin:NAME`."""
     speaker_judge: str = SPECTRAL
-    """`spectral`, which is fitted to the corpus, or a WavLM speaker verification model."""
+    """`resemblyzer`; a WavLM speaker verification model; or `spectral`, which is fitted to the
+    corpus, and gives way to `resemblyzer` where that has one speaker."""
+    mos_judge: Literal["distill-mos"] | None = "distill-mos"
+    """The model that predicts a listening score from 1 to 5. `null`: none."""
     seed: int = Field(default=0, ge=0)
     """Seeds the choice of sentences and prompts, the sampling and the bootstrap."""
     report_sentences: int = Field(default=12, ge=0)
@@ -31,9 +34,11 @@ class GateConfig(Config):
     min_sentences: int = Field(default=20, ge=2)
     """With fewer that neither model has seen, nothing is promoted."""
     wer_margin: float = Field(default=0.03, ge=0)
-    """How far word error may rise, at the far end of its interval, if similarity improves."""
+    """How far word error may rise, at the far end of its interval, if another score improves."""
     similarity_margin: float = Field(default=0.03, ge=0)
-    """How far similarity may fall, at the far end of its interval, if word error improves."""
+    """How far similarity may fall, at the far end of its interval, if another score improves."""
+    mos_margin: float = Field(default=0.2, ge=0)
+    """How far the predicted listening score may fall, in the same way."""
     first_max_wer: float = Field(default=0.25, ge=0)
     """The highest word error that the first champion may have."""
 

@@ -11,12 +11,13 @@ from valle.errors import ValleError
 from valle.evaluate.adapter_scores import score_adapters
 from valle.evaluate.comparison import as_read_by, fair_trials
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.judging import Verdicts, judge
+from valle.evaluate.judging import Verdicts, judge, speaker_judge_for
 from valle.evaluate.scores import breakdown, score
 from valle.evaluate.speaking import Spoken, speak
 from valle.evaluate.task_scores import score_tasks
 from valle.evaluate.task_trials import Case, Panel
 from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
+from valle.evaluate.verdict import verdict
 from valle.progress import counted
 from valle.storage.formats import VERSIONS
 from valle.storage.memo import Memo
@@ -86,9 +87,15 @@ def evaluate_trials(
     faults = [sentence.fault for sentence in spoken]
     metrics = score(trials, verdicts, faults, config.seed) | {
         "length_faults": sum(fault is not None for fault in faults),
-        "judges": {"recogniser": config.recogniser, "speaker": config.speaker_judge},
+        "codec": bundle.codec.name,
+        "judges": {
+            "recogniser": config.recogniser,
+            "speaker": speaker_judge_for(enrolment, config.speaker_judge),
+            **({"mos": config.mos_judge} if config.mos_judge else {}),
+        },
         "format_version": VERSIONS["metrics"],
     }
+    metrics["verdict"] = verdict(metrics, bundle.description)
     if verdicts.warnings:
         metrics["warnings"] = " ".join(verdicts.warnings)
     groups = breakdown(trials, verdicts, faults, config.seed)

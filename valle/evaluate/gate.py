@@ -8,9 +8,9 @@ import numpy as np
 from valle.evaluate.config import GateConfig
 from valle.evaluate.scores import Ratios
 
-Scores = Mapping[str, Ratios]  # `wer` and `similarity`, for the same sentences in the same order
+Scores = Mapping[str, Ratios]  # by score, for the same sentences in the same order
 
-_LABELS = {"wer": "word error", "similarity": "similarity"}
+_LABELS = {"wer": "word error", "similarity": "similarity", "mos": "listening score"}
 _RESAMPLES = 4000
 
 
@@ -22,12 +22,19 @@ class Decision:
     figures: Mapping[str, float]
 
 
-def decide(challenger: Scores, champion: Scores | None, config: GateConfig, seed: int) -> Decision:
+def decide(
+    challenger: Scores,
+    champion: Scores | None,
+    config: GateConfig,
+    seed: int,
+    with_mos: bool = False,
+) -> Decision:
+    labels = {score: label for score, label in _LABELS.items() if with_mos or score != "mos"}
     count = max(map(len, challenger.values()))
     sides = [challenger] if champion is None else [challenger, champion]
-    if missing := [_LABELS[s] for s in _LABELS if not all(_is_whole(side[s]) for side in sides)]:
+    if missing := [labels[s] for s in labels if not all(_is_whole(side[s]) for side in sides)]:
         return Decision(False, False, f"No {' and no '.join(missing)} was measured.", {})
-    figures = {"sentences": count, **{s: mean(challenger[s]) for s in _LABELS}}
+    figures = {"sentences": count, **{s: mean(challenger[s]) for s in labels}}
     if champion is None:
         passes = figures["wer"] <= config.first_max_wer
         reason = (
@@ -36,22 +43,22 @@ def decide(challenger: Scores, champion: Scores | None, config: GateConfig, seed
         )
         return Decision(passes, True, reason, figures)
 
-    changes = {s: paired_interval(challenger[s], champion[s], seed) for s in _LABELS}
+    changes = {s: paired_interval(challenger[s], champion[s], seed) for s in labels}
     for score, (low, high) in changes.items():
         figures[f"champion_{score}"] = mean(champion[score])
         figures |= {f"{score}_change_low": low, f"{score}_change_high": high}
     # What each score gains at the least favourable end of its interval.
-    gains = {"wer": -changes["wer"][1], "similarity": changes["similarity"][0]}
-    margins = {"wer": config.wer_margin, "similarity": config.similarity_margin}
-    better = [_LABELS[s] for s in _LABELS if gains[s] > 0]
-    worse = [f"{_LABELS[s]} may be over {m:g} worse" for s, m in margins.items() if gains[s] < -m]
+    gains = {score: -high if score == "wer" else low for score, (low, high) in changes.items()}
+    margins = {score: getattr(config, f"{score}_margin") for score in labels}
+    better = [labels[s] for s in labels if gains[s] > 0]
+    worse = [f"{labels[s]} may be over {m:g} worse" for s, m in margins.items() if gains[s] < -m]
     finding = " and ".join([f"{label} is better" for label in better] + worse)
     details = "; ".join(
         f"{label} {figures[f'champion_{s}']:.3f} to {figures[s]:.3f} "
         f"({changes[s][0]:+.3f} to {changes[s][1]:+.3f})"
-        for s, label in _LABELS.items()
+        for s, label in labels.items()
     )
-    reason = f"On {count} sentences, {finding or 'neither score is surely better'}: {details}."
+    reason = f"On {count} sentences, {finding or 'no score is surely better'}: {details}."
     return Decision(bool(better) and not worse, True, reason, figures)
 
 

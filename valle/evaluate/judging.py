@@ -1,7 +1,7 @@
 """The judges' verdict on each sentence. A judge that cannot be loaded gives none."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,13 +10,15 @@ import numpy as np
 from valle.audio.clip import Audio
 from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
-from valle.evaluate.config import SPECTRAL, EvaluateConfig
+from valle.evaluate.config import RESEMBLYZER, SPECTRAL, EvaluateConfig
 from valle.evaluate.speaking import Spoken
 from valle.evaluate.trials import Trial
 from valle.judge.distortion import mel_cepstral_distance
+from valle.judge.mos import MosPredictor
 from valle.judge.plugins import load_recogniser, transcribe_each
-from valle.judge.speaker import SpeakerEncoder, SpectralEncoder, WavLMEncoder, unit
+from valle.judge.speaker import Ge2eEncoder, SpeakerEncoder, SpectralEncoder, WavLMEncoder, unit
 from valle.pretrained import UnavailableModelError
+from valle.progress import counted
 from valle.storage.memo import Memo
 
 log = logging.getLogger(__name__)
@@ -30,6 +32,8 @@ class Verdicts:
     similarity: dict[str, list[float]] = field(default_factory=dict)
     nearest_speaker: dict[str, list[str]] = field(default_factory=dict)
     distortion: dict[str, list[float]] = field(default_factory=dict)
+    mos: dict[str, list[float]] = field(default_factory=dict)
+    spellings: Mapping[str, str] = field(default_factory=dict)  # the recogniser's
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, message: str) -> None:
@@ -46,6 +50,7 @@ class Verdicts:
             "prompt": trial.prompt.id,
             "heard": {name: each[index] for name, each in self.heard.items()},
             "similarity": {name: round(each[index], 4) for name, each in self.similarity.items()},
+            "mos": {name: round(each[index], 2) for name, each in self.mos.items()},
             "mcd": {name: round(each[index], 2) for name, each in self.distortion.items()},
             "nearest_speaker": {name: each[index] for name, each in self.nearest_speaker.items()},
         }
@@ -64,19 +69,40 @@ def judge(
         _judge_voices(spoken, enrolment, config.speaker_judge, verdicts)
     except UnavailableModelError as error:
         verdicts.warn(f"No speaker similarity: {error}")
+    try:
+        if config.mos_judge:
+            _judge_sound(spoken, verdicts)
+    except UnavailableModelError as error:
+        verdicts.warn(f"No listening score: {error}")
     conditions = spoken[0].clips.keys()
     clips = [sentence.clips[condition] for condition in conditions for sentence in spoken]
     languages = [sentence.trial.target.language for _ in conditions for sentence in spoken]
     try:
-        heard = transcribe_each(
-            load_recogniser(config.recogniser), clips, languages, memo, "listening"
-        )
+        listener = load_recogniser(config.recogniser)
+        heard = transcribe_each(listener, clips, languages, memo, "listening")
     except UnavailableModelError as error:
         verdicts.warn(f"No word error: {error}")
         return verdicts
+    verdicts.spellings = listener.spellings
     for index, condition in enumerate(conditions):
         verdicts.heard[condition] = heard[index * len(spoken) : (index + 1) * len(spoken)]
     return verdicts
+
+
+def speaker_judge_for(enrolment: Sequence[Utterance], asked: str) -> str:
+    """A discriminant needs two speakers, and one of them twice."""
+    speakers = len({utterance.speaker for utterance in enrolment})
+    return RESEMBLYZER if asked == SPECTRAL and speakers in (1, len(enrolment)) else asked
+
+
+def _judge_sound(spoken: Sequence[Spoken], verdicts: Verdicts) -> None:
+    """Not of the versions that only place a loss of words between AR and NAR."""
+    predictor, conditions = MosPredictor(), [c for c in spoken[0].clips if c not in ("ar", "nar")]
+    for sentence in counted(spoken, "rating", len(spoken)):
+        for condition in conditions:
+            verdicts.mos.setdefault(condition, []).append(
+                predictor.score(sentence.clips[condition])
+            )
 
 
 class KnownVoices:
@@ -85,7 +111,9 @@ class KnownVoices:
     def __init__(self, enrolment: Sequence[Utterance], judge: str) -> None:
         speakers = np.array([utterance.speaker for utterance in enrolment])
         self.encoder: SpeakerEncoder
-        if judge == SPECTRAL:
+        if (judge := speaker_judge_for(enrolment, judge)) == RESEMBLYZER:
+            self.encoder = Ge2eEncoder()
+        elif judge == SPECTRAL:
             self.encoder = SpectralEncoder(map(read_recording, enrolment), speakers.tolist())
         else:
             self.encoder = WavLMEncoder(judge)

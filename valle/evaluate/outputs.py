@@ -1,5 +1,6 @@
 """The files of an evaluation."""
 
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -7,7 +8,7 @@ from valle.bundle import SCORES_OF_SPEECH
 from valle.evaluate import scores
 from valle.evaluate.evaluation import Evaluation
 from valle.evaluate.report import render_report
-from valle.evaluate.scores import SCORES, metric_name
+from valle.evaluate.scores import SCORES, metric_name, scored_conditions
 from valle.evaluate.speaking import CONDITIONS
 from valle.storage.atomic import atomic_folder, write_json, write_json_lines, write_text
 
@@ -40,14 +41,15 @@ def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
 
 
 def summary_lines(metrics: dict[str, Any]) -> list[str]:
-    lines = [f"{first:24}" + "".join(f"{x:>17}" for x in rest) for first, *rest in _table(metrics)]
-    return [*lines, _length_faults(metrics), *_task_lines(metrics)]
+    lines = [f"{first:24}" + "".join(f"{x:>16}" for x in rest) for first, *rest in _table(metrics)]
+    verdict = textwrap.wrap(metrics["verdict"], len(lines[0]))
+    return [*lines, _length_faults(metrics), *_task_lines(metrics), "", *verdict]
 
 
 def _table(metrics: dict[str, Any]) -> list[list[str]]:
     return [["", *SCORES.values()]] + [
         [label, *(scores.shown(s, metrics[metric_name(s, condition)]) for s in SCORES)]
-        for condition, label in CONDITIONS.items()
+        for condition, label in scored_conditions(metrics).items()
     ]
 
 
@@ -69,7 +71,9 @@ def _card_with_scores(evaluation: Evaluation) -> str:
     judges = " and ".join(f"`{name.replace('`', '')}`" for name in metrics["judges"].values())
     source = f"of the {metrics['protocol']} protocol" if "protocol" in metrics else "held out"
     lines = [f"On {metrics['sentences']} sentences {source}, judged by {judges}:", "", *table, ""]
-    lines.append(_length_faults(metrics))
+    lines = [metrics["verdict"], "", *lines, _length_faults(metrics)]
+    if metrics["mos"] is not None:
+        lines.append("The listening score, from 1 to 5, is a model's prediction.")
     if unseen := metrics.get("unseen_speakers"):
         words, voice = (scores.shown(score, unseen[score]) for score in ("wer", "similarity"))
         lines.append(f"Unseen speakers have a word error of {words} and a similarity of {voice}.")

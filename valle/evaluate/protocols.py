@@ -36,6 +36,8 @@ def evaluate_list(
     config: EvaluateConfig,
     memo: Memo,
 ) -> Evaluation:
+    if protocol is Protocol.CONTINUATION and bundle.description.model.is_aligned:
+        bundle.require_task("continuation")  # an aligned text cannot begin with given speech
     reader = _Reader(bundle, language)
     pairs = _pairs(path, protocol, reader, config.seed)
     pairs.sort(key=lambda pair: hash_fraction("trial", config.seed, pair.target.id))

@@ -9,10 +9,9 @@ from matplotlib.image import imsave
 from valle.audio import mel
 from valle.audio.clip import Audio, file_content
 from valle.evaluate.evaluation import Evaluation
-from valle.evaluate.faults import diagnose, worst_sentences
-from valle.evaluate.scores import SCORES, metric_name
+from valle.evaluate.failures import worst_sentences
+from valle.evaluate.scores import SCORES, metric_name, scored_conditions
 from valle.evaluate.scores import shown as number
-from valle.evaluate.speaking import CONDITIONS
 
 _WORST = 10
 
@@ -27,11 +26,10 @@ def render_report(evaluation: Evaluation, shown: int) -> str:
     return templates.get_template("report.html.j2").render(
         evaluation=evaluation,
         metrics=evaluation.metrics,
-        findings=diagnose(evaluation.metrics),
         worst=worst_sentences(evaluation, _WORST),
         shown=shown,
         number=number,
-        conditions=CONDITIONS,
+        conditions=scored_conditions(evaluation.metrics),
         scores=SCORES,
         metric_name=metric_name,
     )

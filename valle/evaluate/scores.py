@@ -14,6 +14,7 @@ from valle.judge.words import character_errors, word_errors
 SCORES = {
     "wer": "Word error",
     "cer": "Character error",
+    "mos": "Listening score",
     "mcd": "MCD, dB",
     "similarity": "Similarity",
     "speaker_accuracy": "Right speaker",
@@ -28,10 +29,20 @@ def metric_name(score: str, condition: str) -> str:
     return score if condition == "generated" else f"{score}_{condition}"
 
 
+def scored_conditions(metrics: dict[str, Any]) -> dict[str, str]:
+    """With their labels. A flow model, for one, has no versions between AR and NAR."""
+    return {
+        condition: label
+        for condition, label in CONDITIONS.items()
+        if condition == "generated"
+        or any(metrics[metric_name(score, condition)] is not None for score in SCORES)
+    }
+
+
 def shown(score: str, value: float | None) -> str:
     if value is None:
         return "-"
-    is_share = not score.startswith(("similarity", "mcd", "distance"))
+    is_share = not score.startswith(("similarity", "mos", "mcd", "distance"))
     return f"{value:.1%}" if is_share else f"{value:.2f}"
 
 
@@ -101,8 +112,11 @@ def ratios_of(trials: Sequence[Trial], verdicts: Verdicts, condition: str) -> di
     heard = list(zip(targets, verdicts.heard.get(condition, []), strict=False))
     named = zip(targets, verdicts.nearest_speaker.get(condition, []), strict=False)
     return {
-        "wer": [word_errors(u.text, text, u.language) for u, text in heard],
-        "cer": [character_errors(u.text, text, u.language) for u, text in heard],
+        "wer": [word_errors(u.text, text, u.language, verdicts.spellings) for u, text in heard],
+        "cer": [
+            character_errors(u.text, text, u.language, verdicts.spellings) for u, text in heard
+        ],
+        "mos": [(value, 1) for value in verdicts.mos.get(condition, [])],
         "mcd": [(value, 1) for value in verdicts.distortion.get(condition, [])],
         "similarity": [(value, 1) for value in verdicts.similarity.get(condition, [])],
         "speaker_accuracy": [(u.speaker == name, 1) for u, name in named],
@@ -122,5 +136,7 @@ def _ratios(trials: Sequence[Trial], verdicts: Verdicts) -> dict[str, Ratios]:
     following = dict(zip(texts, [*list(texts.values())[1:], targets[0]], strict=True))
     transcripts = verdicts.heard.get("generated", []) if len(texts) > 1 else []
     shuffled = zip((following[u.spoken_form] for u in targets), transcripts, strict=False)
-    ratios["wer_shuffled"] = [word_errors(u.text, h, u.language) for u, h in shuffled]
+    ratios["wer_shuffled"] = [
+        word_errors(u.text, h, u.language, verdicts.spellings) for u, h in shuffled
+    ]
     return ratios

@@ -9,15 +9,16 @@ from valle.audio.clip import Audio
 from valle.bundle import Bundle
 from valle.codec.clips import codes_of, synthetic_audio
 from valle.codec.protocol import Codec
-from valle.corpus.layouts.encoded import require_family
-from valle.corpus.recordings import read_codes, read_recording
+from valle.corpus.recordings import read_codes, read_or_decode, read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.trials import Trial
 from valle.infer.decoding import decode, further_levels, in_batches
 from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
 from valle.infer.request import Decoded, Request
 from valle.infer.sampling import Sampling, require_fit
+from valle.model.language_model import LanguageModel
 from valle.model.layout import Ids
+from valle.text.passages import substitutes
 from valle.text.symbols import SymbolTable, tone_symbols
 
 # From the recording to the product, so that the first bad score names the part at fault.
@@ -44,11 +45,12 @@ def speak(bundle: Bundle, trials: Sequence[Trial], sampling: Sampling) -> Iterat
     for some in in_batches(trials):
         prompts = prompts_of(bundle, some)
         requests = [request_of(bundle, t, p, sampling) for t, p in zip(some, prompts, strict=True)]
-        decoded = decode(bundle.stepper, requests)
+        decoded = decode(bundle.decoder, requests)
         for trial, prompt, request, said in zip(some, prompts, requests, decoded, strict=True):
             clips = _from_recording(bundle, trial.target, request) if trial.target.audio else {}
-            clips["ar"] = synthetic_audio(codec, said.codes[:, :1])
-            clips["generated"] = synthetic_audio(codec, said.codes)
+            if said.vectors is None:
+                clips["ar"] = synthetic_audio(codec, said.codes[:, :1])
+            clips["generated"] = said.audio(codec)
             if trial.use == "with text":  # published scores take the prompt as it is listed
                 prompt = read_recording(trial.prompt)
             yield Spoken(trial, prompt, clips, said.fault)
@@ -59,21 +61,16 @@ def _from_recording(bundle: Bundle, target: Utterance, request: Request) -> dict
     codec, clips = bundle.codec, {"real": read_recording(target)} if target.codec is None else {}
     codes = codes_of(codec, clips["real"]) if clips else read_codes(target)[:, : codec.levels]
     clips["codec"] = Audio(codec.decode(codes), codec.sample_rate)
-    if not bundle.model.config.is_one_pass:
-        further_levels(bundle.model, [request], [refilled := codes.copy()])
+    # An aligned model's NAR levels would need the true durations.
+    model, config = bundle.model, bundle.model.config
+    if isinstance(model, LanguageModel) and not (config.is_one_pass or config.aligned):
+        further_levels(model, [request], [refilled := codes.copy()])
         clips["nar"] = synthetic_audio(codec, refilled)
     return clips
 
 
-def audio_of(utterance: Utterance, codec: Codec) -> Audio:
-    if utterance.codec is None:
-        return read_recording(utterance)
-    require_family(utterance.codec, codec.name, codec.levels)
-    return Audio(codec.decode(read_codes(utterance)[:, : codec.levels]), codec.sample_rate)
-
-
 def prompt_of(trial: Trial, codec: Codec, seconds: float) -> Audio:
-    recording = audio_of(trial.prompt, codec)
+    recording = read_or_decode(trial.prompt, codec)
     if trial.use == "opening":  # neither trimmed nor cut, since the speech goes on from it
         return recording
     if trial.prompt == trial.target:
@@ -92,12 +89,14 @@ def generate(
 ) -> list[Decoded]:
     require_fit(sampling, bundle.description)
     pairs = zip(trials, prompts, strict=True)
-    return decode(bundle.stepper, [request_of(bundle, t, prompt, sampling) for t, prompt in pairs])
+    return decode(bundle.decoder, [request_of(bundle, t, prompt, sampling) for t, prompt in pairs])
 
 
 def request_of(bundle: Bundle, trial: Trial, prompt: Audio, sampling: Sampling) -> Request:
     codec, symbols = bundle.codec, SymbolTable(bundle.description.symbols)
-    if trial.prompt.codec is None:
+    if not bundle.description.takes_prompts:
+        codes = np.zeros((0, codec.levels), np.int64)
+    elif trial.prompt.codec is None:
         codes = codes_of(codec, prompt)
     else:
         frames = round(prompt.duration * codec.frame_rate)
@@ -106,9 +105,9 @@ def request_of(bundle: Bundle, trial: Trial, prompt: Audio, sampling: Sampling) 
     def ids(utterance: Utterance) -> Ids:
         known = bundle.description.text
         tone = known.tone_for(utterance.tone if utterance.tone in known.tones else None)
-        return symbols.encode(
-            [*tone_symbols(tone), *utterance.phonemes.split()], utterance.language
-        )
+        nearest = substitutes(written := utterance.phonemes.split(), known)
+        spoken = [each for symbol in written for each in nearest.get(symbol) or [symbol]]
+        return symbols.encode([*tone_symbols(tone), *spoken], utterance.language)
 
     transcript = ids(trial.prompt) if trial.use == "with text" and trial.prompt.phonemes else None
     random = np.random.default_rng(trial.seed)

@@ -13,7 +13,7 @@ from valle.evaluate.task_trials import TRIALS, Case, Panel, UntriableError
 from valle.judge.distortion import mel_distance
 from valle.judge.plugins import Listener, load_recogniser, transcribe_each
 from valle.judge.translations import bleu, chrf
-from valle.judge.words import comparable_words, edits, word_errors
+from valle.judge.words import Spellings, comparable_words, edits, word_errors
 from valle.pretrained import UnavailableModelError
 from valle.progress import counted
 
@@ -39,12 +39,15 @@ class _Judges:
             self._listener, clips, _languages(cases), self._panel.memo, "listening"
         )
 
+    def _misheard(self, cases: Cases, clips: Sequence[Audio]) -> Ratios:
+        return _errors(cases, self._heard(cases, clips), self._listener.spellings)
+
     def wer(self, cases: Cases) -> Ratios:
         written = [case.output for case in cases if isinstance(case.output, str)]
-        return _errors(cases, written or self._heard(cases, _outputs(cases)))
+        return _errors(cases, written) if written else self._misheard(cases, _outputs(cases))
 
     def wer_input(self, cases: Cases) -> Ratios:
-        return _errors(cases, self._heard(cases, [case.input for case in cases]))
+        return self._misheard(cases, [case.input for case in cases])
 
     def distance(self, cases: Cases) -> Ratios:
         return _distances(cases, _outputs(cases))
@@ -73,7 +76,7 @@ class _Judges:
         return [(case.kept_share, 1) for case in cases]
 
     def wer_codec(self, cases: Cases) -> Ratios:
-        return _errors(cases, self._heard(cases, [case.truth for case in cases if case.truth]))
+        return self._misheard(cases, [case.truth for case in cases if case.truth])
 
     def text_wer(self, cases: Cases) -> Ratios:
         return _errors(cases, [case.written for case in cases])
@@ -156,9 +159,9 @@ def _outputs(cases: Cases) -> list[Audio]:
     return [case.output for case in cases if isinstance(case.output, Audio)]
 
 
-def _errors(cases: Cases, heard: Sequence[str]) -> Ratios:
+def _errors(cases: Cases, heard: Sequence[str], spellings: Spellings | None = None) -> Ratios:
     pairs = zip(cases, heard, strict=True)
-    return [word_errors(case.text, text, case.trial.target.language) for case, text in pairs]
+    return [word_errors(c.text, text, c.trial.target.language, spellings) for c, text in pairs]
 
 
 def _distances(cases: Cases, clips: Sequence[Audio]) -> Ratios:

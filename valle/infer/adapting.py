@@ -1,5 +1,7 @@
 """An adapter for a voice, made from a few seconds of it in one pass."""
 
+from typing import cast
+
 import numpy as np
 import torch
 
@@ -9,8 +11,9 @@ from valle.codec.clips import codes_of
 from valle.errors import ValleError
 from valle.infer.prompts import fit_prompt
 from valle.model.batch import collate
+from valle.model.building import model_with
 from valle.model.hypernet import PREFIX
-from valle.model.language_model import model_with
+from valle.model.language_model import LanguageModel
 from valle.model.layout import speech_example
 from valle.model.lora import named_factors
 from valle.model.variants.arranging import arrange
@@ -21,7 +24,7 @@ from valle.storage.hashing import hash_values
 @torch.no_grad()
 def with_generated_adapter(bundle: Bundle, reference: Audio, name: str) -> Bundle:
     """It shares the weights of `bundle`."""
-    description, model, codec = bundle.description, bundle.model, bundle.codec
+    description, model, codec = bundle.description, cast(LanguageModel, bundle.model), bundle.codec
     if description.hypernet_base is None:
         raise ValleError(
             "The model generates no adapters. Train one with `valle init --preset adapters`, or "

@@ -10,11 +10,14 @@ import torch
 from valle.infer.all_levels import draw_all_levels
 from valle.infer.drafting import DraftingLanes
 from valle.infer.first_level import draw_codes, search_codes
+from valle.infer.flow import generate_flow
 from valle.infer.request import Decoded, Request
 from valle.infer.takes import Lanes
 from valle.infer.unmasking import unmask
 from valle.model.batch import collate
-from valle.model.language_model import LanguageModel, model_at
+from valle.model.building import model_at
+from valle.model.decoders import Decoder, FlowDecoder
+from valle.model.language_model import LanguageModel
 from valle.model.layout import Ids
 from valle.model.stepping import Stepper
 
@@ -25,21 +28,24 @@ T = TypeVar("T")
 
 
 @contextmanager
-def plainly(stepper: Stepper) -> Iterator[None]:
+def plainly(decoder: Decoder) -> Iterator[None]:
     """Without gradients, and without a caller's autocast, which would not fit the cache."""
-    with torch.inference_mode(), torch.autocast(stepper.model.device.type, enabled=False):
+    with torch.inference_mode(), torch.autocast(decoder.model.device.type, enabled=False):
         yield
 
 
-def decode(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
+def decode(decoder: Decoder, requests: Sequence[Request]) -> list[Decoded]:
     """All together, which is faster than one by one. Only rounding can tell the two apart.
 
     A request that is no longer wanted is left unfinished.
     """
     decoded: dict[int, Decoded] = {}
-    with plainly(stepper):
-        for numbers in _fitting_batches(requests, stepper.model):
-            together = _together(stepper, [requests[number] for number in numbers])
+    with plainly(decoder):
+        if isinstance(decoder, FlowDecoder):  # its frames are a batch already
+            return [generate_flow(decoder, request) for request in requests]
+        requests = [request.with_durations(decoder.model) for request in requests]
+        for numbers in _fitting_batches(requests, decoder.model):
+            together = _together(decoder, [requests[number] for number in numbers])
             decoded |= zip(numbers, together, strict=True)
     return [decoded[number] for number in range(len(requests))]
 

@@ -11,8 +11,8 @@ from valle.audio.clip import Audio
 from valle.bundle import Bundle
 from valle.infer.decoding import MOST_AT_ONCE, decode
 from valle.infer.request import Decoded, Request
+from valle.model.decoders import Decoder
 from valle.model.layout import Ids
-from valle.model.stepping import Stepper
 
 PAUSE_SECONDS, _FADE_SECONDS = 0.15, 0.005
 
@@ -58,7 +58,8 @@ class Narration:
         """For the next passages. `accept` must follow before it is called again."""
         takes = self._ranking.takes if self._ranking else 1
         template = replace(self._prompted(), is_wanted=lambda: not self.is_cancelled)
-        count = 1 if self._context or not len(template.prompt) else max(most // takes, 1)
+        waits = self._context or (self._picks_a_voice and not len(template.prompt))
+        count = 1 if waits else max(most // takes, 1)
         count = min(count, self._spoken + 1) if self._streamed else count
         requests = []
         for passage in islice(self.waiting, count):
@@ -100,16 +101,16 @@ class Narration:
         return replace(self._template, prompt=prompt, prompt_text=None)
 
     def _best(self, passage: Passage, takes: Sequence[Decoded]) -> tuple[Decoded, Audio]:
-        clips = [Audio(self._codec.decode(t.codes), self._codec.sample_rate) for t in takes]
+        clips = [take.audio(self._codec) for take in takes]
         errors = self._ranking.errors(passage.symbols, clips) if self._ranking else [0]
         best = min(range(len(takes)), key=lambda n: (errors[n], takes[n].fault is not None))
         return takes[best], clips[best]
 
 
-def advance(stepper: Stepper, narrations: Sequence[Narration]) -> Iterator[tuple[int, Audio]]:
+def advance(decoder: Decoder, narrations: Sequence[Narration]) -> Iterator[tuple[int, Audio]]:
     """Decode one batch, which all share. Yields a narration's number with each of its passages."""
     asked = [n.requests(max(MOST_AT_ONCE // len(narrations), 1)) for n in narrations]
-    decoded = iter(decode(stepper, [request for requests in asked for request in requests]))
+    decoded = iter(decode(decoder, [request for requests in asked for request in requests]))
     for number, (narration, requests) in enumerate(zip(narrations, asked, strict=True)):
         for clip in narration.accept(list(islice(decoded, len(requests)))):
             yield number, clip

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, partial
 from numbers import Integral, Real
+from typing import cast
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from valle.infer.reranking import sound_errors
 from valle.infer.sampling import Sampling, require_fit
 from valle.infer.trickling import trickle
 from valle.judge.plugins import DEFAULT_RECOGNISER, load_recogniser
+from valle.model.decoders import decoder_for
 from valle.model.layout import Ids
 from valle.model.stepping import Stepper
 from valle.text.passages import known_symbols, split_passages, with_familiar_marks
@@ -59,7 +61,8 @@ def seeded(seed: int | None) -> np.random.Generator:
 
 class Narrator:
     def __init__(self, bundle: Bundle, int8: bool = False) -> None:
-        self.bundle, self.stepper, self.int8 = bundle, Stepper(bundle.model, int8), int8
+        self.bundle, self.int8, description = bundle, int8, bundle.description
+        self.decoder = decoder_for(bundle.model, bundle.codec, description.can_be_guided, int8)
         self._inventory = bundle.description.text
         self._symbols = SymbolTable(bundle.description.symbols)
         self._listener = cache(load_recogniser)
@@ -73,6 +76,12 @@ class Narrator:
         if self.int8 and manner.sampling.draft_layers:
             raise ValleError("Drafts are checked with the full weights. Leave out int8, or them.")
         codes, transcript = self.reference(manner, language)
+        if not self.bundle.description.takes_prompts:
+            if manner.context:
+                raise ValleError("The model has one voice and takes no prompt. Leave out context.")
+            if len(codes):
+                log.warning("The model has one voice, so it does not use the prompt.")
+            codes = codes[:0]
         template = Request(np.zeros(0, np.int64), codes, transcript, random, manner.sampling)
         ranking = self._ranking(manner, language)
         narration = Narration(self.bundle, template, manner.context, ranking, streamed)
@@ -96,9 +105,11 @@ class Narrator:
     def speak(self, narration: Narration, chunk_frames: int = 0) -> Iterator[Audio]:
         """A passage at a time, or with `chunk_frames` so many frames."""
         while narration.waiting:
-            clips: Iterator[Audio] = (clip for _, clip in advance(self.stepper, [narration]))
+            clips: Iterator[Audio] = (clip for _, clip in advance(self.decoder, [narration]))
             if chunk_frames:
-                clips = trickle(self.stepper, narration, self.bundle.codec, chunk_frames)
+                clips = trickle(
+                    cast(Stepper, self.decoder), narration, self.bundle.codec, chunk_frames
+                )
             for clip in clips:
                 if narration.faults:
                     fault = narration.faults.popitem()

@@ -89,7 +89,7 @@ def takes_of(narrator: Narrator, example: Example, random: np.random.Generator) 
     """Several, if the model can hear which of them has the right words."""
     count = _TAKES if "transcribe" in narrator.bundle.description.tasks else 1
     requests = [Request.of_task(example, own, Sampling()) for own in random.spawn(count)]
-    return decode(narrator.stepper, requests)
+    return decode(narrator.decoder, requests)
 
 
 def _recast(
@@ -114,7 +114,7 @@ def _recast(
     else:
         each = zip(pieces, random.spawn(len(pieces)), strict=True)
         requests = [Request.of_task(example(old, 0 * old), own, alone) for old, own in each]
-        made = [said.codes for said in decode(narrator.stepper, requests)]
+        made = [said.codes for said in decode(narrator.decoder, requests)]
     samples = codec.decode(np.concatenate(made))[: round(source.audio.duration * codec.sample_rate)]
     return Audio(samples, codec.sample_rate, synthetic=True)
 

@@ -5,7 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+from torch import Tensor
 
+from valle.audio.clip import Audio
+from valle.codec.clips import synthetic_audio
+from valle.codec.protocol import Codec
+from valle.codec.vectors import require_vectors
 from valle.infer.sampling import Sampling
 from valle.model.language_model import LanguageModel
 from valle.model.layout import Example, Ids, Kind, Layout, Segment, speech_example
@@ -45,7 +50,17 @@ class Request:
     def context(self, model: LanguageModel) -> Layout:
         """All that precedes the audio."""
         layout = self.layout(model, self.prompt[:0], level=0, pace=0)
-        return layout[: int((layout.rows[:, 0] == Kind.AUDIO).argmax())]
+        return replace(layout[: int((layout.rows[:, 0] == Kind.AUDIO).argmax())], aligned=None)
+
+    def with_durations(self, model: LanguageModel) -> Self:
+        """For an aligned model, plain synthesis is a task whose length is known."""
+        if not model.config.aligned or self.task is not None or self.continues:
+            return self
+        durations = model.predict_durations(self.text, self.sampling.speed)
+        frames = int(durations.sum()) // model.vocabulary.steps_per_frame
+        audio = np.zeros((frames, model.vocabulary.levels), np.int64)
+        example = speech_example(self.text, self.prompt, self.prompt_text, audio, level=0)
+        return replace(self, task=replace(example, frames=frames, durations=durations))
 
     @property
     def length(self) -> int | None:
@@ -65,3 +80,9 @@ class Decoded:
     codes: Ids  # (frames, levels)
     fault: str | None  # what went wrong, if every try did
     tries: int = 1
+    vectors: Tensor | None = None  # what a flow model made, of which the codes are the nearest
+
+    def audio(self, codec: Codec) -> Audio:
+        if self.vectors is None:
+            return synthetic_audio(codec, self.codes)
+        return Audio(require_vectors(codec).decode_vectors(self.vectors), codec.sample_rate, True)

@@ -18,7 +18,7 @@ DEFAULT_TEMPERATURE = 0.6
 
 class Sampling(Config):
     temperature: float = Field(default=DEFAULT_TEMPERATURE, ge=0, le=100)
-    """Of level 1. 0 always takes the likeliest code."""
+    """Of level 1, where 0 always takes the likeliest code; or of a flow model's noise."""
     min_temperature: float | None = Field(default=None, ge=0)
     """Makes the temperature dynamic: it falls towards this as the model grows sure."""
     top_k: int = Field(default=0, ge=0)
@@ -54,11 +54,11 @@ class Sampling(Config):
     """Above 1, a beam search takes the place of all drawing."""
     guidance: float | None = Field(default=None, ge=0, le=100)
     """Classifier-free guidance: above 1, the text counts for more. Needs `train.text_dropout`.
-    Unset: 1, and 2 for masked generation."""
+    Unset: 1, and 2 for masked generation and flow models."""
     speed: float = Field(default=1.0, ge=0.25, le=4)
     """A factor on the pace that the model predicts. It knows only its corpus's paces."""
     passes: int = Field(default=16, ge=1, le=256)
-    """For masked generation: in how many passes level 1 is unmasked."""
+    """The steps of a flow model, or the passes in which masked generation unmasks level 1."""
     draft_layers: int = Field(default=0, ge=0)
     """Above 0, so many blocks draft frames, and the rest check them together. The codes are the
     same. It is for a model with `model.layer_skip`."""
@@ -73,9 +73,9 @@ class Sampling(Config):
         changed = (
             n for n, field in Sampling.model_fields.items() if getattr(self, n) != field.default
         )
-        unused = _UNUSED[model.generation]
+        kind, unused = _unused_by(model)
         if name := next((n for n in changed if n in unused and getattr(self, n)), None):
-            return f"{name} does nothing for a model with generation: {model.generation}"
+            return f"{name} does nothing for a model with {kind}"
         if self.draft_layers and model.mixer == "retention":
             return "draft_layers cannot work with retention, which can take no frame back"
         if self.draft_layers >= model.layers:
@@ -86,7 +86,7 @@ class Sampling(Config):
         """Without the settings that it cannot use, for a model that they were not written for."""
         if self.misfit(model) is None:
             return self
-        unused = (*_UNUSED[model.generation], "draft_layers")
+        unused = (*_unused_by(model)[1], "draft_layers")
         return self.changed({name: Sampling.model_fields[name].default for name in unused})
 
     @property
@@ -125,6 +125,16 @@ _UNUSED = {
     "masked": (*_OF_ORDER, "beams", "draft_layers"),
     **dict.fromkeys(("interleaved", "delayed"), ("passes", "beams", "draft_layers")),
 }
+
+
+def _unused_by(model: ModelConfig) -> tuple[str, tuple[str, ...]]:
+    """What kind of model it is, and the settings that do nothing for that kind."""
+    if model.recipe == "flow":
+        used = ("temperature", "guidance", "speed", "passes")
+        return "recipe: flow", tuple(name for name in Sampling.model_fields if name not in used)
+    if model.aligned:
+        return "aligned: true", (*_UNUSED["ar"], "length_penalty", "draft_layers")
+    return f"generation: {model.generation}", _UNUSED[model.generation]
 
 
 def require_fit(sampling: Sampling, description: "Description") -> None:

@@ -147,7 +147,7 @@ def speak_table(narrator: Narrator, rows: Sequence[Row]) -> int:
 def _spoken(narrator: Narrator, narrations: list[Narration]) -> list[Audio]:
     clips: dict[Narration, list[Audio]] = {narration: [] for narration in narrations}
     while unfinished := [narration for narration in narrations if narration.waiting]:
-        for number, clip in advance(narrator.stepper, unfinished):
+        for number, clip in advance(narrator.decoder, unfinished):
             clips[unfinished[number]].append(clip)
     return [joined(own) for own in clips.values()]
 

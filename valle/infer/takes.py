@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from valle.errors import ValleError
@@ -36,6 +37,7 @@ class Take:
         self.given: list[int] = request.opening[:, 0].tolist()
         self.codes: list[int] = []
         self.fault: str | None = None
+        self.conditions: Tensor | None = None  # of an aligned text: (frames, width)
         self.ceiling = 2 * request.sampling.mirostat
         self.expected = len(request.text) * vocabulary.frames_per_symbol * slowness(pace)
         self.least = max(len(self.given) + 1, int(_SHORTEST * self.expected))
@@ -65,11 +67,26 @@ class Lanes:
             for request, scores, context in zip(requests, first, contexts, strict=True)
         ]
         self._is_reserved = False
+        for take in self.takes:
+            if take.request.task and (text := take.request.task.aligned):
+                take.conditions = stepper.model.conditions([text])
 
     def step(self) -> Scores:
         """(takes, codes), of which the last is the stop."""
         self._reserve()
-        return self._first_level(self._streams.step(*self._positions(self.takes)))
+        logits = self._streams.step(*self._positions(self.takes), self._conditions())
+        return self._first_level(logits)
+
+    def _conditions(self) -> Tensor | None:
+        """Of each stream's next frame. A stream without its text has none."""
+        model = self._stepper.model
+        if not model.config.aligned:
+            return None
+        rows = torch.zeros(len(self.takes) * self._width, model.config.width, device=model.device)
+        for number, take in enumerate(self.takes):
+            if take.conditions is not None:
+                rows[number * self._width] = take.conditions[len(take.codes)]
+        return rows
 
     def _reserve(self) -> None:
         if not self._is_reserved:

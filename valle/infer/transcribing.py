@@ -1,6 +1,7 @@
 """What a recording says, and where each word of a known text lies in it."""
 
 from itertools import groupby
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,8 +14,9 @@ from valle.errors import ValleError
 from valle.infer.narrator import Prompt
 from valle.infer.sources import Recording, recording_of
 from valle.model.batch import collate
+from valle.model.building import model_at
 from valle.model.hearing import BLANK, letter_chances
-from valle.model.language_model import model_at
+from valle.model.language_model import LanguageModel
 from valle.model.layout import Ids
 from valle.model.variants.arranging import arrange
 from valle.text.letters import letter_of
@@ -96,7 +98,7 @@ def _classes(bundle: Bundle) -> dict[str, int]:
 
 @torch.inference_mode()
 def _chances(bundle: Bundle, codes: Ids) -> Chances:
-    model = model_at(bundle.model, tasks.HEARING_LEVEL, fold=False)
+    model = model_at(cast(LanguageModel, bundle.model), tasks.HEARING_LEVEL, fold=False)
     layout = arrange(tasks.transcribe(codes, np.zeros(0, np.int64)), model.config, model.vocabulary)
     states = model.states(collate([layout], model.vocabulary.levels, model.device))
     return letter_chances(model, states).cpu().numpy()

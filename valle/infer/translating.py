@@ -1,7 +1,7 @@
 """Speech in another language: the model writes the text, and then says it."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from valle.infer.sources import recording_of
 from valle.infer.takes import finite
 from valle.model.context import symbol_logits
 from valle.model.layout import Example, Ids, Layout
+from valle.model.stepping import Stepper
 from valle.model.variants.arranging import arrange
 from valle.model.variants.streams import streams_for
 from valle.text.symbols import END, SymbolTable, language_symbol
@@ -40,7 +41,7 @@ def translate(narrator: Narrator, audio: Prompt, to: str, seed: int | None) -> T
     source, codec = _source_of(audio, narrator.bundle), narrator.bundle.codec
     ids, has_ended = _write(narrator, source, to)
     example = _example(narrator.bundle, source, ids)
-    (said,) = decode(narrator.stepper, [Request.of_task(example, seeded(seed), Sampling())])
+    (said,) = decode(narrator.decoder, [Request.of_task(example, seeded(seed), Sampling())])
     speech = joinable(Audio(codec.decode(said.codes), codec.sample_rate), pause=0)
     fault = said.fault if has_ended else "did not end its text"
     return Translation(_text_of(ids, narrator.bundle), speech, fault)
@@ -69,7 +70,8 @@ def _source_of(audio: Prompt, bundle: Bundle) -> NDArray[Any]:
 @torch.inference_mode()
 def _write(narrator: Narrator, source: NDArray[Any], language: str) -> tuple[Ids, bool]:
     """The language, each likeliest symbol and the end; and whether the model chose that end."""
-    description, model = narrator.bundle.description, narrator.stepper.model
+    stepper = cast(Stepper, narrator.decoder)  # a flow model cannot translate
+    description, model = narrator.bundle.description, stepper.model
     table, known = SymbolTable(description.symbols), description.text
     first, end = table.ids([language_symbol(known.language_for(language)), END])
     writable = table.ids(sorted({*known.trained} - {*map(language_symbol, known.languages)}))
@@ -79,7 +81,7 @@ def _write(narrator: Narrator, source: NDArray[Any], language: str) -> tuple[Ids
         example = _example(narrator.bundle, source, np.array(ids))
         return arrange(example, model.config, model.vocabulary)[:-1]
 
-    streams = streams_for(narrator.stepper, [so_far()[:-1]])
+    streams = streams_for(stepper, [so_far()[:-1]])
     streams.reserve(most := round(_BEYOND_TRAINING * known.longest) + 1)
     while len(ids) <= most and ids[-1] != end:
         last = so_far()[-1:]

@@ -1,6 +1,6 @@
 """Choosing the recogniser: a Whisper, or one that an installed package offers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import metadata
 from typing import Protocol
 
@@ -15,6 +15,8 @@ PLUGIN, _GROUP = "plugin:", "valle.recognisers"
 
 
 class Listener(Protocol):
+    spellings: Mapping[str, str]  # for `judge.words`
+
     def transcribe(self, clips: Sequence[Audio], language: str, memo: Memo) -> Iterable[str]: ...
 
     def spoken_language(self, clips: Sequence[Audio]) -> str | None: ...
@@ -23,6 +25,7 @@ class Listener(Protocol):
 class _Plugin:
     def __init__(self, name: str) -> None:
         self._name, self._transcribe = name, find_plugin(name).load()
+        self.spellings: Mapping[str, str] = {}
 
     def transcribe(self, clips: Sequence[Audio], language: str, memo: Memo) -> list[str]:
         texts = list(self._transcribe(clips, language))

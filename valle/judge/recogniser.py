@@ -1,6 +1,6 @@
 """Whisper as the judge of what was said."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -31,6 +31,9 @@ class Recogniser:
         ).to(best_device())
         hasten(self._model)
         self._name = name
+        self.spellings: Mapping[str, str] = (
+            self._processor.tokenizer.english_spelling_normalizer or {}
+        )
         # A name can come to mean other weights, so a sample of each tensor is in the memo key.
         sample = torch.cat([p.detach().flatten()[::101] for p in self._model.parameters()])
         settings = self._model.generation_config.to_json_string()

@@ -11,10 +11,19 @@ from numpy.typing import NDArray
 from valle.audio import mel
 from valle.audio.clip import Audio, resample
 from valle.hardware import best_device
+from valle.judge.weights import PackagedWeights
 from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
 
 Vectors = NDArray[np.float64]
 
+GE2E_WEIGHTS = PackagedWeights(
+    "Resemblyzer==0.1.4",
+    "8f12eb2f1a9982d32e8db7856de754709b59c93a77bcf0ff536584b619a9dd1f",
+    "resemblyzer/pretrained.pt",
+    "model_state",
+)
+_GE2E_BANDS, _GE2E_WIDTH, _GE2E_LAYERS = 40, 256, 3
+_GE2E_FFT, _GE2E_FRAMES, _GE2E_LEVEL = 400, 160, 10 ** (-26 / 20)
 _CEPSTRA = 40
 _SHRINKAGE = 0.02
 _SHORTEST_FOR_WAVLM = mel.SAMPLE_RATE // 2  # its convolutions need about a third of a second
@@ -37,8 +46,7 @@ class SpectralEncoder:
         if len(names) < 2 or len(names) == len(speakers):
             raise UnavailableModelError(
                 "The spectral judge needs two speakers, one with two recordings that are not "
-                "scored. Name a WavLM speaker verification model in evaluate.speaker_judge, "
-                "or with --speaker-judge."
+                "scored. Set evaluate.speaker_judge, or --speaker-judge, to resemblyzer."
             )
         features = np.stack([_voice_features(clip) for clip in clips])
         means = np.stack([features[labels == i].mean(0) for i in range(len(names))])
@@ -63,6 +71,39 @@ def _voice_features(clip: Audio) -> Vectors:
     ranked = cepstra[spectrum.mean(1).argsort(descending=True)]
     third = max(1, len(ranked) // 3)
     return torch.cat([ranked[:third].mean(0), ranked[third - 1 : 2 * third].mean(0)]).numpy()
+
+
+class Ge2eEncoder:
+    """Resemblyzer's LSTM, trained with the GE2E loss (Wan et al., 2018) on thousands of voices."""
+
+    def __init__(self) -> None:
+        from transformers.audio_utils import mel_filter_bank
+
+        weights = GE2E_WEIGHTS.load()
+        self._lstm = torch.nn.LSTM(_GE2E_BANDS, _GE2E_WIDTH, _GE2E_LAYERS, batch_first=True)
+        self._lstm.load_state_dict({n: weights[f"lstm.{n}"] for n in self._lstm.state_dict()})
+        self._projection = weights["linear.weight"], weights["linear.bias"]
+        rate, bins = mel.SAMPLE_RATE, _GE2E_FFT // 2 + 1
+        filters = mel_filter_bank(bins, _GE2E_BANDS, 0, rate / 2, rate, "slaney", "slaney")
+        self._filters = torch.tensor(filters).float()
+
+    def embed(self, clips: Iterable[Audio]) -> Vectors:
+        return unit(np.stack([self._embed(clip) for clip in clips]))
+
+    @torch.inference_mode()
+    def _embed(self, clip: Audio) -> Vectors:
+        """The mean over windows of 1.6 s that overlap by half."""
+        samples = torch.tensor(resample(clip, mel.SAMPLE_RATE))
+        samples = samples * _GE2E_LEVEL / samples.square().mean().sqrt().clamp(min=1e-8)
+        window = torch.hann_window(_GE2E_FFT)
+        spectrum = torch.stft(
+            samples, _GE2E_FFT, mel.HOP, window=window, pad_mode="constant", return_complex=True
+        )
+        frames = spectrum.abs().square().T @ self._filters
+        windows = frames.unfold(0, min(_GE2E_FRAMES, len(frames)), _GE2E_FRAMES // 2).mT
+        _, (states, _) = self._lstm(windows)
+        voices = torch.nn.functional.linear(states[-1], *self._projection).relu()
+        return np.asarray(unit(voices.double().numpy()).mean(0))
 
 
 class WavLMEncoder:

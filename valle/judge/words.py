@@ -1,25 +1,25 @@
 """Word errors, after spelling differences that cannot be heard are removed."""
 
 import re
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
 
 import jiwer
 
 from valle.text.languages import base_of
 from valle.text.normalise import spell_numbers
 
+Spellings = Mapping[str, str]  # a recogniser's American spelling of each British one
+
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _UNSPACED = ("cmn", "yue", "hak", "ja", "th", "my")  # scored by characters
 _NUMERAL = re.compile(r"\d+(?!\d|st\b|nd\b|rd\b|th\b|s\b)", re.ASCII)
 
 
-@cache
-def _whisper_normaliser(english: bool) -> Callable[[str], str]:
+def _whisper_normaliser(english: bool, spellings: Spellings | None = None) -> Callable[[str], str]:
     from transformers.models.whisper import english_normalizer as whisper
 
     normaliser: Callable[[str], str] = (
-        whisper.EnglishTextNormalizer({}) if english else whisper.BasicTextNormalizer()
+        whisper.EnglishTextNormalizer(spellings or {}) if english else whisper.BasicTextNormalizer()
     )
     return normaliser
 
@@ -32,13 +32,13 @@ def _spell(digits: re.Match[str]) -> str:
     return f" {' '.join(_DIGITS[int(digit)] for digit in digits[0])} "
 
 
-def comparable_words(text: str, language: str) -> list[str]:
+def comparable_words(text: str, language: str, spellings: Spellings | None = None) -> list[str]:
     """Whisper's normal form, with numbers spelt. In English 42, 4-2 and four two agree."""
     if base_of(language) != "en":
         words = _whisper_normaliser(False)(spell_numbers(text, language)).split()
         return list("".join(words)) if is_unspaced(language) else words
     # Spelt out first, because Whisper's normaliser would drop the zero of 0400.
-    text = _whisper_normaliser(True)(_NUMERAL.sub(_spell, text))
+    text = _whisper_normaliser(True, spellings)(_NUMERAL.sub(_spell, text))
     return re.findall(r"\w+", re.sub(r"[0-9]", _spell, text))
 
 
@@ -50,13 +50,19 @@ def edits(expected: Sequence[str], found: Sequence[str]) -> int:
     return counts.substitutions + counts.deletions + counts.insertions
 
 
-def word_errors(reference: str, heard: str, language: str) -> tuple[int, int]:
+def word_errors(
+    reference: str, heard: str, language: str, spellings: Spellings | None = None
+) -> tuple[int, int]:
     """The edits, and the number of words in `reference`."""
-    expected, found = comparable_words(reference, language), comparable_words(heard, language)
+    expected, found = (comparable_words(text, language, spellings) for text in (reference, heard))
     return edits(expected, found), len(expected)
 
 
-def character_errors(reference: str, heard: str, language: str) -> tuple[int, int]:
+def character_errors(
+    reference: str, heard: str, language: str, spellings: Spellings | None = None
+) -> tuple[int, int]:
     """The same in characters, without the spaces."""
-    expected, found = ("".join(comparable_words(text, language)) for text in (reference, heard))
+    expected, found = (
+        "".join(comparable_words(text, language, spellings)) for text in (reference, heard)
+    )
     return edits(expected, found), len(expected)

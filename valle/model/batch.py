@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from valle.model.layout import EMPTY, NO_TARGET, Layout
+from valle.model.layout import EMPTY, NO_TARGET, AlignedText, Layout
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,23 @@ class Batch:
     @cached_property
     def causal(self) -> list[bool]:
         return [layout.is_causal for layout in self.layouts]
+
+    @property
+    def device(self) -> torch.device:
+        return self.rows.device
+
+    @property
+    def aligned_texts(self) -> list[AlignedText]:
+        return [layout.aligned for layout in self.layouts if layout.aligned is not None]
+
+    @property
+    def aligned_positions(self) -> Tensor:
+        """Those that predict the frames of `aligned_texts`."""
+        pairs = zip(self.layouts, np.cumsum(self.lengths) - self.lengths, strict=True)
+        positions = [start + x.predicting for x, start in pairs if x.aligned is not None]
+        return torch.as_tensor(
+            np.concatenate([np.zeros(0, np.int64), *positions]), device=self.device
+        )
 
     @property
     def targets_by_level(self) -> Sequence[Tensor]:

@@ -19,7 +19,7 @@ class LoraConfig(Config):
     dropout: float = Field(default=0.0, ge=0, lt=1)
     """Dropout on the input of each adapted matrix."""
     targets: tuple[Target, ...] = Field(default=get_args(Target), min_length=1)
-    """The matrices that are adapted."""
+    """The transformer's matrices that are adapted. Those of convolutions always are."""
     levels: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] | None = None
     """The codec levels that train and use it, such as `[1]` for AR alone. Unset: all."""
     embeddings: bool = True
@@ -72,7 +72,7 @@ class SizeConfig(Config):
     kv_heads: int | None = Field(default=None, ge=1)
     """Key and value heads, for grouped-query attention. Unset: as many as `heads`."""
     layers: int = Field(default=4, ge=1)
-    """Transformer blocks."""
+    """Transformer blocks or, under `flow`, the convolutions of the denoiser."""
 
     @model_validator(mode="after")
     def _heads_divide(self) -> Self:
@@ -83,7 +83,42 @@ class SizeConfig(Config):
         return self
 
 
-class ModelConfig(VariantConfig, SizeConfig):
+class PhonemesConfig(Config):
+    width: int = Field(default=128, ge=2)
+    """For an aligned model: the width of the convolutions that read the text."""
+    layers: int = Field(default=3, ge=1)
+    """Their number."""
+    frame_layers: int = Field(default=2, ge=1)
+    """Further ones over the frames, at the model's width."""
+
+
+class FlowConfig(Config):
+    components: int = Field(default=96, ge=1)
+    """So many principal components of the codec's vectors are modelled."""
+
+
+class RecipeConfig(Config):
+    recipe: Literal["ar+nar", "flow"] = "ar+nar"
+    """`ar+nar`: VALL-E's transformer over codes. `flow`: convolutions that generate the codec's
+    vectors by flow matching, from an aligned text; it needs far less speech."""
+    aligned: bool = False
+    """For `ar+nar`: predict each symbol's duration, and tell each frame its symbols."""
+    codec_vectors: bool = False
+    """For `ar+nar`: embed and score codes through the codec's vectors, so that near codes share
+    what is learnt."""
+    phonemes: PhonemesConfig = PhonemesConfig()
+    flow: FlowConfig = FlowConfig()
+
+    @property
+    def is_aligned(self) -> bool:
+        return self.aligned or self.recipe == "flow"
+
+    @property
+    def needs_vectors(self) -> bool:
+        return self.codec_vectors or self.recipe == "flow"
+
+
+class ModelConfig(VariantConfig, SizeConfig, RecipeConfig):
     lora: LoraConfig = LoraConfig()
     hypernet: HypernetConfig = HypernetConfig()
 
@@ -95,6 +130,22 @@ class ModelConfig(VariantConfig, SizeConfig):
     def bare(self) -> Self:
         """Without those additions."""
         return self.changed({"lora": LoraConfig(), "hypernet": HypernetConfig()})
+
+    @model_validator(mode="after")
+    def _recipe_fits(self) -> Self:
+        if self.recipe == "flow":
+            of_transformer = ("aligned", "codec_vectors", "heads", "kv_heads", "hypernet")
+            names = (*of_transformer, *VariantConfig.model_fields, "lora.targets", "lora.levels")
+            if name := self.first_changed(names):
+                raise ValueError(f"{name} does nothing under recipe: flow. Remove it")
+        elif name := self.first_changed(["flow", *["phonemes"] * (not self.aligned)]):
+            needed = "recipe: flow" if name == "flow" else "aligned: true"
+            raise ValueError(f"{name} does nothing without {needed}")
+        if self.aligned and (name := self.first_changed(["generation", "hypernet"])):
+            raise ValueError(f"aligned cannot be combined with {name}. Remove one of them")
+        if self.codec_vectors and (name := self.first_changed(["output_heads", "hypernet"])):
+            raise ValueError(f"codec_vectors cannot be combined with {name}. Remove one of them")
+        return self
 
     @model_validator(mode="after")
     def _hypernet_fits(self) -> Self:
@@ -130,3 +181,7 @@ class Vocabulary(Config):
     """The corpus's mean pace, which spaces the text's positions."""
     features: int = Field(default=0, ge=0)
     """The numbers in a frame of speech to translate, if that is a spectrogram."""
+    steps_per_frame: int = Field(default=0, ge=0)
+    """The parts of a frame in which an aligned model counts durations."""
+    vector_size: int = Field(default=0, ge=0)
+    """The numbers in the vector of a code, if the model uses those."""

@@ -1,22 +1,23 @@
 """The VALL-E model: one embedding table, one transformer, one head per codec level."""
 
-from collections.abc import Mapping
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
+from valle.model.alignment import AlignedBatch, DurationPredictor, PhonemeEncoder
 from valle.model.batch import Batch
+from valle.model.codec_vectors import CodecVectors, VectorHead
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.ear import Ear
 from valle.model.hypernet import Hypernet
-from valle.model.layout import EMPTY, table_rows
-from valle.model.lora import adapt, folded, without_factors
+from valle.model.layout import EMPTY, AlignedText, Ids, first_symbol, table_rows
+from valle.model.lora import adapt
 from valle.model.variants.assembling import head_for, transformer_for
 from valle.products import spare_rows
 
-TABLE = "embedding.weight"
+_CONDITION_SCALE = 0.2  # at first, near that of the embeddings to which it is added
 
 
 class LanguageModel(nn.Module):
@@ -25,11 +26,19 @@ class LanguageModel(nn.Module):
         self.config, self.vocabulary = config, vocabulary
         self.embedding = nn.Embedding(table_rows(vocabulary), config.width, padding_idx=EMPTY)
         self.transformer = transformer_for(config)
+        self.codec = CodecVectors(vocabulary, config.width) if config.codec_vectors else None
         self.heads = nn.ModuleList(
-            head_for(config, vocabulary, level, self.embedding)
+            VectorHead(self.codec, vocabulary, config.width, level)
+            if self.codec
+            else head_for(config, vocabulary, level, self.embedding)
             for level in range(vocabulary.levels)
         )
         self._initialise()
+        if config.aligned:
+            width, steps = config.width, vocabulary.steps_per_frame
+            self.durations = DurationPredictor(width)
+            self.phonemes = PhonemeEncoder(width, width, config.phonemes, steps)
+            nn.init.constant_(self.phonemes.frames.norm.weight, _CONDITION_SCALE)
         self.ear = Ear(vocabulary.features, config.width) if vocabulary.features else None
         self.hypernet = Hypernet(config, self.transformer) if config.hypernet.rank else None
         if config.lora.rank:
@@ -55,10 +64,29 @@ class LanguageModel(nn.Module):
     def embed(self, rows: Tensor) -> Tensor:
         """(positions, slots) -> (positions, width)."""
         x: Tensor = self.embedding(rows).sum(1)
+        return x if self.codec is None else x + self.codec(rows)
+
+    def embed_symbols(self, symbols: Tensor) -> Tensor:
+        x: Tensor = self.embedding(symbols + first_symbol(self.vocabulary))
+        return x
+
+    def predict_durations(self, symbols: Ids, speed: float) -> Ids:
+        x = self.embed_symbols(torch.as_tensor(symbols, device=self.device))
+        return self.durations.predict(x, speed, self.vocabulary.steps_per_frame)
+
+    def aligned_batch(self, texts: Sequence[AlignedText]) -> AlignedBatch:
+        return AlignedBatch.of(texts, self.vocabulary.steps_per_frame, self.device)
+
+    def conditions(self, texts: Sequence[AlignedText]) -> Tensor:
+        """What an aligned model adds to the position that predicts each frame: (frames, width)."""
+        batch = self.aligned_batch(texts)
+        x: Tensor = self.phonemes(self.embed_symbols(batch.symbols), batch)
         return x
 
     def inputs(self, batch: Batch) -> Tensor:
         x = self.embed(batch.rows)
+        if self.config.aligned:  # even for no text at all: ZeRO needs the same calls on all ranks
+            x = x.index_add(0, batch.aligned_positions, self.conditions(batch.aligned_texts))
         return x if self.ear is None else self.ear.added_to(x, batch)
 
     def forward(self, batch: Batch) -> list[Tensor]:
@@ -76,37 +104,3 @@ class LanguageModel(nn.Module):
         """Every head is called, even with no target: ZeRO needs the same calls on all ranks."""
         per_level = states.index_select(0, batch.scored).split(list(batch.targets_per_level))
         return [head(x) for head, x in zip(self.heads, per_level, strict=True)]
-
-
-class _WithoutDraws(TorchFunctionMode):
-    """On the meta device, a normal draw would import torch's compiler, which takes seconds."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func in (Tensor.normal_, nn.init.normal_):
-            return None
-        return func(*args, **(kwargs or {}))
-
-
-def hollow_model(config: ModelConfig, vocabulary: Vocabulary) -> LanguageModel:
-    """Its parameters have shapes, and no memory."""
-    with torch.device("meta"), _WithoutDraws():
-        return LanguageModel(config, vocabulary)
-
-
-def model_with(
-    weights: Mapping[str, Tensor], config: ModelConfig, vocabulary: Vocabulary
-) -> LanguageModel:
-    """Shares the memory of `weights`, and leaves the caller's random state as it was."""
-    model = hollow_model(config, vocabulary)
-    model.load_state_dict(weights, assign=True)
-    return model.eval()
-
-
-def model_at(model: LanguageModel, level: int, fold: bool = True) -> LanguageModel:
-    """The model that predicts `level`. An adapter is left out, or with `fold` is merged in."""
-    lora = model.config.lora
-    if not lora.rank or (lora.adapts(level) and not fold):
-        return model
-    whole, plain = model.state_dict(), model.config.bare()
-    weights = folded(whole, lora) if lora.adapts(level) else without_factors(whole)
-    return model_with(weights, plain, model.vocabulary)

@@ -62,6 +62,12 @@ class Segment:
 
 
 @dataclass(frozen=True)
+class AlignedText:
+    symbols: Ids
+    durations: Ids  # in the vocabulary's `steps_per_frame`; they add up to whole frames
+
+
+@dataclass(frozen=True)
 class Example:
     """Segments that end in audio, or spell `letters`. Level 0 is AR, and the rest are NAR."""
 
@@ -70,6 +76,12 @@ class Example:
     pace: int | None = None  # for audio that is not finished; otherwise its length tells
     frames: int | None = None  # of the whole utterance, where the task is told them
     letters: Ids | None = None
+    durations: Ids | None = None  # of its text's symbols, for an aligned model
+
+    @property
+    def aligned(self) -> AlignedText | None:
+        text = self.values_of(Kind.TEXT)
+        return None if text is None or self.durations is None else AlignedText(text, self.durations)
 
     def values_of(self, kind: Kind) -> Ids | None:
         return next((segment.values for segment in self.segments if segment.kind is kind), None)
@@ -84,6 +96,7 @@ class Layout:
     letters: Ids | None = None  # the target of all positions together
     sees_ahead: bool = False  # even at level 0
     features: NDArray[np.float16] | None = None  # of its first positions, in place of content
+    aligned: AlignedText | None = None
 
     @property
     def is_causal(self) -> bool:
@@ -94,6 +107,12 @@ class Layout:
         """The positions of the audio that is made, but for its pace."""
         is_pace = (self.rows[:, CONTENT] > EMPTY) & (self.rows[:, CONTENT] < FIRST_LEVEL)
         return np.asarray((self.rows[:, 0] == Kind.AUDIO) & ~is_pace)
+
+    @property
+    def predicting(self) -> Ids:
+        """The positions that predict a frame each. At level 1, the last predicts the stop."""
+        audio = np.flatnonzero(self.rows[:, 0] == Kind.AUDIO)
+        return audio[:-1] if self.level == 0 else audio
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -173,6 +192,7 @@ def lay_out(example: Example, vocabulary: Vocabulary) -> Layout:
         level,
         example.letters,
         features=segments[0].values if segments[0].values.dtype.kind == "f" else None,
+        aligned=example.aligned,
     )
 
 
@@ -197,7 +217,7 @@ def without_text(layout: Layout) -> Layout:
     """For guidance. The positions stay, so the model knows how much is said, and not what."""
     rows = layout.rows.copy()
     rows[rows[:, 0] == Kind.TEXT, CONTENT] = EMPTY
-    return replace(layout, rows=rows)
+    return replace(layout, rows=rows, aligned=None)
 
 
 def without_prompt(layout: Layout) -> Layout:

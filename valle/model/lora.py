@@ -11,6 +11,7 @@ from valle.model.layout import EMPTY
 from valle.products import Linear, linear
 
 _DOWN, _UP = "lora_down", "lora_up"
+_CHOSEN = ("transformer.", "heads.", "ear.", "hypernet.")  # where `targets` chooses the matrices
 
 
 class _Adapted(nn.Module):
@@ -34,7 +35,8 @@ class _AdaptedTable(_Adapted, nn.Embedding):
 def adapt(model: nn.Module, config: LoraConfig) -> None:
     """Its own weights keep their names, so that those of the base load as they are."""
     for name, module in model.named_modules():
-        if isinstance(module, Linear) and set(name.split(".")) & set(config.targets):
+        is_target = set(name.split(".")) & set(config.targets) or not name.startswith(_CHOSEN)
+        if isinstance(module, Linear) and is_target:
             module.__class__ = _AdaptedLinear
         elif isinstance(module, nn.Embedding) and config.embeddings:
             module.__class__ = _AdaptedTable

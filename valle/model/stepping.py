@@ -16,7 +16,8 @@ from torch import Tensor
 
 from valle.errors import ValleError
 from valle.model.batch import collate
-from valle.model.language_model import LanguageModel, model_at
+from valle.model.building import model_at
+from valle.model.language_model import LanguageModel
 from valle.model.layout import Ids, Layout
 from valle.model.matrices import Product, for_few_rows
 from valle.model.norm import NORM_EPSILON
@@ -100,14 +101,24 @@ class Streams:
             is_before = slots < end - np.array(self._lengths)[:, None]
             self._mask = self._cache.new_tensor(np.where(is_before, -np.inf, 0))[:, None, None]
 
-    def step(self, rows: Ids, times: Sequence[float]) -> Tensor:
-        """Add a position to each stream. rows: (streams, slots) -> logits: (streams, classes)."""
-        return self._stepper.logits(self.states(rows, times))
+    def step(self, rows: Ids, times: Sequence[float], conditions: Tensor | None = None) -> Tensor:
+        """Add a position to each stream. rows: (streams, slots) -> logits: (streams, classes).
 
-    def states(self, rows: Ids, times: Sequence[float], layers: slice = ALL) -> Tensor:
+        An aligned model's `conditions` are (streams, width).
+        """
+        return self._stepper.logits(self.states(rows, times, conditions=conditions))
+
+    def states(
+        self,
+        rows: Ids,
+        times: Sequence[float],
+        layers: slice = ALL,
+        conditions: Tensor | None = None,
+    ) -> Tensor:
         """The same, short of the last norm."""
         model, self._end = self._stepper.model, self._end + 1
         x = model.embed(torch.as_tensor(rows, device=model.device))
+        x = x if conditions is None else x + conditions
         return self._through(x, x.new_tensor(times), layers)
 
     def _through(self, x: Tensor, times: Tensor, layers: slice) -> Tensor:

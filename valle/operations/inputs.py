@@ -51,10 +51,10 @@ def shapes_of(params: Params) -> dict[str, str]:
     size = params.model.model_dump(include=set(SizeConfig.model_fields))
     # Without the defaults, so that a new variant leaves the tags of registered versions true.
     variants = params.model.model_dump(exclude={"lora"}, exclude_defaults=True)
+    unused = ("refit",) if params.codec.name == "mimi" else ("refit", "mimi.")
+    codec = {key: value for key, value in params.codec.flat().items() if not key.startswith(unused)}
     return {
-        tags.CODEC_PARAMS: hash_values(
-            {name: value for name, value in params.codec.flat().items() if name != "refit"}
-        ),
+        tags.CODEC_PARAMS: hash_values(codec),
         tags.MODEL_PARAMS: hash_values(size | variants),
     }
 

@@ -6,7 +6,6 @@ from typing import Any
 
 from valle.addresses import fetch
 from valle.bundle import Bundle, load_bundle
-from valle.corpus.manifest import read_manifest
 from valle.errors import ValleError
 from valle.evaluate.comparison import compare, fair_trials
 from valle.evaluate.gate import Decision, decide, mean
@@ -14,7 +13,7 @@ from valle.evaluate.scores import ratios_of
 from valle.hardware import best_device
 from valle.operations.publishing import texts_seen_by
 from valle.params import Params
-from valle.stages import places
+from valle.stages.evaluate import fitting_rows
 from valle.storage.memo import Memo
 from valle.tracking import tags
 from valle.tracking.registry import CHALLENGER, CHAMPION, Registry, Version
@@ -69,7 +68,8 @@ def apply_verdict(verdict: Verdict, inputs: str) -> bool:
 
 
 def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list[dict[str, Any]]]:
-    gate, seed, utterances = params.registry, params.evaluate.seed, read_manifest(places.MANIFEST)
+    gate, seed = params.registry, params.evaluate.seed
+    utterances = [row for row in fitting_rows() if row.split != "noise"]
     models = {role: load_version(version) for role, version in rivals.items()}
     if any(m.description.hypernet_base or m.description.longest_source for m in models.values()):
         reason = (
@@ -90,7 +90,8 @@ def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list
     with Memo("transcripts") as memo:
         verdicts = compare(models, trials, utterances, params.evaluate, memo)
     scores = {role: ratios_of(trials, verdicts, role) for role in (*rivals, "real")}
-    decision = decide(scores[CHALLENGER], scores.get(CHAMPION), gate, seed)
+    with_mos = params.evaluate.mos_judge is not None
+    decision = decide(scores[CHALLENGER], scores.get(CHAMPION), gate, seed, with_mos)
     reason = " ".join([decision.reason, *verdicts.warnings])
     real = {"wer_real": mean(scores["real"]["wer"])} if decision.scored else {}
     rows = [verdicts.row(index, trial) for index, trial in enumerate(trials)]

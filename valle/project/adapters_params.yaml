@@ -16,6 +16,9 @@ metadata:
 codec:
   from: base  # a folder, an s3:// URL or a models:/ URI
 
+align:  # used only by aligned models: see docs/voice.md
+  max_misfit: 0.5
+
 dataset:
   shard_utterances: 10000
 

@@ -7,7 +7,8 @@ from pathlib import Path
 from valle.audio.source import Source
 from valle.corpus.manifest import read_manifest
 from valle.corpus.synthetic import synthesise_corpus
-from valle.params import PARAMS_FILE, read_document, read_params
+from valle.params import PARAMS_FILE, Params, read_document, read_params
+from valle.project.presets import Preset, params_text
 from valle.project.scaffold import DEMO_CORPUS, corpus_address
 from valle.project.tools import reproduce
 from valle.stages import places
@@ -23,16 +24,23 @@ _PROMPT = places.ARTIFACTS / "demo_prompt.wav"
 @dataclass(frozen=True)
 class Said:
     text: str
-    prompt: str
+    prompt: str | None
 
 
 def run_demo(corpus: str | None) -> Said:
-    """Works in the current folder, whose `corpus.path` it sets."""
+    """Works in the current folder, whose `corpus.path` it sets.
+
+    Params that nobody has edited become the preset that suits the corpus.
+    """
     params = read_params()
     if corpus is None and not Path(DEMO_CORPUS).is_dir():
         synthesise_corpus(Path(DEMO_CORPUS))
     location = DEMO_CORPUS if corpus is None else corpus_address(Path.cwd(), corpus)
-    if params.corpus.path != location:
+    before, after = (_preset_for(path) for path in (params.corpus.path, location))
+    if before != after and _is_preset(before, params):
+        write_text(PARAMS_FILE, params_text(after, location))
+        log.info("%s now holds the %s preset, for %s.", PARAMS_FILE, after, location)
+    elif params.corpus.path != location:
         document = read_document(PARAMS_FILE)
         document.setdefault("corpus", {})["path"] = location
         write_text(PARAMS_FILE, as_yaml(document))
@@ -41,10 +49,20 @@ def run_demo(corpus: str | None) -> Said:
     return _say_a_sentence()
 
 
+def _preset_for(corpus: str) -> Preset:
+    return Preset.DEMO if corpus == DEMO_CORPUS else Preset.VOICE
+
+
+def _is_preset(preset: Preset, params: Params) -> bool:
+    """Whether the file is as `valle init` writes it, so that replacing it loses nothing."""
+    return as_yaml(read_document(PARAMS_FILE)) == params_text(preset, params.corpus.path)
+
+
 def _say_a_sentence() -> Said:
     from valle.api import load
+    from valle.bundle import open_bundle
     from valle.codec.store import load_codec
-    from valle.evaluate.speaking import audio_of
+    from valle.corpus.recordings import read_or_decode
     from valle.hardware import best_device
 
     utterances, voice = read_manifest(places.MANIFEST), load(places.MODEL)
@@ -54,8 +72,11 @@ def _say_a_sentence() -> Said:
     tests = (u for u in utterances if u.split == "test" and u.language in voice.languages)
     held_out = (u for u in tests if sounds.issuperset(u.phonemes.split()))
     sentence, speaker = next(held_out, trained[-1]), trained[0]
-    if not (is_whole := speaker.source == Source(speaker.audio)):
-        audio_of(speaker, load_codec(places.CODEC, best_device())).save(_PROMPT)
-    said = Said(sentence.text, speaker.audio if is_whole else str(_PROMPT))
+    said = Said(sentence.text, speaker.audio)
+    if not open_bundle(places.MODEL, check_files=False)[0].takes_prompts:
+        said = Said(sentence.text, None)
+    elif speaker.source != Source(speaker.audio):
+        read_or_decode(speaker, load_codec(places.CODEC, best_device())).save(_PROMPT)
+        said = Said(sentence.text, str(_PROMPT))
     voice.synthesize(said.text, said.prompt, language=sentence.language, seed=0).save(SPEECH)
     return said

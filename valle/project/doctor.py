@@ -12,7 +12,7 @@ from importlib import metadata
 from valle.addresses import is_remote, pin
 from valle.corpus.config import AUTO, CorpusConfig
 from valle.errors import ValleError, explain, first_line
-from valle.evaluate.config import SPECTRAL
+from valle.evaluate.config import RESEMBLYZER, SPECTRAL
 from valle.extras import import_extra
 from valle.judge.plugins import PLUGIN, find_plugin
 from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_params
@@ -82,8 +82,12 @@ def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], Verdict]]:
     for judge in dict.fromkeys(judges + [monitor.recogniser] * bool(monitor.samples)):
         if judge.startswith(PLUGIN):
             yield "judge", partial(_plugin, judge), warning
-        elif judge != SPECTRAL:
+        elif judge not in (SPECTRAL, RESEMBLYZER):
             yield "judge", partial(locate_weights, judge), warning
+    if params.evaluate.speaker_judge == RESEMBLYZER:
+        yield "judge", partial(_packaged_judge, RESEMBLYZER), warning
+    if params.evaluate.mos_judge:
+        yield "judge", partial(_packaged_judge, params.evaluate.mos_judge), warning
     yield "state folder", _state_folder, fault
     yield "MLflow", probe, warning
     for url in (*(corpus.path for corpus in params.corpus.each()), os.environ.get(STORE, "")):
@@ -161,6 +165,14 @@ def _extra(package: str) -> str:
 
 def _plugin(name: str) -> str:
     return f"{name}: {find_plugin(name).value}"
+
+
+def _packaged_judge(name: str) -> str:
+    """It is small, so it is downloaded now."""
+    from valle.judge import mos, speaker
+
+    (speaker.GE2E_WEIGHTS if name == RESEMBLYZER else mos.WEIGHTS).load()
+    return f"{name}: downloaded"
 
 
 def _bucket(url: str) -> str:

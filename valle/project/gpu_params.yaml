@@ -17,10 +17,12 @@ metadata:
   test_share: 0.005
 
 codec:
-  name: encodec
-  encodec:
-    model: facebook/encodec_24khz
-    bandwidth: 6.0  # 8 levels
+  name: mimi
+  mimi:
+    levels: 8
+
+align:
+  max_misfit: 0.5  # an utterance that fits its transcript worse is left out
 
 dataset:
   shard_utterances: 10000
@@ -32,16 +34,18 @@ model:
   width: 256
   heads: 4
   layers: 12
+  aligned: true
+  codec_vectors: true
 
 # With 555 hours of speech (LibriTTS, say), a step is about 20 minutes of audio and 100,000 steps
-# are about 55 epochs. The 16 packs divide evenly among 1, 2, 4, 8 or 16 GPUs.
+# are about 60 epochs. The 16 packs divide evenly among 1, 2, 4, 8 or 16 GPUs.
 train:
   engine: deepspeed
   zero_stage: 1
   processes: auto  # one per GPU
   nodes: 1
   steps: 100000
-  pack_tokens: 10240  # positions per forward pass; `valle plan` shows what fits
+  pack_tokens: 2560  # positions per forward pass; `valle plan` shows what fits
   packs_per_step: 16  # over all GPUs
   optimizer: adamw
   learning_rate: 0.001

@@ -7,9 +7,11 @@ import psutil
 import torch
 
 from valle.addresses import fetch
+from valle.codec.network import LATENT
 from valle.codec.pinned import pinned_folder
 from valle.codec.store import identify_codec
 from valle.data.dataset import Dataset
+from valle.data.durations import steps_per_frame
 from valle.data.tasks import SPECTRUM_SIZE
 from valle.hardware import best_device, has_native_bf16
 from valle.job.launch import process_count
@@ -21,6 +23,8 @@ from valle.train.precision import DTYPES
 
 _USUAL_SYMBOLS = 100
 _ENCODEC_KBPS_PER_LEVEL, _PUBLISHED_CODES = 0.75, 1024
+_MIMI_CODES, _MIMI_VECTOR = 2048, 256
+_FRAME_RATES, _USUAL_FRAME_RATE = {"mimi": 12.5, "embedded": 25.0}, 75.0
 _TOKEN_STEP = 64
 
 
@@ -60,10 +64,14 @@ def _capacity(processes: int) -> float:
 
 def _vocabulary(params: Params) -> Vocabulary:
     """The codec's part follows from the params. Until there is a dataset, symbols are a guess."""
-    codec = params.codec
+    codec, model = params.codec, params.model
+    name, frame_rate = str(codec.name), _FRAME_RATES.get(codec.name, _USUAL_FRAME_RATE)
     if codec.source is not None:
         pinned = identify_codec(pinned_folder(fetch(codec.source)))
         levels, codes = pinned.levels, pinned.codebook_size
+        name, frame_rate = pinned.name, pinned.frame_rate
+    elif codec.name == "mimi":
+        levels, codes = codec.mimi.levels, _MIMI_CODES
     elif codec.name == "dac":
         levels, codes = codec.dac.levels, _PUBLISHED_CODES
     elif codec.name != "embedded":
@@ -82,4 +90,6 @@ def _vocabulary(params: Params) -> Vocabulary:
         codebook_size=codes,
         frames_per_symbol=1,
         features=SPECTRUM_SIZE * hears_mel,
+        steps_per_frame=steps_per_frame(frame_rate) * model.is_aligned,
+        vector_size=(_MIMI_VECTOR if name == "mimi" else LATENT) * model.needs_vectors,
     )

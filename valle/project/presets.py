@@ -1,10 +1,11 @@
-"""The presets. Each is a params.yaml: the demo's, a recipe's, or the GPU one at four sizes."""
+"""The presets. Each is a params.yaml: the demo's, one of its own, or the GPU one at four sizes."""
 
 from enum import StrEnum
 from pathlib import Path
 
 
 class Preset(StrEnum):
+    VOICE = "voice"
     DEMO = "demo"
     QUARTER = "quarter"
     HALF = "half"

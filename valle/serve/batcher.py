@@ -81,7 +81,7 @@ class Batcher:
             return
         self._metrics.batch.observe(len(jobs))
         try:
-            for number, clip in advance(jobs[0].narrator.stepper, list(narrations.values())):
+            for number, clip in advance(jobs[0].narrator.decoder, list(narrations.values())):
                 job, narration = jobs[number], narrations[jobs[number]]
                 self._metrics.audio.inc(clip.duration)
                 self._metrics.faults.inc(len(narration.faults))

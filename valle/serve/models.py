@@ -116,7 +116,7 @@ class Models:
         narrator.bundle.reader.symbols("1", language)  # its language may need an extra
         text, prompt = np.zeros(4, np.int64), np.zeros((4, codec.levels), np.int64)
         request = Request(text, prompt, None, np.random.default_rng(0))
-        if not np.isfinite(codec.decode(decode(narrator.stepper, [request])[0].codes)).all():
+        if not np.isfinite(decode(narrator.decoder, [request])[0].audio(codec).samples).all():
             raise ValleError(f"{address}: its audio is not finite. Retrain it.")
         return Model(name, narrator)
 

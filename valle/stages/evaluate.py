@@ -2,8 +2,10 @@
 
 import logging
 
+from valle.align.store import rejected_ids
 from valle.bundle import load_bundle
 from valle.corpus.manifest import manifest_rows
+from valle.corpus.records import Utterance
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.evaluation import Evaluation, evaluate
 from valle.evaluate.outputs import summary_lines, write_evaluation
@@ -20,12 +22,18 @@ log = logging.getLogger(__name__)
 def run(params: Params) -> None:
     bundle, config = load_bundle(places.MODEL, best_device()), params.evaluate
     with Memo("transcripts") as memo:
-        evaluation = evaluate(bundle, list(manifest_rows(places.MANIFEST)), config, memo)
+        evaluation = evaluate(bundle, fitting_rows(), config, memo)
     with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as tracked:
         publish_evaluation(evaluation, config, tracked, bundle.description.provenance["last_step"])
     log.info("Report: %s", places.REPORT)
     if any("cannot be loaded" in warning for warning in evaluation.verdicts.warnings):
         log.info("Once the judge can be loaded, score again with `dvc repro -f -s evaluate`.")
+
+
+def fitting_rows() -> list[Utterance]:
+    """The manifest's, less those that do not fit their transcripts."""
+    rejected = rejected_ids(places.ALIGNMENT, places.MANIFEST)
+    return [row for row in manifest_rows(places.MANIFEST) if row.id not in rejected]
 
 
 def publish_evaluation(

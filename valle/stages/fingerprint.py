@@ -46,6 +46,7 @@ def run(params: Params) -> None:
                 "recogniser": _local_model(params.metadata.recogniser, memo),
             },
             "codec": {"source": _codec_source(params, memo)},
+            "align": {"is_needed": params.model.is_aligned},
             "hdf5": {"text": spelling},
             "augment": {"views": needed_views(params.train)},
             "train": {"initial_weights": _initial_weights(params), "teacher": _teacher(params)},

@@ -2,6 +2,7 @@
 
 import logging
 
+from valle.align.store import is_aligned
 from valle.data.building import build_dataset
 from valle.data.encoding import Encoder
 from valle.params import Params
@@ -17,7 +18,10 @@ log = logging.getLogger(__name__)
 def run(params: Params) -> None:
     remove_leftovers(places.DATASET.parent, places.DATASET.name)
     spelling = spelling_of(params.text)
+    alignment = places.ALIGNMENT if is_aligned(places.ALIGNMENT, places.MANIFEST) else None
     with Memo("codes") as memo:
         encoder = Encoder(places.CODEC, memo, source_hash("valle.data.encoding"))
-        count = build_dataset(places.MANIFEST, spelling, encoder, params.dataset, places.DATASET)
+        count = build_dataset(
+            places.MANIFEST, spelling, encoder, params.dataset, places.DATASET, alignment
+        )
     log.info("Encoded %d of %d recordings; the memo had the rest.", encoder.encoded, count)

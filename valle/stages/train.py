@@ -20,7 +20,7 @@ from valle.tracking.store import quieten_mlflow
 from valle.tracking.tags import MODEL_TAG
 from valle.train.announcing import announce
 from valle.train.config import MonitorConfig
-from valle.train.meter import Meter, ModelFlops, timed_peak
+from valle.train.meter import Meter, flops_for, timed_peak
 from valle.train.monitor import Monitor, Reporter
 from valle.train.precision import DTYPES
 from valle.train.samples import Samples
@@ -40,7 +40,7 @@ def run(params: Params) -> None:
         dataset = Dataset(places.DATASET)
         require_codec(places.CODEC, dataset.codec.fingerprint)
         augmented = open_augmented(places.AUGMENTED, dataset, params.train)
-        training = Training(dataset, params.model, params.train, world, augmented)
+        training = Training(dataset, params.model, params.train, world, augmented, places.CODEC)
         _train(params, dataset, training, world)
 
 
@@ -80,4 +80,4 @@ def _start(
 def _meter(params: Params, training: Training, world: World) -> Meter:
     given = params.monitor.peak_tflops
     peak = given * 1e12 if given else timed_peak(world.device, DTYPES[training.config.precision])
-    return Meter(ModelFlops(params.model, training.description.vocabulary), peak, world)
+    return Meter(flops_for(params.model, training.description.vocabulary), peak, world)

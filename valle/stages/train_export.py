@@ -6,9 +6,10 @@ from typing import Any
 from valle import __version__
 from valle.adapter import write_adapter
 from valle.bundle import open_bundle, save_bundle
+from valle.data.dataset import Dataset
 from valle.errors import ValleError
 from valle.job.world import World
-from valle.model.language_model import LanguageModel
+from valle.model.building import SpeechModel
 from valle.stages import places
 from valle.storage.atomic import remove_leftovers, write_json
 from valle.train.card import model_card
@@ -21,9 +22,7 @@ _NO_PROVENANCE: dict[str, Any] = dict.fromkeys([*EngineConfig.model_fields, "res
 _NO_PROVENANCE |= {"warm_start": {"source"}, "distil": {"teacher"}}
 
 
-def export(
-    training: Training, model: LanguageModel, step: int, state: RunState, world: World
-) -> str:
+def export(training: Training, model: SpeechModel, step: int, state: RunState, world: World) -> str:
     """Leave the bundle in every working folder of the job, and return its fingerprint."""
     provenance = {
         "valle": __version__,
@@ -35,11 +34,14 @@ def export(
         "step": step,
         "last_step": state.step,
     }
+    dataset = training.packs.dataset
+    validation = next((row for row in state.validations()[::-1] if row["step"] <= step), None)
+    if validation is not None and "train_loss" in validation:
+        provenance["fit"] = _fit(validation, state, dataset)
     description = training.description.model_copy(
         update={"provenance": world.from_leader(provenance)}
     )
-    validation = next((row for row in state.validations()[::-1] if row["step"] <= step), None)
-    card = model_card(description, training.packs.dataset, training.config.card, validation)
+    card = model_card(description, dataset, training.config.card, validation)
 
     def write() -> str:
         remove_leftovers(places.MODEL.parent, places.MODEL.name)
@@ -56,6 +58,19 @@ def export(
             write()
         world.sum(0)
     return fingerprint
+
+
+def _fit(exported: Row, state: RunState, dataset: Dataset) -> dict[str, float]:
+    """What the evaluation needs to tell overfitting from undertraining."""
+    best = min(state.validations(), key=lambda row: row["validation_loss"])
+    facts = {
+        "hours": dataset.hours("train"),
+        "train_loss": exported["train_loss"],
+        "validation_loss": exported["validation_loss"],
+        "best_loss": best["validation_loss"],
+        "best_step": best["step"],
+    }
+    return {name: round(value, 3) for name, value in facts.items()}
 
 
 def _with_equal_keys(rows: list[Row]) -> list[dict[str, float | None]]:

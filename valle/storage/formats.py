@@ -6,16 +6,18 @@ from typing import Any
 
 from valle.errors import ValleError
 
-# Raising a number needs a migration from every earlier one.
+# Raising a number needs a migration from every earlier one. Version 2 of a checkpoint, a bundle and
+# an adapter only adds keys to the model's description, and their defaults describe version 1.
 VERSIONS = {
     "manifest": 1,
     "encoded corpus": 1,
     "codec": 1,
+    "alignment": 1,
     "dataset": 1,
     "augmented": 1,
-    "checkpoint": 1,
-    "bundle": 1,
-    "adapter": 1,
+    "checkpoint": 2,
+    "bundle": 2,
+    "adapter": 2,
     "metrics": 1,
     "voice": 1,
     "registered model": 1,
@@ -27,7 +29,7 @@ class DamagedError(ValleError):
 
 
 def check_version(kind: str, found: object, place: Path | str) -> None:
-    if found == VERSIONS[kind]:
+    if found in range(1, VERSIONS[kind] + 1):
         return
     if isinstance(found, int) and found > VERSIONS[kind]:
         raise ValleError(
@@ -40,6 +42,8 @@ def check_version(kind: str, found: object, place: Path | str) -> None:
 def damaged(kind: str, place: Path | str, cause: str) -> ValleError:
     if kind == "voice":  # which DVC does not keep
         return DamagedError(f"{place}: the voice is damaged ({cause}). Delete its folder.")
+    if kind == "judge":
+        return DamagedError(f"{place}: the file is damaged ({cause}). Delete it: it is a cache.")
     if kind == "adapter":
         remedy = "Copy it again, or run `valle finetune` again"
         return DamagedError(f"{place}: the adapter is damaged ({cause}). {remedy}.")

@@ -1,34 +1,47 @@
 """From a user's text to passages like those that a model was trained on."""
 
+import logging
 import re
 from collections.abc import Sequence
 
 from valle.errors import ValleError
 from valle.text.inventory import Inventory
 from valle.text.ipa import STRESS
-from valle.text.phonemes import GAP, PUNCTUATION
+from valle.text.nearest import nearest_symbols
+from valle.text.phonemes import GAP, PUNCTUATION, bare_sounds
 from valle.text.reader import Reader
+from valle.text.symbols import is_label
+
+log = logging.getLogger(__name__)
 
 SENTENCE_ENDS = frozenset(".?!")
+_LONGEST_SHOWN = 80
 _WORD = re.compile(r"(?:\[\[.*?\]\]|\S)+", re.DOTALL)  # inline phonemes may hold spaces
 
 
 def known_symbols(text: str, language: str, reader: Reader, inventory: Inventory) -> list[str]:
-    """Read `text`, refusing a symbol that the model was never trained on."""
+    """Read `text`. A sound that the model was never trained on takes the nearest that it was."""
     symbols = reader.symbols(text, language)
     if not symbols:
         raise ValleError(f"{text!r} holds nothing to say. Give at least one word.")
-    known = {*inventory.trained, *PUNCTUATION, *STRESS, GAP}
-    unknown = next((symbol for symbol in symbols if symbol not in known), None)
-    if unknown is not None:
-        word = next(
-            (w for w in _WORD.findall(text) if unknown in reader.symbols(w, language)), text
-        )
-        raise ValleError(
-            f"The word {word!r} needs the symbol {unknown!r}, which this model never saw in "
-            "training. Use another word, or train on recordings that have this sound."
-        )
-    return symbols
+    stand_ins = substitutes(symbols, inventory)
+    words = ((word, reader.symbols(word, language)) for word in _WORD.findall(text))
+    unreported = dict(stand_ins)
+    while unreported:
+        word, own = next(words, (text[:_LONGEST_SHOWN], symbols))
+        for unknown in [symbol for symbol in unreported if symbol in own]:
+            lack = f"The word {word!r} needs the symbol {unknown!r}, which this model never learnt"
+            if not (nearest := unreported.pop(unknown)):
+                raise ValleError(f"{lack}, and it knows none like it. Use another word.")
+            log.warning("%s. It says %r instead.", lack, " ".join(nearest))
+    return [each for symbol in symbols for each in stand_ins.get(symbol, [symbol])]
+
+
+def substitutes(symbols: Sequence[str], inventory: Inventory) -> dict[str, list[str]]:
+    """The nearest trained sounds to each of these that is not trained."""
+    sounds = {s for s in bare_sounds(inventory.trained) if not is_label(s)}
+    unknown = dict.fromkeys(s for s in bare_sounds(symbols) if s not in sounds)
+    return {symbol: nearest_symbols(symbol, sounds) for symbol in unknown}
 
 
 def split_passages(symbols: Sequence[str], longest: int) -> list[list[str]]:

@@ -25,6 +25,11 @@ def tone_symbols(tone: str | None) -> list[str]:
     return [f"{_TONE}{tone}>"] if tone else []
 
 
+def is_label(symbol: str) -> bool:
+    """Whether it names a language or a tone. A tokenizer's byte, such as <0x41>, does not."""
+    return symbol.startswith("<") and symbol[1:2].isalpha() and symbol.endswith(">")
+
+
 def tone_of(symbol: str) -> str:
     """Empty for any other symbol."""
     return symbol[len(_TONE) : -1] if symbol.startswith(_TONE) else ""

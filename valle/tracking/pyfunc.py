@@ -19,7 +19,7 @@ _EXTRA_OF_LANGUAGE = {"ja": "ja", "cmn": "zh"}
 _OPTIONAL_COLUMNS = ("prompt_text", "language")
 _ONLY_FOR_TRAINING = {
     *("deepspeed", "dvc", "h5py", "jinja2", "jiwer", "matplotlib"),
-    *("py3langid", "silero-vad", "typer"),
+    *("pip", "py3langid", "silero-vad", "typer"),
 }
 
 

@@ -16,7 +16,11 @@ def model_card(
     description: Description, dataset: Dataset, config: CardConfig, validation: Row | None
 ) -> str:
     train, model, origin = dataset.indices("train"), description.model, description.provenance
-    hours = dataset.frames[train].sum() / dataset.codec.frame_rate / 3600
+    hours = dataset.hours("train")
+    kind = "A flow-matching" if model.recipe == "flow" else "A VALL-E"
+    voices, prompts = "that clones voices", f"uses {description.max_prompt_seconds:g} s of a prompt"
+    if not description.takes_prompts:
+        voices, prompts = "of one voice", "takes no prompt"
     speakers, text = len(np.unique(dataset.speakers[train])), description.text
     stated = {name: _as_text(value) or _UNSTATED.format(name) for name, value in config}
     inherited = origin["initial_weights"] or "none"
@@ -24,7 +28,7 @@ def model_card(
     return f"""\
 # Model card
 
-A VALL-E text-to-speech model that clones voices, trained with valle {origin["valle"]}: width \
+{kind} text-to-speech model {voices}, trained with valle {origin["valle"]}: width \
 {model.width}, {model.layers} layers, {origin["step"]:,} steps{earlier}.
 
 ## Data
@@ -48,8 +52,8 @@ A VALL-E text-to-speech model that clones voices, trained with valle {origin["va
 
 - It knows only this data. Other words, styles and voices may come out garbled, or as a voice of \
 the corpus. Cloning is measured only by scores on unseen speakers.
-- A word with a sound that it never heard is refused.
-- It uses {description.max_prompt_seconds:g} s of a prompt, and speaks up to {text.longest} \
+- A sound that it never heard takes the nearest that it did, with a warning.
+- It {prompts}, and speaks up to {text.longest} \
 symbols at a time.
 - It can skip, repeat or invent words. Check what matters.
 
@@ -74,7 +78,7 @@ def _losses(row: Row | None) -> str:
         f"{task.upper()} loss {row[f'validation_loss_{task}']:.2f}"
         for task in ("ar", "nar")
         if f"validation_loss_{task}" in row
-    ]
+    ] or [f"loss {row['validation_loss']:.2f}"]
     return f"On validation data at step {row['step']:,.0f}: {', '.join(parts)}."
 
 

@@ -13,6 +13,12 @@ from valle.train.engines.config import EngineConfig
 Beta = Annotated[float, Field(gt=0, lt=1)]
 Rule = Literal["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free", "adamw_8bit"]
 
+_NOT_FOR_FLOW = (
+    *("nar_share", "level_weights", "code_dropout", "token_dropout", "mask_share", "tasks"),
+    *("label_smoothing", "loss_weights", "activation_checkpointing", "distil", "translate_from"),
+    "prompt.transcript_share",
+)
+
 
 class OptimiserConfig(Config):
     optimizer: Rule = "adamw"
@@ -64,7 +70,7 @@ class LossWeights(Config):
 
 class ObjectiveConfig(Config):
     dropout: float = Field(default=0.0, ge=0, lt=1)
-    """Dropout after each attention and feed-forward layer."""
+    """Dropout after each attention, feed-forward and convolutional layer."""
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
     """The share of each target that is spread over all codes. Reported losses leave it out."""
     loss_weights: LossWeights = LossWeights()
@@ -149,6 +155,12 @@ class TrainConfig(
 
     def misfit(self, model: ModelConfig) -> str | None:
         """Why such a model cannot be trained with these settings."""
+        if model.recipe == "flow" and (name := self.first_changed(_NOT_FOR_FLOW)):
+            return f"train.{name} does nothing under model.recipe: flow. Remove it"
+        if model.recipe == "flow" and any(p.nar_share or p.level_weights for p in self.phases):
+            return (
+                "model.recipe: flow has no levels. Remove nar_share and level_weights from phases"
+            )
         how, weights = f"model.generation: {model.generation}", self.loss_weights
         if model.generation == "masked":
             if not self.text_dropout:

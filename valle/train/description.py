@@ -3,6 +3,8 @@
 from valle.bundle import Base, Description
 from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
+from valle.data.durations import steps_per_frame
+from valle.data.flow_packs import needs_no_prompt
 from valle.data.packs import symbols_of, vocabulary_of
 from valle.data.prompting import Prompter
 from valle.data.tasks import HEARING_LEVEL, SPEAK, SPECTRUM_RATE, SPECTRUM_SIZE
@@ -20,6 +22,7 @@ def describe(
     origin: Origin,
     augmented: Augmented | None = None,
     teacher: Teacher | None = None,
+    vector_size: int = 0,
 ) -> Description:
     """A parent's or a teacher's symbols keep their ids and its clock its pace; new ones follow."""
     parent, text, tasks = origin.tables, dataset.inventory, [*config.tasks.trained()]
@@ -34,6 +37,9 @@ def describe(
     knows_texts = Prompter(dataset, dataset.indices("train"), plain_prompts).gives_transcripts
     if tables is not None:
         vocabulary = tables.vocabulary.model_copy(update={"symbols": len(symbols)})
+    steps = steps_per_frame(dataset.codec.frame_rate) * model.is_aligned
+    vocabulary = vocabulary.changed({"steps_per_frame": steps, "vector_size": vector_size})
+    is_flow, has_own_voice = model.recipe == "flow", needs_no_prompt(dataset, model)
     source = parent.longest_source if parent else 0.0
     if config.tasks.translate and augmented is not None:
         is_mel = config.translate_from == "mel"
@@ -52,10 +58,11 @@ def describe(
         symbols=symbols.symbols,
         text=text,
         max_prompt_seconds=config.prompt.max_seconds,
-        knows_prompt_text=knows_texts,
+        knows_prompt_text=knows_texts and not is_flow,
         codec_fingerprint=dataset.codec.fingerprint,
         provenance={},
-        speaks_unprompted=config.prompt_dropout > 0,
+        speaks_unprompted=config.prompt_dropout > 0 or has_own_voice,
+        has_own_voice=has_own_voice,
         can_be_guided=config.text_dropout > 0,
         tasks=tuple(dict.fromkeys(tasks)),
         longest_frames=longest,

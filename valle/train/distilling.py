@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -13,11 +14,12 @@ from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec
 from valle.errors import ValleError
 from valle.model.batch import Batch
+from valle.model.building import model_with
 from valle.model.config import ModelConfig
-from valle.model.language_model import LanguageModel, model_with
+from valle.model.language_model import LanguageModel
 from valle.train.config import DistilConfig
 
-_LAYOUT = ("generation", "audio_embedding", "positions")
+_LAYOUT = ("recipe", "aligned", "codec_vectors", "generation", "audio_embedding", "positions")
 
 
 def divergence(student: Sequence[Tensor], teacher: Sequence[Tensor], temperature: float) -> Tensor:
@@ -82,5 +84,6 @@ def read_teacher(
             raise ValleError(
                 f"train.distil.teacher must match its student. Set model.{name} to {wanted}."
             )
-    model = model_with(read_weights(folder), description.model, description.vocabulary)
+    weights = read_weights(folder)
+    model = cast(LanguageModel, model_with(weights, description.model, description.vocabulary))
     return Teacher(description, fingerprint, model.requires_grad_(False).to(device), config)

@@ -2,19 +2,20 @@
 
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Self
+from typing import Any, Self
 
 import torch
 
 from valle.data.packs import Packs, Share
 from valle.job.world import World
-from valle.model.batch import Batch, collate
+from valle.train.recipes import Recipe
 
-Served = tuple[Share, list[Batch]]
+Served = tuple[Share, list[Any]]  # with the recipe's batch of each pack
 
 
 class Feed:
-    def __init__(self, packs: Packs, world: World, steps: int) -> None:
+    def __init__(self, packs: Packs, recipe: Recipe, world: World, steps: int) -> None:
+        self._recipe = recipe
         self._packs, self._world, self._steps = packs, world, steps
         self._thread, self._ahead = ThreadPoolExecutor(1), dict[int, Future[Served]]()
         self.waited = 0.0  # seconds
@@ -34,8 +35,8 @@ class Feed:
         return served
 
     def _make(self, step: int) -> Served:
-        world, levels = self._world, self._packs.dataset.codec.levels
+        world = self._world
         if world.device.type == "cuda":  # or pinning would take memory on the first GPU
             torch.cuda.set_device(world.device.index or 0)
         share = self._packs.of_step(step, world.rank, world.size)
-        return share, [collate(pack.layouts, levels, world.device) for pack in share.packs]
+        return share, [self._recipe.collate(pack.layouts, world.device) for pack in share.packs]

@@ -11,13 +11,12 @@ from valle.errors import StoppedError
 from valle.job.desk import Request
 from valle.job.inbox import Inbox
 from valle.job.world import World
-from valle.model.language_model import LanguageModel
+from valle.model.building import SpeechModel
 from valle.progress import Progress
 from valle.train.checkpoints import Checkpoint, Checkpoints
 from valle.train.config import TrainConfig
 from valle.train.feed import Feed
 from valle.train.key import forks
-from valle.train.objective import means
 from valle.train.schedule import learning_rate
 from valle.train.state import Row, RunState
 from valle.train.trainer import Trainer
@@ -39,7 +38,7 @@ class Watcher(Protocol):
 
     def wants_to_listen(self, step: int) -> bool: ...
 
-    def listen(self, model: LanguageModel, step: int) -> None: ...
+    def listen(self, model: SpeechModel, step: int) -> None: ...
 
 
 def is_out_of_patience(state: RunState, config: TrainConfig) -> bool:
@@ -74,7 +73,7 @@ class Loop:
             self._record(self._validate())
             self._save()
         with (
-            Feed(self.packs, world, config.steps) as feed,
+            Feed(self.packs, self.trainer.recipe, world, config.steps) as feed,
             Progress("training", config.steps, state.step, shown=world.is_leader) as progress,
         ):
             while not is_over(state, config):
@@ -116,14 +115,14 @@ class Loop:
 
     def _training_row(self) -> Row:
         step = self.state.step
-        return self.state.close_window() | {
+        return self.state.close_window(self.trainer.recipe) | {
             "learning_rate": learning_rate(step - 1, self.config),
             "epoch": self.packs.epochs.at(step - 1).epochs_done(step),
         }
 
     def _validate(self) -> Row:
         tally = self.trainer.validate(self.trainer.speaking_model(), self._held_out)
-        return means(tally, "validation")
+        return self.trainer.recipe.means(tally, "validation")
 
     def _record(self, values: Row) -> None:
         self.state.history.append({"step": self.state.step} | values)

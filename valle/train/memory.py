@@ -5,16 +5,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from valle.data.worst import worst_pack
 from valle.model.batch import collate
-from valle.model.config import ModelConfig, Vocabulary
-from valle.model.language_model import LanguageModel, hollow_model
+from valle.model.building import hollow_model, new_model
+from valle.model.config import HypernetConfig, ModelConfig, Vocabulary
+from valle.model.flow import FlowModel
 from valle.model.layout import head_size
 from valle.model.variants.config import LayerSkipConfig
-from valle.train.config import ObjectiveConfig, TrainConfig
+from valle.train.config import TrainConfig
 from valle.train.engines.deepspeed_config import BUCKET_ELEMENTS
-from valle.train.objective import Objective
+from valle.train.objective import BaseObjective
 from valle.train.optimiser import trainable
+from valle.train.precision import DTYPES
+from valle.train.recipes import recipe_for
 from valle.train.rules import is_for_muon
 
 _FP32 = 4
@@ -96,27 +98,36 @@ def _bytes_per_token(
     block, rest = two - one, 2 * one - two
     kept = _FP32 * config.width if train.activation_checkpointing else block
     # The backward pass adds the gradients of the logits, or those of one block.
-    backward = max(2 * _FP32 * head_size(vocabulary, 0), block / 3)
+    logits = head_size(vocabulary, 0) * (config.recipe != "flow")
+    backward = max(2 * _FP32 * logits, block / 3)
     return rest + config.layers * kept + train.activation_checkpointing * block + backward
 
 
 def _growth(
     config: ModelConfig, vocabulary: Vocabulary, train: TrainConfig, dtype: torch.dtype
 ) -> float:
-    stored = ObjectiveConfig(dropout=train.dropout, loss_weights=train.loss_weights)
-    objective = Objective(LanguageModel(config, vocabulary), stored, dtype)
-    small, large = (_saved_bytes(objective, n * _PROBE_TOKENS) for n in (1, 2))
-    return (large - small) / _PROBE_TOKENS
+    stored = TrainConfig(dropout=train.dropout, loss_weights=train.loss_weights)
+    stored = stored.changed({"precision": next(n for n, own in DTYPES.items() if own == dtype)})
+    model = new_model(config.changed({"hypernet": HypernetConfig()}), vocabulary)
+    codebooks = torch.zeros(vocabulary.levels, 1, vocabulary.vector_size)
+    recipe = recipe_for(model, stored, codebooks)
+    objective, sizes = recipe.training_objective(model, teacher=None), []
+    for tokens in (_PROBE_TOKENS, 2 * _PROBE_TOKENS):
+        pack = recipe.worst_packs(tokens, tokens // 4)[0]
+        if isinstance(model, FlowModel):
+            batch = recipe.collate(pack, model.device)
+        else:  # as on a GPU
+            batch = collate(pack, vocabulary.levels, in_grids=True)
+        sizes.append(_saved_bytes(objective, batch))
+    return (sizes[1] - sizes[0]) / _PROBE_TOKENS
 
 
-def _saved_bytes(objective: Objective, tokens: int) -> int:
-    vocabulary, saved = objective.model.vocabulary, {}
+def _saved_bytes(objective: BaseObjective, batch: object) -> int:
+    saved = {}
 
     def note(tensor: Tensor) -> None:
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
-    is_delayed = objective.model.config.generation == "delayed"
-    pack = worst_pack(vocabulary, tokens, tokens // 4, level=0, is_delayed=is_delayed)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        objective(collate(pack, vocabulary.levels, in_grids=True), 1.0)
+        objective(batch, 1.0)
     return sum(storage.nbytes() for storage in saved.values())

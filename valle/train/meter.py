@@ -2,13 +2,15 @@
 
 import resource
 import time
+from typing import cast
 
 import torch
 
 from valle.data.packs import Pack, Share
 from valle.job.world import World
+from valle.model.building import hollow_model
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.language_model import hollow_model
+from valle.model.language_model import LanguageModel
 from valle.model.layout import NO_TARGET, head_size
 from valle.products import linear
 
@@ -19,7 +21,7 @@ class ModelFlops:
     """The FLOPs of a forward and a backward pass, without recomputation or empty cells."""
 
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
-        blocks = hollow_model(config, vocabulary).transformer.blocks
+        blocks = cast(LanguageModel, hollow_model(config, vocabulary)).transformer.blocks
         active = config.experts.active / (config.experts.count or 1)
         self._weights = sum(
             weight.numel() * (active if ".experts." in name else 1)
@@ -37,6 +39,30 @@ class ModelFlops:
                 2 * self._config.layers * pairs + logits
             )
         return 6 * products  # a product and a sum; forward once and backward twice
+
+
+class FlowFlops:
+    """The same for the flow recipe, whose matrices each take the symbols or the frames."""
+
+    def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
+        named = hollow_model(config, vocabulary).named_parameters()
+        sizes = {name: weight.numel() for name, weight in named if weight.ndim == 2}
+
+        def weights_of(*modules: str) -> int:
+            return sum(size for name, size in sizes.items() if name.startswith(modules))
+
+        self._per_symbol = weights_of("durations.", "phonemes.text.", "phonemes.project.")
+        self._per_frame = weights_of(
+            "phonemes.frames.", "phonemes.to_frames.", "denoiser.", "mean."
+        )
+
+    def of(self, pack: Pack) -> float:
+        rows = ((len(example.text.symbols), len(example.codes)) for example in pack)
+        return 6.0 * sum(self._per_symbol * s + self._per_frame * f for s, f in rows)
+
+
+def flops_for(config: ModelConfig, vocabulary: Vocabulary) -> ModelFlops | FlowFlops:
+    return (FlowFlops if config.recipe == "flow" else ModelFlops)(config, vocabulary)
 
 
 def timed_peak(device: torch.device, dtype: torch.dtype) -> float:
@@ -57,7 +83,7 @@ def _seconds_to_square(matrix: torch.Tensor) -> float:
 
 
 class Meter:
-    def __init__(self, flops: ModelFlops, peak: float, world: World) -> None:
+    def __init__(self, flops: ModelFlops | FlowFlops, peak: float, world: World) -> None:
         self._model_flops, self._peak, self._world = flops, peak, world
         self._tokens, self._flops, self._seconds = 0, 0.0, 0.0
 

@@ -11,7 +11,7 @@ import torch
 
 from valle.data.packs import Share
 from valle.errors import ValleError, first_line
-from valle.model.language_model import LanguageModel
+from valle.model.building import SpeechModel
 from valle.storage.atomic import write_json
 from valle.train.meter import Meter
 from valle.train.samples import Samples
@@ -53,14 +53,14 @@ class Monitor:
     def wants_to_listen(self, step: int) -> bool:
         return self.samples.config.samples > 0 and step % self.samples.config.sample_every == 0
 
-    def listen(self, model: LanguageModel, step: int) -> None:
+    def listen(self, model: SpeechModel, step: int) -> None:
         if self.reporters and self.samples.config.samples:
             try:
                 self._listen(model, step)
             except (ValleError, OSError, torch.OutOfMemoryError) as error:  # not worth the run
                 log.warning("No samples at step %d: %s.", step, first_line(error))
 
-    def _listen(self, model: LanguageModel, step: int) -> None:
+    def _listen(self, model: SpeechModel, step: int) -> None:
         spoken = self.samples.speak(model, self.is_stopping)
         with tempfile.TemporaryDirectory() as folder:
             for number, sample in enumerate(spoken):

@@ -13,8 +13,8 @@ from valle.bundle import Description, open_bundle, read_weights
 from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.store import CodecIdentity, identify_codec
 from valle.errors import ValleError
+from valle.model.building import TABLE, SpeechModel, new_model
 from valle.model.config import ModelConfig
-from valle.model.language_model import TABLE, LanguageModel
 from valle.storage.sealed import named_fingerprint
 from valle.train.checkpoints import Checkpoint, read_checkpoint
 from valle.train.config import TrainConfig
@@ -46,12 +46,10 @@ def read_origin(model: ModelConfig, config: TrainConfig, codec: CodecIdentity) -
     return Origin()
 
 
-def first_model(
-    description: Description, weights: Mapping[str, Tensor], seed: int
-) -> LanguageModel:
+def first_model(description: Description, weights: Mapping[str, Tensor], seed: int) -> SpeechModel:
     """Random but for `weights`. Their table may be shorter: new symbols come last."""
     torch.manual_seed(seed)
-    model = LanguageModel(description.model, description.vocabulary)
+    model = new_model(description.model, description.vocabulary)
     own = model.state_dict()
     for name, tensor in weights.items():
         if name not in own or tensor.shape != _rows_for(name, own[name], tensor).shape:
@@ -111,6 +109,10 @@ def _from_checkpoint(folder: Path, model: ModelConfig, config: TrainConfig, code
 
 def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codes: str) -> Origin:
     (source, fingerprint), weights = open_bundle(folder), read_weights(folder)
+    if source.model.recipe != model.recipe:
+        raise ValleError(
+            f"train.warm_start: set model.recipe to {source.model.recipe}, as {folder}."
+        )
     taken = matching(weights, config.warm_start.blocks, "train.warm_start.blocks")
     same_codes = identify_codec(folder / FOLDER_IN_BUNDLE).codes == codes
     if not same_codes and any(not n.startswith("transformer.") for n in taken):

@@ -1,5 +1,6 @@
 """Choosing parameters by name."""
 
+import re
 from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
 
@@ -13,8 +14,14 @@ def matching(names: Collection[str], patterns: Iterable[str], param: str) -> set
         found = {n for n in names if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")}
         if not found:
             raise ValleError(
-                f"{param}: no parameter matches {pattern!r}. The model has embedding, "
-                "transformer.blocks.N, transformer.norm and heads.N, counted from 0."
+                f"{param}: no parameter matches {pattern!r}. The model has {_modules(names)}, "
+                "counted from 0."
             )
         chosen |= found
     return chosen
+
+
+def _modules(names: Iterable[str]) -> str:
+    """Such as embedding and transformer.blocks.N."""
+    owners = (re.sub(r"\.\d+\b.*", ".N.", name).rpartition(".")[0] for name in names)
+    return ", ".join(filter(None, dict.fromkeys(owners)))

@@ -34,7 +34,7 @@ class PiecewiseMuon(Muon):
 
 
 def is_for_muon(name: str, parameter: Tensor) -> bool:
-    return parameter.ndim == 2 and name.startswith("transformer.")
+    return parameter.ndim == 2 and (name.startswith("transformer.") or ".convolutions." in name)
 
 
 def _groups(parameters: Parameters, config: OptimiserConfig) -> list[dict[str, Any]]:

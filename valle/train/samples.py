@@ -12,7 +12,6 @@ import numpy as np
 
 from valle.audio.clip import Audio
 from valle.bundle import Description
-from valle.codec.clips import synthetic_audio
 from valle.codec.store import load_codec
 from valle.corpus.manifest import manifest_rows
 from valle.data.dataset import Dataset
@@ -20,8 +19,8 @@ from valle.infer.decoding import decode
 from valle.infer.request import Request
 from valle.judge.plugins import load_recogniser
 from valle.judge.words import word_errors
-from valle.model.language_model import LanguageModel
-from valle.model.stepping import Stepper
+from valle.model.building import SpeechModel
+from valle.model.decoders import decoder_for
 from valle.pretrained import UnavailableModelError
 from valle.storage.hashing import hash_fraction
 from valle.storage.memo import Memo
@@ -54,20 +53,20 @@ class Samples:
     config: MonitorConfig
     _deaf: bool = False
 
-    def speak(self, model: LanguageModel, give_up: Callable[[], bool]) -> list[Sample]:
+    def speak(self, model: SpeechModel, give_up: Callable[[], bool]) -> list[Sample]:
         def interrupt(*_: object) -> None:
             if give_up():  # asked at every frame: one long sentence can outlast a stop's deadline
                 raise _GivenUpError
 
-        samples, stepper = list[Sample](), Stepper(model)
-        with stepper.model.embedding.register_forward_pre_hook(interrupt), suppress(_GivenUpError):
-            codec = load_codec(self.codec_folder, model.device)
+        samples, codec = list[Sample](), load_codec(self.codec_folder, model.device)
+        decoder = decoder_for(model, codec, self.description.can_be_guided)
+        with decoder.model.embedding.register_forward_pre_hook(interrupt), suppress(_GivenUpError):
             requests = [self._request(index, seed) for seed, index in enumerate(self._sentences)]
-            decoded = decode(stepper, requests)
+            decoded = decode(decoder, requests)
             for (index, text), said in zip(self._sentences.items(), decoded, strict=True):
                 interrupt()
                 clips = (
-                    synthetic_audio(codec, said.codes),
+                    said.audio(codec),
                     Audio(codec.decode(self.dataset.codes(index)), codec.sample_rate),
                 )
                 samples.append(Sample(text, self.dataset.label(index, "language"), *clips))
@@ -86,7 +85,12 @@ class Samples:
                         return {}
                     clips, language = [sample.generated, sample.round_trip], sample.language
                     heard = listener.transcribe(clips, language, memo)
-                    counts.append([word_errors(sample.text, text, language) for text in heard])
+                    counts.append(
+                        [
+                            word_errors(sample.text, text, language, listener.spellings)
+                            for text in heard
+                        ]
+                    )
         except UnavailableModelError as error:
             log.warning("The samples get no word error: %s", error)
             self._deaf = True
@@ -109,6 +113,7 @@ class Samples:
         others = train[dataset.speakers[train] == dataset.speakers[index]]
         prompt = dataset.codes(others[index % len(others)] if len(others) else train[0])
         frames = max(1, round(self.description.max_prompt_seconds * dataset.codec.frame_rate))
+        frames *= self.description.takes_prompts
         symbols = SymbolTable(self.description.symbols)
         text = symbols.encode(dataset.phonemes(index), dataset.label(index, "language"))
         return Request(text, prompt[:frames], None, np.random.default_rng(seed))

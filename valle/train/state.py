@@ -8,8 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from valle.errors import ValleError
-from valle.train.objective import means
 from valle.train.precision import LossScale
+from valle.train.recipes import Recipe
 from valle.train.trainer import Outcome
 
 log = logging.getLogger(__name__)
@@ -56,11 +56,11 @@ class RunState:
         if self.loss_scale:
             self.loss_scale.note_good_step()
 
-    def close_window(self) -> Row:
+    def close_window(self, recipe: Recipe) -> Row:
         window, self.window = self.window, Window()
         row: Row = {"skipped_steps": window.skipped}
         if window.tally is not None:
-            row |= means(np.array(window.tally), "train")
+            row |= recipe.means(np.array(window.tally), "train")
             row["gradient_norm"] = window.norms / window.steps
         return row | ({"loss_scale": self.loss_scale.value} if self.loss_scale else {})
 

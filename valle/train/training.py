@@ -1,18 +1,27 @@
 """One training from params to final weights: what it is, where it starts and how it ends."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import asdict
+from pathlib import Path
 
+import torch
+from torch import Tensor
+
+from valle.codec.store import load_codec
+from valle.codec.vectors import VectorCodec, require_vectors
 from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
-from valle.data.packs import Packs
+from valle.data.flow_packs import packs_for
 from valle.errors import ValleError
 from valle.job.inbox import Inbox
 from valle.job.world import World
+from valle.model.building import SpeechModel, model_with
+from valle.model.codec_vectors import CodecVectors
 from valle.model.config import ModelConfig
-from valle.model.language_model import LanguageModel, model_with
 from valle.storage.source import source_hash
 from valle.text.symbols import SymbolTable
+from valle.train.basis import fit_basis
 from valle.train.checkpoints import Checkpoint, Checkpoints
 from valle.train.config import TrainConfig
 from valle.train.description import describe
@@ -37,14 +46,22 @@ class Training:
         asked: TrainConfig,
         world: World,
         augmented: Augmented | None = None,
+        codec_folder: Path | None = None,
     ) -> None:
+        """Only a model that uses the codec's vectors needs the `codec_folder`."""
         self._world, self._origin = world, read_origin(model, asked, dataset.codec)
         self._teacher = teacher = read_teacher(
             asked.distil, model, dataset.codec.codes, world.device
         )
-        self.description = describe(dataset, model, asked, self._origin, augmented, teacher)
+        self._codec_folder, self._codebooks = codec_folder, None
+        if model.needs_vectors:
+            self._codebooks = self._codec().codebooks
+        size = 0 if self._codebooks is None else self._codebooks.shape[2]
+        self.description = describe(dataset, model, asked, self._origin, augmented, teacher, size)
         symbols = SymbolTable(self.description.symbols)
-        self.packs = Packs(dataset, symbols, self.description.vocabulary, asked, augmented, model)
+        self.packs = packs_for(
+            dataset, symbols, self.description.vocabulary, asked, augmented, model
+        )
         steps = asked.steps
         if asked.epochs is not None:
             steps = self.packs.epochs.steps_for(asked.epochs, most=steps)
@@ -76,8 +93,9 @@ class Training:
         if config.precision == "fp16":
             state.loss_scale = state.loss_scale or LossScale()
         weights = resumed.model if resumed else self._origin.weights
-        model = first_model(self.description, weights, config.seed)
-        trainer = Trainer(model, config, self._world, state.loss_scale, self._teacher)
+        model = first_model(self.description, {**self._buffers(weights), **weights}, config.seed)
+        parts = (state.loss_scale, self._teacher, self._codebooks)
+        trainer = Trainer(model, config, self._world, *parts)
         phases = [] if is_over(state, config) else self.packs.phases.items()
         extremes = {(p.config.pack_tokens, p.longest()) for at, p in phases if at < config.steps}
         trainer.rehearse(sorted(extremes, reverse=True))
@@ -87,7 +105,7 @@ class Training:
 
     def run(
         self, trainer: Trainer, state: RunState, inbox: Inbox, watcher: Watcher
-    ) -> tuple[LanguageModel, int]:
+    ) -> tuple[SpeechModel, int]:
         """The model to export, and its step."""
         config, world = self.config, self._world
         Loop(trainer, self.packs, config, state, self.checkpoints, world, inbox, watcher).run()
@@ -101,7 +119,26 @@ class Training:
             log.info("train.hours is used up: ending at step %d.", state.step)
         return trainer.speaking_model(), state.step
 
-    def _best_model(self, trainer: Trainer, state: RunState) -> tuple[LanguageModel, int] | None:
+    def _codec(self) -> VectorCodec:
+        assert self._codec_folder is not None
+        return require_vectors(load_codec(self._codec_folder, torch.device("cpu")))
+
+    def _buffers(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """What a new model takes from the codec and the data, and never trains."""
+        model, world = self.description.model, self._world
+        if self._codebooks is None:
+            return {}
+        if model.codec_vectors:
+            buffers = CodecVectors.buffers_for(self._codebooks)
+            return {f"codec.{name}": buffer for name, buffer in buffers.items()}
+        if any(name.startswith("basis.") for name in given):
+            return {}
+        buffers = {}
+        if world.is_leader:  # alone, since another processor could flip an eigenvector
+            buffers = fit_basis(self.packs.dataset, self._codec(), model.flow.components)
+        return world.tensors_from_leader({f"basis.{name}": x for name, x in buffers.items()})
+
+    def _best_model(self, trainer: Trainer, state: RunState) -> tuple[SpeechModel, int] | None:
         step = state.best_step() or 0
         best = self._shared(self.checkpoints.at(step) if self._world.is_leader else None)
         if best is None:

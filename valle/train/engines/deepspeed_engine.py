@@ -15,11 +15,10 @@ from torch import Tensor, nn
 
 from valle.errors import ValleError, first_line
 from valle.job.world import World
-from valle.model.batch import Batch
 from valle.train.engines.config import EngineConfig
 from valle.train.engines.deepspeed_config import deepspeed_config
 from valle.train.engines.torch_engine import clip
-from valle.train.objective import Objective
+from valle.train.objective import BaseObjective
 from valle.train.optimiser import Optimiser
 from valle.train.pieces import Piece
 
@@ -41,7 +40,7 @@ def import_deepspeed() -> Any:
 class DeepSpeedEngine:
     def __init__(
         self,
-        objective: Objective,
+        objective: BaseObjective,
         optimiser: Optimiser,
         config: EngineConfig,
         max_grad_norm: float,
@@ -56,7 +55,7 @@ class DeepSpeedEngine:
             locate = self._piece_at_stage_3 if self._stage == 3 else self._piece_below_stage_3
             optimiser.shard(locate)
 
-    def learn(self, batch: Batch, weight: float, last: bool) -> Tensor:
+    def learn(self, batch: Any, weight: float, last: bool) -> Tensor:
         self._engine.set_gradient_accumulation_boundary(last)
         loss, tally = self._engine(batch, weight)
         self._engine.backward(loss)
@@ -76,7 +75,7 @@ class DeepSpeedEngine:
     def weights(self) -> dict[str, Tensor]:
         if self._stage < 3:
             return self._objective.model.state_dict()
-        weights = {}
+        weights = dict(self._objective.model.named_buffers())
         for name, parameter in self._objective.model.named_parameters():
             with self._deepspeed.zero.GatheredParameters(parameter):
                 weights[name] = parameter.detach().clone()

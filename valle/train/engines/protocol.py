@@ -1,14 +1,12 @@
 """What the trainer asks of an engine. Every rank makes the same calls in the same order."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 from torch import Tensor
 
-from valle.model.batch import Batch
-
 
 class Engine(Protocol):
-    def learn(self, batch: Batch, weight: float, last: bool) -> Tensor:
+    def learn(self, batch: Any, weight: float, last: bool) -> Tensor:
         """Add the gradient of `weight` times the loss, and return the tally.
 
         After the `last` batch of a step, the gradients are averaged over the ranks.

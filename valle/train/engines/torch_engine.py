@@ -2,27 +2,27 @@
 
 import math
 from contextlib import nullcontext
-from typing import cast
+from typing import Any, cast
 
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from valle.job.world import World
-from valle.model.batch import Batch
-from valle.train.objective import Objective
+from valle.train.objective import BaseObjective
 from valle.train.optimiser import Optimiser
 
 
 class TorchEngine:
     def __init__(
-        self, objective: Objective, optimiser: Optimiser, max_grad_norm: float, world: World
+        self, objective: BaseObjective, optimiser: Optimiser, max_grad_norm: float, world: World
     ) -> None:
         self._objective, self._optimiser, self._max_grad_norm = objective, optimiser, max_grad_norm
         self._parallel = None
         if world.size > 1:
             self._parallel = DistributedDataParallel(objective, gradient_as_bucket_view=True)
+            self._parallel.modules_buffers = []  # they never change, so no pass need send them
 
-    def learn(self, batch: Batch, weight: float, last: bool) -> Tensor:
+    def learn(self, batch: Any, weight: float, last: bool) -> Tensor:
         with nullcontext() if last or self._parallel is None else self._parallel.no_sync():
             loss, tally = (self._parallel or self._objective)(batch, weight)
             loss.backward()

@@ -1,0 +1,102 @@
+"""Mimi with its real weights."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import valle
+from tests.projects import FLOW, output_of, run_stages, set_params, write_params
+from tests.projects import valle as command
+from valle import Audio, ValleError
+from valle.audio.clip import resample
+from valle.audio.reading import read_audio
+from valle.bundle import open_bundle
+from valle.codec import mimi
+from valle.codec.config import MimiConfig
+from valle.codec.store import load_codec, save_codec
+from valle.corpus.synthetic import synthesise_corpus
+from valle.data.dataset import Dataset
+from valle.judge.distortion import mel_distance
+from valle.pretrained import UnavailableModelError
+from valle.stages import places
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture(scope="module")
+def codec():
+    try:
+        return mimi.Mimi.from_pretrained(MimiConfig(), CPU)
+    except UnavailableModelError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def clip(corpus):
+    return resample(read_audio(corpus / "m1/0000.flac"), 24000)[: 19 * 1920]
+
+
+def encoding_in(dtype, codec, monkeypatch):
+    monkeypatch.setattr(mimi, "encoder_dtype", lambda _: dtype)
+    vars(codec).pop("_encoder", None)
+    return codec
+
+
+def test_it_encodes_and_decodes_as_transformers_does(codec, clip, monkeypatch):
+    monkeypatch.setattr(mimi, "_INNER_FRAMES", 8)  # so that both parts take several chunks
+    codes, short = encoding_in(torch.float32, codec, monkeypatch).encode([clip, clip[:2000]])
+    with torch.inference_mode():
+        wanted = codec._model.encode(torch.tensor(clip)[None, None]).audio_codes
+        assert (codes == wanted[0].T.numpy()).mean() > 0.95  # a near tie changes all above it
+        for levels in (1, 32):
+            given = torch.tensor(codes[:, :levels]).T[None]
+            samples = codec._model.decode(given).audio_values[0, 0].numpy()
+            np.testing.assert_allclose(codec.decode(codes[:, :levels]), samples, atol=1e-4)
+    assert short.shape == (2, 32)
+
+
+def test_encoding_in_bf16_loses_no_more_than_in_fp32(codec, clip, monkeypatch):
+    clip, distances = clip[: 8 * 1920], []
+    for dtype in (torch.bfloat16, torch.float32):
+        (codes,) = encoding_in(dtype, codec, monkeypatch).encode([clip])
+        distances.append(mel_distance(Audio(codec.decode(codes), 24000), Audio(clip, 24000)))
+    assert distances[0] == pytest.approx(distances[1], rel=0.15)
+
+
+def test_other_weights_than_those_named_are_refused(codec):
+    save_codec(codec, Path("codec"))
+    Path("codec/mimi").mkdir()
+    Path("codec/mimi/config.json").write_text("{}")
+    with pytest.raises(ValleError, match="not the file that this codec was made with"):
+        load_codec(Path("codec"), CPU)
+
+
+def test_a_model_names_the_weights_and_an_export_holds_them(
+    codec, empty_state, monkeypatch, caplog
+):
+    caplog.set_level("INFO", "valle")
+    shutil.copytree(empty_state, ".valle")
+    synthesise_corpus(Path("corpus"), sentences=5)
+    write_params(FLOW | {"corpus.path": "corpus", "codec": {"name": "mimi"}, "train.steps": 2})
+    run_stages("metadata", "codec", "align", "hdf5", "train")
+    assert sum(file.stat().st_size for file in places.ARTIFACTS.rglob("*")) < 2e6
+    said = valle.load(places.MODEL).synthesize("We found.", seed=0)
+
+    output_of(command("export", "offline"))
+    assert open_bundle(Path("offline"))[1] == open_bundle(places.MODEL)[1]
+    with monkeypatch.context() as offline:
+        offline.setattr("transformers.utils.cached_file", None)
+        again = valle.load("offline").synthesize("We found.", seed=0)
+        with pytest.raises(ValleError, match="run `valle export`"):
+            valle.load(places.MODEL)
+    np.testing.assert_array_equal(again.samples, said.samples)
+    shutil.rmtree("offline")
+
+    every = Dataset(places.DATASET).codes(0)
+    set_params({"codec.mimi.levels": 8})
+    run_stages("codec", "hdf5")
+    assert "Encoded 0 of 5" in caplog.text
+    np.testing.assert_array_equal(Dataset(places.DATASET).codes(0), every[:, :8])

@@ -1,0 +1,66 @@
+"""The ar+nar recipe with durations, and with the codec's vectors."""
+
+import numpy as np
+import pytest
+import tones
+import torch
+
+import valle
+from tests.projects import ALIGNED, run_stages, set_params
+from valle.infer.request import Request
+from valle.infer.samplers import guided
+from valle.infer.sampling import Sampling
+from valle.infer.takes import Lanes
+from valle.model.batch import collate
+from valle.model.codec_vectors import CodecVectors
+from valle.model.config import ModelConfig, Vocabulary
+from valle.model.language_model import LanguageModel
+from valle.model.layout import without_text
+from valle.model.stepping import Stepper
+from valle.stages import places
+
+
+@pytest.fixture
+def model():
+    torch.manual_seed(0)
+    config = ModelConfig(width=32, heads=2, layers=2, aligned=True, codec_vectors=True)
+    sizes = {"symbols": 9, "levels": 3, "codebook_size": 16, "steps_per_frame": 4, "vector_size": 6}
+    model, codebooks = (
+        LanguageModel(config, Vocabulary(frames_per_symbol=2, **sizes)),
+        torch.randn(3, 16, 6),
+    )
+    codebooks[:, 1] = codebooks[:, 0] + 0.001
+    model.codec.load_state_dict(CodecVectors.buffers_for(codebooks), strict=False)
+    return model.eval().requires_grad_(False)
+
+
+def test_guided_steps_equal_two_whole_passes(model):
+    prompt, sampling = np.ones((3, 3), np.int64), Sampling(guidance=2)
+    texts = (np.arange(count) for count in (5, 8))
+    requests = [Request(text, prompt, None, None, sampling).with_durations(model) for text in texts]
+    lanes, codes = Lanes(Stepper(model), requests), np.arange(40)[:, None] % 16
+    for frame in range(min(request.length for request in requests)):
+        for take, scores in zip(lanes.takes, lanes.step(), strict=True):
+            layout = take.request.layout(model, codes[: take.request.length], level=0)
+            both = (model(collate([x], 3))[0][[frame], :17] for x in (layout, without_text(layout)))
+            wanted = guided(*(x.double().numpy() for x in both), np.array([[2]]))
+            np.testing.assert_allclose(scores[:16], wanted[0, :16], atol=1e-4)
+            take.codes.append(int(codes[frame, 0]))
+
+
+def test_near_codes_get_near_logits(model):
+    for head in model.heads:
+        logits = head(torch.randn(50, 32))
+        assert (logits[:, 0] - logits[:, 1]).abs().max() < 0.02 * (
+            logits[:, 0] - logits[:, 2]
+        ).std()
+
+
+def test_it_learns_to_say_a_text_at_any_speed(whistled_project):
+    set_params({"model": {"width": 32, "heads": 2, "layers": 1}})
+    set_params(ALIGNED | {"train.steps": 150, "train.join.share": 0.3})
+    run_stages("train", "evaluate")
+    voice, text = valle.load(places.MODEL), "two five one four"
+    usual, slow = (voice.synthesize(text, "corpus/low/0.flac", seed=0, speed=x) for x in (1, 0.8))
+    assert tones.transcribe([usual, slow], "en-us") == [text] * 2
+    assert slow.duration == pytest.approx(usual.duration / 0.8, abs=0.06)

@@ -1,0 +1,65 @@
+"""What every recipe must do: resume exactly, and train alike on any engine and ranks."""
+
+import shutil
+from contextlib import chdir
+
+import pytest
+import torch
+
+from tests.projects import ALIGNED, FLOW
+from tests.train.ranks import on_ranks, run_case
+from tests.train.test_engines import LAYOUTS, assert_alike
+from tests.train.test_resuming import afresh, stopping_at
+from tests.training import same, train
+from valle.errors import StoppedError
+from valle.stages import places
+
+BASE = {"steps": 6, "packs_per_step": 3, "pack_tokens": 200, "validate_every": 19, "dropout": 0.2}
+BASE |= {"optimizer": "muon", "learning_rate": 0.01, "text_dropout": 0.5, "prompt_dropout": 0.5}
+RECIPES = {"flow": BASE | FLOW, "aligned": BASE | ALIGNED}
+CASES = {
+    f"{recipe}-{layout}": RECIPES[recipe] | LAYOUTS[layout]
+    for recipe in RECIPES
+    for layout in ("ddp", "zero1", "zero2", "zero3")
+}
+
+
+@pytest.fixture(scope="module")
+def results(whistled, tmp_path_factory):
+    with chdir(tmp_path_factory.mktemp("ranks")):
+        shutil.copytree(whistled / places.ARTIFACTS, places.ARTIFACTS)
+        return {name: run_case(name, own) for name, own in RECIPES.items()}, on_ranks(2, CASES)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_two_ranks_train_as_one_process_does(results, case):
+    alone, on_two = results
+    for rank in on_two[case]:
+        assert_alike(rank, alone[case.split("-")[0]])
+
+
+@pytest.mark.parametrize("engine", ["ddp", "zero3"])
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_a_stopped_run_ends_as_an_unbroken_one_does(whistled_project, recipe, engine):
+    settings = RECIPES[recipe] | LAYOUTS[engine] | {"validate_every": 30}
+    with pytest.raises(StoppedError, match="at step 4"):
+        train(stopping_at(4), **settings)
+    resumed, unbroken = train(**settings), afresh(**settings)
+    assert (resumed.first_step, unbroken.first_step) == (4, 0)
+    assert same(resumed, unbroken)
+    assert resumed.state.history == unbroken.state.history
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_bf16_gives_nearly_the_losses_of_fp32(whistled_project, recipe):
+    exact, rough = (train(**RECIPES[recipe], precision=own).curve() for own in ("fp32", "bf16"))
+    assert rough != exact
+    assert rough == pytest.approx(exact, rel=0.05)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_it_learns_on_a_gpu(whistled_project, recipe):
+    assert torch.cuda.is_available()
+    losses = train(**RECIPES[recipe] | {"steps": 19, "precision": "auto"}).curve()
+    assert losses[-1] < losses[0]

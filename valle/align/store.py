@@ -1,0 +1,54 @@
+"""The alignment's folder: each utterance's durations, and the rejects."""
+
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from valle.corpus.records import Reject, Utterance
+from valle.errors import ValleError
+from valle.storage.atomic import write_json_lines
+from valle.storage.hashing import hash_file
+from valle.storage.sealed import open_sealed, sealed_folder
+
+REJECTED = "rejected.jsonl"
+_KIND, _DURATIONS = "alignment", "durations.jsonl"
+
+
+def write_alignment(
+    folder: Path, manifest: Path | None, outcomes: Iterable[tuple[Utterance, Any]] = ()
+) -> None:
+    """An outcome is an array of durations, or a `Reject`. Without a manifest, it is left empty."""
+    rejects = []
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for utterance, outcome in outcomes:
+            if is_rejected := isinstance(outcome, Reject):
+                rejects.append({"id": utterance.id} | outcome.row())
+            yield {"id": utterance.id, "durations": None if is_rejected else outcome.tolist()}
+
+    with sealed_folder(_KIND, folder, {"manifest": manifest and hash_file(manifest)}) as scratch:
+        write_json_lines(scratch / _DURATIONS, rows())
+        write_json_lines(scratch / REJECTED, rejects)
+
+
+def is_aligned(folder: Path, manifest: Path) -> bool:
+    """A project that trains no aligned model may have no such folder."""
+    if not folder.is_dir() or (made_from := open_sealed(_KIND, folder)["manifest"]) is None:
+        return False
+    if made_from != hash_file(manifest):
+        raise ValleError(f"{folder} was made from another manifest. Run `dvc repro`.")
+    return True
+
+
+def read_durations(folder: Path) -> Iterator[list[int] | None]:
+    """For each utterance of the manifest that is no noise. A rejected one has none."""
+    with (folder / _DURATIONS).open("rb") as file:
+        yield from (json.loads(line)["durations"] for line in file)
+
+
+def rejected_ids(folder: Path, manifest: Path) -> set[str]:
+    if not is_aligned(folder, manifest):
+        return set()
+    with (folder / REJECTED).open("rb") as file:
+        return {json.loads(line)["id"] for line in file}

@@ -1,0 +1,67 @@
+"""The packs of the flow recipe. They follow the same plan, and are laid out another way."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from valle.data.augmented import Augmented
+from valle.data.config import BatchConfig
+from valle.data.dataset import Dataset
+from valle.data.packs import Fed, Pack, Packs
+from valle.data.plan import Plan
+from valle.model.config import ModelConfig, Vocabulary
+from valle.model.flow import FlowExample
+from valle.text.symbols import SymbolTable
+
+_VALIDATION_TIMES = (1 / 8, 3 / 8, 5 / 8, 7 / 8)
+
+
+def needs_no_prompt(dataset: Dataset, model: ModelConfig) -> bool:
+    """With one speaker, a prompt could teach a flow model nothing."""
+    speakers = dataset.speakers[dataset.indices("train")]
+    return model.recipe == "flow" and bool((speakers == speakers[0]).all())
+
+
+class FlowPacks(Packs):
+    @cached_property
+    def _is_prompted(self) -> bool:
+        return not needs_no_prompt(self.dataset, self._model)
+
+    def validation(self, most: int, rank: int = 0, ranks: int = 1) -> list[Pack]:
+        """Each pack at several times, since the loss depends on the time more than on the text."""
+        packs = super().validation(most, rank, ranks)
+        return [[replace(x, time=t) for x in pack] for pack in packs for t in _VALIDATION_TIMES]
+
+    def _for_training(self, examples: Sequence[Fed], random: np.random.Generator) -> Pack:
+        count, config = len(examples), self._config
+        times = (random.permutation(count) + random.random(count)) / count  # spread evenly
+        return [
+            FlowExample.of(
+                fed.example,
+                float(time),
+                seed=int(random.integers(2**63)),
+                has_text=random.random() >= config.text_dropout,
+                has_prompt=self._is_prompted and random.random() >= config.prompt_dropout,
+            )
+            for fed, time in zip(examples, times, strict=True)
+        ]
+
+    def _plain(self, plan: Plan, examples: Sequence[int]) -> Pack:
+        return [
+            FlowExample.of(self._fed(plan, i).example, 0.5, int(i), has_prompt=self._is_prompted)
+            for i in examples
+        ]
+
+
+def packs_for(
+    dataset: Dataset,
+    symbols: SymbolTable,
+    vocabulary: Vocabulary,
+    config: BatchConfig,
+    augmented: Augmented | None,
+    model: ModelConfig,
+) -> Packs:
+    kind = FlowPacks if model.recipe == "flow" else Packs
+    return kind(dataset, symbols, vocabulary, config, augmented, model)

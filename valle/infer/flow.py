@@ -1,0 +1,62 @@
+"""Generating with a flow model: durations first, then Euler steps from noise to vectors."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from valle.codec.vectors import dequantise, quantise
+from valle.errors import ValleError
+from valle.infer.request import Decoded, Request
+from valle.infer.sampling import Sampling
+from valle.model.alignment import AlignedBatch
+from valle.model.convolution import Packing
+from valle.model.decoders import FlowDecoder
+from valle.model.flow import FlowModel
+from valle.model.layout import AlignedText
+
+DEFAULT_GUIDANCE = 2.0
+_GUIDED_UNTIL = 0.3  # the words are settled by then, and later guidance only roughens the sound
+_NOISE_PER_TEMPERATURE = 1 / 3  # so that the default temperature suits both recipes
+
+
+def generate_flow(decoder: FlowDecoder, request: Request) -> Decoded:
+    model, device, sampling = decoder.model, decoder.model.device, request.sampling
+    if not request.is_wanted():
+        return Decoded(request.prompt[:0], None)
+    prompt = dequantise(torch.as_tensor(request.prompt, device=device), decoder.codebooks)
+    voices = model.voices(prompt, Packing.of([len(prompt)], device), examples=1)
+    ids, steps = torch.as_tensor(request.text, device=device), model.vocabulary.steps_per_frame
+    symbols = model.embed(ids, Packing.of([len(ids)], device), voices)
+    durations = model.durations.predict(symbols, sampling.speed, steps)
+    text = AlignedBatch.of([AlignedText(request.text, durations)], steps, device)
+    conditions = model.phonemes(symbols, text)
+
+    noise = request.random.standard_normal((len(conditions), model.size), np.float32)
+    start = _NOISE_PER_TEMPERATURE * sampling.temperature * torch.as_tensor(noise, device=device)
+    guidance = sampling.guidance_or(DEFAULT_GUIDANCE if decoder.can_be_guided else 1)
+    vectors = model.basis.expand(_integrate(model, start, conditions, voices, sampling, guidance))
+    if not vectors.isfinite().all():
+        raise ValleError("The model's output is not finite: its weights are broken. Retrain it.")
+    return Decoded(quantise(vectors, decoder.codebooks).cpu().numpy(), None, vectors=vectors)
+
+
+def _integrate(
+    model: FlowModel,
+    x: Tensor,
+    conditions: Tensor,
+    voices: Tensor,
+    sampling: Sampling,
+    guidance: float,
+) -> Tensor:
+    """x: (frames, components), from noise at time 0 to speech at time 1."""
+    frames = Packing.of([len(x)], x.device)
+    for now, then in pairwise(np.linspace(0, 1, sampling.passes + 1).tolist()):
+        time = x.new_tensor([now])
+        speech = model.denoiser(x, time, conditions, voices, frames)
+        if guidance != 1 and now < _GUIDED_UNTIL:
+            unconditional = model.denoiser(x, time, torch.zeros_like(conditions), voices, frames)
+            speech = torch.lerp(unconditional, speech, guidance)
+        x = torch.lerp(x, speech, (then - now) / (1 - now))
+    return x

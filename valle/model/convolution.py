@@ -1,0 +1,81 @@
+"""Residual convolutions over sequences that lie end to end, without padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import cycle, islice
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from valle.products import Linear
+
+_DILATIONS = (1, 2, 1, 1, 4, 1, 2, 1)
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Where each row of a pack lies in its own sequence. Each is (rows,)."""
+
+    sequence: Tensor
+    before: Tensor  # the rows of that sequence before it
+    after: Tensor
+
+    @classmethod
+    def of(cls, lengths: Sequence[int] | Tensor, device: torch.device) -> Self:
+        counts = torch.as_tensor(lengths, dtype=torch.long)
+        sequence = torch.repeat_interleave(counts)
+        before = torch.arange(len(sequence)) - (counts.cumsum(0) - counts)[sequence]
+        after = counts[sequence] - 1 - before
+        return cls(sequence.to(device), before.to(device), after.to(device))
+
+
+def dropout(x: Tensor, share: float) -> Tensor:
+    """On a CPU it draws one byte for each number, which is four times as fast as torch's own."""
+    if not (share and x.is_cpu):
+        return F.dropout(x, share)
+    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
+    dropped = min(round(256 * share), 255)
+    kept = words.view(torch.uint8)[: x.numel()].view(x.shape) >= dropped
+    return x * kept.to(x.dtype).mul_(256 / (256 - dropped))
+
+
+class ConvBlock(nn.Module):
+    def __init__(self, width: int, dilation: int) -> None:
+        super().__init__()
+        self.dilation = dilation
+        self.norm = nn.LayerNorm(width)
+        self.convolution = Linear(3 * width, width)
+        self.out = Linear(width, width)
+
+    def forward(self, x: Tensor, packing: Packing, modulation: Tensor | None) -> Tensor:
+        """x: (rows, width); modulation: (sequences, 2 * width), a scale and a shift."""
+        h, step = self.norm(x), self.dilation
+        if modulation is not None:
+            scale, shift = (m.index_select(0, packing.sequence) for m in modulation.chunk(2, 1))
+            h = torch.addcmul(shift, h, 1 + scale)
+        padded = F.pad(h, (0, 0, step, step))
+        left = padded[: len(h)] * (packing.before >= step)[:, None]
+        right = padded[2 * step :] * (packing.after >= step)[:, None]
+        output: Tensor = self.out(F.gelu(self.convolution(torch.cat([left, h, right], dim=1))))
+        return output
+
+
+class ConvStack(nn.Module):
+    def __init__(self, width: int, layers: int, least_dropout: float = 0.0) -> None:
+        super().__init__()
+        dilations = islice(cycle(_DILATIONS), layers)
+        self.convolutions = nn.ModuleList(ConvBlock(width, dilation) for dilation in dilations)
+        self.norm = nn.LayerNorm(width)
+        self.dropout, self._least_dropout = 0.0, least_dropout  # the first is set by training
+
+    def forward(self, x: Tensor, packing: Packing, modulations: Tensor | None = None) -> Tensor:
+        """x: (rows, width); modulations: (sequences, layers * 2 * width)."""
+        share = max(self.dropout, self._least_dropout) if self.training else 0.0
+        layers, x = len(self.convolutions), x.float()
+        each = [None] * layers if modulations is None else modulations.chunk(layers, dim=1)
+        for block, modulation in zip(self.convolutions, each, strict=True):
+            x = x + dropout(block(x, packing, modulation), share)
+        output: Tensor = self.norm(x)
+        return output

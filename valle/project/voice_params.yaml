@@ -1,0 +1,70 @@
+# The voice preset: a voice that reads any sentence, from about an hour of speech, without a GPU.
+# Every param is explained in docs/params.md of valle's repository.
+
+corpus:
+  path: data/corpus  # `valle inspect` shows how it is read
+  language: auto  # or en-gb, de, French, ...
+
+text:
+  symbols: phonemes  # or characters, or tokenizer
+
+metadata:
+  min_duration: 0.5  # seconds
+  max_duration: 30.0
+  trim: all  # the silence around each recording
+  level: all
+  validation_share: 0.02
+  test_share: 0.04
+
+codec:
+  name: mimi  # downloaded once, and shared by all projects
+  mimi:
+    levels: 32
+
+align:
+  max_misfit: 0.5  # an utterance that fits its transcript worse is left out
+
+dataset:
+  shard_utterances: 10000
+
+augment:  # used only for noisy prompts: see docs/tasks.md
+  versions: 2
+
+model:
+  recipe: flow
+  width: 192
+  layers: 5
+
+train:
+  epochs: 100  # so the steps follow from the corpus's size,
+  steps: 40000  # up to this many
+  patience: 6  # validations without a new best, after which it stops and keeps the best
+  pack_tokens: 4000  # symbols and frames per forward pass
+  packs_per_step: 1
+  optimizer: muon
+  learning_rate: 0.005
+  warmup_steps: 30
+  anneal_share: 0.6
+  dropout: 0.15
+  precision: auto  # bf16 where the hardware has it
+  validate_every: 250
+  checkpoint_every: 250
+  seed: 0
+  engine: torch  # or deepspeed
+  processes: 1  # on each host; raise packs_per_step with it
+  zero_stage: 0  # for deepspeed
+
+monitor:  # DVC reruns nothing for these
+  samples: 2
+  sample_every: 2000
+
+evaluate:
+  sentences: 32
+  recogniser: openai/whisper-base
+  speaker_judge: resemblyzer
+  mos_judge: distill-mos
+
+registry:  # for the flows; DVC reruns nothing for these
+  name: valle
+  sentences: 200  # on which a challenger meets the champion
+  first_max_wer: 0.25

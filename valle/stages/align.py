@@ -1,0 +1,64 @@
+"""The length of each symbol in each recording, if the model needs that."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+
+from valle.align.store import REJECTED, rejected_ids, write_alignment
+from valle.corpus.manifest import manifest_rows
+from valle.corpus.records import Utterance
+from valle.errors import ValleError
+from valle.params import Params
+from valle.progress import counted
+from valle.stages import places
+from valle.storage.atomic import remove_leftovers
+
+log = logging.getLogger(__name__)
+
+
+def run(params: Params) -> None:
+    remove_leftovers(places.ALIGNMENT.parent, places.ALIGNMENT.name)
+    if not params.model.is_aligned:
+        return write_alignment(places.ALIGNMENT, None)  # DVC wants an output
+    import torch
+
+    from valle.align.aligner import Aligner
+    from valle.audio.clip import Audio
+    from valle.codec.store import load_codec
+    from valle.corpus.recordings import read_or_decode, read_recording
+    from valle.hardware import best_device
+
+    codec = cache(lambda: load_codec(places.CODEC, best_device()))
+
+    def read(utterance: Utterance) -> Audio:
+        return read_or_decode(utterance, codec()) if utterance.codec else read_recording(utterance)
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # the aligner has a thread for each core
+    try:
+        outcomes = Aligner(_speech(), read, params.align).align(_speech())
+        total = sum(1 for _ in _speech())
+        write_alignment(places.ALIGNMENT, places.MANIFEST, counted(outcomes, "aligning", total))
+    finally:
+        torch.set_num_threads(threads)
+    _report(rejected_ids(places.ALIGNMENT, places.MANIFEST), total)
+
+
+def _speech() -> Iterator[Utterance]:
+    return (utterance for utterance in manifest_rows(places.MANIFEST) if utterance.split != "noise")
+
+
+def _report(rejected: set[str], total: int) -> None:
+    log.info("Aligned %d of %d utterances.", total - len(rejected), total)
+    if not rejected:
+        return
+    listing = places.ALIGNMENT / REJECTED
+    log.warning("%d could not be aligned and are left out. %s says why.", len(rejected), listing)
+    left = Counter(utterance.split for utterance in _speech() if utterance.id not in rejected)
+    for split in ("train", "validation", "test"):
+        if not left[split]:
+            raise ValleError(
+                f"No utterance of the {split} split fits its transcript. Correct or remove those "
+                f"that {listing} lists."
+            )
