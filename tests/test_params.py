@@ -52,6 +52,7 @@ from valle.project.presets import Preset, params_text
         ("model: {recipe: flow}\ntrain: {nar_share: 0.5}\n", "train.nar_share does nothing"),
         ("model: {recipe: flow}\nevaluate: {top_k: 5}\n", "top_k does nothing"),
         ("codec: {name: dac}\nmodel: {recipe: flow}\n", "Set codec.name to mimi or embedded"),
+        ("codec: {name: mimi}\ntrain: {tasks: {transcribe: 1}}\n", "a frame for each letter"),
         ("a: " + "[" * 100_000, "line 1: nested over 32 deep"),
         ("a: &a [*a]", "too many values"),
         (

@@ -62,7 +62,13 @@ class Params(Config):
     ) -> Config:
         if "model" in info.data and (problem := section.misfit(info.data["model"])):
             raise ValueError(problem)
-        text = info.data.get("text")
+        text, codec = info.data.get("text"), info.data.get("codec")
+        is_mimi = codec and codec.name == "mimi" and not codec.source
+        if isinstance(section, TrainConfig) and section.tasks.transcribe and is_mimi:
+            raise ValueError(
+                "tasks.transcribe needs a frame for each letter, and Mimi has fewer. Set "
+                "codec.name to encodec, without model.codec_vectors"
+            )
         if (
             isinstance(section, TrainConfig)
             and section.tasks.translate

@@ -1,4 +1,4 @@
-"""`make bench B=voice`, or some of its parts, as in `B="voice flow piper"`."""
+"""`make bench B=voice`, or some of its parts, as in `B="voice pipeline flow"`."""
 
 import os
 import shutil
@@ -53,7 +53,7 @@ class _Benchmark:
     def _judges(self) -> Judges:
         return Judges(self._training[:: len(self._training) // _REFERENCES], self._memo)
 
-    def flow(self) -> list[Result]:
+    def pipeline(self) -> list[Result]:
         """From recordings to report, with no param changed and no cache but the downloads."""
         shutil.rmtree(project := (_HOME / "flow").resolve(), ignore_errors=True)
         project.mkdir(parents=True)
@@ -61,12 +61,16 @@ class _Benchmark:
         repro = metered(project, "-m", "dvc", "repro")
         (project / "repro.log").write_text(repro.output)
         minutes = round((init.seconds + repro.seconds) / 60, 1)
-        results = [
+        return [
             at_most("minutes", minutes, 25)
             if has_native_bf16(best_device())
             else Result("minutes_without_bf16", minutes),
             at_most("gigabytes", round(repro.gigabytes, 2), 6),
         ]
+
+    def flow(self) -> list[Result]:
+        """The model that `pipeline` left."""
+        project = _HOME / "flow"
         real = self._judges.score(self._texts, list(map(read_recording, self._test)))
         codec, say = self._round_trip(project), _speaker(project)
         own = self._judges.score(self._texts, _spoken(say, self._texts))
@@ -74,7 +78,6 @@ class _Benchmark:
         assert own.similarity is not None
         assert codec.similarity is not None
         return [
-            *results,
             *real.results("recordings"),
             *codec.results("round_trip_32_levels"),
             *own.results("flow"),
@@ -87,7 +90,7 @@ class _Benchmark:
         ]
 
     def recipes(self) -> list[Result]:
-        """Side by side, with a core each. They take the codes from the memo of `flow`, if any."""
+        """Side by side, with a core each. They take the codes from the memo of `pipeline`, if any."""
         projects = {name: (_HOME / name).resolve() for name in _RECIPES}
         for name, project in projects.items():
             shutil.rmtree(project, ignore_errors=True)
@@ -149,7 +152,7 @@ def _one_thread() -> Iterator[None]:
     torch.set_num_threads(before)
 
 
-PARTS = ("flow", "recipes", "piper", "align", "encode")
+PARTS = ("pipeline", "flow", "recipes", "piper", "align", "encode")
 
 
 def run(parts: Sequence[str] = PARTS) -> list[Result]:

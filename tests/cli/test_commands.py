@@ -15,6 +15,7 @@ from valle.cli.main import app
 from valle.corpus.manifest import read_manifest
 from valle.params import read_params
 from valle.project.demo import run_demo
+from valle.project.tools import require
 from valle.stages import places
 
 
@@ -26,7 +27,8 @@ def test_the_demo_takes_the_voice_preset_for_recordings_unless_params_were_edite
 ):
     monkeypatch.setattr("valle.project.demo.reproduce", lambda _: None)
     monkeypatch.setattr("valle.project.demo._say_a_sentence", read_params)
-    Path("params.yaml").write_text(edit + (REPOSITORY / "params.yaml").read_text())
+    committed = require(REPOSITORY, "git", "show", ":params.yaml")  # `make demo` changes the file
+    Path("params.yaml").write_text(f"{edit}{committed}\n")
     Path("data/demo").mkdir(parents=True)
     assert [run_demo(given).model.recipe for given in (str(corpus), None)] == recipes
     assert Path("params.yaml").read_text().startswith(edit)

@@ -86,3 +86,10 @@ def test_the_listening_score_counts_like_the_others(fewer_errors, mos, promotes,
     decision = decide(challenger, champion, GateConfig(), seed=0, with_mos=True)
     assert decision.promotes == promotes
     assert words in decision.reason
+
+
+@pytest.mark.parametrize(("mos", "promotes"), [(4.0, True), (2.2, False)])
+def test_the_first_champion_must_sound_nearly_as_good_as_the_recordings(mos, promotes):
+    config, real = GateConfig(first_max_wer=1, first_max_mos_loss=0.6), {"mos": [(4.4, 1)] * COUNT}
+    decision = decide(scores() | {"mos": [(mos, 1)] * COUNT}, None, config, 0, True, real)
+    assert (decision.promotes, decision.scored) == (promotes, True)

@@ -13,11 +13,15 @@ GOOD = {
     **{"runaway_rate": 0, "cut_off_rate": 0, "sentences": 32, "codec": "mimi"},
 }
 FIT = {"hours": 1.2, "train_loss": 0.5, "validation_loss": 0.55, "best_loss": 0.55, "best_step": 90}
+FIT |= {"last_loss": 0.55, "has_stopped": False}
 
 
-def said(changes, recipe="flow", **fit):
+def said(changes, recipe="flow", base=None, **fit):
     model = SimpleNamespace(recipe=recipe)
-    return verdict(GOOD | changes, SimpleNamespace(model=model, provenance={"fit": FIT | fit}))
+    return verdict(
+        GOOD | changes,
+        SimpleNamespace(model=model, provenance={"fit": FIT | fit, "initial_weights": base}),
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,11 @@ def test_the_part_that_loses_words_is_named(scores, blamed):
         ({}, "Usable.", "Word error is 6.0% (the recordings: 4.0%)."),
         ({"mos": 3.2}, "Not usable.", "The model sounds worse than the codec"),
         ({"mos_codec": 3, "mos": 2.9, "codec": "embedded"}, "Not usable.", "codec.name to mimi"),
-        ({"similarity": 0.5}, "Not usable.", "less like the speaker"),
+        (
+            {"similarity": 0.5},
+            "Not usable.",
+            "similarity 0.50, against 0.78. Add recordings of that",
+        ),
         (
             {"speaker_accuracy_codec": 1, "speaker_accuracy": 0.4},
             "Not usable.",
@@ -71,6 +79,8 @@ def test_every_score_is_weighed(changes, opening, words):
         ({}, "It is undertrained", True),
         ({"train_loss": 0.2}, "It overfits: its loss is 0.20 in training and 0.55", False),
         ({"best_loss": 0.4}, "rose from 0.40, at step 90", False),
+        ({"has_stopped": True, "last_loss": 0.56}, "rose from 0.55, at step 90, to 0.56", False),
+        ({"hours": 0.1, "recipe": "ar+nar", "base": "a model"}, "It is undertrained", True),
         ({"hours": 0.1}, "Record more: it had 6 minutes", False),
         ({"recipe": "ar+nar"}, "Use the voice preset", False),
         ({"recipe": "ar+nar", "hours": 500}, "It is undertrained", True),

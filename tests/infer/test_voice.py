@@ -151,7 +151,7 @@ def test_length_is_bounded_with_a_warning(voice, prompt, monkeypatch, caplog, bi
     ("text", "reference", "message"),
     [
         ("...", warble(), "nothing to say"),
-        ("we [[a ʭ]]", warble(), "'..a ʭ..' needs the symbol"),
+        ("[[ʭ ʭ]]", warble(), "'..ʭ ʭ..' needs the symbol"),
         ("we", warble(0.2), "0.20 s, under the minimum"),
         ("we", valle.Audio(np.zeros(16000, np.float32), 16000), "silent"),
         ("we", warble().samples, "valle.Audio"),

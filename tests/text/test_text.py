@@ -6,7 +6,7 @@ from valle import ValleError
 from valle.text.config import Spelling
 from valle.text.inventory import take_inventory
 from valle.text.languages import canonical_language
-from valle.text.nearest import nearest_symbols
+from valle.text.nearest import nearest_letters, nearest_symbols
 from valle.text.passages import known_symbols, split_passages, with_familiar_marks
 from valle.text.reader import Reader
 from valle.text.scripts import UnreadableTextError
@@ -67,8 +67,11 @@ def test_an_unseen_sound_takes_the_nearest_and_is_named_with_its_word(caplog):
     found = known_symbols("two shoe shoe", "en-us", Reader(), known)
     assert found == Reader().symbols("two sue sue", "en-us")
     assert caplog.text.count("'shoe' needs the symbol 'ʃ'") == 1
+    assert known_symbols("t[[ʭ]]", "en-us", Reader(), inventory_of("tea"))[-3:] == ["iː", "_", "_"]
+    assert "It leaves it out" in caplog.text
+    assert nearest_letters("Çß€", "cs") == ["c", "s", "s"]
     with pytest.raises(ValleError, match="knows none like it"):
-        known_symbols("two [[ʭ]]", "en-us", Reader(), known)
+        known_symbols("[[ʭ]]", "en-us", Reader(), known)
 
 
 @pytest.mark.parametrize(

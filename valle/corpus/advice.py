@@ -3,8 +3,13 @@
 LITTLE_HOURS, ENOUGH_HOURS, HOURS_FOR_CODES = 0.3, 0.9, 100.0
 
 
-def advise(hours: float, speakers: int) -> tuple[str, str]:
+def advise(hours: float, speakers: int, has_recordings: bool = True) -> tuple[str, str]:
     """A preset's name, and the reason."""
+    if hours < HOURS_FOR_CODES and not has_recordings:
+        return "quarter", (
+            f"These codes suit only VALL-E's AR and NAR models, for which {hours:.1f} hours are "
+            "little: set model.aligned to true. The voice preset needs the recordings."
+        )
     if hours >= HOURS_FOR_CODES:
         preset = "quarter" if hours < 300 else "half" if hours < 1000 else "full"
         return preset, (

@@ -19,7 +19,7 @@ def overview(utterances: Iterable[Utterance]) -> dict[str, Any]:
     lengths, symbols = Counter[int](), Counter[str]()
     first_with: dict[str, str] = {}
     same_audio, same_text = _Repeats(), _Repeats()
-    machine = noise = 0.0
+    machine, noise, has_codes = 0, 0.0, False
     for u in utterances:
         if u.split == "noise":
             noise += u.duration / 3600
@@ -28,20 +28,22 @@ def overview(utterances: Iterable[Utterance]) -> dict[str, Any]:
         languages[u.language] += u.duration / 3600
         lengths[int(u.duration)] += 1
         machine += u.machine_transcript
+        has_codes |= u.codec is not None
         symbols.update(sounds := set(bare_sounds(u.phonemes.split())))
         first_with |= dict.fromkeys(sounds - first_with.keys(), u.id)
         same_audio.note(u.content, u.id)
         same_text.note(hash_values(u.speaker, u.spoken_form), u.id)
     rare = sorted((count, symbol) for symbol, count in symbols.items() if count < RARE)
-    preset, advice = advise(sum(speakers.values()), len(speakers)) if speakers else (None, None)
+    hours = sum(speakers.values())
+    preset, advice = advise(hours, len(speakers), not has_codes) if speakers else (None, None)
     return {
         "utterances": lengths.total(),
         "speakers": len(speakers),
-        "hours": sum(speakers.values()),
+        "hours": hours,
         "preset": preset,
         "advice": advice,
         "noise_hours": noise,
-        "machine_transcripts": int(machine),
+        "machine_transcripts": machine,
         "hours_by_speaker": _largest_first(speakers),
         "hours_by_language": _largest_first(languages),
         "durations": _histogram(lengths),

@@ -65,7 +65,8 @@ class Dataset:
         if self._durations is None:
             raise ValleError(
                 "The model needs durations, and the dataset has none. Run `dvc repro`. If dvc.yaml "
-                "has no align stage, copy that file from a new `valle init`."
+                "has no align stage, copy that file, and the align section of params.yaml, from "
+                "a new `valle init`."
             )
         return self._durations.read(index, int(self.frames[index]))
 

@@ -13,6 +13,7 @@ from valle.data.packs import Fed, Pack, Packs
 from valle.data.plan import Plan
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.flow import FlowExample
+from valle.model.layout import Example
 from valle.text.symbols import SymbolTable
 
 _VALIDATION_TIMES = (1 / 8, 3 / 8, 5 / 8, 7 / 8)
@@ -29,6 +30,10 @@ class FlowPacks(Packs):
     def _is_prompted(self) -> bool:
         return not needs_no_prompt(self.dataset, self._model)
 
+    def fed_at(self, step: int) -> list[Fed]:
+        fed = super().fed_at(step)
+        return fed if self._is_prompted else [_unprompted(each) for each in fed]
+
     def validation(self, most: int, rank: int = 0, ranks: int = 1) -> list[Pack]:
         """Each pack at several times, since the loss depends on the time more than on the text."""
         packs = super().validation(most, rank, ranks)
@@ -39,7 +44,7 @@ class FlowPacks(Packs):
         times = (random.permutation(count) + random.random(count)) / count  # spread evenly
         return [
             FlowExample.of(
-                fed.example,
+                _jittered(fed.example, random),
                 float(time),
                 seed=int(random.integers(2**63)),
                 has_text=random.random() >= config.text_dropout,
@@ -53,6 +58,20 @@ class FlowPacks(Packs):
             FlowExample.of(self._fed(plan, i).example, 0.5, int(i), has_prompt=self._is_prompted)
             for i in examples
         ]
+
+
+def _unprompted(fed: Fed) -> Fed:
+    return replace(fed, example=replace(fed.example, segments=fed.example.segments[-2:]))
+
+
+def _jittered(example: Example, random: np.random.Generator) -> Example:
+    """Each boundary moves by up to a step, so that exact durations cannot identify a recording."""
+    assert example.durations is not None
+    durations = example.durations.copy()
+    ends = durations[lasting := np.flatnonzero(durations)].cumsum()
+    ends[:-1] += random.integers(-1, 2, len(ends) - 1)
+    durations[lasting] = np.diff(np.maximum.accumulate(ends), prepend=0)
+    return replace(example, durations=durations)
 
 
 def packs_for(

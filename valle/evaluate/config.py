@@ -41,6 +41,8 @@ class GateConfig(Config):
     """How far the predicted listening score may fall, in the same way."""
     first_max_wer: float = Field(default=0.25, ge=0)
     """The highest word error that the first champion may have."""
+    first_max_mos_loss: float | None = Field(default=None, ge=0)
+    """How far its predicted listening score may lie under the recordings'. Unset: any."""
 
     @model_validator(mode="after")
     def _can_be_passed(self) -> Self:

@@ -28,7 +28,9 @@ def decide(
     config: GateConfig,
     seed: int,
     with_mos: bool = False,
+    real: Scores | None = None,
 ) -> Decision:
+    """`real` are the recordings' scores."""
     labels = {score: label for score, label in _LABELS.items() if with_mos or score != "mos"}
     count = max(map(len, challenger.values()))
     sides = [challenger] if champion is None else [challenger, champion]
@@ -41,6 +43,13 @@ def decide(
             f"No champion yet. Word error is {figures['wer']:.3f} on {count} sentences, "
             f"{'within' if passes else 'above'} the limit of {config.first_max_wer:g}."
         )
+        if with_mos and real and real["mos"] and (most := config.first_max_mos_loss) is not None:
+            loss = mean(real["mos"]) - figures["mos"]
+            passes &= loss <= most
+            reason += (
+                f" Its listening score is {figures['mos']:.2f} and the recordings' "
+                f"{figures['mos'] + loss:.2f}; it may be {most:g} lower."
+            )
         return Decision(passes, True, reason, figures)
 
     changes = {s: paired_interval(challenger[s], champion[s], seed) for s in labels}

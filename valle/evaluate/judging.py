@@ -73,7 +73,7 @@ def judge(
         if config.mos_judge:
             _judge_sound(spoken, verdicts)
     except UnavailableModelError as error:
-        verdicts.warn(f"No listening score: {error}")
+        verdicts.warn(f"No listening score: {error} Or set evaluate.mos_judge to null.")
     conditions = spoken[0].clips.keys()
     clips = [sentence.clips[condition] for condition in conditions for sentence in spoken]
     languages = [sentence.trial.target.language for _ in conditions for sentence in spoken]

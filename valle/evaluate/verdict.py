@@ -17,16 +17,19 @@ _SIMILARITY_LOSS, _SPEAKER_LOSS = 0.12, 0.25
 _LENGTH_FAULTS = 0.15
 _FEW_SENTENCES = 10
 _OVERFITTED_RISE, _OVERFITTED_GAP = 1.05, 1.5
+_FOR_OVERFITTING = "Add recordings, or raise train.dropout. More steps will not help."
 
 
 @dataclass(frozen=True)
 class Finding:
-    part: str  # codec, model or NAR
+    part: str  # codec, model, NAR, or voice for a model that misses its speaker
     sentence: str
 
 
 def verdict(metrics: Metrics, description: Description) -> str:
     findings = find_faults(metrics)
+    if "protocol" in metrics and not description.takes_prompts:  # a list has other speakers
+        findings = [finding for finding in findings if finding.part != "voice"]
     if findings:
         opening = "Not usable."
     elif metrics["wer"] is None:
@@ -36,6 +39,8 @@ def verdict(metrics: Metrics, description: Description) -> str:
     else:
         opening = f"Usable. {_summary(metrics)}"
     parts = dict.fromkeys(finding.part for finding in findings)
+    if "model" in parts:  # its voice cannot be right before its speech is
+        parts.pop("voice", None)
     remedies = [_remedy(part, metrics, description) for part in parts]
     return " ".join([opening, *(f.sentence for f in findings), *remedies, *_caveats(metrics)])
 
@@ -50,11 +55,16 @@ def find_faults(metrics: Metrics) -> list[Finding]:
         real, codec, generated = (metrics.get(f"{score}{x}") for x in ("_real", "_codec", ""))
         steps = [("codec", "the recordings", real, codec), ("model", "the codec", codec, generated)]
         losses = {part: a - b for part, _, a, b in steps if a is not None and b is not None}
+        if (metrics["wer_codec"] or 0) >= GIBBERISH:
+            losses.pop("model", None)
         for part, before, was, now in steps:
             if part in _blamed(losses, limit):
                 against = f"{was:.0%}" if score == "speaker_accuracy" else f"{was:.2f}"
                 findings.append(
-                    Finding(part, f"The {part} {what.format(before, now)}, against {against}.")
+                    Finding(
+                        "voice" if part == "model" and score != "mos" else part,
+                        f"The {part} {what.format(before, now)}, against {against}.",
+                    )
                 )
     if not metrics.get("mos_codec") and (metrics.get("mos") or _POOR_MOS) < _POOR_MOS:
         findings.append(Finding("model", f"The predicted listening score is {metrics['mos']:.2f}."))
@@ -121,6 +131,9 @@ def _summary(metrics: Metrics) -> str:
 def _remedy(part: str, metrics: Metrics, description: Description) -> str:
     if part == "NAR":
         return "Raise train.nar_share."
+    if part == "voice":
+        return "Add recordings of that speaker, or give each voice a model with `valle finetune`."
+    has_recordings = metrics["wer_real"] is not None or metrics["wer_codec"] is None
     if part == "codec":
         return "No training of the model can make up for its codec: " + (
             "raise codec.mimi.levels if it is under 32, or use cleaner recordings."
@@ -131,7 +144,9 @@ def _remedy(part: str, metrics: Metrics, description: Description) -> str:
     if fit is None:
         return "Compare its training and validation losses, to see whether it needs steps or data."
     diagnosis = _fit_diagnosis(fit)
-    if description.model.recipe != "flow" and fit["hours"] < HOURS_FOR_CODES:
+    if description.provenance.get("initial_weights"):  # which have had other speech
+        return " ".join(diagnosis)
+    if description.model.recipe != "flow" and has_recordings and fit["hours"] < HOURS_FOR_CODES:
         return (
             f"{diagnosis[0]} {fit['hours']:.1f} hours are too few for this recipe to read any "
             "sentence. Use the voice preset, which needs about one."
@@ -143,19 +158,17 @@ def _remedy(part: str, metrics: Metrics, description: Description) -> str:
 
 def _fit_diagnosis(fit: Mapping[str, float]) -> tuple[str, str]:
     """What the losses show, and what to do about it."""
-    train, validation, best = fit["train_loss"], fit["validation_loss"], fit["best_loss"]
-    if validation > _OVERFITTED_RISE * best:
+    train, validation = fit["train_loss"], fit["validation_loss"]
+    best, last = fit["best_loss"], fit["last_loss"]
+    if fit["has_stopped"] or last > _OVERFITTED_RISE * best:
         return (
             f"It overfits: its validation loss rose from {best:.2f}, at step "
-            f"{fit['best_step']:.0f}, to {validation:.2f}.",
-            "Add recordings, raise train.dropout, or set train.patience. More steps will not help.",
+            f"{fit['best_step']:.0f}, to {last:.2f}.",
+            _FOR_OVERFITTING,
         )
     losses = f"its loss is {train:.2f} in training and {validation:.2f} on validation data."
     if validation > _OVERFITTED_GAP * train:
-        return (
-            f"It overfits: {losses}",
-            "Add recordings, or raise train.dropout. More steps will not help.",
-        )
+        return f"It overfits: {losses}", _FOR_OVERFITTING
     return (
         f"It is undertrained: {losses}",
         "Raise train.steps, and train.epochs if it is set, or use a larger model.",

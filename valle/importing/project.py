@@ -23,7 +23,7 @@ from valle.storage.atomic import write_json
 from valle.storage.documents import as_yaml
 
 CORPUS, REPORT = "data/imported", "import.json"
-_PACK_TOKENS = 10240  # its codecs have six times the frames of the preset's
+_BATCHES = {"pack_tokens": 10240, "packs_per_step": 16}  # its codecs have six times Mimi's frames
 _ONE_PROCESS = {"train.engine": "torch", "train.zero_stage": 0}  # until the config says more
 
 
@@ -74,8 +74,9 @@ def _params(settings: Settings, corpus: Converted) -> tuple[Any, dict[str, Any],
     levels = corpus.levels if codec == "dac" else 2 ** (max(corpus.levels, 2).bit_length() - 1)
     document = YAML().load(params_text(Preset.FULL, CORPUS))
     document["codec"] = {"name": codec}
-    del document["model"]["aligned"], document["model"]["codec_vectors"]  # as its own model was
-    document["train"]["pack_tokens"] = _PACK_TOKENS
+    for key in ("aligned", "codec_vectors", "phonemes"):  # as its own model was
+        del document["model"][key]
+    document["train"].update(_BATCHES)
     document = overridden(document, _ONE_PROCESS | codec_levels(codec, levels))
     carried, dropped = {}, {}
     pending = [key for key in settings.values if not settings.is_about_the_data(key)]

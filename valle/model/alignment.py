@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from valle.model.config import PhonemesConfig
-from valle.model.convolution import ConvStack, Packing
+from valle.model.convolution import ConvStack, Packing, dropout
 from valle.model.layout import AlignedText, Ids
 from valle.products import Linear
 
@@ -87,7 +87,8 @@ class PhonemeEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.project = Linear(inputs, config.width)
-        self.text = ConvStack(config.width, config.layers)
+        self.text = ConvStack(config.width, config.layers, config.dropout)
+        self._dropout = config.dropout
         self.to_steps = Linear(config.width, _STEP_WIDTH - _TIMING_FEATURES)
         self.to_frames = Linear(steps_per_frame * _STEP_WIDTH, width)
         self.frames = ConvStack(width, config.frame_layers)
@@ -95,7 +96,7 @@ class PhonemeEncoder(nn.Module):
     def forward(self, symbols: Tensor, batch: AlignedBatch) -> Tensor:
         """symbols: (symbols, inputs) -> (frames, width)."""
         x = self.text(self.project(F.layer_norm(symbols, symbols.shape[1:])), batch.texts)
-        steps = batch.steps
+        x, steps = dropout(x, self._dropout * self.training), batch.steps
         duration = (steps.before + 1 + steps.after)[:, None].float()
         timing = [4 * (steps.before[:, None] + 0.5) / duration - 2, duration.log() - 2]
         x = torch.cat([self.to_steps(x).index_select(0, steps.sequence), *timing], dim=1)

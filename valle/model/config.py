@@ -90,10 +90,12 @@ class PhonemesConfig(Config):
     """Their number."""
     frame_layers: int = Field(default=2, ge=1)
     """Further ones over the frames, at the model's width."""
+    dropout: float = Field(default=0.25, ge=0, lt=1)
+    """Dropout on the text. It keeps a model from knowing the sentences of a small corpus."""
 
 
 class FlowConfig(Config):
-    components: int = Field(default=96, ge=1)
+    components: int = Field(default=128, ge=1)
     """So many principal components of the codec's vectors are modelled."""
 
 
@@ -141,10 +143,12 @@ class ModelConfig(VariantConfig, SizeConfig, RecipeConfig):
         elif name := self.first_changed(["flow", *["phonemes"] * (not self.aligned)]):
             needed = "recipe: flow" if name == "flow" else "aligned: true"
             raise ValueError(f"{name} does nothing without {needed}")
-        if self.aligned and (name := self.first_changed(["generation", "hypernet"])):
-            raise ValueError(f"aligned cannot be combined with {name}. Remove one of them")
-        if self.codec_vectors and (name := self.first_changed(["output_heads", "hypernet"])):
-            raise ValueError(f"codec_vectors cannot be combined with {name}. Remove one of them")
+        if self.hypernet.rank and (name := self.first_changed(["aligned", "codec_vectors"])):
+            raise ValueError(f"hypernet needs a base that was trained without {name}")
+        if self.aligned and self.generation != "ar":
+            raise ValueError("aligned cannot be combined with generation. Remove one of them")
+        if self.codec_vectors and self.output_heads == "tied":
+            raise ValueError("codec_vectors has heads of its own. Remove output_heads")
         return self
 
     @model_validator(mode="after")

@@ -91,7 +91,9 @@ def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list
         verdicts = compare(models, trials, utterances, params.evaluate, memo)
     scores = {role: ratios_of(trials, verdicts, role) for role in (*rivals, "real")}
     with_mos = params.evaluate.mos_judge is not None
-    decision = decide(scores[CHALLENGER], scores.get(CHAMPION), gate, seed, with_mos)
+    decision = decide(
+        scores[CHALLENGER], scores.get(CHAMPION), gate, seed, with_mos, scores["real"]
+    )
     reason = " ".join([decision.reason, *verdicts.warnings])
     real = {"wer_real": mean(scores["real"]["wer"])} if decision.scored else {}
     rows = [verdicts.row(index, trial) for index, trial in enumerate(trials)]

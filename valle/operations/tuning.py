@@ -12,7 +12,7 @@ from valle.operations.publishing import register_outputs
 from valle.operations.workspace import absolute_paths
 from valle.params import PARAMS_FILE, parse_params, read_document, read_params
 from valle.project.finetuning import PROJECTS, tuning_params
-from valle.project.presets import Preset, template
+from valle.project.presets import Preset, params_file
 from valle.project.scaffold import create_project
 from valle.project.tools import reproduce
 from valle.stages.places import MODEL
@@ -68,7 +68,7 @@ def tune(
 
 def _own_params() -> Any:
     """The project's, with the demo's sections for any that it lacks, since DVC wants them all."""
-    document, file = read_document(template(PARAMS_FILE.name)), project_folder() / PARAMS_FILE
+    document, file = read_document(params_file(Preset.DEMO)), project_folder() / PARAMS_FILE
     if file.is_file():
         read_params(file)  # which names the line of a mistake
         document.update(read_document(file))

@@ -36,17 +36,21 @@ model:
   layers: 12
   aligned: true
   codec_vectors: true
+  phonemes:
+    width: 256
+    layers: 4
+    dropout: 0.1
 
-# With 555 hours of speech (LibriTTS, say), a step is about 20 minutes of audio and 100,000 steps
-# are about 60 epochs. The 16 packs divide evenly among 1, 2, 4, 8 or 16 GPUs.
+# With 555 hours of speech (LibriTTS, say), a step is about 18 minutes of audio and 100,000 steps
+# are about 55 epochs. The 8 packs divide evenly among 1, 2, 4 or 8 GPUs.
 train:
   engine: deepspeed
   zero_stage: 1
   processes: auto  # one per GPU
   nodes: 1
   steps: 100000
-  pack_tokens: 2560  # positions per forward pass; `valle plan` shows what fits
-  packs_per_step: 16  # over all GPUs
+  pack_tokens: 5120  # positions per forward pass; `valle plan` shows what fits
+  packs_per_step: 8  # over all GPUs
   optimizer: adamw
   learning_rate: 0.001
   warmup_steps: 2000
@@ -76,3 +80,4 @@ registry:  # for the flows; DVC reruns nothing for these
   name: valle
   sentences: 200  # on which a challenger meets the champion
   first_max_wer: 0.25
+  first_max_mos_loss: 0.6

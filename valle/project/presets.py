@@ -1,4 +1,4 @@
-"""The presets. Each is a params.yaml: the demo's, one of its own, or the GPU one at four sizes."""
+"""The presets. Each is a params.yaml: one of its own, or the GPU one at four sizes."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -31,12 +31,14 @@ def template(name: str) -> Path:
     return carried if carried.is_file() else _HERE.parent.parent / name
 
 
+def params_file(preset: Preset) -> Path:
+    return _HERE / f"{'gpu' if preset in SIZES else preset}_params.yaml"
+
+
 def params_text(preset: Preset, corpus: str) -> str:
     from valle.storage.documents import as_yaml, read_yaml  # not for `valle --help`
 
-    own = _HERE / f"{'gpu' if preset in SIZES else preset}_params.yaml"
-    source = template("params.yaml") if preset is Preset.DEMO else own
-    document = read_yaml(source)
+    document = read_yaml(params_file(preset))
     document["corpus"]["path"] = corpus
     if preset in SIZES:
         width, heads, layers, rate = SIZES[preset]

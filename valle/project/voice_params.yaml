@@ -14,7 +14,7 @@ metadata:
   trim: all  # the silence around each recording
   level: all
   validation_share: 0.02
-  test_share: 0.04
+  test_share: 0.05
 
 codec:
   name: mimi  # downloaded once, and shared by all projects
@@ -32,22 +32,23 @@ augment:  # used only for noisy prompts: see docs/tasks.md
 
 model:
   recipe: flow
-  width: 192
-  layers: 5
+  width: 256
+  layers: 6
 
 train:
-  epochs: 100  # so the steps follow from the corpus's size,
+  epochs: 80  # so the steps follow from the corpus's size,
   steps: 40000  # up to this many
-  patience: 6  # validations without a new best, after which it stops and keeps the best
-  pack_tokens: 4000  # symbols and frames per forward pass
+  patience: 12  # validations without a new best, after which it stops and keeps the best
+  pack_tokens: 3200  # symbols and frames per forward pass
   packs_per_step: 1
   optimizer: muon
   learning_rate: 0.005
+  weight_decay: 0.15
   warmup_steps: 30
   anneal_share: 0.6
-  dropout: 0.15
+  dropout: 0.1
   precision: auto  # bf16 where the hardware has it
-  validate_every: 250
+  validate_every: 125
   checkpoint_every: 250
   seed: 0
   engine: torch  # or deepspeed
@@ -67,4 +68,6 @@ evaluate:
 registry:  # for the flows; DVC reruns nothing for these
   name: valle
   sentences: 200  # on which a challenger meets the champion
+  min_sentences: 10
   first_max_wer: 0.25
+  first_max_mos_loss: 0.6

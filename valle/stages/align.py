@@ -3,7 +3,6 @@
 import logging
 from collections import Counter
 from collections.abc import Iterator
-from functools import cache
 
 from valle.align.store import REJECTED, rejected_ids, write_alignment
 from valle.corpus.manifest import manifest_rows
@@ -29,10 +28,11 @@ def run(params: Params) -> None:
     from valle.corpus.recordings import read_or_decode, read_recording
     from valle.hardware import best_device
 
-    codec = cache(lambda: load_codec(places.CODEC, best_device()))
+    has_codes = any(utterance.codec for utterance in _speech())
+    codec = load_codec(places.CODEC, best_device()) if has_codes else None
 
     def read(utterance: Utterance) -> Audio:
-        return read_or_decode(utterance, codec()) if utterance.codec else read_recording(utterance)
+        return read_or_decode(utterance, codec) if codec else read_recording(utterance)
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # the aligner has a thread for each core

@@ -67,6 +67,8 @@ def _fit(exported: Row, state: RunState, dataset: Dataset) -> dict[str, float]:
         "hours": dataset.hours("train"),
         "train_loss": exported["train_loss"],
         "validation_loss": exported["validation_loss"],
+        "last_loss": state.validations()[-1]["validation_loss"],
+        "has_stopped": exported["step"] < state.step,  # for want of a new best
         "best_loss": best["validation_loss"],
         "best_step": best["step"],
     }

@@ -45,7 +45,7 @@ _CHART = _chart()
 
 
 def nearest_symbols(symbol: str, known: Collection[str]) -> list[str]:
-    """A diphthong or a tokenizer's piece may become several. Empty if nothing is near."""
+    """A diphthong may become several. Empty if nothing is near."""
     if symbol in known:
         return [symbol]
     letters, plain = (
@@ -62,6 +62,11 @@ def nearest_symbols(symbol: str, known: Collection[str]) -> list[str]:
         elif letter in _CHART and single:
             found.append(min(single, key=lambda own: _distance(single[own], _CHART[letter])))
     return found
+
+
+def nearest_letters(symbol: str, known: Collection[str]) -> list[str]:
+    """The same for a model that reads characters or pieces: those that it has of its plain form."""
+    return [c for c in unicodedata.normalize("NFKD", symbol.casefold()) if c in known]
 
 
 def _letters(symbol: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from valle.errors import ValleError
 from valle.text.inventory import Inventory
 from valle.text.ipa import STRESS
-from valle.text.nearest import nearest_symbols
+from valle.text.nearest import nearest_letters, nearest_symbols
 from valle.text.phonemes import GAP, PUNCTUATION, bare_sounds
 from valle.text.reader import Reader
 from valle.text.symbols import is_label
@@ -25,23 +25,26 @@ def known_symbols(text: str, language: str, reader: Reader, inventory: Inventory
     if not symbols:
         raise ValleError(f"{text!r} holds nothing to say. Give at least one word.")
     stand_ins = substitutes(symbols, inventory)
+    spoken = [each for symbol in symbols for each in stand_ins.get(symbol, [symbol])]
     words = ((word, reader.symbols(word, language)) for word in _WORD.findall(text))
     unreported = dict(stand_ins)
     while unreported:
         word, own = next(words, (text[:_LONGEST_SHOWN], symbols))
         for unknown in [symbol for symbol in unreported if symbol in own]:
             lack = f"The word {word!r} needs the symbol {unknown!r}, which this model never learnt"
-            if not (nearest := unreported.pop(unknown)):
+            if not bare_sounds(spoken):
                 raise ValleError(f"{lack}, and it knows none like it. Use another word.")
-            log.warning("%s. It says %r instead.", lack, " ".join(nearest))
-    return [each for symbol in symbols for each in stand_ins.get(symbol, [symbol])]
+            nearest = " ".join(unreported.pop(unknown))
+            log.warning("%s. It %s.", lack, f"says {nearest!r}" if nearest else "leaves it out")
+    return spoken
 
 
 def substitutes(symbols: Sequence[str], inventory: Inventory) -> dict[str, list[str]]:
     """The nearest trained sounds to each of these that is not trained."""
     sounds = {s for s in bare_sounds(inventory.trained) if not is_label(s)}
     unknown = dict.fromkeys(s for s in bare_sounds(symbols) if s not in sounds)
-    return {symbol: nearest_symbols(symbol, sounds) for symbol in unknown}
+    nearest = nearest_symbols if inventory.spelling.symbols == "phonemes" else nearest_letters
+    return {symbol: nearest(symbol, sounds) for symbol in unknown}
 
 
 def split_passages(symbols: Sequence[str], longest: int) -> list[list[str]]:

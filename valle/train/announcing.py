@@ -63,6 +63,9 @@ def _doubts(training: Training, asked: TrainConfig, world: World) -> Iterator[st
             )
     if training.description.model.is_one_pass and asked.nar_share != TrainConfig().nar_share:
         yield "train.nar_share has no effect, since all levels are made in one pass."
+    unused = asked.first_changed(["prompt", "prompt_dropout"])
+    if unused and not training.description.takes_prompts:
+        yield f"train.{unused} has no effect, since a flow model of one speaker takes no prompt."
     is_masked = training.description.model.generation == "masked"
     if is_masked and asked.code_dropout != TrainConfig().code_dropout:
         yield "train.code_dropout has no effect under masked generation. See train.mask_share."

@@ -7,7 +7,7 @@ from valle.model.flow import FlowBatch, FlowModel
 from valle.train.objective import BaseObjective, Tally
 
 # The tally's rows, with their weights. Its columns are the summed loss and the count.
-LOSSES = {"loss": 1.0, "loss_mean": 0.25, "loss_duration": 0.15}
+LOSSES = {"loss": 1.0, "loss_mean": 0.125, "loss_duration": 0.15}
 
 
 class FlowObjective(BaseObjective):

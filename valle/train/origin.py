@@ -114,11 +114,17 @@ def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codes: s
             f"train.warm_start: set model.recipe to {source.model.recipe}, as {folder}."
         )
     taken = matching(weights, config.warm_start.blocks, "train.warm_start.blocks")
+    if is_flow := model.recipe == "flow":  # its weights mean nothing in another basis
+        taken |= matching(weights, ["basis"], "train.warm_start.from")
     same_codes = identify_codec(folder / FOLDER_IN_BUNDLE).codes == codes
     if not same_codes and any(not n.startswith("transformer.") for n in taken):
         raise ValleError(
             f"train.warm_start: {folder} was trained on another codec. Set codec.from to it too, "
-            "or set train.warm_start.blocks to [transformer]."
+            + (
+                "or train afresh."
+                if is_flow
+                else "or set train.warm_start.blocks to [transformer]."
+            )
         )
     if source.model.lora.rank and source.model.lora != model.lora:
         raise ValleError(

@@ -34,7 +34,8 @@ class PiecewiseMuon(Muon):
 
 
 def is_for_muon(name: str, parameter: Tensor) -> bool:
-    return parameter.ndim == 2 and (name.startswith("transformer.") or ".convolutions." in name)
+    is_hidden = name.startswith(("transformer.", "phonemes.to_frames.")) or ".convolutions." in name
+    return parameter.ndim == 2 and is_hidden
 
 
 def _groups(parameters: Parameters, config: OptimiserConfig) -> list[dict[str, Any]]:
