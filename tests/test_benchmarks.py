@@ -14,6 +14,7 @@ from benchmarks.experimental.templates import TemplateListener
 from benchmarks.quality import results_of, score_on_digits
 from benchmarks.results import FOLDER, publish
 from benchmarks.speed.llama import PaddedLlama, pad
+from benchmarks.voice.scoring import has_slip
 from tests.model.examples import VOCABULARY, example
 from tests.projects import NO_RECOGNISER, REPOSITORY, TINY, output_of, run_stages, write_params
 from valle.evaluate.config import EvaluateConfig
@@ -32,6 +33,22 @@ def verdicts(metrics):
     rows = json.loads((FOLDER / "quality.json").read_text())
     assert all(set(row) == {"name", "value", "target", "met"} for row in rows)
     return {row["name"]: row["met"] for row in rows if row["target"]}
+
+
+@pytest.mark.parametrize(
+    ("heard", "is_slip"),
+    [
+        ("go go go to sea shells", False),
+        ("go go to sea shells", True),
+        ("go go go go to sea shells", True),
+        ("go go go to sea shells sea shells", True),
+        ("go go go to seashells", False),
+        ("go go go to the sea shells", False),
+        ("go go go sea shells", True),
+    ],
+)
+def test_a_slip_is_a_skipped_or_a_repeated_word(heard, is_slip):
+    assert has_slip(["go", "go", "go", "to", "sea", "shells"], heard.split()) == is_slip
 
 
 @pytest.mark.thorough

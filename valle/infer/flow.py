@@ -16,7 +16,7 @@ from valle.model.decoders import FlowDecoder
 from valle.model.flow import FlowModel
 from valle.model.layout import AlignedText
 
-DEFAULT_GUIDANCE = 2.0
+DEFAULT_GUIDANCE = 2.5
 _GUIDED_UNTIL = 0.3  # the words are settled by then, and later guidance only roughens the sound
 _NOISE_PER_TEMPERATURE = 1 / 3  # so that the default temperature suits both recipes
 

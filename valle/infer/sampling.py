@@ -54,7 +54,7 @@ class Sampling(Config):
     """Above 1, a beam search takes the place of all drawing."""
     guidance: float | None = Field(default=None, ge=0, le=100)
     """Classifier-free guidance: above 1, the text counts for more. Needs `train.text_dropout`.
-    Unset: 1, and 2 for masked generation and flow models."""
+    Unset: 1; 2 for masked generation, and 2.5 for a flow model."""
     speed: float = Field(default=1.0, ge=0.25, le=4)
     """A factor on the pace that the model predicts. It knows only its corpus's paces."""
     passes: int = Field(default=16, ge=1, le=256)

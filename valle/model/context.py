@@ -13,7 +13,6 @@ from valle.model.layout import (
     Kind,
     first_code,
     first_symbol,
-    table_rows,
 )
 
 
@@ -25,8 +24,8 @@ def predict_text(model: LanguageModel, states: Tensor, batch: Batch) -> tuple[Te
 
 def symbol_logits(model: LanguageModel, states: Tensor) -> Tensor:
     """The symbols' own rows are the head."""
-    rows = torch.arange(first_symbol(model.vocabulary), table_rows(model.vocabulary))
-    return F.linear(states, model.embedding(rows.to(states.device)))
+    symbols = torch.arange(model.vocabulary.symbols, device=states.device)
+    return F.linear(states, model.embed_symbols(symbols))
 
 
 def predict_prompt(model: LanguageModel, states: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:

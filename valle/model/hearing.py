@@ -6,14 +6,15 @@ from torch import Tensor
 
 from valle.model.batch import Transcripts
 from valle.model.language_model import LanguageModel
-from valle.model.layout import Kind, first_symbol, table_rows
+from valle.model.layout import Kind
 
 BLANK = 0  # a symbol's class is its id plus one
 
 
 def letter_chances(model: LanguageModel, states: Tensor) -> Tensor:
     """(..., width) -> (..., classes), as logarithms. Rows of the embedding table are the head."""
-    rows = torch.arange(first_symbol(model.vocabulary) - 1, table_rows(model.vocabulary))
+    end = model.embedding.num_embeddings
+    rows = torch.arange(end - model.vocabulary.symbols - 1, end)
     rows[BLANK] = Kind.HEARD
     return F.linear(states, model.embedding(rows.to(states.device))).float().log_softmax(-1)
 

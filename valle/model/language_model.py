@@ -12,7 +12,15 @@ from valle.model.codec_vectors import CodecVectors, VectorHead
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.ear import Ear
 from valle.model.hypernet import Hypernet
-from valle.model.layout import EMPTY, AlignedText, Ids, first_symbol, table_rows
+from valle.model.layout import (
+    CONTENT,
+    EMPTY,
+    AlignedText,
+    Ids,
+    first_code,
+    first_symbol,
+    table_rows,
+)
 from valle.model.lora import adapt
 from valle.model.variants.assembling import head_for, transformer_for
 from valle.products import spare_rows
@@ -24,7 +32,10 @@ class LanguageModel(nn.Module):
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
-        self.embedding = nn.Embedding(table_rows(vocabulary), config.width, padding_idx=EMPTY)
+        # With a row for each code, a model would know each frame of a small corpus by its codes.
+        self._absent_rows = vocabulary.levels * vocabulary.codebook_size * config.codec_vectors
+        rows = table_rows(vocabulary) - self._absent_rows
+        self.embedding = nn.Embedding(rows, config.width, padding_idx=EMPTY)
         self.transformer = transformer_for(config)
         self.codec = CodecVectors(vocabulary, config.width) if config.codec_vectors else None
         self.heads = nn.ModuleList(
@@ -63,11 +74,18 @@ class LanguageModel(nn.Module):
 
     def embed(self, rows: Tensor) -> Tensor:
         """(positions, slots) -> (positions, width)."""
-        x: Tensor = self.embedding(rows).sum(1)
-        return x if self.codec is None else x + self.codec(rows)
+        x: Tensor
+        if self.codec is None:
+            x = self.embedding(rows).sum(1)
+        else:
+            others = torch.where(rows < first_code(self.vocabulary), rows, EMPTY)
+            is_symbol = rows >= first_symbol(self.vocabulary)
+            own = torch.where(is_symbol, rows - self._absent_rows, others)[:, : CONTENT + 1]
+            x = self.embedding(own).sum(1) + self.codec(rows)
+        return x
 
     def embed_symbols(self, symbols: Tensor) -> Tensor:
-        x: Tensor = self.embedding(symbols + first_symbol(self.vocabulary))
+        x: Tensor = self.embedding(symbols + first_symbol(self.vocabulary) - self._absent_rows)
         return x
 
     def predict_durations(self, symbols: Ids, speed: float) -> Ids:
