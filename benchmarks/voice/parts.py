@@ -34,10 +34,12 @@ _REFERENCES = 40
 # VALL-E's recipe at a size that a core trains in minutes, on the voice preset's data.
 _AR_NAR = {
     "codec.mimi.levels": 8,
-    "model": {"width": 128, "heads": 4, "layers": 3},
-    **{"train.epochs": None, "train.patience": None, "train.steps": 1200},
-    **{"train.pack_tokens": 2400, "train.nar_share": 0.6, "train.prompt.max_seconds": 1.0},
-    **{"train.dropout": 0.0, "train.prompt_dropout": 0.5, "monitor.samples": 0},
+    "model": {"width": 160, "heads": 4, "layers": 2},
+    **{"train.epochs": None, "train.patience": None, "train.steps": 1500},
+    **{"train.pack_tokens": 2400, "train.nar_share": 0.8, "train.dropout": 0.05},
+    "train.level_weights": [4, 3, 2, 1.5, 1, 1, 1],
+    "train.prompt": {"min_seconds": 0.3, "max_seconds": 0.5},
+    **{"train.prompt_dropout": 0.5, "monitor.samples": 0},
 }
 _RECIPES = {"unaligned": {}, "aligned": {"model.aligned": True, "model.codec_vectors": True}}
 
@@ -90,7 +92,7 @@ class _Benchmark:
         ]
 
     def recipes(self) -> list[Result]:
-        """Side by side, with a core each. They take the codes from the memo of `pipeline`, if any."""
+        """Side by side, with a core each. They reuse any codes that `pipeline` made."""
         projects = {name: (_HOME / name).resolve() for name in _RECIPES}
         for name, project in projects.items():
             shutil.rmtree(project, ignore_errors=True)
