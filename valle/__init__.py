@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from valle.audio.clip import Audio
     from valle.infer.voice import Voice
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 __all__ = ["Audio", "ValleError", "Voice", "__version__", "load"]
 
 # Imported on first use, so that the command line starts without torch.

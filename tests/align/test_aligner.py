@@ -118,7 +118,9 @@ def test_a_misfit_is_listed_and_is_in_no_split(whistled_project, caplog):
     run_stages("align", "hdf5")
     (reject,) = map(json.loads, (places.ALIGNMENT / "rejected.jsonl").read_text().splitlines())
     assert (reject["path"], reject["kind"]) == (rows[bad].audio, Fault.MISFIT)
-    assert "1 could not be aligned" in caplog.text
+    assert (
+        f"Left out 1 utterance whose transcript does not fit, such as {rows[bad].id}" in caplog.text
+    )
     dataset = Dataset(places.DATASET)
     used = np.concatenate([dataset.indices(split) for split in ("train", "validation", "test")])
     assert set(range(len(rows))) - set(used.tolist()) == {bad}

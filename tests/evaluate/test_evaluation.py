@@ -40,10 +40,10 @@ def test_a_barely_trained_model_scores_far_below_real_speech(project, demo_judge
         assert (
             metrics["intervals"][name]["low"] <= metrics[name] <= metrics["intervals"][name]["high"]
         )
-    assert metrics["verdict"].startswith("Not usable. The codec loses words")
-    assert "The model loses words" not in metrics["verdict"]
+    assert metrics["verdict"].startswith("Not usable. The codec gets words wrong")
+    assert "The model gets words wrong" not in metrics["verdict"]
     for shown in (places.REPORT.read_text(), places.CARD.read_text(), caplog.text):
-        assert "Not usable. The codec loses words" in shown
+        assert "Not usable. The codec gets words wrong" in shown
 
 
 def test_judges_that_cannot_be_loaded_give_null_and_a_warning(project, caplog):

@@ -81,7 +81,7 @@ def test_every_score_is_weighed(changes, opening, words):
         ({"best_loss": 0.4}, "rose from 0.40, at step 90", False),
         ({"has_stopped": True, "last_loss": 0.56}, "rose from 0.55, at step 90, to 0.56", False),
         ({"hours": 0.1, "recipe": "ar+nar", "base": "a model"}, "It is undertrained", True),
-        ({"hours": 0.1}, "Record more: it had 6 minutes", False),
+        ({"hours": 0.1}, "Record about an hour: it had 6 minutes", False),
         ({"recipe": "ar+nar"}, "Use the voice preset", False),
         ({"recipe": "ar+nar", "hours": 500}, "It is undertrained", True),
     ],

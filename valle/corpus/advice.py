@@ -1,5 +1,7 @@
 """What a corpus of a given size can give, and which preset fits it."""
 
+from valle.text.counting import length_of
+
 LITTLE_HOURS, ENOUGH_HOURS, HOURS_FOR_CODES = 0.3, 0.9, 100.0
 
 
@@ -17,11 +19,11 @@ def advise(hours: float, speakers: int, has_recordings: bool = True) -> tuple[st
             f"{preset} preset is sized for that, and has never been trained. The voice preset "
             "needs no GPU, but is too small to use all of this speech."
         )
-    amount = f"{hours:.1f} hours" if hours >= 1 else f"{60 * hours:.0f} minutes"
+    amount = length_of(hours)
     if hours < LITTLE_HOURS:
         outcome = (
             "is too little to learn a clear voice from scratch: expect wrong words and a rough "
-            "sound. Record about an hour, or use `valle finetune` on a model that you have"
+            "sound. Record about an hour, or, if you have a trained model, use `valle finetune`"
         )
     elif hours < ENOUGH_HOURS:
         outcome = "can give a voice that reads any sentence; an hour gives a clearer one"

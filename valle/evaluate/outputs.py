@@ -11,6 +11,7 @@ from valle.evaluate.report import render_report
 from valle.evaluate.scores import SCORES, metric_name, scored_conditions
 from valle.evaluate.speaking import CONDITIONS
 from valle.storage.atomic import atomic_folder, write_json, write_json_lines, write_text
+from valle.text.counting import count_of
 
 OUTPUTS = {
     *("breakdown.json", "metrics.json", "model_card.md", "report.html"),
@@ -68,9 +69,14 @@ def _card_with_scores(evaluation: Evaluation) -> str:
     metrics = evaluation.metrics
     header, *rows = _table(metrics)
     table = [f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows)]
-    judges = " and ".join(f"`{name.replace('`', '')}`" for name in metrics["judges"].values())
+    judges = ", ".join(f"`{name.replace('`', '')}`" for name in metrics["judges"].values())
     source = f"of the {metrics['protocol']} protocol" if "protocol" in metrics else "held out"
-    lines = [f"On {metrics['sentences']} sentences {source}, judged by {judges}:", "", *table, ""]
+    lines = [
+        f"On {count_of(metrics['sentences'], 'sentence')} {source}, judged by {judges}:",
+        "",
+        *table,
+        "",
+    ]
     lines = [metrics["verdict"], "", *lines, _length_faults(metrics)]
     if metrics["mos"] is not None:
         lines.append("The listening score, from 1 to 5, is a model's prediction.")

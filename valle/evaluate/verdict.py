@@ -7,6 +7,7 @@ from typing import Any
 from valle.bundle import Description
 from valle.corpus.advice import HOURS_FOR_CODES, LITTLE_HOURS
 from valle.evaluate.scores import metric_name
+from valle.text.counting import count_of, length_of
 
 Metrics = Mapping[str, Any]
 
@@ -96,11 +97,11 @@ def _word_faults(metrics: Metrics) -> Iterator[Finding]:
     beside = "" if reference is None else f", against {reference:.0%} for real speech"
     for part in _blamed(losses, _WORD_LOSS if reference is not None else 2 * _WORD_LOSS):
         subject, rate = {
-            "codec": ("The codec loses", rates["codec"]),
-            "NAR": ("The NAR levels lose", rates["generated"]),
-            "model": ("The model loses", rates["generated"]),
+            "codec": ("The codec gets", rates["codec"]),
+            "NAR": ("The NAR levels get", rates["generated"]),
+            "model": ("The model gets", rates["generated"]),
         }[part]
-        yield Finding(part, f"{subject} words: word error is {rate:.0%}{beside}.")
+        yield Finding(part, f"{subject} words wrong: word error is {rate:.0%}{beside}.")
 
 
 def _blamed(losses: Mapping[str, float], limit: float) -> Sequence[str]:
@@ -148,11 +149,11 @@ def _remedy(part: str, metrics: Metrics, description: Description) -> str:
         return " ".join(diagnosis)
     if description.model.recipe != "flow" and has_recordings and fit["hours"] < HOURS_FOR_CODES:
         return (
-            f"{diagnosis[0]} {fit['hours']:.1f} hours are too few for this recipe to read any "
-            "sentence. Use the voice preset, which needs about one."
+            f"{diagnosis[0]} With {length_of(fit['hours'])} of speech, this recipe cannot learn to "
+            "read any sentence. Use the voice preset, which needs about one."
         )
     if fit["hours"] < LITTLE_HOURS:
-        return f"{diagnosis[0]} Record more: it had {60 * fit['hours']:.0f} minutes of speech."
+        return f"{diagnosis[0]} Record about an hour: it had {length_of(fit['hours'])} of speech."
     return " ".join(diagnosis)
 
 
@@ -189,4 +190,7 @@ def _caveats(metrics: Metrics) -> Iterator[str]:
     labels = {"mos": "The listening score", "similarity": "Similarity"}
     yield from (f"{labels[s]} was not measured." for s in labels if metrics.get(s) is None)
     if metrics["sentences"] < _FEW_SENTENCES:
-        yield f"This rests on only {metrics['sentences']} sentence(s)."
+        yield (
+            f"This rests on only {count_of(metrics['sentences'], 'sentence')}, so it may be wrong. "
+            "More take a higher evaluate.sentences, and a test split that holds them."
+        )

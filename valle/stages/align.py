@@ -12,6 +12,7 @@ from valle.params import Params
 from valle.progress import counted
 from valle.stages import places
 from valle.storage.atomic import remove_leftovers
+from valle.text.counting import count_of
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +55,10 @@ def _report(rejected: set[str], total: int) -> None:
     if not rejected:
         return
     listing = places.ALIGNMENT / REJECTED
-    log.warning("%d could not be aligned and are left out. %s says why.", len(rejected), listing)
+    log.warning(
+        "Left out %s whose transcript does not fit, such as %s. %s gives each reason.",
+        *(count_of(len(rejected), "utterance"), min(rejected), listing),
+    )
     left = Counter(utterance.split for utterance in _speech() if utterance.id not in rejected)
     for split in ("train", "validation", "test"):
         if not left[split]:

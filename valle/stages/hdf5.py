@@ -24,4 +24,9 @@ def run(params: Params) -> None:
         count = build_dataset(
             places.MANIFEST, spelling, encoder, params.dataset, places.DATASET, alignment
         )
-    log.info("Encoded %d of %d recordings; the memo had the rest.", encoder.encoded, count)
+    log.info(
+        "Encoded %d of %d recordings (%d needed no encoding).",
+        encoder.encoded,
+        count,
+        count - encoder.encoded,
+    )

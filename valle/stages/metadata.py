@@ -34,7 +34,7 @@ def run(params: Params) -> None:
     corpora = ", ".join(f"{path} ({layout})" for path, layout in found.layouts.items())
     sizes = ", ".join(f"{count} {split}" for split, count in splits.most_common())
     log.info("%s: %d utterances (%s).", corpora, splits.total(), sizes)
-    log.info("Decoded %d recordings; the memo had the rest.", found.decoded)
+    log.info("Decoded %d recordings that were not in the cache.", found.decoded)
     for kind, count in found.spares.items():
         log.info("Not used: %d %s.", count, kind)
     if found.rejects:

@@ -6,9 +6,14 @@ import numpy as np
 
 from valle.bundle import SCORES_OF_SPEECH, Description
 from valle.data.dataset import Dataset
+from valle.text.counting import count_of, length_of
 from valle.train.config import CardConfig
 from valle.train.state import Row
 
+_MIMI_TERMS = (
+    "\n\nIt speaks through [Mimi](https://huggingface.co/kyutai/mimi), by Kyutai, under "
+    "[CC BY 4.0](https://creativecommons.org/licenses/by/4.0/). An export holds those weights."
+)
 _UNSTATED = "Not stated by whoever trained it (`train.card.{}`)."
 
 
@@ -19,8 +24,12 @@ def model_card(
     hours = dataset.hours("train")
     kind = "A flow-matching" if model.recipe == "flow" else "A VALL-E"
     voices, prompts = "that clones voices", f"uses {description.max_prompt_seconds:g} s of a prompt"
+    cloning = " Cloning is measured only by scores on unseen speakers."
+    imitates = "the voices that it was trained on, and imitate others"
     if not description.takes_prompts:
         voices, prompts = "of one voice", "takes no prompt"
+        cloning, imitates = "", "the voice that it was trained on"
+    codec_terms = _MIMI_TERMS * (dataset.codec.name == "mimi")
     speakers, text = len(np.unique(dataset.speakers[train])), description.text
     stated = {name: _as_text(value) or _UNSTATED.format(name) for name, value in config}
     inherited = origin["initial_weights"] or "none"
@@ -35,7 +44,7 @@ def model_card(
 
 {stated["data"]}
 
-- {len(train):,} training utterances, {hours:,.2f} hours, {speakers:,} speakers
+- {len(train):,} training utterances, {length_of(hours)}, {count_of(speakers, "speaker")}
 - Languages: {", ".join(text.languages)}
 - Tasks: {", ".join(description.tasks)}
 - Dataset: `{origin["dataset"]}`
@@ -51,23 +60,22 @@ def model_card(
 ## Limits
 
 - It knows only this data. Other words, styles and voices may come out garbled, or as a voice of \
-the corpus. Cloning is measured only by scores on unseen speakers.
+the corpus.{cloning}
 - A sound that it never heard takes the nearest that it did, with a warning.
-- It {prompts}, and speaks up to {text.longest} \
-symbols at a time.
+- It {prompts}, and splits a text into passages of up to {text.longest} symbols.
 - It can skip, repeat or invent words. Check what matters.
 
 ## Consent
 
 {stated["consent"]}
 
-It can reproduce the voices that it was trained on, and imitate others. Use a voice only with its \
+It can reproduce {imitates}. Use a voice only with its \
 owner's consent, and tell listeners that the speech is synthetic. valle tags the files that it \
 writes, but a tag is no watermark: converting a file can remove it.
 
 ## Licence
 
-{stated["licence"]}
+{stated["licence"]}{codec_terms}
 """
 
 
