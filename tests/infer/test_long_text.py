@@ -152,7 +152,7 @@ def test_a_named_voice_speaks_as_its_recording_did_after_that_is_gone(voice, pro
 
 
 def test_a_voice_that_was_added_can_be_used(voice, caplog):
-    named_voices.add_voice("odd", warble(), "[[ʘ]]", "odd.wav", replace=False)
+    named_voices.add_voice("odd", warble(), "[[ʭ]]", "odd.wav", replace=False)
     assert voice.synthesize("we", voice="odd").duration
     assert "is used without its text" in caplog.text
     click = valle.Audio(np.pad(warble(0.05).samples, 16_000), 16_000)

@@ -19,13 +19,13 @@ def gate(monkeypatch):
     """While it is shut, the speaking thread waits at its next frame."""
     state, step = SimpleNamespace(open=threading.Event(), streams=[], error=None), Streams.step
 
-    def gated(streams, rows, times):
+    def gated(streams, rows, *others):
         if "follow" not in threading.current_thread().name:
             state.streams.append(len(rows))
             assert state.open.wait(60)
             if state.error:
                 raise state.error
-        return step(streams, rows, times)
+        return step(streams, rows, *others)
 
     state.open.set()
     monkeypatch.setattr(Streams, "step", gated)

@@ -50,7 +50,7 @@ def test_upload_keep_and_listen_with_markup_in_the_name_and_the_text(serve, page
     expect(page.locator("#spoken audio")).to_have_js_property("ended", True)
     assert page.locator("#spoken audio").evaluate("player => player.duration") > 0.3
     assert page.locator("#spoken canvas").evaluate(COLOURS) > 100
-    speak(page, f"[[{MARKUP}]]")  # which the error quotes
+    speak(page, f"[[{MARKUP} X]]")  # which is no IPA, so the error quotes it
     expect(page.locator("#status.error")).to_contain_text(MARKUP)
     assert (page.locator("img, i").count(), page.title()) == (0, "valle")
     assert all(own.removeprefix("blob:").startswith(url) for own in page.urls)

@@ -143,7 +143,7 @@ def test_the_commands_list_promote_and_export(first):
         command("promote", 2)
     command("promote", 2, "--force", "--reason", "a\x1b[2Jtest")
     table = command("list").splitlines()
-    assert table[1].split() == ["1", "0.5", "0.5", "-", "promoted:", "The", "first."]
+    assert table[1].split() == ["1", "0.5", "0.5", "-", "-", "promoted:", "The", "first."]
     assert table[2].split()[:3] == ["2", "champion", "0.1"]
     assert table[2].endswith("Promoted by hand. a\\x1b[2Jtest")
     command("export", 1, "copy")

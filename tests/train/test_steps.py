@@ -178,8 +178,7 @@ def test_the_worst_batch_of_any_phase_is_tried_before_the_first_step(monkeypatch
         return forward(self, batch, weight)
 
     monkeypatch.setattr(Objective, "forward", measured)
-    for user in ("feed", "trainer"):  # as on a GPU
-        monkeypatch.setattr(f"valle.train.{user}.collate", partial(collate, in_grids=True))
+    monkeypatch.setattr("valle.train.recipes.collate", partial(collate, in_grids=True))  # a GPU's
     train(steps=30, phases=[{"from_step": 20, "pack_tokens": 1500}])
     learning, sizes = np.array(sizes)[:, 0] == 1, np.array(sizes)[:, 1:]
     assert not learning[:6].any()
