@@ -31,6 +31,10 @@ class Piper:
         letters = [c for c in unicodedata.normalize("NFD", "".join(spaced).strip()) if c in table]
         ids = [table[letter][0] for letter in _BLANK.join([_START, *letters, _END])]
         scales = [settings[name] for name in ("noise_scale", "length_scale", "noise_w")]
-        inputs = {"input": [ids], "input_lengths": [len(ids)], "scales": np.float32(scales)}
+        inputs = {
+            "input": [ids],
+            "input_lengths": [len(ids)],
+            "scales": np.array(scales, np.float32),
+        }
         samples = self._session.run(None, {k: np.array(v) for k, v in inputs.items()})[0]
         return Audio(samples.ravel(), self._config["audio"]["sample_rate"])

@@ -27,7 +27,7 @@ HARD_TEXTS = Path(__file__).with_name("hard_texts.txt").read_text().splitlines()
 
 def prepared(corpus: Path) -> list[Utterance]:
     """Trimmed and levelled, as the voice preset has its corpus."""
-    corpora = [CorpusConfig(path=str(corpus), language=LANGUAGE)]
+    corpora = CorpusConfig(path=str(corpus), language=LANGUAGE).each()
     return list(survey(corpora, MetadataConfig(trim="all", level="all"), Reader()).utterances)
 
 

@@ -74,15 +74,12 @@ class LanguageModel(nn.Module):
 
     def embed(self, rows: Tensor) -> Tensor:
         """(positions, slots) -> (positions, width)."""
-        x: Tensor
         if self.codec is None:
-            x = self.embedding(rows).sum(1)
-        else:
-            others = torch.where(rows < first_code(self.vocabulary), rows, EMPTY)
-            is_symbol = rows >= first_symbol(self.vocabulary)
-            own = torch.where(is_symbol, rows - self._absent_rows, others)[:, : CONTENT + 1]
-            x = self.embedding(own).sum(1) + self.codec(rows)
-        return x
+            return cast(Tensor, self.embedding(rows).sum(1))
+        others = torch.where(rows < first_code(self.vocabulary), rows, EMPTY)
+        is_symbol = rows >= first_symbol(self.vocabulary)
+        own = torch.where(is_symbol, rows - self._absent_rows, others)[:, : CONTENT + 1]
+        return cast(Tensor, self.embedding(own).sum(1) + self.codec(rows))
 
     def embed_symbols(self, symbols: Tensor) -> Tensor:
         x: Tensor = self.embedding(symbols + first_symbol(self.vocabulary) - self._absent_rows)
