@@ -11,6 +11,7 @@ from valle.text.phonemes import GAP, PUNCTUATION
 from valle.text.reader import Reader
 
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+_LANGUAGES = {"en": "en-gb", "en-us": "en-us"}  # this American voice learnt British phonemes
 _START, _BLANK, _END = "^_$"
 
 
@@ -25,7 +26,7 @@ class Piper:
         self._session = onnxruntime.InferenceSession(model)
 
     def say(self, text: str) -> Audio:
-        symbols = self._reader.symbols(text, "en-us")
+        symbols = self._reader.symbols(text, _LANGUAGES[self._config["espeak"]["voice"]])
         spaced = (" " if s == GAP else f"{s} " if s in PUNCTUATION else s for s in symbols)
         table, settings = self._config["phoneme_id_map"], self._config["inference"]
         letters = [c for c in unicodedata.normalize("NFD", "".join(spaced).strip()) if c in table]

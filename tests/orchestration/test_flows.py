@@ -250,6 +250,7 @@ def test_fine_tuning_registers_an_adapter_beside_the_model(team, platform):
 def test_the_nightly_flow_trains_and_judges_a_flow_model(team, platform):
     model = {"model": {"recipe": "flow", "width": 32, "layers": 1}, "registry.name": "flow"}
     overrides = ALONE | model | {"train.steps": 150, "train.prompt.transcript_share": 0.3}
+    overrides["train.nar_share"] = 0.3  # the default, as a flow model wants
     messages = list(team.messages)
     run = platform.finish(platform.start(RETRAIN, overrides=overrides))
     assert run["state"]["message"] == "Version 1 is the champion."
