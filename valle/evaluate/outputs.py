@@ -72,12 +72,14 @@ def _card_with_scores(evaluation: Evaluation) -> str:
     judges = ", ".join(f"`{name.replace('`', '')}`" for name in metrics["judges"].values())
     source = f"of the {metrics['protocol']} protocol" if "protocol" in metrics else "held out"
     lines = [
+        metrics["verdict"],
+        "",
         f"On {count_of(metrics['sentences'], 'sentence')} {source}, judged by {judges}:",
         "",
         *table,
         "",
+        _length_faults(metrics),
     ]
-    lines = [metrics["verdict"], "", *lines, _length_faults(metrics)]
     if metrics["mos"] is not None:
         lines.append("The listening score, from 1 to 5, is a model's prediction.")
     if unseen := metrics.get("unseen_speakers"):

@@ -7,6 +7,7 @@ from typing import Any
 from valle.bundle import Description
 from valle.corpus.advice import HOURS_FOR_CODES, LITTLE_HOURS
 from valle.evaluate.scores import metric_name
+from valle.evaluate.speaking import CONDITIONS
 from valle.text.counting import count_of, length_of
 
 Metrics = Mapping[str, Any]
@@ -85,8 +86,7 @@ def word_losses(rates: Mapping[str, float | None]) -> dict[str, float]:
 
 
 def _word_faults(metrics: Metrics) -> Iterator[Finding]:
-    conditions = ("real", "codec", "nar", "ar", "generated")
-    rates = {condition: metrics[metric_name("wer", condition)] for condition in conditions}
+    rates = {condition: metrics[metric_name("wer", condition)] for condition in CONDITIONS}
     losses = word_losses(rates)
     losses.pop("judge" if "judge" in losses else "codec", None)  # a corpus may have only codes
     # On generated codes, the NAR levels can do harm that they do not do on true ones.

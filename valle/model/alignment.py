@@ -97,7 +97,7 @@ class PhonemeEncoder(nn.Module):
         """symbols: (symbols, inputs) -> (frames, width)."""
         x = self.text(self.project(F.layer_norm(symbols, symbols.shape[1:])), batch.texts)
         x, steps = dropout(x, self._dropout * self.training), batch.steps
-        duration = (steps.before + 1 + steps.after)[:, None].float()
+        duration = steps.length[:, None].float()
         timing = [4 * (steps.before[:, None] + 0.5) / duration - 2, duration.log() - 2]
         x = torch.cat([self.to_steps(x).index_select(0, steps.sequence), *timing], dim=1)
         x = self.to_frames(x.view(-1, self.to_frames.in_features))

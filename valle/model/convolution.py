@@ -30,6 +30,11 @@ class Packing:
         after = counts[sequence] - 1 - before
         return cls(sequence.to(device), before.to(device), after.to(device))
 
+    @property
+    def length(self) -> Tensor:
+        """Of each row's sequence."""
+        return self.before + 1 + self.after
+
 
 def dropout(x: Tensor, share: float) -> Tensor:
     """On a CPU it draws one byte for each number, which is four times as fast as torch's own."""

@@ -120,7 +120,7 @@ class VoiceEncoder(nn.Module):
     def forward(self, prompts: Tensor, frames: Packing, examples: int) -> Tensor:
         """prompts: (frames, inputs) -> their means: (examples, width). No prompt gives zeros."""
         x = self.stack(self.project(prompts), frames)
-        shares = x / (frames.before + 1 + frames.after)[:, None]
+        shares = x / frames.length[:, None]
         return x.new_zeros(examples, _VOICE_WIDTH).index_add(0, frames.sequence, shares)  # type: ignore[no-any-return]
 
 

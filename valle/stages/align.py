@@ -29,8 +29,9 @@ def run(params: Params) -> None:
     from valle.corpus.recordings import read_or_decode, read_recording
     from valle.hardware import best_device
 
-    has_codes = any(utterance.codec for utterance in _speech())
-    codec = load_codec(places.CODEC, best_device()) if has_codes else None
+    by_codec = Counter(utterance.codec for utterance in _speech())
+    codec = load_codec(places.CODEC, best_device()) if any(by_codec) else None
+    total = by_codec.total()
 
     def read(utterance: Utterance) -> Audio:
         return read_or_decode(utterance, codec) if codec else read_recording(utterance)
@@ -39,7 +40,6 @@ def run(params: Params) -> None:
     torch.set_num_threads(1)  # the aligner has a thread for each core
     try:
         outcomes = Aligner(_speech(), read, params.align).align(_speech())
-        total = sum(1 for _ in _speech())
         write_alignment(places.ALIGNMENT, places.MANIFEST, counted(outcomes, "aligning", total))
     finally:
         torch.set_num_threads(threads)
