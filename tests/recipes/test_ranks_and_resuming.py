@@ -9,9 +9,8 @@ import torch
 from tests.projects import ALIGNED, FLOW
 from tests.train.ranks import on_ranks, run_case
 from tests.train.test_engines import LAYOUTS, assert_alike
-from tests.train.test_resuming import afresh, stopping_at
-from tests.training import same, train
-from valle.errors import StoppedError
+from tests.train.test_resuming import assert_resumes_exactly
+from tests.training import train
 from valle.stages import places
 
 BASE = {"steps": 6, "packs_per_step": 3, "pack_tokens": 200, "validate_every": 19, "dropout": 0.2}
@@ -42,12 +41,7 @@ def test_two_ranks_train_as_one_process_does(results, case):
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_a_stopped_run_ends_as_an_unbroken_one_does(whistled_project, recipe, engine):
     settings = RECIPES[recipe] | LAYOUTS[engine] | {"validate_every": 30}
-    with pytest.raises(StoppedError, match="at step 4"):
-        train(stopping_at(4), **settings)
-    resumed, unbroken = train(**settings), afresh(**settings)
-    assert (resumed.first_step, unbroken.first_step) == (4, 0)
-    assert same(resumed, unbroken)
-    assert resumed.state.history == unbroken.state.history
+    assert_resumes_exactly(4, settings)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

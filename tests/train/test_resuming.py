@@ -30,6 +30,15 @@ def stopping_at(step):
     return ask
 
 
+def assert_resumes_exactly(step, settings):
+    with pytest.raises(StoppedError, match=f"at step {step}"):
+        train(stopping_at(step), **settings)
+    resumed, unbroken = train(**settings), afresh(**settings)
+    assert (resumed.first_step, unbroken.first_step) == (step, 0)
+    assert same(resumed, unbroken)
+    assert resumed.state.history == unbroken.state.history
+
+
 @pytest.mark.parametrize(
     "settings",
     [
@@ -43,12 +52,7 @@ def stopping_at(step):
 )
 def test_a_stopped_run_ends_with_the_weights_and_curves_of_an_unbroken_one(settings):
     settings |= {"validate_every": 30}  # the stop falls between two reports
-    with pytest.raises(StoppedError, match="at step 5"):
-        train(stopping_at(5), **settings)
-    resumed, unbroken = train(**settings), afresh(**settings)
-    assert (resumed.first_step, unbroken.first_step) == (5, 0)
-    assert same(resumed, unbroken)
-    assert resumed.state.history == unbroken.state.history
+    assert_resumes_exactly(5, settings)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
