@@ -1,28 +1,27 @@
 """The hash of a file's content, which is read again only when the file was touched."""
 
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from valle.audio.source import AudioError, Source, archived_bytes
-from valle.storage.hashing import hash_bytes, hash_file, hash_values
+from valle.storage.hashing import Stamp, hash_bytes, hash_file, hash_values, stamp_of
 from valle.storage.memo import Memo
 from valle.workers import worker_count
 
-Stamp = tuple[int, ...] | None
+_FILES_AT_ONCE = 5000
 
 
 def content_hash(source: Source) -> str:
     """Of the whole file, or of its bytes in an archive. Empty where it cannot be read."""
-    return _hash(source.path, source.byte_range, _stamp(source.path))
+    return _hash(source.path, source.byte_range, stamp_of(source.path))
 
 
 def content_hashes(sources: Sequence[Source], memo: Memo) -> list[str]:
     files = {(s.path, s.byte_range): Source(s.path, byte_range=s.byte_range) for s in sources}
-    here = str(Path.cwd())
-    keys = {file: hash_values(here, *file, _stamp(file[0])) for file in files}
+    keys = {file: hash_values(*file, stamp_of(file[0])) for file in files}
     known = memo.get_all(keys.values())
     new = [file for file, key in keys.items() if key not in known]
     with ThreadPoolExecutor(worker_count()) as pool:
@@ -33,12 +32,11 @@ def content_hashes(sources: Sequence[Source], memo: Memo) -> list[str]:
     return [known[keys[source.path, source.byte_range]].decode() for source in sources]
 
 
-def _stamp(path: str) -> Stamp:
-    try:
-        stat = os.stat(path)  # noqa: PTH116
-    except (OSError, ValueError):
-        return None
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_dev, stat.st_ino
+def file_hashes(paths: Iterable[str], memo: Memo) -> Iterator[str]:
+    """Of any number of whole files."""
+    sources = map(Source, paths)
+    while chunk := list(islice(sources, _FILES_AT_ONCE)):
+        yield from content_hashes(chunk, memo)
 
 
 @lru_cache(maxsize=4096)  # a long recording has many segments

@@ -13,7 +13,7 @@ from valle.data.config import BatchConfig
 from valle.data.tasks import SPECTRUM_SIZE, View, needed_views
 from valle.errors import ValleError
 from valle.model.layout import Ids
-from valle.storage.formats import damaged
+from valle.storage.checked import CheckedFile, checked_files
 from valle.storage.sealed import open_sealed, sealed_folder
 
 if TYPE_CHECKING:  # which imports torch, and a stage without work should end at once
@@ -47,25 +47,25 @@ def writing(folder: Path, header: dict[str, Any]) -> Iterator[Writer]:
 
 class Augmented:
     def __init__(self, folder: Path, dataset: "Dataset") -> None:
-        header = open_sealed(KIND, folder, check_files=False)  # DVC checks their content
+        header = open_sealed(KIND, folder, check_files=False)
         self.fingerprint: str = header["fingerprint"]
         self.views: list[View] = header["views"] if header["dataset"] == dataset.fingerprint else []
         self.versions: int = header["versions"]
         self.alphabet: str = header["alphabet"]
         self._widths = defaultdict(lambda: dataset.codec.levels, letters=1, spectrum=SPECTRUM_SIZE)
-        self._bounds, self._values = dict[View, Ids](), dict[View, Any]()
+        self._bounds, self._values = dict[View, Ids](), dict[View, CheckedFile]()
+        files = checked_files(KIND, folder, header["files"])
         for view in self.views:
-            bounds = np.append(0, np.fromfile(folder / f"{view}.ends", _END))
-            values = folder / f"{view}.u16"
-            sizes = (len(dataset) * self._versions_of(view), bounds[-1] * _VALUE.itemsize)
-            if (len(bounds) - 1, values.stat().st_size) != sizes:
-                raise damaged("augmented audio", values, "its size is wrong")
-            self._bounds[view], self._values[view] = bounds, np.memmap(values, _VALUE, "r")
+            ends, values = files[f"{view}.ends"], files[f"{view}.u16"]
+            ends.require_size((rows := len(dataset) * self._versions_of(view)) * _END.itemsize)
+            bounds = np.append(0, ends.items(_END, 0, rows))
+            values.require_size(int(bounds[-1]) * _VALUE.itemsize)
+            self._bounds[view], self._values[view] = bounds, values
 
     def read(self, index: int, version: int, view: View) -> NDArray[Any]:
         """(frames, levels or features). Letters: (count,), as places in the alphabet."""
         row = self._row(index, version, view := self._stored(view))
-        flat = np.array(self._values[view][slice(*self._bounds[view][row : row + 2])])
+        flat = self._values[view].items(_VALUE, *self._bounds[view][row : row + 2]).copy()
         flat = flat.view("<f2") if view == "spectrum" else flat.astype(np.int64)
         return flat if view == "letters" else flat.reshape(-1, self._widths[view])
 

@@ -13,9 +13,10 @@ from valle.codec.protocol import Codes
 from valle.codec.store import CodecIdentity
 from valle.corpus.records import Split
 from valle.data.durations import DURATIONS, Durations
-from valle.data.index import SPLITS, read_index
+from valle.data.index import INDEX, SPLITS, read_index
 from valle.data.shard import Shard, ShardMap
 from valle.errors import ValleError
+from valle.storage.checked import checked_files
 from valle.storage.sealed import open_sealed
 from valle.text.inventory import Inventory
 
@@ -24,8 +25,10 @@ class Dataset:
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise ValleError(f"{folder}: no dataset yet. Run `dvc repro`.")
-        # DVC checks the shards' content; hashing them again would delay the first batch.
-        header, index = open_sealed("dataset", folder, check_files=False), read_index(folder)
+        header = open_sealed("dataset", folder, check_files=False)
+        files = checked_files("dataset", folder, header["files"])
+        files[INDEX].check_whole()
+        index = read_index(folder)
         self.fingerprint: str = header["fingerprint"]
         self.codec = CodecIdentity(**header["codec"])
         self.inventory = Inventory(**header["text"])
@@ -35,11 +38,13 @@ class Dataset:
         self._language_names: list[str] = header["languages"]
         maps = [ShardMap(*row) for row in index["shards"].tolist()]
         named = zip(header["shards"], maps, strict=True)
-        self._shards = [Shard(folder / name, places, self.codec.levels) for name, places in named]
+        self._shards = [Shard(files[name], places, self.codec.levels) for name, places in named]
         self._starts = [0, *accumulate(places.rows for places in maps)]
         self._rejected, self._durations = index.get("rejected", np.False_), None
-        if DURATIONS in header["files"]:
-            self._durations = Durations(folder, self.phoneme_counts, self.codec.frame_rate)
+        if DURATIONS in files:
+            self._durations = Durations(
+                files[DURATIONS], self.phoneme_counts, self.codec.frame_rate
+            )
         self.indices = cache(self._indices)
         self._labels_of = lru_cache(maxsize=8)(Shard.labels)
 

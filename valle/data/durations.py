@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from valle.align.hmm import STEPS_PER_SECOND
 from valle.corpus.records import Utterance
-from valle.storage.formats import damaged
+from valle.storage.checked import CheckedFile
 
 DURATIONS = "durations.u16"
 _TYPE = np.dtype("<u2")
@@ -40,16 +40,17 @@ def write_durations(
 
 
 class Durations:
-    def __init__(self, folder: Path, symbol_counts: NDArray[np.int32], frame_rate: float) -> None:
+    def __init__(
+        self, file: CheckedFile, symbol_counts: NDArray[np.int32], frame_rate: float
+    ) -> None:
         self._offsets = np.append(0, np.cumsum(symbol_counts + 1, dtype=np.int64))
-        if (path := folder / DURATIONS).stat().st_size != self._offsets[-1] * _TYPE.itemsize:
-            raise damaged("dataset", path, "it does not have one number for each symbol")
-        self._values, self._frame_rate = np.memmap(path, _TYPE, "r"), frame_rate
+        file.require_size(int(self._offsets[-1]) * _TYPE.itemsize)
+        self._file, self._frame_rate = file, frame_rate
 
     def read(self, index: int, frames: int) -> NDArray[np.int64]:
         """For the language and each symbol, in `steps_per_frame`. They fill the `frames`."""
         per_frame = steps_per_frame(self._frame_rate)
-        ends = self._values[self._offsets[index] : self._offsets[index + 1]].cumsum()
+        ends = self._file.items(_TYPE, *self._offsets[index : index + 2]).cumsum()
         ends = np.round(ends * per_frame * self._frame_rate / STEPS_PER_SECOND).astype(np.int64)
         ends[-1] = frames * per_frame
         return np.asarray(np.diff(ends.clip(max=ends[-1]), prepend=0))

@@ -1,11 +1,7 @@
 """One HDF5 shard: a few flat arrays, however many utterances it holds."""
 
-import os
 import struct
-import weakref
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,13 +11,12 @@ from numpy.typing import NDArray
 
 from valle.codec.protocol import Codes
 from valle.corpus.records import Utterance
-from valle.errors import first_line
-from valle.storage.formats import VERSIONS, damaged
+from valle.storage.checked import CheckedFile
+from valle.storage.formats import VERSIONS
 
 _LABELS = ("id", "speaker", "language", "split")
 _CODE_TYPE = np.dtype("<u2")
 _WRITTEN_AT_ONCE = 1000
-_MOST_OPEN = 64  # shards in a process, which may be allowed only 256 files
 
 
 class ShardMap(NamedTuple):
@@ -71,61 +66,43 @@ class _Array(NamedTuple):
     item_size: int
 
 
-class _Descriptor:
-    """Closes when its last reader lets go, and so never under another thread."""
-
-    def __init__(self, path: Path) -> None:
-        self.number = os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self.number).atexit = False
-
-
 class Shard:
     """Reads by position, past HDF5: threads, forks, and disks read-only or without locks work."""
 
-    def __init__(self, path: Path, places: ShardMap, levels: int) -> None:
-        self.path, self._size, self._levels = path, places.size, levels
+    def __init__(self, file: CheckedFile, places: ShardMap, levels: int) -> None:
+        self._file, self._rows, self._levels = file, places.rows, levels
         self._codes = _Array(places.code_offsets, places.codes, levels * _CODE_TYPE.itemsize)
         self._phonemes = _Array(places.phoneme_offsets, places.phonemes, 1)
-        if (size := path.stat().st_size) != places.size:
-            raise damaged("dataset", path, f"it has {size} of {places.size} bytes")
+        self._has_checked_labels = False
+        file.require_size(places.size)
 
     def codes(self, row: int) -> Codes:
-        flat = np.frombuffer(self._read(self._codes, row), _CODE_TYPE)
+        flat = np.frombuffer(self._file.read(*self._span(self._codes, row)), _CODE_TYPE)
         return flat.reshape(-1, self._levels).astype(np.int64)
 
     def phonemes(self, row: int) -> list[str]:
-        return self._read(self._phonemes, row).decode().split()
+        return self._file.read(*self._span(self._phonemes, row)).decode().split()
 
     def labels(self, name: str) -> NDArray[np.bytes_]:
-        try:
-            with h5py.File(self.path, "r", locking=False) as file:
-                return np.asarray(file[name])
-        except (OSError, KeyError) as error:
-            raise damaged("dataset", self.path, first_line(error)) from error
+        if not self._has_checked_labels:
+            self._check_labels()
+        with h5py.File(self._file.path, "r", locking=False) as file:
+            return np.asarray(file[name])
 
     def read_ahead(self, row: int) -> None:
-        """Asks the kernel for the row's codes and phonemes, and does not wait for them."""
-        if not hasattr(os, "posix_fadvise"):  # macOS
-            return
-        file = _opened(self)
         for array in (self._codes, self._phonemes):
-            start, size = self._span(file, array, row)
-            if size:  # 0 would mean the rest of the file
-                with suppress(OSError):  # a disk may refuse the hint, and still read
-                    os.posix_fadvise(file.number, start, size, os.POSIX_FADV_WILLNEED)
+            self._file.read_ahead(*self._span(array, row))
 
-    def _read(self, array: _Array, row: int) -> bytes:
-        file = _opened(self)
-        start, size = self._span(file, array, row)
-        return os.pread(file.number, size, start)
+    def _check_labels(self) -> None:
+        """All that HDF5 may read for them, which is all but the codes and the phonemes."""
+        arrays = sorted((a.values, a) for a in (self._codes, self._phonemes))
+        place = 0
+        for start, array in arrays:
+            self._file.read(place, start - place)
+            place = sum(self._span(array, self._rows - 1))
+        self._file.read(place, self._file.size - place)
+        self._has_checked_labels = True
 
-    def _span(self, file: _Descriptor, array: _Array, row: int) -> tuple[int, int]:
-        start, end = struct.unpack("<2q", os.pread(file.number, 16, array.offsets + 8 * row))
-        if not 0 <= start <= end <= self._size:
-            raise damaged("dataset", self.path, "an offset is out of range")
+    def _span(self, array: _Array, row: int) -> tuple[int, int]:
+        start, end = struct.unpack("<2q", self._file.read(array.offsets + 8 * row, 16))
         return array.values + start * array.item_size, (end - start) * array.item_size
-
-
-@lru_cache(maxsize=_MOST_OPEN)
-def _opened(shard: Shard) -> _Descriptor:
-    return _Descriptor(shard.path)

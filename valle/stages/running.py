@@ -5,9 +5,10 @@ from importlib import import_module
 
 from valle.addresses import fetch, is_remote, pin
 from valle.corpus.snapshot import readable_corpora
-from valle.params import MODEL_ADDRESSES, read_params
+from valle.params import MODEL_ADDRESSES, Params, read_params
 from valle.stages import places
 from valle.storage.atomic import write_json
+from valle.storage.state import used_by
 
 _PINS = places.FINGERPRINT / "pins.json"  # so that an alias means one model for a whole `dvc repro`
 _READERS = {
@@ -18,7 +19,13 @@ _READERS = {
 
 
 def run_stage(stage: str) -> None:
-    params, first = read_params(), stage == "fingerprint"
+    params = read_params()
+    with used_by(f"{stage} {params.registry.name}"):
+        _run(stage, params)
+
+
+def _run(stage: str, params: Params) -> None:
+    first = stage == "fingerprint"
     given, local = params.flat(), {}
     pins = json.loads(_PINS.read_bytes()) if _PINS.is_file() and not first else {}
     for name in _READERS.get(stage, ()):

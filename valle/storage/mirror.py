@@ -1,7 +1,9 @@
 """A local copy of an S3 prefix, in the state folder, that downloads only what has changed."""
 
+import json
 import logging
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,16 +12,18 @@ from pathlib import Path
 
 from valle.errors import ValleError
 from valle.progress import Progress
-from valle.storage.hashing import hash_values
-from valle.storage.locks import locked
+from valle.storage.atomic import write_text
+from valle.storage.hashing import Stamp, hash_file, hash_values, md5_of, stamp_of
+from valle.storage.locks import locked, try_lock
 from valle.storage.memo import Memo
 from valle.storage.s3 import CONNECTIONS, ChangedObjectError, Prefix, S3Object
-from valle.storage.state import state_folder
-from valle.storage.trees import keep_only, storable
+from valle.storage.state import current_user, oldest_kept, state_folder
+from valle.storage.trees import keep_only, names_in, storable
 
 log = logging.getLogger(__name__)
 
 _FILES_PER_BATCH, _LISTINGS = 256, 3
+_FILES, _MEMO = "files", "memo.sqlite"  # every sync writes the memo
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,11 @@ class Mirror:
 @contextmanager
 def mirrored(prefix: Prefix) -> Iterator[Mirror]:
     """Unchanging within the block. Files are replaced and never rewritten, so links stay true."""
-    home = state_folder() / "mirrors" / hash_values(prefix.url)[:16]
-    with locked(home / "lock"), Memo("mirrors") as memo:
+    home = _home(prefix.url)
+    with locked(home / "lock"), Memo(home / _MEMO) as memo:
         for _ in range(_LISTINGS):
             try:
-                mirror = _sync(prefix, home / "files", memo)
+                mirror = _sync(prefix, home / _FILES, memo)
             except ChangedObjectError:
                 continue
             yield mirror
@@ -52,25 +56,84 @@ def _sync(prefix: Prefix, folder: Path, memo: Memo) -> Mirror:
         raise ValleError(f"{prefix.url}: no objects there. Check the address.")
     removed = keep_only(folder, objects)
 
-    def key(name: str) -> str:
-        return hash_values(prefix.url, name)
+    def check(name: str, record: bytes | None) -> bytes | None:
+        return _checked(folder / name, objects[name], record)
 
     def download(name: str) -> tuple[str, bytes]:
-        prefix.download(name, objects[name], folder / name)
-        return key(name), _stamp(folder / name, objects[name])
+        prefix.download(name, objects[name], file := folder / name)
+        return name, _record(objects[name], stamp_of(file), hash_file(file))
 
-    stale = [n for n, row in objects.items() if memo.get(key(n)) != _stamp(folder / n, row)]
-    with ThreadPoolExecutor(CONNECTIONS) as pool, Progress("downloading", len(stale)) as progress:
-        waiting = iter(stale)
-        while batch := list(islice(waiting, _FILES_PER_BATCH)):
-            memo.update(dict(pool.map(download, batch)))
-            progress.advance(len(batch))
+    stale = []
+    with ThreadPoolExecutor(CONNECTIONS) as pool:
+        for batch in _batches(objects):
+            known = memo.get_all(batch)
+            records = dict(zip(batch, pool.map(check, batch, map(known.get, batch)), strict=True))
+            memo.update({n: new for n, new in records.items() if new and new != known.get(n)})
+            stale += [name for name in batch if not records[name]]
+        with Progress("downloading", len(stale)) as progress:
+            for batch in _batches(stale):
+                memo.update(dict(pool.map(download, batch)))
+                progress.advance(len(batch))
     counts = (len(objects), len(stale), removed)
     log.info("%s: %d objects, %d downloaded, %d removed.", prefix.url, *counts)
     return Mirror(folder, objects)
 
 
-def _stamp(file: Path, listed: S3Object) -> bytes:
-    """The object, and the local file as it stands."""
-    stat = file.stat() if file.is_file() else None
-    return hash_values(listed.etag, listed.size, stat and (stat.st_size, stat.st_mtime_ns)).encode()
+def _batches(names: Iterable[str]) -> Iterator[list[str]]:
+    waiting = iter(names)
+    while batch := list(islice(waiting, _FILES_PER_BATCH)):
+        yield batch
+
+
+def _record(listed: S3Object, stamp: Stamp, digest: str) -> bytes:
+    return json.dumps([listed.etag, digest, stamp]).encode()
+
+
+def _checked(file: Path, listed: S3Object, record: bytes | None) -> bytes | None:
+    """The file's record, if it holds the object. It is read only if it was touched."""
+    if (stamp := stamp_of(file)) is None:
+        return None
+    if record is None:  # an ETag is often the content's MD5, which saves the download
+        is_whole = md5_of(file) == listed.etag.strip('"')
+        return _record(listed, stamp, hash_file(file)) if is_whole else None
+    etag, digest, _ = json.loads(record)
+    current = _record(listed, stamp, digest)
+    is_whole = current == record or (etag == listed.etag and hash_file(file) == digest)
+    return current if is_whole else None
+
+
+def hold_mirrors(addresses: Iterable[str]) -> None:
+    """Keep theirs, however long ago they were used, until the same user holds others."""
+    if _root().is_dir():
+        urls = [Prefix(address).url for address in addresses]
+        urls += [url.rpartition("/")[0] for url in urls]  # a table's mirror is that of its folder
+        held = _root() / f"{hash_values(current_user())[:16]}.held"
+        write_text(held, "\n".join(_home(url).name for url in urls))
+
+
+def free_mirrors(dry_run: bool = False) -> int:
+    """Delete the mirrors that have expired, and return the bytes."""
+    held = {name for file in _root().glob("*.held") for name in file.read_text().split()}
+    freed = 0
+    for home in (files.parent for files in _root().glob(f"*/{_FILES}")):
+        used = (home / (_MEMO if (home / _MEMO).exists() else _FILES)).stat().st_mtime
+        if home.name in held or used >= oldest_kept() or not (lock := try_lock(home / "lock")):
+            continue
+        try:
+            stats = ((home / name).stat() for name in names_in(home))
+            freed += sum(stat.st_size for stat in stats if stat.st_nlink == 1)
+            if not dry_run:
+                log.info("Deleting the mirror %s, which has expired.", home)
+                shutil.rmtree(home / _FILES)
+                (home / _MEMO).unlink(missing_ok=True)
+        finally:
+            lock.release()
+    return freed
+
+
+def _root() -> Path:
+    return state_folder() / "mirrors"
+
+
+def _home(url: str) -> Path:
+    return _root() / hash_values(url)[:16]

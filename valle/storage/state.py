@@ -1,7 +1,15 @@
-"""What outlives a run: DVC deletes a stage's outputs before it reruns the stage."""
+"""What outlives a run, and for how long: DVC deletes a stage's outputs before it reruns it."""
 
 import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+
+from valle.environment import whole_number
+
+_user = ContextVar("user", default="")
 
 
 def project_folder() -> Path:
@@ -15,3 +23,26 @@ def state_folder() -> Path:
     # A queued experiment runs in a throw-away copy; DVC_ROOT still names the project itself.
     project = Path(os.environ.get("DVC_ROOT") or project_folder())
     return (project / (os.environ.get("VALLE_STATE_DIR") or ".valle")).resolve()
+
+
+def keep_days() -> int:
+    return whole_number("VALLE_KEEP_DAYS", 14)
+
+
+def oldest_kept() -> float:
+    """What was last used before this time has expired."""
+    return time.time() - keep_days() * 86400
+
+
+@contextmanager
+def used_by(user: str) -> Iterator[None]:
+    """Name the stage that runs. What its latest run used never expires."""
+    token = _user.set(user)
+    try:
+        yield
+    finally:
+        _user.reset(token)
+
+
+def current_user() -> str:
+    return _user.get()
