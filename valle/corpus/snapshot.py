@@ -1,46 +1,61 @@
-"""The corpora at one moment, as links in the working folder: a bucket's, or a flow run's."""
+"""The corpora at one moment, in the working folder: a bucket's, or a flow run's."""
 
 import json
-import logging
 import os
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from valle.corpus.config import CorpusConfig, OneCorpus
-from valle.corpus.layouts.encoded import CODES
+from valle.corpus.contents import file_hashes
 from valle.corpus.listing import Listing
 from valle.corpus.records import Claim
-from valle.corpus.tree import is_audio, require_apart
+from valle.corpus.tree import note_origin, place_in_snapshot, require_apart
+from valle.errors import ValleError
 from valle.storage.atomic import write_json
+from valle.storage.copies import copy_through_store
 from valle.storage.hashing import hash_values
-from valle.storage.mirror import mirrored
+from valle.storage.memo import Memo
+from valle.storage.mirror import free_mirrors, hold_mirrors, mirrored
 from valle.storage.s3 import Prefix, S3Object, is_s3
 from valle.storage.trees import keep_only, storable
 
-log = logging.getLogger(__name__)
+_TRIES = 3
 
 
 def readable_corpora(corpora: CorpusConfig, refresh: bool) -> CorpusConfig:
     """Where the stages read each. With `refresh`, a bucket is synced, unless it is frozen."""
-    return corpora.at([_readable(c, folder, refresh) for c, folder in _with_folders(corpora)])
+    paths = [_readable(corpus, folder, refresh) for corpus, folder in _with_folders(corpora)]
+    if refresh:
+        hold_mirrors(corpus.path for corpus in corpora.each() if is_s3(corpus.path))
+        free_mirrors()
+    return corpora.at(paths)
 
 
 def corpora_hash(corpora: CorpusConfig, project: Path) -> str:
-    """It changes when a file does, and reads no recording. A relative path starts at `project`."""
-    return hash_values(
-        [
-            _bucket_hash(bucket_corpus(corpus.path)[0].objects())
-            if is_s3(corpus.path)
-            else _Local(corpus, project).hash()
-            for corpus in corpora.each()
-        ]
-    )
+    """Of their content. Only touched files are read. A relative path starts at `project`."""
+    with Memo("hashes") as memo:
+        return hash_values(
+            [
+                _bucket_hash(bucket_corpus(corpus.path)[0].objects())
+                if is_s3(corpus.path)
+                else hash_values(_Local(corpus, project, memo).digests)
+                for corpus in corpora.each()
+            ]
+        )
 
 
 def freeze_corpora(corpora: CorpusConfig, project: Path) -> str:
     """Return the `corpora_hash` of what the snapshots hold."""
-    return hash_values([_take(c, f, project, frozen=True) for c, f in _with_folders(corpora)])
+    with Memo("hashes") as memo:
+        return hash_values(
+            [
+                _link_bucket(corpus, folder, frozen=True)
+                if is_s3(corpus.path)
+                else _copy_local(corpus, folder, project, memo)
+                for corpus, folder in _with_folders(corpora)
+            ]
+        )
 
 
 def local_copy(address: str) -> str:
@@ -72,73 +87,81 @@ def _readable(corpus: OneCorpus, folder: Path, refresh: bool) -> str:
         return str(record["path"])
     if not is_s3(corpus.path):
         return corpus.path
-    _take(corpus, folder, Path.cwd(), frozen=False)
+    _link_bucket(corpus, folder, frozen=False)
     return _readable(corpus, folder, refresh=False)
 
 
-def _take(corpus: OneCorpus, folder: Path, project: Path, frozen: bool) -> str:
-    (note := folder.with_suffix(".json")).unlink(missing_ok=True)
-    if is_s3(corpus.path):
-        prefix, table = bucket_corpus(corpus.path)
-        with mirrored(prefix) as mirror:
-            _link(mirror.folder, mirror.objects, folder)
-        path, fingerprint = folder / table, _bucket_hash(mirror.objects)
-    else:
-        local = _Local(corpus, project)
-        fingerprint, path = local.hash(), local.linked(folder)
-    write_json(note, {"address": corpus.path, "path": str(path), "frozen": frozen})
-    return fingerprint
+def _note(corpus: OneCorpus, folder: Path, path: Path, frozen: bool) -> None:
+    record = {"address": corpus.path, "path": str(path), "frozen": frozen}
+    write_json(folder.with_suffix(".json"), record)
+
+
+def _link_bucket(corpus: OneCorpus, folder: Path, frozen: bool) -> str:
+    folder.with_suffix(".json").unlink(missing_ok=True)
+    prefix, table = bucket_corpus(corpus.path)
+    with mirrored(prefix) as mirror:
+        keep_only(folder, mirror.objects)
+        for name in mirror.objects:
+            _link(mirror.folder / name, folder / name, frozen)
+    _note(corpus, folder, folder / table, frozen)
+    return _bucket_hash(mirror.objects)
+
+
+def _link(source: Path, target: Path, frozen: bool) -> None:
+    if target.exists() and target.samefile(source):
+        return
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.unlink(missing_ok=True)
+    try:
+        target.hardlink_to(source)
+    except OSError:  # on another disk, where a copy could take terabytes
+        shutil.copyfile(source, target) if frozen else target.symlink_to(source)
 
 
 def _bucket_hash(objects: Mapping[str, S3Object]) -> str:
     return hash_values({name: objects[name].etag for name in storable(objects)})
 
 
+def _copy_local(corpus: OneCorpus, folder: Path, project: Path, memo: Memo) -> str:
+    folder.with_suffix(".json").unlink(missing_ok=True)
+    for _ in range(_TRIES):
+        local = _Local(corpus, project, memo)
+        if path := local.copied(folder):
+            _note(corpus, folder, path, frozen=True)
+            return hash_values(local.digests)
+    raise ValleError(f"{corpus.path} keeps changing while it is copied. Try again when it rests.")
+
+
 class _Local:
-    def __init__(self, corpus: OneCorpus, project: Path) -> None:
+    """Its files are those of its folder, and the recordings that its table names elsewhere."""
+
+    def __init__(self, corpus: OneCorpus, project: Path, memo: Memo) -> None:
         self._path, self._layout = Path(os.path.normpath(project / corpus.path)), corpus.layout
         require_apart(self._path, project)
-        self._tree = (listing := Listing(self._path, corpus.layout)).tree
-        self._listed = _listed(listing)
+        tree = (listing := Listing(self._path, corpus.layout)).tree
+        self._root, self._listed = tree.root, _listed(listing)
+        paths = sorted(filter(os.path.isfile, {*map(tree.path, tree.names), *self._listed}))
+        self._paths = {place_in_snapshot(self._root, path): path for path in paths}
+        self.digests = dict(zip(self._paths, file_hashes(paths, memo), strict=True))
 
-    def hash(self) -> str:
-        files = map(Path, sorted({*map(self._tree.path, self._tree.names), *self._listed}))
-        stats = ((str(file), file.stat()) for file in files if file.is_file())
-        return hash_values([(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats])
-
-    def linked(self, folder: Path) -> Path:
-        root = self._tree.root
-        _link(root, {name for name in self._tree.names if (root / name).is_file()}, folder)
-        linked = folder / self._path.relative_to(root)
-        found = _listed(Listing(linked, self._layout)) if self._listed else set()
-        if sum(path.startswith(f"{folder}/") for path in found) == len(self._listed):
-            return linked
-        log.warning(
-            "%s names recordings by absolute paths or outside its folder, so it is read in place, "
-            "and a retry sees later changes.",
-            self._path,
-        )
-        return self._path
+    def copied(self, folder: Path) -> Path | None:
+        """Where to read it, or None if it has changed since it was listed."""
+        files = ((path, self.digests[name], folder / name) for name, path in self._paths.items())
+        keep_only(folder, self._paths)
+        if not copy_through_store(files, len(self._paths)):
+            return None
+        note_origin(folder, self._root)
+        copy = folder / self._path.relative_to(self._root)
+        found = _listed(Listing(copy, self._layout)) if self._listed else set()
+        if found != {f"{folder}/{place_in_snapshot(self._root, path)}" for path in self._listed}:
+            raise ValleError(
+                f"{self._path}: a copy of it names other recordings than it does. Give each by "
+                "its path from the table's folder, or by its absolute path."
+            )
+        return copy
 
 
 def _listed(listing: Listing) -> set[str]:
     """The recordings that its table names, if it has one."""
     entries = listing.entries() if listing.names_paths else ()
     return {s.path for entry in entries if isinstance(entry, Claim) for s in entry.sources}
-
-
-def _link(root: Path, names: Collection[str], folder: Path) -> None:
-    keep_only(folder, names)
-    for name in names:
-        source, target = (root / name).resolve(), folder / name
-        if target.exists() and target.samefile(source):
-            continue
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)
-        if not is_audio(name) and not name.endswith((".zip", CODES)):  # texts get edited in place
-            shutil.copy2(source, target)
-            continue
-        try:
-            target.hardlink_to(source)
-        except OSError:  # on another disk, where a copy could take terabytes
-            target.symlink_to(source)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from valle.audio.decoders import DEMUXERS
 from valle.errors import ValleError
+from valle.storage.atomic import write_bytes
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", *DEMUXERS)
 ONLY_SPEAKER = "speaker"
@@ -18,11 +19,13 @@ _KINDS = frozenset(
     }
 )
 _USES = frozenset({"data", "dev", "test", "train", "val", "valid", "validation", "..", ""})
+_ORIGIN, _OUTSIDE = ".valle-origin", ".valle-outside"  # of a snapshot: hidden, and so not listed
 
 
 class Tree:
     def __init__(self, root: Path) -> None:
         self.root, self._prefix = root, "" if root == Path() else f"{root}/"
+        self.origin = origin_of(root)  # the folder of which it is a snapshot
         self.names = sorted(_visible_names(root))
         self.recordings = [name for name in self.names if is_audio(name)]
         self.others = [name for name in self.names if not is_audio(name)]
@@ -30,6 +33,8 @@ class Tree:
     def path(self, name: str) -> str:
         """`name` starts at the root, unless it is absolute."""
         if name.startswith(("/", "..")):
+            if self.origin:
+                return self._prefix + place_in_snapshot(self.origin, name)
             return os.path.normpath(self.root / name)
         return self._prefix + name
 
@@ -100,3 +105,21 @@ def _visible_names(root: Path) -> Iterator[str]:
         subfolders[:] = sorted(n for n in subfolders if not n.startswith((".", "__MACOSX")))
         inside = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
         yield from (inside + file for file in files if not file.startswith("."))
+
+
+def note_origin(snapshot: Path, origin: Path) -> None:
+    """So that the paths in the snapshot's table mean what they meant at `origin`."""
+    write_bytes(snapshot / _ORIGIN, os.fsencode(origin))
+
+
+def origin_of(root: Path) -> Path | None:
+    """None for a folder that is no snapshot."""
+    note = root / _ORIGIN
+    return Path(os.fsdecode(note.read_bytes())) if note.is_file() else None
+
+
+def place_in_snapshot(origin: Path, name: str) -> str:
+    """`name` starts at `origin`, unless it is absolute."""
+    path = os.path.normpath(os.path.join(origin, name))  # noqa: PTH118 - a Path would be slow
+    inside = path.removeprefix(f"{origin}/")
+    return inside if inside != path else _OUTSIDE + path

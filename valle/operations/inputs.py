@@ -4,13 +4,16 @@ import logging
 from pathlib import Path
 
 from valle.addresses import fetch, pin
+from valle.corpus.contents import file_hashes
 from valle.corpus.snapshot import corpora_hash, freeze_corpora
 from valle.model.config import SizeConfig
 from valle.operations.dvc_project import source_files
 from valle.operations.workspace import PATH_PARAMS, Workspace
 from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_document
 from valle.storage.hashing import hash_file, hash_values
+from valle.storage.memo import Memo
 from valle.storage.source import package_hash
+from valle.storage.state import used_by
 from valle.storage.trees import names_in
 from valle.tracking import tags
 from valle.tracking.registry import CHAMPION, Registry, Version
@@ -24,7 +27,8 @@ def fix_corpus(workspace: Workspace) -> None:
         log.info("Keeping the earlier try's snapshot of the corpus.")
         return
     params = workspace.params
-    corpus = freeze_corpora(params.corpus, workspace.origin.folder)
+    with used_by(f"corpus {params.registry.name}"):
+        corpus = freeze_corpora(params.corpus, workspace.origin.folder)
     workspace.remember(inputs=_inputs_hash(params, corpus), shapes=shapes_of(params))
 
 
@@ -33,17 +37,18 @@ def _inputs_hash(params: Params, corpus: str) -> str:
     # A promotion moves the champion, which must not count as a reason to train again.
     own_champion, given = f"models:/{params.registry.name}@{CHAMPION}", params.flat()
     named = [given[name] for name in PATH_PARAMS if given[name] not in (None, "", own_champion)]
-    models = [_identity(name) for name in named]
+    with used_by(f"models {params.registry.name}"), Memo("hashes") as memo:
+        models = [_identity(name, memo) for name in named]
     scripts = [hash_file(file) for file in (Path("dvc.yaml"), *source_files(Path.cwd()))]
     return hash_values(corpus, written, models, package_hash(), scripts)
 
 
-def _identity(address: str) -> object:
-    """Of a folder, its files' sizes and times: an idle run has no time to read gigabytes."""
-    if not (path := Path(address)).is_dir():
-        return hash_file(path) if path.is_file() else pin(address)
-    stats = {name: (path / name).stat() for name in names_in(path)}
-    return {name: (stat.st_size, stat.st_mtime_ns) for name, stat in stats.items()}
+def _identity(address: str, memo: Memo) -> object:
+    """Through the memo: an idle run has no time to read gigabytes."""
+    if not (path := Path(address)).exists():
+        return pin(address)
+    names = sorted(names_in(path)) if path.is_dir() else [""]
+    return dict(zip(names, file_hashes((str(path / name) for name in names), memo), strict=True))
 
 
 def shapes_of(params: Params) -> dict[str, str]:
@@ -63,7 +68,8 @@ def was_judged(workspace: Workspace) -> bool:
     if workspace.recall("inputs"):  # a retry, which may have a step left after its verdict
         return False
     params = workspace.params
-    inputs = _inputs_hash(params, corpora_hash(params.corpus, workspace.origin.folder))
+    with used_by(f"corpus {params.registry.name}"):
+        inputs = _inputs_hash(params, corpora_hash(params.corpus, workspace.origin.folder))
     registry = Registry(params.registry.name)
     champion = registry.find(CHAMPION)
     return inputs in (registry.last_judged(), champion and champion.tags.get(tags.INPUTS))

@@ -17,6 +17,7 @@ from valle.operations.overrides import change_params, overridden
 from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_document, read_params
 from valle.project.tools import attempt, require
 from valle.storage.atomic import write_json, write_text
+from valle.storage.copies import free_copies
 from valle.storage.documents import as_yaml
 from valle.storage.locks import is_locked, locked
 from valle.storage.state import state_folder
@@ -81,6 +82,7 @@ class Workspace:
             with chdir(self._folder), self._counting_deaths():
                 yield
             shutil.rmtree(self.root)  # the cache and the branch hold all of it
+            free_copies()
 
     @property
     def branch(self) -> str:

@@ -25,7 +25,7 @@ class Locator:
     def __init__(self, tree: Tree) -> None:
         self._files = tree.recordings + [name for name in tree.others if name.endswith(".zip")]
         self._tree, self._exact = tree, set(self._files)
-        self._root = f"{os.path.abspath(tree.root)}/"  # noqa: PTH100 - it also resolves `..`
+        self._root = f"{os.path.abspath(tree.origin or tree.root)}/"  # noqa: PTH100 - for `..`
 
     def locate(self, written: str, listing: str, speaker: str | None = None) -> str:
         """`listing` is the name of the file in which the path is `written`."""
