@@ -48,7 +48,10 @@ def read_durations(folder: Path) -> Iterator[list[int] | None]:
 
 
 def rejected_ids(folder: Path, manifest: Path) -> set[str]:
-    if not is_aligned(folder, manifest):
-        return set()
+    return read_rejected(folder) if is_aligned(folder, manifest) else set()
+
+
+def read_rejected(folder: Path) -> set[str]:
+    """Of a folder that `is_aligned`."""
     with (folder / REJECTED).open("rb") as file:
         return {json.loads(line)["id"] for line in file}

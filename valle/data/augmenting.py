@@ -20,7 +20,7 @@ from valle.corpus.records import Utterance
 from valle.data.augmented import UNVARIED, writing
 from valle.data.config import AugmentConfig
 from valle.data.dataset import Dataset
-from valle.data.encoding import CodecPool
+from valle.data.encoding import CodecPool, is_constant
 from valle.data.needs import Stock
 from valle.data.spectrum import spectrum_of
 from valle.data.tasks import View
@@ -131,8 +131,9 @@ class _Maker:
             self._dataset.speakers,
         )
         others = (reader for reader in readers if speakers[reader] != speakers[index])
-        for version, other in zip(versions[1::2], others, strict=False):
-            codes["disguised"][version] = self._dataset.codes(other)
+        readings = (each for each in map(self._dataset.codes, others) if not is_constant(each))
+        for version, reading in zip(versions[1::2], readings, strict=False):
+            codes["disguised"][version] = reading
         return codes
 
     def _clip(self, view: View, utterance: Utterance, speech: Audio, version: int) -> Audio:

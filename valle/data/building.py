@@ -5,14 +5,17 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from valle.align.store import read_durations, rejected_ids
+import numpy as np
+
+from valle.align.store import read_durations, read_rejected
 from valle.corpus.manifest import manifest_rows
 from valle.corpus.records import Utterance
 from valle.data.config import DatasetConfig
 from valle.data.durations import write_durations
 from valle.data.encoding import Encoder
-from valle.data.index import IndexBuilder, write_index
+from valle.data.index import SPLITS, Columns, IndexBuilder, write_index
 from valle.data.shard import write_shard
+from valle.errors import ValleError
 from valle.progress import Progress
 from valle.storage.hashing import hash_fraction, hash_values
 from valle.storage.sealed import sealed_folder
@@ -51,17 +54,15 @@ def build_dataset(
     folder: Path,
     alignment: Path | None = None,
 ) -> int:
-    """Return the number of utterances. Those that the `alignment` rejects are in no split."""
-    rejected = rejected_ids(alignment, manifest) if alignment else set()
-    speech = (u for u in _with_tones(manifest) if u.split != "noise")
-    texts = (
-        (u.phonemes.split(), u.language, u.split == "train" and u.id not in rejected)
-        for u in speech
-    )
+    """Return the number of utterances.
+
+    Those that the `alignment` rejects are in no split, and nor are those with constant codes.
+    """
+    rejected = read_rejected(alignment) if alignment else set()
     header: dict[str, Any] = {
         "codec": asdict(encoder.identity),
         "shards": [],
-        "text": take_inventory(texts, spelling).model_dump(),
+        "text": _inventory(manifest, spelling, rejected),
     }
     with manifest.open("rb") as lines:
         index, count = IndexBuilder(), sum(1 for _ in lines)
@@ -71,10 +72,37 @@ def build_dataset(
             places = write_shard(scratch / name, group, codes, encoder.identity.fingerprint)
             index.add(group, list(map(len, codes)), places)
             header["shards"].append(name)
+        encoder.require_working_codec()
         columns = index.columns()
         if alignment:
             durations = read_durations(alignment)
             columns["rejected"] = write_durations(scratch, _with_tones(manifest), durations)
+        if encoder.constant:
+            _leave_out(encoder.constant, manifest, columns)
+            header["text"] = _inventory(manifest, spelling, rejected | encoder.constant.keys())
+            header["constant_codes"] = sorted(encoder.constant)
         write_index(scratch, columns)
         header["languages"] = list(index.languages)
     return count
+
+
+def _inventory(manifest: Path, spelling: Spelling, rejected: set[str]) -> dict[str, Any]:
+    speech = (u for u in _with_tones(manifest) if u.split != "noise")
+    texts = (
+        (u.phonemes.split(), u.language, u.split == "train" and u.id not in rejected)
+        for u in speech
+    )
+    return take_inventory(texts, spelling).model_dump()
+
+
+def _leave_out(constant: dict[str, str], manifest: Path, columns: Columns) -> None:
+    """They keep their rows, which must stay those of the manifest."""
+    is_constant = np.fromiter((u.id in constant for u in manifest_rows(manifest)), np.bool_)
+    columns["rejected"] = rejected = columns.get("rejected", np.False_) | is_constant
+    splits = columns["splits"]
+    for split in np.setdiff1d(splits[is_constant], splits[~rejected]):
+        raise ValleError(
+            f"No utterance of the {SPLITS[split]} split is left: the codec gives every frame the "
+            f"same codes in {', '.join(sorted(constant.values())[:5])}. Remove the recordings that "
+            "hold no speech."
+        )

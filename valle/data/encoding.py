@@ -22,6 +22,7 @@ from valle.storage.memo import Memo
 from valle.workers import worker_count
 
 _CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 30.0, 120.0
+_MOST_CONSTANT_SHARE, _CONSTANT_TO_STOP_EARLY = 0.1, 100
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -79,6 +80,8 @@ class Encoder:
         """`code` identifies the installed code, so that the memo never outlives a change to it."""
         self.identity, self._memo, self._code = identify_codec(codec_folder), memo, code
         self.encoded = 0  # recordings that the memo did not have
+        self.constant: dict[str, str] = {}  # by id, the speech whose frames all got the same codes
+        self._seen = 0
         self._codecs, self._encoder = CodecPool(codec_folder), encoder_identity(codec_folder)
 
     def encode(
@@ -90,16 +93,33 @@ class Encoder:
         new = [u for u in utterances if u.codec is None and keys[u.id] not in known]
         on_done(len(utterances) - len(new))
         self.encoded += len(new)
+        self._seen += len(utterances) - len(new)
         batches = list(length_sorted_batches(new, self._codecs.batch_seconds))
         with closing(self._codecs.map(self._encode_batch, batches)) as encoded:
             for entries, batch in zip(encoded, batches, strict=True):
-                self._memo.update(entries)
                 known |= entries
+                speech = (u for u in batch if u.split != "noise")  # a hum may not change
+                for u in (u for u in speech if is_constant(_unpacked(known[keys[u.id]]))):
+                    self.constant[u.id] = str(u.source)
+                    entries.pop(keys[u.id], None)  # the fault may be the device's, and pass
+                self._memo.update(entries)
+                self._seen += len(batch)
+                if len(self.constant) >= _CONSTANT_TO_STOP_EARLY:
+                    self.require_working_codec()
                 on_done(len(batch))
         return [
             self._imported(u) if u.codec else _unpacked(known[keys[u.id]])[:, :levels]
             for u in utterances
         ]
+
+    def require_working_codec(self) -> None:
+        """A few recordings may hold no speech. More than that is the codec's fault."""
+        if (count := len(self.constant)) > max(1, _MOST_CONSTANT_SHARE * self._seen):
+            raise ValleError(
+                f"The codec gives every frame the same codes in {count} of {self._seen} "
+                f"recordings, such as {min(self.constant.values())}. Remove them if they hold no "
+                "speech; otherwise the codec is broken or untrained."
+            )
 
     def _key(self, utterance: Utterance) -> str:
         return hash_values(utterance.content, utterance.gain, self._encoder, self._code)
@@ -111,13 +131,11 @@ class Encoder:
     def _encode_batch(self, batch: list[Utterance]) -> dict[str, bytes]:
         rate = self._codecs.sample_rate
         encoded = self._codecs.encode([resample(read_recording(u), rate) for u in batch])
-        for utterance, codes in zip(batch, encoded, strict=True):
-            if (codes == codes[0]).all() and utterance.split != "noise":  # a hum may not change
-                raise ValleError(
-                    f"{utterance.source}: the codec gives every frame the same codes. Remove the "
-                    "file if it holds no speech; otherwise the codec is broken or untrained."
-                )
         return {self._key(u): _packed(c) for u, c in zip(batch, encoded, strict=True)}
+
+
+def is_constant(codes: Codes) -> bool:
+    return bool((codes == codes[:1]).all())
 
 
 def _packed(codes: Codes) -> bytes:

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterator
 
-from valle.align.store import REJECTED, rejected_ids, write_alignment
+from valle.align.store import REJECTED, read_rejected, write_alignment
 from valle.corpus.manifest import manifest_rows
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
@@ -43,7 +43,7 @@ def run(params: Params) -> None:
         write_alignment(places.ALIGNMENT, places.MANIFEST, counted(outcomes, "aligning", total))
     finally:
         torch.set_num_threads(threads)
-    _report(rejected_ids(places.ALIGNMENT, places.MANIFEST), total)
+    _report(read_rejected(places.ALIGNMENT), total)
 
 
 def _speech() -> Iterator[Utterance]:

@@ -11,6 +11,7 @@ from valle.stages.spelling import spelling_of
 from valle.storage.atomic import remove_leftovers
 from valle.storage.memo import Memo
 from valle.storage.source import source_hash
+from valle.text.counting import count_of
 
 log = logging.getLogger(__name__)
 
@@ -30,3 +31,11 @@ def run(params: Params) -> None:
         count,
         count - encoder.encoded,
     )
+    if encoder.constant:
+        log.warning(
+            "Left out %s in which the codec gives every frame the same codes, such as %s. "
+            "constant_codes in %s lists them.",
+            count_of(len(encoder.constant), "recording"),
+            min(encoder.constant.values()),
+            places.DATASET / "dataset.json",
+        )
