@@ -69,9 +69,16 @@ def test_the_memo_lives_in_the_state_folder(monkeypatch):
 def test_changed_code_changes_the_hash_of_the_stages_that_use_it(changed, stages):
     package = Path(shutil.copytree(PACKAGE, "valle"))
     with (package / changed).open("a") as file:
-        file.write("\n")
+        file.write("\nCHANGED = True\n")
     modules = {stage: f"valle.stages.{stage}" for stage in STAGES}
     assert {s for s, m in modules.items() if source_hash(m, package) != source_hash(m)} == stages
+
+
+def test_comments_docstrings_and_formatting_change_no_hash():
+    package = Path(shutil.copytree(PACKAGE, "valle"))
+    file = package / "train/schedule.py"
+    file.write_text("# A note.\n" + file.read_text().replace('"""', '"""Reworded. ', 1) + "\n\n")
+    assert source_hash("valle.stages.train", package) == source_hash("valle.stages.train")
 
 
 def test_a_queued_experiment_shares_its_projects_state(monkeypatch, tmp_path):

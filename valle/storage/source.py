@@ -1,10 +1,11 @@
 """A hash of the installed code that a module can reach, found by reading its imports."""
 
 import ast
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from valle.storage.hashing import hash_file, hash_values
+from valle.storage.hashing import hash_bytes, hash_file, hash_values
 
 PACKAGE = Path(__file__).resolve().parent.parent
 # The first two name every component; a stage reaches those that it uses by its own imports.
@@ -37,7 +38,15 @@ def package_hash() -> str:
 
 
 def _hash_of(files: list[Path], package: Path) -> str:
-    return hash_values([(file.relative_to(package).as_posix(), hash_file(file)) for file in files])
+    hashes = (_code_hash(f.read_bytes()) if f.suffix == ".py" else hash_file(f) for f in files)
+    names = (file.relative_to(package).as_posix() for file in files)
+    return hash_values(list(zip(names, hashes, strict=True)))
+
+
+@cache
+def _code_hash(source: bytes) -> str:
+    """Of the syntax tree, so that comments, docstrings and formatting rerun nothing."""
+    return hash_bytes(ast.dump(_syntax_tree(source), annotate_fields=False).encode())
 
 
 def _source_of(module: str, package: Path) -> Path | None:
@@ -50,9 +59,31 @@ def _source_of(module: str, package: Path) -> Path | None:
 @cache  # the stages share most of their modules
 def _imported_names(source: bytes) -> list[str]:
     names = []
-    for node in ast.walk(ast.parse(source)):
+    for node in _statements(_syntax_tree(source)):
         if isinstance(node, ast.Import):
             names += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):  # always absolute: ruff bans relative imports
             names += [f"{node.module}", *(f"{node.module}.{alias.name}" for alias in node.names)]
     return names
+
+
+@cache
+def _syntax_tree(source: bytes) -> ast.AST:
+    """Without docstrings."""
+    tree = ast.parse(source)
+    for node in _statements(tree):
+        if body := getattr(node, "body", None):
+            body[:] = (statement for statement in body if not _is_docstring(statement))
+    return tree
+
+
+def _is_docstring(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    """Like `ast.walk`, without the time that expressions take."""
+    yield node
+    for block in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for child in getattr(node, block, ()):
+            yield from _statements(child)
