@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from valle.codec.store import CODECS, identify_codec, load_codec, save_codec
 from valle.codec.vocos import overlap_add
 from valle.corpus.manifest import read_manifest
 from valle.corpus.recordings import read_recording
+from valle.stages import codec as stage
 from valle.stages import places
 from valle.text.phonemes import bare_sounds
 
@@ -173,3 +175,14 @@ def test_a_pinned_codec_is_used_and_another_is_refused(project):
     set_params({"codec.from": str(places.MODEL)})
     run_stages("codec")
     assert identify_codec(places.CODEC) == original
+
+
+def test_the_same_recordings_elsewhere_do_not_fit_the_codec_again(project, corpus, monkeypatch):
+    fits, before = [], identify_codec(places.CODEC)
+    monkeypatch.setattr(stage, "fit_network", lambda *given: fits.append(1) or fit_network(*given))
+    set_params({"corpus.path": str(shutil.copytree(corpus, "snapshot"))})
+    run_stages("metadata", "codec")
+    assert (identify_codec(places.CODEC), fits) == (before, [])
+    set_params({"codec.embedded.steps": 2})
+    run_stages("codec")
+    assert fits == [1]

@@ -1,11 +1,14 @@
 """The codec: pinned, downloaded, or trained on the corpus."""
 
 import heapq
+import logging
 import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 
 from valle.audio import mel
@@ -13,6 +16,7 @@ from valle.audio.clip import Audio, resample
 from valle.codec.config import EmbeddedConfig
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.fitting import Lesson, fit_network
+from valle.codec.network import CodecNetwork
 from valle.codec.pinned import pinned_folder
 from valle.codec.published import published_codec
 from valle.codec.refitting import refitted
@@ -27,8 +31,12 @@ from valle.params import Params
 from valle.progress import Progress, counted
 from valle.stages import places
 from valle.storage.atomic import atomic_folder
-from valle.storage.hashing import hash_fraction
+from valle.storage.hashing import hash_fraction, hash_values
+from valle.storage.memo import Memo
+from valle.storage.source import source_hash
 from valle.text.phonemes import bare_sounds
+
+log = logging.getLogger(__name__)
 
 _NOISY_SHARE, _NOISE_SHARE, _SNR_DB = 0.35, 0.08, (-5, 15)
 
@@ -57,14 +65,26 @@ def _refit(source: Path, hours: float) -> None:
 
 def _train_embedded(config: EmbeddedConfig) -> EmbeddedCodec:
     chosen = _first_hours(config.max_hours)
-    noises, random = Noises(manifest_rows(places.MANIFEST)), np.random.default_rng(config.seed)
+    noises = [row for row in manifest_rows(places.MANIFEST) if row.split == "noise"]
+    # Without the paths, which differ between the project and a flow run's snapshot.
+    recordings = [repr(replace(row, audio="")) for row in chosen + noises]
+    key = hash_values(source_hash(__name__), config.flat(), recordings)
+    with Memo("codecs") as memo:
+        if (weights := memo.get(key)) is None:
+            fitted = _fit(chosen, Noises(noises), config).cpu().state_dict()
+            memo.update({key: (weights := safetensors.torch.save(fitted))})
+        else:
+            log.info("The codec for these recordings and params was in the cache.")
+    (network := CodecNetwork(config)).load_state_dict(safetensors.torch.load(weights))
+    return EmbeddedCodec(network)
+
+
+def _fit(chosen: Sequence[Utterance], noises: Noises, config: EmbeddedConfig) -> CodecNetwork:
+    random = np.random.default_rng(config.seed)
     read = counted(chosen, "reading", len(chosen))
     lessons = [lesson for utterance in read for lesson in _lessons(utterance, noises, random)]
     with Progress("training the codec", config.steps) as progress:
-        network = fit_network(
-            lessons, config, lambda loss: progress.advance(note=f"loss {loss:.3f}")
-        )
-    return EmbeddedCodec(network)
+        return fit_network(lessons, config, lambda loss: progress.advance(note=f"loss {loss:.3f}"))
 
 
 def _first_hours(hours: float) -> list[Utterance]:
