@@ -2,28 +2,31 @@
 
 import io
 import json
+import logging
 import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import soundfile
+import torch
 
 import valle
 from tests.projects import run_stages, set_params
 from tests.released.write import TEXT
 from valle.audio.reading import read_audio
-from valle.bundle import open_bundle
+from valle.bundle import open_bundle, read_weights
 from valle.corpus.manifest import read_manifest
 from valle.corpus.recordings import read_recording
 from valle.data.dataset import Dataset
 from valle.infer.named_voices import list_voices
 from valle.judge.distortion import mel_distance
 from valle.operations.publishing import texts_seen_by
-from valle.params import read_document
+from valle.params import read_document, read_params
 from valle.stages import places
 from valle.tracking.registry import Registry
 from valle.tracking.store import connect
+from valle.train.key import course_until
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/params.yaml"))
 
@@ -70,6 +73,23 @@ def test_training_goes_on_from_the_checkpoint():
     (after,) = json.loads(places.CURVES.read_text())
     assert (before["step"], after["step"]) == (10, 11)
     assert after["validation_loss"] == pytest.approx(before["validation_loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize("place", ["state folder", "bucket"])
+def test_an_upgraded_project_finds_and_resumes_its_checkpoint(place, request, monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "valle")
+    name = "0123456789abcdef/step-000000010-" + course_until(10, read_params().train)
+    if place == "bucket":
+        monkeypatch.setenv("VALLE_CHECKPOINT_STORE", (store := request.getfixturevalue(place)).url)
+        for file in Path("checkpoint").iterdir():
+            store.put(f"{name}/{file.name}", file.read_bytes())
+    else:
+        shutil.copytree("checkpoint", f".valle/checkpoints/{name}")
+        run_stages("metadata", "hdf5")  # as an upgrade makes DVC do
+    before = read_weights(places.MODEL)
+    run_stages("train")
+    assert "Resuming from step 10." in caplog.text
+    torch.testing.assert_close(read_weights(places.MODEL), before, rtol=0, atol=0)
 
 
 def test_the_registered_model_loads_in_valle_and_in_mlflow():

@@ -1,4 +1,5 @@
 import errno
+import json
 import logging
 import os
 import shutil
@@ -13,6 +14,7 @@ from valle import ValleError
 from valle.errors import StoppedError
 from valle.job.desk import Request
 from valle.storage import tensors
+from valle.train import key, training
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -108,6 +110,26 @@ def test_a_short_trial_leaves_a_longer_runs_checkpoints():
     assert train(steps=10).first_step == 10
     train(steps=9)
     assert train(steps=20).first_step == 7
+
+
+def test_other_code_resumes_and_another_training_version_does_not(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "valle")
+    train(schedule="constant", steps=4)
+    monkeypatch.setattr(training, "source_hash", lambda module: "upgraded")
+    resumed = train(schedule="constant", steps=6)
+    assert resumed.first_step == 4
+    header = json.loads((resumed.training.checkpoints.folder_of(6) / "checkpoint.json").read_text())
+    assert header["code"] == "upgraded"
+    monkeypatch.setattr(key, "TRAINING_VERSION", key.TRAINING_VERSION + 1)
+    assert train(schedule="constant", steps=6).first_step == 0
+    assert "the training version changed" in caplog.text
+
+
+def test_a_checkpoint_that_was_continued_outlives_its_own_runs_pruning():
+    settings = {"schedule": "constant", "keep_checkpoints": 1}
+    folder = train(**settings, steps=4).training.checkpoints.folder_of(4)
+    train(**settings, steps=5, resume_from=str(folder))
+    assert train(**settings, steps=16).kept() == [4, 16]
 
 
 def test_how_and_where_it_runs_is_not_in_the_key():

@@ -10,9 +10,8 @@ from pathlib import Path
 from valle.environment import whole_number
 from valle.job.desk import Desk
 from valle.operations.workspace import is_in_use, workspaces_folder
-from valle.storage.checkpoint_store import CheckpointStore
+from valle.storage.checkpoint_store import STORE, CheckpointStore
 from valle.storage.state import state_folder
-from valle.tracking.backup import STORE
 
 log = logging.getLogger(__name__)
 

@@ -18,9 +18,9 @@ from valle.judge.plugins import PLUGIN, find_plugin
 from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_params
 from valle.pretrained import locate_weights
 from valle.redaction import redact
+from valle.storage.checkpoint_store import STORE
 from valle.storage.s3 import Prefix, is_s3
 from valle.storage.state import state_folder
-from valle.tracking.backup import STORE
 from valle.tracking.store import probe, quieten_mlflow
 
 _LEAST_FREE_GB = 2

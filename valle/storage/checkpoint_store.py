@@ -1,22 +1,69 @@
-"""One run's checkpoints in a bucket, so that another machine can resume it."""
+"""Where checkpoints lie: in the state folder, and in a bucket for other machines to resume."""
 
 import logging
+import os
+import re
+import tempfile
 from collections import defaultdict
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import Any
 
+from valle.errors import ValleError
 from valle.storage.atomic import atomic_folder
+from valle.storage.formats import read_header
 from valle.storage.s3 import Prefix
+from valle.storage.state import state_folder
 from valle.storage.trees import names_in, storable
 
 log = logging.getLogger(__name__)
 
+STORE = "VALLE_CHECKPOINT_STORE"
 _HEADER = "checkpoint.json"  # uploaded last and deleted first, so it marks a whole checkpoint
+_PIN = ".pinned"
+
+
+def checkpoints_root() -> Path:
+    """It has a folder for each training's key."""
+    return state_folder() / "checkpoints"
+
+
+def checkpoint_folders(key_folder: Path) -> list[Path]:
+    """The earliest first."""
+    return sorted(key_folder.glob(f"step-{'[0-9]' * 9}-*/"))
+
+
+def pin_checkpoint(folder: Path) -> None:
+    """Exempt it from all pruning: a training that continued it cannot be repeated without it."""
+    if (folder := folder.resolve()).parent.parent == checkpoints_root().resolve():
+        folder.with_suffix(_PIN).touch()
+
+
+def is_pinned(folder: Path) -> bool:
+    return folder.with_suffix(_PIN).exists()
+
+
+def stored_headers() -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each key, here and in the bucket, with the header of its furthest readable checkpoint."""
+    for key in checkpoints_root().glob("*/"):
+        for folder in reversed(checkpoint_folders(key)):
+            with suppress(ValleError):
+                yield key.name, read_header("checkpoint", folder / _HEADER)
+                break
+    if not (url := os.environ.get(STORE)):
+        return
+    listed = (prefix := Prefix(url)).objects()
+    headers = (re.fullmatch(rf"([0-9a-f]+)/step-[^/]+/{_HEADER}", name) for name in sorted(listed))
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, header in {match[1]: match[0] for match in headers if match}.items():
+            with suppress(ValleError):  # it may have been pruned meanwhile
+                prefix.download(header, listed[header], file := Path(scratch, _HEADER))
+                yield name, read_header("checkpoint", file)
 
 
 class CheckpointStore:
-    """Checkpoints never change, so their names say what is missing on either side."""
+    """One key's in the bucket. Checkpoints never change, so their names say what is missing."""
 
     def __init__(self, url: str, folder: Path) -> None:
         self._prefix, self._folder = Prefix(f"{url.rstrip('/')}/{folder.name}"), folder

@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from valle.errors import ValleError
-from valle.storage.checkpoint_store import CheckpointStore
+from valle.storage.checkpoint_store import STORE, CheckpointStore
 from valle.tracking.courier import Courier
 from valle.tracking.store import patience
 
 log = logging.getLogger(__name__)
 
-STORE = "VALLE_CHECKPOINT_STORE"
 _SECONDS_AFTER_A_STOP = 15.0
 
 

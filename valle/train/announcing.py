@@ -8,10 +8,11 @@ from pathlib import Path
 from valle.data.dataset import Dataset
 from valle.errors import ValleError
 from valle.job.world import World
+from valle.storage.checkpoint_store import checkpoint_folders
 from valle.storage.sealed import open_sealed
-from valle.train.checkpoints import Checkpoint, checkpoint_folders
+from valle.train.checkpoints import Checkpoint
 from valle.train.config import TrainConfig
-from valle.train.key import Ingredients
+from valle.train.key import Ingredients, differences
 from valle.train.origin import obstacles
 from valle.train.training import Training
 
@@ -82,7 +83,7 @@ def _why_afresh(own_folder: Path, wanted: Ingredients, codec: str) -> str | None
     for folder in sorted(furthest, key=lambda folder: -folder.stat().st_mtime):
         with suppress(ValleError):
             header = open_sealed("checkpoint", folder, check_files=False)
-            changed = [name for name in wanted if header["ingredients"].get(name) != wanted[name]]
+            changed = differences(header["ingredients"], wanted)
             reason = (
                 f"{', '.join(changed)} changed since the last training"
                 if changed

@@ -13,11 +13,16 @@ from torch import Tensor
 from valle.bundle import Description
 from valle.errors import ValleError
 from valle.storage.atomic import remove_leftovers
+from valle.storage.checkpoint_store import (
+    checkpoint_folders,
+    checkpoints_root,
+    is_pinned,
+    stored_headers,
+)
 from valle.storage.sealed import open_sealed, sealed_folder
-from valle.storage.state import state_folder
 from valle.storage.tensors import read_tensors, write_tensors
 from valle.train.config import TrainConfig
-from valle.train.key import Ingredients, course_until, forks, key_of
+from valle.train.key import Ingredients, course_until, differences, forks, key_of
 from valle.train.state import RunState
 
 log = logging.getLogger(__name__)
@@ -39,18 +44,32 @@ def read_checkpoint(folder: Path) -> tuple[Checkpoint, dict[str, Any]]:
     return Checkpoint(RunState.from_json(header["state"]), model, optimiser), header
 
 
-def checkpoint_folders(key_folder: Path) -> list[Path]:
-    """The earliest first."""
-    return sorted(key_folder.glob(f"step-{'[0-9]' * 9}-*/"))
+def find_key(ingredients: Ingredients) -> str:
+    """The key of the furthest training with these ingredients, or else a new one.
+
+    An earlier valle knew fewer params, and so named the same training differently.
+    """
+    same = [
+        (header["step"], key)
+        for key, header in stored_headers()
+        if not differences(header["ingredients"], ingredients)
+    ]
+    return max(same)[1] if same else key_of(ingredients)
 
 
 class Checkpoints:
     """For the leader alone, while it holds the run's lock."""
 
     def __init__(
-        self, ingredients: Ingredients, description: Description, config: TrainConfig
+        self,
+        key: str,
+        ingredients: Ingredients,
+        code: str,
+        description: Description,
+        config: TrainConfig,
     ) -> None:
-        self.folder = state_folder() / "checkpoints" / key_of(ingredients)
+        """`code` is the source hash, which is only recorded."""
+        self.folder, self._code = checkpoints_root() / key, code
         self._ingredients, self._description, self._config = ingredients, description, config
 
     def folder_of(self, step: int) -> Path:
@@ -62,6 +81,7 @@ class Checkpoints:
             "step": state.step,
             "best": None if best is None else self.folder_of(best).name,
             "ingredients": self._ingredients,
+            "code": self._code,
             "description": self._description.model_dump(mode="json"),
             "state": asdict(state),
         }
@@ -104,7 +124,7 @@ class Checkpoints:
                 with suppress(ValleError):
                     kept.add(open_sealed("checkpoint", folder, check_files=False)["best"])
         for folder in folders:
-            if folder.name not in kept:
+            if folder.name not in kept and not is_pinned(folder):
                 shutil.rmtree(folder, ignore_errors=True)
 
 

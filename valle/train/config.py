@@ -137,8 +137,8 @@ class TrainConfig(
     fp32 elsewhere. Weights stay in fp32."""
     warm_start: WarmStartConfig = WarmStartConfig()
     resume_from: str | None = None
-    """A checkpoint (a folder or an `s3://` URL) to continue from, although the data, the params or
-    the code differ."""
+    """A checkpoint (a folder or an `s3://` URL) to continue from, although the data or the params
+    differ. Pruning never deletes it."""
     distil: DistilConfig = DistilConfig()
     card: CardConfig = CardConfig()
 

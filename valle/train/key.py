@@ -1,5 +1,6 @@
 """What makes two trainings the same one, so that the checkpoints of one serve the other."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from valle.model.config import ModelConfig
@@ -10,6 +11,12 @@ from valle.train.schedule import anneal_start
 
 Ingredients = dict[str, Any]  # under names that a message can show
 
+# Raise it with any change that gives the same params and dataset other losses: all trainings then
+# start afresh. tests/train/test_golden_losses.py notices such a change. A new param is none, if its
+# default trains as before.
+TRAINING_VERSION = 1
+
+_VERSION = "the training version"
 _NOT_IN_KEY = {
     *EngineConfig.model_fields,
     *LimitConfig.model_fields,
@@ -25,16 +32,22 @@ _NOT_IN_KEY = {
 
 
 def ingredients_of(
-    dataset: str, code: str, initial_weights: str | None, model: ModelConfig, train: TrainConfig
+    dataset: str, initial_weights: str | None, model: ModelConfig, train: TrainConfig
 ) -> Ingredients:
     ignored = _NOT_IN_KEY - ({"steps"} if train.schedule == "cosine" else set())
     return {
         "the dataset": dataset,
-        "the training code": code,
+        _VERSION: TRAINING_VERSION,
         "the initial weights": initial_weights,
         **model.flat("model."),
         **{f"train.{name}": value for name, value in train.flat().items() if name not in ignored},
     }
+
+
+def differences(saved: Mapping[str, Any], wanted: Ingredients) -> list[str]:
+    """The names in which a checkpoint differs. A param that it lacks had its default."""
+    defaults = ModelConfig().flat("model.") | TrainConfig().flat("train.") | {_VERSION: 1}
+    return [name for name in wanted if saved.get(name, defaults.get(name)) != wanted[name]]
 
 
 def key_of(ingredients: Ingredients) -> str:

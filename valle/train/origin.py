@@ -15,10 +15,11 @@ from valle.codec.store import CodecIdentity, identify_codec
 from valle.errors import ValleError
 from valle.model.building import TABLE, SpeechModel, new_model
 from valle.model.config import ModelConfig
+from valle.storage.checkpoint_store import pin_checkpoint
 from valle.storage.sealed import named_fingerprint
 from valle.train.checkpoints import Checkpoint, read_checkpoint
 from valle.train.config import TrainConfig
-from valle.train.key import Ingredients
+from valle.train.key import Ingredients, differences
 from valle.train.patterns import matching
 from valle.train.state import RunState
 
@@ -64,11 +65,11 @@ def first_model(description: Description, weights: Mapping[str, Tensor], seed: i
 def obstacles(header: Mapping[str, Any], wanted: Ingredients, codec: str) -> list[str]:
     """What forbids continuing the checkpoint with that header, even on request."""
     description = Description.model_validate(header["description"])
-    saved = header["ingredients"] | description.model.flat("model.")  # with params added since
     fixed = [n for n in wanted if n.startswith(("model.", "train.optimizer", "train.freeze"))]
     fixed += ["train.translate_from"] * bool(description.vocabulary.features)  # it has an ear
     same_codec = description.codec_fingerprint == codec
-    return [n for n in fixed if saved.get(n) != wanted[n]] + ([] if same_codec else ["the codec"])
+    differing = differences(header["ingredients"], {name: wanted[name] for name in fixed})
+    return differing + ([] if same_codec else ["the codec"])
 
 
 def _addition(model: ModelConfig) -> str:
@@ -95,6 +96,7 @@ def _rows_for(name: str, own: Tensor, given: Tensor) -> Tensor:
 
 def _from_checkpoint(folder: Path, model: ModelConfig, config: TrainConfig, codec: str) -> Origin:
     fingerprint = named_fingerprint("checkpoint", folder, "train.resume_from")
+    pin_checkpoint(folder)
     checkpoint, header = read_checkpoint(folder)
     if differing := obstacles(header, model.flat("model.") | config.flat("train."), codec):
         raise ValleError(

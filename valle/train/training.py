@@ -22,11 +22,11 @@ from valle.model.config import ModelConfig
 from valle.storage.source import source_hash
 from valle.text.symbols import SymbolTable
 from valle.train.basis import fit_basis
-from valle.train.checkpoints import Checkpoint, Checkpoints
+from valle.train.checkpoints import Checkpoint, Checkpoints, find_key
 from valle.train.config import TrainConfig
 from valle.train.description import describe
 from valle.train.distilling import read_teacher
-from valle.train.key import ingredients_of, key_of
+from valle.train.key import ingredients_of
 from valle.train.loop import Loop, Watcher, is_out_of_patience, is_over
 from valle.train.origin import first_model, read_origin
 from valle.train.precision import LossScale, resolve_precision
@@ -75,13 +75,15 @@ class Training:
 
         self.code = source_hash(__name__)
         self.ingredients = ingredients_of(
-            dataset.fingerprint, self.code, self._origin.fingerprint, model, self.config
+            dataset.fingerprint, self._origin.fingerprint, model, self.config
         )
         self.ingredients["the augmented audio"] = augmented and augmented.fingerprint
         self.ingredients["the teacher"] = teacher and teacher.fingerprint
         self._require_agreement()
-        self.key = key_of(self.ingredients)
-        self.checkpoints = Checkpoints(self.ingredients, self.description, self.config)
+        self.key: str = world.from_leader(find_key(self.ingredients) if world.is_leader else None)
+        self.checkpoints = Checkpoints(
+            self.key, self.ingredients, self.code, self.description, self.config
+        )
 
     def own_checkpoint(self) -> Checkpoint | None:
         """The one to resume. Only the leader's disk needs to hold it."""
@@ -157,7 +159,7 @@ class Training:
 
     def _require_agreement(self) -> None:
         """Hosts with folders of their own could train on different things, or fall out of step."""
-        own = self.config.flat("train.") | self.ingredients
+        own = self.config.flat("train.") | self.ingredients | {"the training code": self.code}
         for free in ("processes", "warm_start.from", "resume_from", "distil.teacher"):
             del own[f"train.{free}"]
         first, *others = self._world.gather(own)
