@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from valle.cli.options import require_fresh_output
 from valle.cli.stages import command_for
 from valle.errors import ValleError
 
@@ -25,6 +26,7 @@ def codec(
         if output is not None:
             raise ValleError("--output is where --try writes. Give --try FILE too.")
         return command_for("codec")()
+    require_fresh_output(output := output or _ROUND_TRIP, recording)
     from valle.project.round_trip import write_round_trip
 
-    print(write_round_trip(recording, output or _ROUND_TRIP))
+    print(write_round_trip(recording, output))

@@ -1,5 +1,6 @@
 """valle translate, and valle adapt"""
 
+import hashlib
 import logging
 from pathlib import Path
 from typing import Annotated
@@ -25,27 +26,33 @@ def translate(
     model: Model = MODEL,
 ) -> None:
     """Translate speech: write the text, in a .txt beside the output, and say it."""
+    from valle.audio.clip import file_content, file_format
+    from valle.audio.tag import mark_of
     from valle.text.languages import canonical_language, of_translation_tag
 
     canonical_language(language := of_translation_tag(to))  # before it becomes part of a name
     require_fresh_output(output := output or Path(f"{audio.stem}.{to}.wav"), audio)
-    if (text := output.with_suffix(".txt")).exists() and text.resolve() == audio.with_suffix(
-        ".txt"
-    ).resolve():
-        raise ValleError(
-            f"{text} is the input's transcript, and would be lost. Name another output."
-        )
+    if (text := output.with_suffix(".txt")).exists() and mark_of(output) != _mark(
+        text.read_bytes()
+    ):
+        raise ValleError(f"{text} exists, and would be lost. Move it, or name another output.")
     from valle.api import load_narrator
     from valle.infer.translating import translate
-    from valle.storage.atomic import write_text
+    from valle.storage.atomic import write_bytes
 
     done = translate(load_narrator(model, int8=False), audio, language, seed)
     if done.fault:
         log.warning("The model %s.", done.fault)
-    done.audio.save(output)
-    write_text(text, f"{done.text}\n")
+    written = f"{done.text}\n".encode()
+    write_bytes(output, file_content(done.audio, file_format(output), _mark(written)))
+    write_bytes(text, written)
     print(printable(done.text))
     log.info("Wrote %s (%.1f s) and %s.", output, done.audio.duration, text)
+
+
+def _mark(text: bytes) -> str:
+    """The speech carries it, which shows that the text beside it is valle's too."""
+    return hashlib.sha256(text).hexdigest()[:24]
 
 
 def adapt(
@@ -56,7 +63,7 @@ def adapt(
     """Generate an adapter from a few seconds of a voice, which then needs no prompt."""
     if output.suffix != ".safetensors" or output.with_name("bundle.json").exists():
         raise ValleError(f"{output}: name a .safetensors file, outside the folder of any model.")
-    from valle.adapter import write_adapter
+    from valle.adapter import read_adapter, write_adapter
     from valle.addresses import fetch
     from valle.bundle import load_bundle
     from valle.codec.pinned import FOLDER_IN_BUNDLE
@@ -64,6 +71,11 @@ def adapt(
     from valle.infer.adapting import with_generated_adapter
     from valle.infer.prompts import read_prompt
 
+    if output.exists():
+        try:
+            read_adapter(output)
+        except ValleError as error:
+            raise ValleError(f"{output} exists, and is no adapter. Name another output.") from error
     reference, folder = read_prompt(audio), fetch(model)
     own = with_generated_adapter(load_bundle(folder, best_device()), reference, str(audio))
     codec = folder / FOLDER_IN_BUNDLE

@@ -3,14 +3,17 @@
 import itertools
 from pathlib import Path
 
-from valle.audio.clip import Audio
+from valle.audio.tag import require_replaceable
+from valle.codec.clips import synthetic_audio
 from valle.codec.protocol import Codec
 from valle.corpus.manifest import manifest_rows
 from valle.data.packs import Packs
 from valle.data.tasks import SPEAK
+from valle.errors import ValleError
 from valle.model.layout import Kind
 from valle.storage.atomic import write_json_lines
 
+_INDEX = "examples.jsonl"
 _NAMES = {Kind.PROMPT: "prompt", Kind.AUDIO: "target"}
 
 
@@ -23,7 +26,8 @@ def write_examples(
     ids = {i: dataset.label(i, "id") for fed in examples for i in (*fed.spoken, *fed.prompting)}
     wanted = set(ids.values())
     texts = {u.id: u.text for u in manifest_rows(manifest) if u.id in wanted}
-    rows, lines, written = [], [], set[str]()
+    _clear(folder)
+    rows, lines = [], []
     for number, fed in enumerate(examples):
         clips = {
             _NAMES.get(s.kind, "source"): s.values
@@ -32,8 +36,7 @@ def write_examples(
         }
         files = {name: f"{number:03d}-{name}.wav" for name in clips}
         for name, codes in clips.items():
-            Audio(codec.decode(codes), codec.sample_rate).save(folder / files[name])
-        written.update(files.values())
+            synthetic_audio(codec, codes).save(folder / files[name])
         level, has_transcript = (
             fed.example.level + 1,
             fed.example.values_of(Kind.PROMPT_TEXT) is not None,
@@ -53,11 +56,17 @@ def write_examples(
         lines.append(
             f"{number:03d}  level {level}  {'' if fed.task == SPEAK else f'{fed.task}: '}{text}"
         )
-    for stale in folder.glob("[0-9][0-9][0-9]-*.wav"):  # of an earlier call
-        if (
-            stale.name[4:] in ("prompt.wav", "source.wav", "target.wav")
-            and stale.name not in written
-        ):
-            stale.unlink()
-    write_json_lines(folder / "examples.jsonl", rows)
+    write_json_lines(folder / _INDEX, rows)
     return lines
+
+
+def _clear(folder: Path) -> None:
+    """Delete an earlier call's files, unless one of those names is the user's."""
+    names = ("prompt", "source", "target")
+    clips = [file for name in names for file in folder.glob(f"[0-9][0-9][0-9]-{name}.wav")]
+    for clip in clips:
+        require_replaceable(clip)
+    if (index := folder / _INDEX).exists() and b'"target_ids":' not in index.read_bytes():
+        raise ValleError(f"{index} exists, and would be lost. Name another folder.")
+    for clip in clips:
+        clip.unlink()

@@ -2,15 +2,13 @@
 
 import csv
 import logging
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import soundfile
-
-from valle.audio.clip import SYNTHETIC_TAG, Audio, file_content, file_format
+from valle.audio.clip import Audio, file_content, file_format
 from valle.audio.source import Source
+from valle.audio.tag import mark_of, require_replaceable
 from valle.corpus.contents import content_hash
 from valle.errors import ValleError, explain, first_line
 from valle.infer.decoding import in_batches
@@ -123,7 +121,8 @@ def speak_table(narrator: Narrator, rows: Sequence[Row]) -> int:
             begun: list[tuple[Row, str, Narration]] = []
             for row in some:
                 try:
-                    if (mark := _mark(narrator, row)) != _mark_on(row.output):
+                    require_replaceable(row.output)
+                    if (mark := _mark(narrator, row)) != mark_of(row.output):
                         begun.append((row, mark, narrator.begin([row.text], row.manner)))
                 except (ValleError, OSError) as error:
                     failures.append(f"{row.place}: {explain(error)}")
@@ -159,15 +158,3 @@ def _mark(narrator: Narrator, row: Row) -> str:
     if row.manner.voice not in (None, RANDOM):
         manner["voice"] = voice_fingerprint(str(row.manner.voice))
     return hash_values(narrator.bundle.fingerprint, narrator.int8, row.text, manner)[:24]
-
-
-def _mark_on(path: Path) -> str | None:
-    if not path.exists() or not path.stat().st_size:
-        return None
-    try:
-        with soundfile.SoundFile(os.fsencode(path)) as file:
-            if file.comment == SYNTHETIC_TAG:
-                return str(file.album)
-    except soundfile.LibsndfileError:
-        pass
-    raise ValleError(f"{path} exists, and is not valle's speech. Move it, or name another output.")

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from valle.addresses import fetch
-from valle.audio.clip import Audio, file_format, resample
+from valle.audio.clip import Audio, resample
 from valle.audio.reading import read_audio
 from valle.codec.pinned import pinned_folder
 from valle.codec.protocol import Codec
@@ -23,9 +23,6 @@ _SHORTEST, _LONGEST = 0.1, 60  # seconds
 
 def write_round_trip(recording: Path, output: Path) -> str:
     """Return a line about it."""
-    file_format(output)
-    if output.resolve() == recording.resolve():
-        raise ValleError(f"{output} would be overwritten. Choose another --output.")
     audio = read_audio(recording, _LONGEST)
     if audio.duration < _SHORTEST:
         raise ValleError(f"{recording}: under {_SHORTEST} s long. Use a few seconds of speech.")
@@ -34,7 +31,7 @@ def write_round_trip(recording: Path, output: Path) -> str:
         audio = Audio(audio.samples[: _LONGEST * audio.sample_rate], audio.sample_rate)
     codec = _project_codec()
     (codes,) = codec.encode([samples := resample(audio, codec.sample_rate)])
-    Audio(codec.decode(codes)[: len(samples)], codec.sample_rate).save(output)
+    Audio(codec.decode(codes)[: len(samples)], codec.sample_rate, synthetic=True).save(output)
     kilobits = codec.frame_rate * codec.levels * math.log2(codec.codebook_size) / 1000
     shape = f"{len(codes)} frames of {codec.levels} levels, {kilobits:.1f} kbit/s"
     return f"{output} ({audio.duration:.1f} s through {codec.name}: {shape})"
