@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import os
+import re
 import shutil
 import sys
 from contextlib import chdir
@@ -17,19 +18,21 @@ from mlflow import MlflowClient
 from typer.testing import CliRunner
 
 from benchmarks.servers import free_ports
-from tests.projects import run_stages, set_params
+from tests.projects import REPOSITORY, run_stages, set_params
 from tests.tracking.runs import all_runs
 from valle import ValleError, load
 from valle.addresses import pin
 from valle.audio.clip import file_content
+from valle.audio.reading import read_audio
 from valle.bundle import open_bundle
 from valle.cli.main import app
+from valle.infer.named_voices import add_voice
 from valle.operations.daemons import Daemon
 from valle.project.tools import environment
 from valle.stages import places
 from valle.tracking.pyfunc import save_model
 from valle.tracking.registry import Registry
-from valle.tracking.store import tracking_uri
+from valle.tracking.store import connect, tracking_uri
 
 SCORED = {"valle.wer": "0.5", "valle.similarity": "0.5"}
 CHAMPION = "models:/valle@champion"
@@ -55,32 +58,35 @@ def test_mlflow_loads_and_serves_a_version_that_speaks(first, corpus, monkeypatc
     import mlflow
 
     prompt, (port,) = corpus / "m1/0000.flac", free_ports(1)
-    env = environment() | {"MLFLOW_TRACKING_URI": tracking_uri()}
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "models",
-        "serve",
-        "-m",
-        CHAMPION,
-        "--port",
-        str(port),
-    ]
+    page = (REPOSITORY / "docs/registry.md").read_text()
+    documented = re.search(r".*mlflow models serve -m.*", page)[0].replace("5001", str(port))
     server, url = Daemon("served", Path("logs")), f"http://127.0.0.1:{port}"
-    server.start([*command, "--env-manager", "local"], env, url)
+    server.start(["sh", "-c", documented], environment(), url)
+    add_voice("ana", read_audio(prompt), None, "ana", replace=False)
     try:
         expected = file_content(load(CHAMPION).synthesize("we found", prompt, seed=3), "WAV")
         monkeypatch.setattr(sys, "path", sys.path[:])
         monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri())
         model = mlflow.pyfunc.load_model(CHAMPION)
         columns = model.metadata.signature.inputs.input_names()
-        assert columns == ["text", "prompt", "prompt_text", "language"]
+        assert columns == ["text", "prompt", "prompt_text", "language", "voice"]
         table = pd.DataFrame([{"text": "we found", "prompt": prompt.read_bytes()}])
         assert model.predict(table, {"seed": 3})["audio"][0] == expected
 
-        def ask(prompt):
-            rows = [{"text": "we found", "prompt": base64.b64encode(prompt).decode()}]
+        voices = (None, "ana")
+        named = [
+            file_content(load(CHAMPION).synthesize("we found", voice=voice, seed=3), "WAV")
+            for voice in voices
+        ]
+        mixed = [
+            *({"text": "we found", "voice": voice} for voice in voices),
+            table.iloc[0].to_dict(),
+        ]
+        assert list(model.predict(pd.DataFrame(mixed), {"seed": 3})["audio"]) == [*named, expected]
+
+        def ask(prompt=None, **cells):
+            cells |= {} if prompt is None else {"prompt": base64.b64encode(prompt).decode()}
+            rows = [{"text": "we found", **cells}]
             body = {"dataframe_records": rows, "params": {"seed": 3}}
             return httpx.post(f"{url}/invocations", json=body, timeout=60)
 
@@ -88,13 +94,42 @@ def test_mlflow_loads_and_serves_a_version_that_speaks(first, corpus, monkeypatc
         (said,) = ask(prompt.read_bytes()).json()["predictions"]
         assert base64.b64decode(said["audio"]) == expected
         assert soundfile.info(io.BytesIO(expected)).duration == said["duration"]
+        replies = (reply.json()["predictions"][0] for reply in (ask(), ask(voice="ana")))
+        assert [base64.b64decode(reply["audio"]) for reply in replies] == named
         refusal = ask(os.fsencode(prompt))  # a path is no prompt
         assert refusal.status_code == 400
         assert "prompt: cannot be decoded" in refusal.text
     finally:
         server.stop()
+    assert not [*Path().glob("mlflow.db"), *Path().glob("mlruns")]
     assert not list(Path("package").rglob("*.pkl"))
     assert "valle" not in Path("package/requirements.txt").read_text()
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])
+def test_a_moved_or_copied_project_reads_and_writes_its_own_registry(first, tmp_path, carry):
+    old, new = tmp_path / ".valle", tmp_path / "the new place"
+    new.mkdir()
+    shutil.copy("params.yaml", new)
+    for name in (".valle", "artifacts"):
+        carry(name, new / name)
+    before = set(old.rglob("*"))
+    with chdir(new):
+        assert load(CHAMPION).sample_rate == 16_000
+        set_params({"train.steps": 1})
+        run_stages("train")
+        versions = [register(), Registry("valle").get("1")]
+    assert [v.number for v in versions] == [2, 1]
+    assert all(v.source.startswith((new / ".valle/mlartifacts").as_uri()) for v in versions)
+    assert set(old.rglob("*")) == before
+
+
+def test_an_artifact_root_of_the_users_own_stays(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DEFAULT_ARTIFACT_ROOT", root := (tmp_path / "mlartifacts").as_uri())
+    register()
+    monkeypatch.delenv("MLFLOW_DEFAULT_ARTIFACT_ROOT")
+    client, experiment = connect()
+    assert client.get_experiment(experiment).artifact_location == root
 
 
 def test_a_bundle_is_registered_once_even_if_the_reply_is_lost(project, monkeypatch):

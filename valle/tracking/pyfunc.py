@@ -16,7 +16,7 @@ from valle.tracking.store import import_mlflow
 
 BUNDLE, SEEN_TEXTS = "data/bundle", "seen_texts.txt"  # within the model's folder
 _EXTRA_OF_LANGUAGE = {"ja": "ja", "cmn": "zh"}
-_OPTIONAL_COLUMNS = ("prompt_text", "language")
+_OPTIONAL_COLUMNS = ("prompt_text", "language", "voice")
 _ONLY_FOR_TRAINING = {
     *("deepspeed", "dvc", "h5py", "jinja2", "jiwer", "matplotlib"),
     *("pip", "py3langid", "silero-vad", "typer"),
@@ -48,7 +48,7 @@ def _signature() -> Any:
     from mlflow.models import ModelSignature
     from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
-    inputs = [ColSpec("string", "text"), ColSpec("binary", "prompt")]
+    inputs = [ColSpec("string", "text"), ColSpec("binary", "prompt", required=False)]
     inputs += [ColSpec("string", name, required=False) for name in _OPTIONAL_COLUMNS]
     outputs = [
         ColSpec("binary", "audio"),
@@ -94,16 +94,21 @@ class _Speaker:
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
     def _say(self, row: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+        import pandas as pd
+
         from valle.audio.clip import file_content
         from valle.infer.prompts import uploaded_prompt
 
         seed, cells = params.get("seed", -1), {name: row.get(name) for name in _OPTIONAL_COLUMNS}
         given = {name: cell for name, cell in cells.items() if isinstance(cell, str) and cell}
-        if not isinstance(row["prompt"], bytes | bytearray):
+        # A table has None or NaN in an empty cell, and MLflow makes b"" of some.
+        prompt = None if pd.isna(cell := row.get("prompt")) else cell or None
+        if not isinstance(prompt, bytes | bytearray | None):
             raise ValleError("Give the prompt as the bytes of an audio file; in JSON, as base64.")
         audio = self._voice.synthesize(
             row["text"],
-            uploaded_prompt(bytes(row["prompt"])),
+            None if prompt is None else uploaded_prompt(bytes(prompt)),
+            voice=given.get("voice"),
             prompt_text=given.get("prompt_text"),
             language=given.get("language"),
             seed=None if seed < 0 else seed,
