@@ -10,10 +10,13 @@ from valle.cli.terminal import printable
 
 def demo(
     corpus: Annotated[
-        str | None, typer.Option(help="Recordings, for the voice preset. Default: synthetic ones.")
+        str | None,
+        typer.Option(
+            help="Recordings, for the voice preset. Default: the project's, or else synthetic ones."
+        ),
     ] = None,
 ) -> None:
-    """Set corpus.path, run dvc repro here, and say a sentence."""
+    """Run dvc repro here, and say a sentence."""
     from valle.project.demo import SPEECH, run_demo
     from valle.stages.places import REPORT
 

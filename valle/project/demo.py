@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from valle.audio.source import Source
+from valle.corpus.config import CorpusConfig
 from valle.corpus.manifest import read_manifest
 from valle.corpus.synthetic import synthesise_corpus
 from valle.params import PARAMS_FILE, Params, read_document, read_params
@@ -28,14 +29,19 @@ class Said:
 
 
 def run_demo(corpus: str | None) -> Said:
-    """Works in the current folder, whose `corpus.path` it sets.
+    """Works in the current folder. Without a `corpus`, a project keeps its own.
 
     Params that nobody has edited become the preset that suits the corpus.
     """
     params = read_params()
-    if corpus is None and not Path(DEMO_CORPUS).is_dir():
+    if corpus is None and _has_no_corpus(params):
+        corpus = DEMO_CORPUS
+    if corpus == DEMO_CORPUS or corpus is None:
+        location = corpus or params.corpus.path
+    else:
+        location = corpus_address(Path.cwd(), corpus)
+    if location == DEMO_CORPUS and not Path(DEMO_CORPUS).is_dir():
         synthesise_corpus(Path(DEMO_CORPUS))
-    location = DEMO_CORPUS if corpus is None else corpus_address(Path.cwd(), corpus)
     before, after = (_preset_for(path) for path in (params.corpus.path, location))
     if before != after and _is_preset(before, params):
         write_text(PARAMS_FILE, params_text(after, location))
@@ -47,6 +53,12 @@ def run_demo(corpus: str | None) -> Said:
         log.info("corpus.path was %s, and is now %s.", params.corpus.path, location)
     reproduce(Path.cwd())
     return _say_a_sentence()
+
+
+def _has_no_corpus(params: Params) -> bool:
+    """As `valle init` leaves a project without --corpus. A disk that is away does not count."""
+    path = params.corpus.path
+    return path == CorpusConfig().path and not Path(path).exists() and not places.MODEL.exists()
 
 
 def _preset_for(corpus: str) -> Preset:
