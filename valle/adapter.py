@@ -1,7 +1,9 @@
 """An adapter: one small file with what LoRA learnt, and the fingerprint of the model it is for."""
 
 import json
+import logging
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import cast
@@ -11,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from valle.bundle import Bundle, Description, load_bundle, save_bundle
+from valle.bundle import Bundle, Description, load_bundle, open_bundle, save_bundle
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec, load_codec, save_codec
@@ -20,8 +22,12 @@ from valle.model.building import TABLE, SpeechModel, model_at, model_with
 from valle.model.hypernet import PREFIX
 from valle.model.lora import is_factor
 from valle.storage.atomic import write_bytes
+from valle.storage.bases import kept_base
 from valle.storage.formats import VERSIONS, check_version, damaged
 from valle.storage.hashing import hash_bytes, hash_values
+from valle.storage.state import project_folder
+
+log = logging.getLogger(__name__)
 
 _HEADER, _NEW_ROWS, _DECODER = "valle.adapter", "embedding.new_rows", "codec.output."
 
@@ -37,9 +43,9 @@ class Adapter:
     def base(self) -> str:
         return self.description.base.fingerprint if self.description.base else ""
 
-    def fits(self, bundle: Bundle) -> bool:
-        frozen = bundle.description.hypernet_base  # which such a bundle holds unchanged
-        return self.base in (bundle.fingerprint, frozen and frozen.fingerprint)
+    def fits(self, description: Description, fingerprint: str) -> bool:
+        frozen = description.hypernet_base  # which such a bundle holds unchanged
+        return self.base in (fingerprint, frozen and frozen.fingerprint)
 
 
 def write_adapter(
@@ -89,12 +95,25 @@ def _checksum(header: object, tensors: dict[str, Tensor]) -> str:
     return hash_values(header, hash_bytes(safetensors.torch.save(tensors)))
 
 
+def base_for(adapter: Adapter, model: Path) -> Path:
+    """`model`, unless that is the project's and was trained again: then the copy that was kept."""
+    kept = kept_base(adapter.base)
+    if model.resolve() != (project_folder() / "artifacts/model").resolve() or not kept.is_dir():
+        return model
+    with suppress(ValleError):  # it is missing while a training runs
+        if adapter.fits(*open_bundle(model, check_files=False)):
+            return model
+    log.warning("%s has changed since the adapter was trained. Using its base, %s.", model, kept)
+    return kept
+
+
 def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
     """It shares the weights of `bundle`, which stays as it is."""
-    if not adapter.fits(bundle):
+    if not adapter.fits(bundle.description, bundle.fingerprint):
+        where = f", in {kept}" if (kept := kept_base(adapter.base)).is_dir() else ""
         raise ValleError(
             f"The adapter {name} is for the model {adapter.base[:12]}, and this is "
-            f"{bundle.fingerprint[:12]}. Use that model, or fine-tune this one."
+            f"{bundle.fingerprint[:12]}. Use that model{where}, or fine-tune this one."
         )
     description, own = adapter.description, bundle.model.state_dict()
     weights = {name: weight for name, weight in own.items() if not name.startswith(PREFIX)}
@@ -114,6 +133,7 @@ def merge(model: Path, adapter: Adapter, name: str, target: Path) -> None:
     """Write a plain bundle that speaks as the adapted one does."""
     if target.exists():
         raise ValleError(f"{target} exists, and would be lost. Choose another folder.")
+    model = base_for(adapter, model)
     bundle = adapted(load_bundle(model, torch.device("cpu")), adapter, name)
     description, levels = bundle.description, range(bundle.codec.levels)
     if not all(map(description.model.lora.adapts, levels)):

@@ -4,7 +4,7 @@ import os
 
 import torch
 
-from valle.adapter import adapted, read_adapter
+from valle.adapter import adapted, base_for, read_adapter
 from valle.addresses import fetch, fetch_adapter
 from valle.bundle import Bundle, load_bundle
 from valle.errors import ValleError, first_line
@@ -47,7 +47,8 @@ def _bundle_for(
         ) from error
     if int8 and target.type != "cpu":
         raise ValleError("int8 is for CPUs. Leave it out, or choose the device cpu.")
-    bundle = load_bundle(fetch(os.fspath(model)), target)
+    folder = fetch(os.fspath(model))
     if adapter is None:
-        return bundle
-    return adapted(bundle, read_adapter(fetch_adapter(name := os.fspath(adapter))), name)
+        return load_bundle(folder, target)
+    own = read_adapter(fetch_adapter(name := os.fspath(adapter)))
+    return adapted(load_bundle(base_for(own, folder), target), own, name)

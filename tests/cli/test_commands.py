@@ -15,6 +15,7 @@ from valle.cli.main import app
 from valle.corpus.manifest import read_manifest
 from valle.params import read_params
 from valle.project.demo import run_demo
+from valle.project.presets import Preset, params_text
 from valle.project.tools import require
 from valle.stages import places
 
@@ -30,8 +31,56 @@ def test_the_demo_takes_the_voice_preset_for_recordings_unless_params_were_edite
     committed = require(REPOSITORY, "git", "show", ":params.yaml")  # `make demo` changes the file
     Path("params.yaml").write_text(f"{edit}{committed}\n")
     Path("data/demo").mkdir(parents=True)
-    assert [run_demo(given).model.recipe for given in (str(corpus), None)] == recipes
+    assert [run_demo(given).model.recipe for given in (str(corpus), "data/demo")] == recipes
     assert Path("params.yaml").read_text().startswith(edit)
+
+
+@pytest.mark.parametrize("path", ["recordings", "/mnt/away", "data/corpus"])
+def test_the_bare_demo_leaves_a_projects_corpus_alone(path, monkeypatch):
+    monkeypatch.setattr("valle.project.demo.reproduce", lambda _: None)
+    monkeypatch.setattr("valle.project.demo._say_a_sentence", read_params)
+    Path("params.yaml").write_text(before := params_text(Preset.VOICE, path))
+    for folder in ("data/demo", "recordings", places.MODEL):
+        Path(folder).mkdir(parents=True)
+    run_demo(None)
+    assert Path("params.yaml").read_text() == before
+    places.MODEL.rmdir()  # a new project has nothing to lose
+    assert run_demo(None).corpus.path == ("data/demo" if path == "data/corpus" else path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "file"),
+    [
+        (["say", "we found", "-o", "mine.wav"], "mine.wav"),
+        (["continue", "in.wav", "we found", "-o", "mine.wav"], "mine.wav"),
+        (["denoise", "in.wav", "-o", "mine.wav"], "mine.wav"),
+        (["remove-speech", "in.wav", "-o", "mine.wav"], "mine.wav"),
+        (["extract", "in.wav", "-o", "mine.wav"], "mine.wav"),
+        (["convert", "in.wav", "-o", "mine.wav"], "mine.wav"),
+        (["edit", "in.wav", "we", "-o", "mine.wav"], "mine.wav"),
+        (["codec", "--try", "in.wav", "-o", "mine.wav"], "mine.wav"),
+        (["translate", "in.wav", "--to", "de"], "in.de.wav"),
+        (["translate", "in.wav", "--to", "de"], "in.de.txt"),
+        (["adapt", "in.wav", "-o", "mine.safetensors"], "mine.safetensors"),
+        (["sample", "-o", "."], "000-target.wav"),
+        (["sample", "--count", 1, "-o", "."], "900-prompt.wav"),
+        (["sample", "-o", "."], "examples.jsonl"),
+    ],
+    ids=str,
+)
+def test_no_command_replaces_a_file_that_valle_did_not_generate(project, arguments, file):
+    Path(file).write_bytes(content := Path(record("in.wav", 1.5)).read_bytes())
+    with pytest.raises(ValleError, match=f"{file} exists"):
+        in_process(*arguments)
+    assert Path(file).read_bytes() == content
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3"])
+def test_a_command_replaces_what_valle_generated(project, name):
+    in_process("codec", "--try", record("in.wav", 1.5), "-o", name)
+    before = Path(name).read_bytes()
+    in_process("say", "we", "-o", name)
+    assert Path(name).read_bytes() != before
 
 
 def test_help_loads_nothing_heavy():

@@ -1,5 +1,6 @@
 """LoRA, from training to the adapter file, merging and the registry."""
 
+import re
 import shutil
 from contextlib import chdir
 from pathlib import Path
@@ -27,6 +28,8 @@ from valle.model.lora import without_factors
 from valle.operations.overrides import overridden
 from valle.params import PARAMS_FILE, parse_params, read_document
 from valle.project.finetuning import _text_params, tuning_params
+from valle.project.presets import Preset
+from valle.project.scaffold import create_project
 from valle.stages import places
 from valle.text.config import Spelling, TextConfig
 from valle.text.spelling import read_spelling
@@ -152,13 +155,31 @@ def test_full_tuning_takes_its_params_from_the_model(project, base, corpus):
     assert read_spelling(TextConfig(**_text_params(spelling))) == spelling
 
 
-def test_the_command_registers_an_adapter_that_speaks(project, corpus):
+def test_the_command_registers_an_adapter_that_outlives_a_move_and_a_new_training(
+    project, corpus, tmp_path_factory, monkeypatch
+):
     options = ("--corpus", corpus, "--name", "ana", "-S", "train.steps=3", "--no-evaluate")
-    assert "as models:/ana/1." in output_of(run_valle("finetune", *options))
+    # As if the project had been tuned before it was moved here.
+    create_project(own := Path("artifacts/finetuned/ana"), Preset.DEMO, corpus, None, True)
+    (own / ".valle").symlink_to(former := tmp_path_factory.mktemp("former"))
+    printed = output_of(run_valle("finetune", *options))
+    assert "as models:/ana/1." in printed
+    assert not list(former.iterdir())
+    assert str(project) not in (own / PARAMS_FILE).read_text()
+    monkeypatch.chdir(shutil.move(project, tmp_path_factory.mktemp("moved")))
+    assert (own / ".valle").resolve() == Path(".valle").resolve()
     version, file = Registry("ana").get("1"), Path("artifacts/finetuned/ana", places.ADAPTER)
     assert version.tags["valle.base"] == open_bundle(places.MODEL)[1]
-    heard = (spoken(places.MODEL, corpus, adapter=each).samples for each in (version.uri, file))
-    assert np.array_equal(*heard)
+    before = spoken(places.MODEL, corpus, adapter=file).samples
+
+    shutil.rmtree(".valle/bases")  # as 0.1.0 left it
+    set_params({"train.steps": 1})
+    run_stages("fingerprint", "train")
+    for model in (places.MODEL, re.search(r"--model (\S+)", printed)[1]):
+        assert np.array_equal(spoken(model, corpus, adapter=version.uri).samples, before)
+    merge(places.MODEL, read_adapter(file), "it", Path("merged"))
+    with pytest.raises(ValleError, match=r"Use that model, in .*bases"):
+        valle.load("merged", adapter=file)
     with pytest.raises(ValleError, match="is an adapter"):
         valle.load(version.uri)
 

@@ -39,7 +39,9 @@ def finetune(
     folder, version, base = tune(model, corpus, name, full, changes, evaluate)
     is_adapter = (folder / places.ADAPTER).is_file()
     result = folder / (places.ADAPTER if is_adapter else places.MODEL)
-    use = f"--model {shlex.quote(base)} --adapter" if is_adapter else "--model"
+    # Relative to the project, the address stays true when that is moved.
+    shown = Path(base).relative_to(Path.cwd()) if Path(base).is_relative_to(Path.cwd()) else base
+    use = f"--model {shlex.quote(str(shown))} --adapter" if is_adapter else "--model"
     print(printable(f"Registered {result} as {version.uri}."))
     print(printable(f"To hear it: valle say TEXT {use} {version.uri} -o out.wav"))
     if not evaluate:

@@ -36,7 +36,10 @@ def _train() -> None:
 
     if given_seat() is None:
         config = read_params().train
-        return launch(config.processes, config.nodes)
+        launch(config.processes, config.nodes)
+        from valle.operations.pruning import prune
+
+        return prune()
     try:
         _run("train")
     except (ValleError, OSError) as error:

@@ -18,6 +18,7 @@ from prefect.logging.handlers import APILogHandler
 from prefect.states import Cancelled
 
 from valle.allocator import collect_garbage_rarely
+from valle.environment import environment_with
 from valle.operations.checkout import origin_of
 from valle.operations.pruning import prune
 from valle.operations.webhook import notify
@@ -45,12 +46,12 @@ def workspace(overrides: Mapping[str, Any] | None = None) -> Iterator[Workspace]
     with ExitStack() as stack:
         stack.enter_context(relayed_logs())
         shared = {"VALLE_STATE_DIR": str(state_folder())}
-        stack.enter_context(_environment({PATIENCE: _SECONDS_OF_OUTAGE} | os.environ | shared))
+        stack.enter_context(environment_with({PATIENCE: _SECONDS_OF_OUTAGE} | os.environ | shared))
         stack.enter_context(_heeding_cancellation())
         stack.enter_context(_own_devices())
         work = Workspace(origin_of(Path.cwd()), str(runtime.flow_run.id))
         stack.enter_context(work.entered(overrides or {}))
-        prune()
+        prune(work.origin.folder)
         yield work
 
 
@@ -70,17 +71,6 @@ def on_crashed(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
             emit_event(KILLED, {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}"})
         elif crashed:
             on_failure(flow, flow_run, state)
-
-
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
 
 
 @contextmanager

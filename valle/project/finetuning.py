@@ -10,15 +10,14 @@ from valle.bundle import open_bundle
 from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec
 from valle.errors import ValleError
-from valle.stages.places import ARTIFACTS
 from valle.storage.atomic import write_bytes, write_text
+from valle.storage.bases import keep_base
 from valle.storage.hashing import hash_values
 from valle.storage.s3 import is_s3
 from valle.storage.state import state_folder
 from valle.text.config import ANY_LANGUAGE, Spelling
 from valle.tracking.config import NAME
 
-PROJECTS = ARTIFACTS / "finetuned"
 _RANK, _STEPS = 8, 120
 _HIGHEST_RATE = 0.005  # that of another optimiser says nothing of AdamW's
 _ADAPTER_RATE, _FULL_RATE = 0.4, 0.1  # times that of the model's own training
@@ -39,6 +38,8 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
     if not is_s3(corpus) and not Path(corpus).exists():
         raise ValleError(f"{corpus}: no such folder. Name the recordings to learn from.")
     location = corpus if is_s3(corpus) else str(Path(corpus).resolve())
+    if not full and not is_remote(source):
+        source = str(keep_base(folder))
     before, languages = description.provenance["train"], description.text.languages
     rate = min(before["learning_rate"], _HIGHEST_RATE) * (_FULL_RATE if full else _ADAPTER_RATE)
     train = {key: before[key] for key in _INHERITED if key in before} | {

@@ -18,10 +18,10 @@ def environment() -> dict[str, str]:
     return os.environ | {"PATH": path, "DVC_NO_ANALYTICS": "1"}
 
 
-def reproduce(folder: Path, *stages: str, **variables: str) -> None:
+def reproduce(folder: Path, *stages: str) -> None:
     """`dvc repro`, on the user's terminal."""
-    command, env = [*DVC, "repro", *stages], environment() | variables
-    if subprocess.run(command, cwd=folder, env=env, check=False).returncode:
+    command = [*DVC, "repro", *stages]
+    if subprocess.run(command, cwd=folder, env=environment(), check=False).returncode:
         raise ValleError("`dvc repro` failed. The cause is above.")
 
 

@@ -26,7 +26,10 @@ class Adapters:
                 )
 
     def fitting(self, base: Narrator) -> dict[str, bool]:
-        return {name: a.fits(base.bundle) for name, a in self._adapters.items()}
+        return {
+            name: a.fits(base.bundle.description, base.bundle.fingerprint)
+            for name, a in self._adapters.items()
+        }
 
     def on(self, base: Narrator, name: str) -> Narrator:
         """For one thread at a time."""

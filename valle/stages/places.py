@@ -18,3 +18,4 @@ EVALUATION = ARTIFACTS / "evaluation"
 REPORT = EVALUATION / "report.html"
 CARD = EVALUATION / "model_card.md"
 METRICS = EVALUATION / "metrics.json"
+FINETUNED = ARTIFACTS / "finetuned"  # the projects of `valle finetune`

@@ -1,13 +1,17 @@
 """Running a stage, with every remote address in its params turned into a local folder."""
 
 import json
+from contextlib import suppress
 from importlib import import_module
 
 from valle.addresses import fetch, is_remote, pin
 from valle.corpus.snapshot import readable_corpora
+from valle.errors import ValleError
 from valle.params import MODEL_ADDRESSES, read_params
 from valle.stages import places
 from valle.storage.atomic import write_json
+from valle.storage.bases import keep_base, kept_base
+from valle.storage.sealed import open_sealed
 
 _PINS = places.FINGERPRINT / "pins.json"  # so that an alias means one model for a whole `dvc repro`
 _READERS = {
@@ -19,6 +23,8 @@ _READERS = {
 
 def run_stage(stage: str) -> None:
     params, first = read_params(), stage == "fingerprint"
+    if first:
+        _keep_base_of_adapters()
     given, local = params.flat(), {}
     pins = json.loads(_PINS.read_bytes()) if _PINS.is_file() and not first else {}
     for name in _READERS.get(stage, ()):
@@ -30,3 +36,13 @@ def run_stage(stage: str) -> None:
     import_module(f"valle.stages.{stage}").run(params.changed(local))
     if first and pins:
         write_json(_PINS, pins)
+
+
+def _keep_base_of_adapters() -> None:
+    """Before DVC deletes the model. Adapters that 0.1.0 trained have no copy of it."""
+    for tuned in places.FINETUNED.glob(f"*/{places.MODEL}"):
+        with suppress(ValleError):  # either may be missing or damaged
+            base = open_sealed("bundle", tuned, check_files=False).get("base") or {}
+            own = open_sealed("bundle", places.MODEL, check_files=False)["fingerprint"]
+            if base.get("fingerprint") == own and not kept_base(own).is_dir():
+                keep_base(places.MODEL)

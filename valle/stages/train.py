@@ -15,6 +15,7 @@ from valle.params import Params
 from valle.stages import places
 from valle.stages.train_export import export
 from valle.stages.train_reports import reporters
+from valle.storage.checkpoint_store import note_project
 from valle.tracking.backup import backups
 from valle.tracking.store import quieten_mlflow
 from valle.tracking.tags import MODEL_TAG
@@ -50,6 +51,7 @@ def _train(params: Params, dataset: Dataset, training: Training, world: World) -
     with ExitStack() as stack:
         if world.is_leader:
             stack.enter_context(desk.occupied())
+            note_project(training.checkpoints.folder)
             everyone += stack.enter_context(backups(training.checkpoints.folder))
         meter = _meter(params, training, world)
         trainer, state, resumed = _start(params, dataset, training, world)

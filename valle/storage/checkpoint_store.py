@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from valle.errors import ValleError
-from valle.storage.atomic import atomic_folder
+from valle.storage.atomic import atomic_folder, write_bytes
 from valle.storage.formats import read_header
 from valle.storage.s3 import Prefix
 from valle.storage.state import state_folder
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 STORE = "VALLE_CHECKPOINT_STORE"
 _HEADER = "checkpoint.json"  # uploaded last and deleted first, so it marks a whole checkpoint
-_PIN = ".pinned"
+_PIN, _PROJECT = ".pinned", "project"
 
 
 def checkpoints_root() -> Path:
@@ -42,6 +42,16 @@ def pin_checkpoint(folder: Path) -> None:
 
 def is_pinned(folder: Path) -> bool:
     return folder.with_suffix(_PIN).exists()
+
+
+def note_project(key_folder: Path) -> None:
+    """Record the working folder as its user: relative, so that the two can move together."""
+    write_bytes(key_folder / _PROJECT, os.fsencode(os.path.relpath(Path.cwd(), state_folder())))
+
+
+def project_of(key_folder: Path) -> Path:
+    note = key_folder / _PROJECT
+    return (state_folder() / (os.fsdecode(note.read_bytes()) if note.is_file() else "..")).resolve()
 
 
 def stored_headers() -> Iterator[tuple[str, dict[str, Any]]]:

@@ -4,7 +4,6 @@ import os
 import re
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from valle.environment import whole_number
@@ -12,6 +11,7 @@ from valle.errors import ValleError, first_line
 from valle.storage.atomic import atomic_file, remove_leftovers
 from valle.storage.locks import locked
 from valle.storage.state import state_folder
+from valle.tracking.local_store import artifacts_folder, database_file, follow_move
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -43,7 +43,13 @@ def import_mlflow() -> None:
 
 
 def tracking_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{_local_store()}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{database_file()}"
+
+
+def is_local() -> bool:
+    """Whether it is the state folder's own file, however that is named."""
+    scheme, _, file = tracking_uri().partition(":///")
+    return scheme == "sqlite" and os.path.realpath(file) == os.path.realpath(database_file())
 
 
 def shown_uri() -> str:
@@ -79,8 +85,10 @@ def patiently(request: Callable[[], T]) -> T:
 
 def existing_client() -> "MlflowClient | None":
     """None where looking would only create an empty local store."""
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not _local_store().exists():
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not database_file().exists():
         return None
+    if is_local():
+        follow_move()
     import_mlflow()
     from mlflow import MlflowClient
 
@@ -92,7 +100,7 @@ def connect() -> tuple["MlflowClient", str]:
     import_mlflow()
     from mlflow import MlflowClient
 
-    if not os.environ.get("MLFLOW_TRACKING_URI"):
+    if is_local():
         create_local_store()
     client = MlflowClient(tracking_uri(), tracking_uri())
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or "valle"
@@ -107,15 +115,13 @@ def connect() -> tuple["MlflowClient", str]:
 
 def artifact_root() -> str:
     """Where the local store's new experiments keep their files."""
-    return (
-        os.environ.get("MLFLOW_DEFAULT_ARTIFACT_ROOT") or (state_folder() / "mlartifacts").as_uri()
-    )
+    return os.environ.get("MLFLOW_DEFAULT_ARTIFACT_ROOT") or artifacts_folder().as_uri()
 
 
 def probe() -> str:
     """Say where runs go, or raise if they would not get there. It creates nothing."""
-    if not os.environ.get("MLFLOW_TRACKING_URI") and not _local_store().exists():
-        return f"the first training makes {_local_store()}"
+    if not os.environ.get("MLFLOW_TRACKING_URI") and not database_file().exists():
+        return f"the first training makes {database_file()}"
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
     import_mlflow()
     from mlflow import MlflowClient
@@ -131,21 +137,18 @@ def probe() -> str:
     return shown
 
 
-def _local_store() -> Path:
-    return state_folder() / "mlflow.db"
-
-
 def create_local_store() -> str:
     """Return its URI. MLflow cannot open a file whose tables it had only half made."""
     import_mlflow()
     from mlflow import MlflowClient
 
     with locked(state_folder() / "mlflow.lock"):
-        if not _local_store().exists():
-            remove_leftovers(state_folder(), _local_store().name)
-            with atomic_file(_local_store()) as scratch:
+        if not database_file().exists():
+            remove_leftovers(state_folder(), database_file().name)
+            with atomic_file(database_file()) as scratch:
                 MlflowClient(f"sqlite:///{scratch}").search_experiments()
-    return f"sqlite:///{_local_store()}"
+        follow_move()
+    return f"sqlite:///{database_file()}"
 
 
 def is_transient(error: Exception) -> bool:
