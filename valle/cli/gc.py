@@ -15,7 +15,8 @@ def gc(
     ] = None,
 ) -> None:
     """Delete old checkpoints, caches and copies that no param, version or adapter needs."""
-    from valle.operations.pruning import collect_garbage, keep_days
+    from valle.operations.pruning import collect_garbage
+    from valle.storage.state import keep_days
 
     days, total = keep_days() if days is None else days, 0
     for garbage in collect_garbage(days, dry_run):

@@ -16,7 +16,7 @@ from valle.storage.atomic import write_json
 from valle.storage.copies import copy_through_store
 from valle.storage.hashing import hash_values
 from valle.storage.memo import Memo
-from valle.storage.mirror import free_mirrors, hold_mirrors, mirrored
+from valle.storage.mirror import mirrored
 from valle.storage.s3 import Prefix, S3Object, is_s3
 from valle.storage.trees import keep_only, storable
 
@@ -25,11 +25,7 @@ _TRIES = 3
 
 def readable_corpora(corpora: CorpusConfig, refresh: bool) -> CorpusConfig:
     """Where the stages read each. With `refresh`, a bucket is synced, unless it is frozen."""
-    paths = [_readable(corpus, folder, refresh) for corpus, folder in _with_folders(corpora)]
-    if refresh:
-        hold_mirrors(corpus.path for corpus in corpora.each() if is_s3(corpus.path))
-        free_mirrors()
-    return corpora.at(paths)
+    return corpora.at([_readable(c, folder, refresh) for c, folder in _with_folders(corpora)])
 
 
 def corpora_hash(corpora: CorpusConfig, project: Path) -> str:

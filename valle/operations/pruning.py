@@ -8,7 +8,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from valle.environment import whole_number
 from valle.errors import ValleError, explain
 from valle.job.desk import Desk
 from valle.operations.workspace import is_in_use, workspaces_folder
@@ -22,7 +21,10 @@ from valle.storage.checkpoint_store import (
     is_pinned,
     project_of,
 )
-from valle.storage.state import project_folder, state_folder
+from valle.storage.copies import copies_folder, free_copies
+from valle.storage.memo import free_memos
+from valle.storage.mirror import free_mirrors
+from valle.storage.state import keep_days, project_folder, state_folder
 from valle.storage.trees import names_in
 from valle.tracking.local_store import artifacts_folder, bases_of_adapters, expired_artifacts
 
@@ -36,15 +38,11 @@ class Garbage:
     size: int  # bytes
 
 
-def keep_days() -> int:
-    return whole_number("VALLE_KEEP_DAYS", 14)
-
-
 def prune(project: Path | None = None) -> None:
     """Beside other work, which must not fail for its sake."""
     try:
         for garbage in collect_garbage(keep_days(), project=project):
-            log.info("Deleted %s, unused for over %d days.", garbage.path, keep_days())
+            log.info("Deleted the expired %s at %s.", garbage.kind, garbage.path)
     except (ValleError, OSError) as error:
         log.warning("The state folder was not pruned. %s", explain(error))
 
@@ -66,12 +64,18 @@ def collect_garbage(
         ],
         "MLflow artifacts": [f for f in expired_artifacts(before) if _run_of(f) not in named],
     }
+    unlinked = free_copies(dry_run=True)  # a workspace's size includes the copies that it uses
     for kind, paths in found.items():
         for path in paths:
             garbage = Garbage(kind, path, _size(path))
             if not dry_run:
                 _delete(path)
             yield garbage
+    free_copies(dry_run)
+    if unlinked:
+        yield Garbage("snapshot copies", copies_folder(), unlinked)
+    yield from (Garbage("mirror", *each) for each in free_mirrors(before, named, dry_run))
+    yield from (Garbage("cache entries", *each) for each in free_memos(before, dry_run))
 
 
 def _older(parent: Path, before: float) -> list[Path]:

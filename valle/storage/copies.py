@@ -29,7 +29,7 @@ Wanted = tuple[str, str, Path]  # a file, its hash, and the place for its copy
 
 def copy_through_store(files: Iterable[Wanted], count: int) -> bool:
     """Return False if one no longer has its hash. With an empty hash, the copy is empty."""
-    waiting, placed, store = iter(files), list[Path](), _store()
+    waiting, placed, store = iter(files), list[Path](), copies_folder()
     with locked(_lock()), Progress("copying", count) as progress:
         try:
             with ThreadPoolExecutor(worker_count()) as pool:
@@ -59,7 +59,7 @@ def copy_through_store(files: Iterable[Wanted], count: int) -> bool:
 
 def free_copies(dry_run: bool = False) -> int:
     """Delete the copies that no snapshot uses, and return the bytes."""
-    if not _store().is_dir() or not (lock := try_lock(_lock())):  # one is being taken
+    if not copies_folder().is_dir() or not (lock := try_lock(_lock())):  # one is being taken
         return 0
     try:
         return _free(dry_run)
@@ -69,7 +69,7 @@ def free_copies(dry_run: bool = False) -> int:
 
 def _free(dry_run: bool) -> int:
     freed = 0
-    for file in map(_store().joinpath, names_in(_store())):
+    for file in map(copies_folder().joinpath, names_in(copies_folder())):
         if (stat := file.stat()).st_nlink == 1:
             freed += stat.st_size
             if not dry_run:
@@ -104,7 +104,7 @@ def _place(store: Path, digest: str) -> Path:
     return store / digest[:2] / digest
 
 
-def _store() -> Path:
+def copies_folder() -> Path:
     return state_folder() / "snapshots"
 
 

@@ -96,19 +96,15 @@ class Memo:
             self._database.executemany("REPLACE INTO uses VALUES (?, ?, ?)", uses)
 
 
-def free_memos(dry_run: bool = False) -> int:
-    """Drop the expired entries of every topic, and return the bytes. A dry run estimates them."""
-    freed = 0
+def free_memos(before: float, dry_run: bool) -> Iterator[tuple[Path, int]]:
+    """Drop the entries last used `before`. Yield each file that had some, and about their bytes."""
     for path in sorted(_folder().glob("*.sqlite")):
-        size = path.stat().st_size
         with _explained(path):
-            if dry_run:
-                freed += _expired_bytes(path)
-                continue
-            with closing(_opened(path)) as database, database:
-                _drop_expired(database, oldest_kept())
-        freed += max(size - path.stat().st_size, 0)
-    return freed
+            if (size := _expired_bytes(path, before)) and not dry_run:
+                with closing(_opened(path)) as database, database:
+                    _drop_expired(database, before)
+        if size:
+            yield path, size
 
 
 def _folder() -> Path:
@@ -139,7 +135,7 @@ def _drop_expired(database: sqlite3.Connection, oldest: float) -> None:
         database.execute("DELETE FROM entries WHERE key NOT IN (SELECT key FROM uses)")
 
 
-def _expired_bytes(path: Path) -> int:
+def _expired_bytes(path: Path, oldest: float) -> int:
     with closing(sqlite3.connect(path, timeout=600)) as database:
         if _has_no_checksums(database) or not path.stat().st_size:
             return path.stat().st_size
@@ -148,7 +144,7 @@ def _expired_bytes(path: Path) -> int:
         query = (
             f"SELECT total(length(value) + 3 * length(key)) FROM entries WHERE key NOT IN ({kept})"
         )
-        return int(database.execute(query, (oldest_kept(),)).fetchone()[0])
+        return int(database.execute(query, (oldest,)).fetchone()[0])
 
 
 @contextmanager

@@ -17,13 +17,13 @@ from valle.storage.hashing import Stamp, hash_file, hash_values, md5_of, stamp_o
 from valle.storage.locks import locked, try_lock
 from valle.storage.memo import Memo
 from valle.storage.s3 import CONNECTIONS, ChangedObjectError, Prefix, S3Object
-from valle.storage.state import current_user, oldest_kept, state_folder
+from valle.storage.state import state_folder
 from valle.storage.trees import keep_only, names_in, storable
 
 log = logging.getLogger(__name__)
 
 _FILES_PER_BATCH, _LISTINGS = 256, 3
-_FILES, _MEMO = "files", "memo.sqlite"  # every sync writes the memo
+_FILES, _MEMO, _ADDRESS = "files", "memo.sqlite", "address"
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ class Mirror:
 @contextmanager
 def mirrored(prefix: Prefix) -> Iterator[Mirror]:
     """Unchanging within the block. Files are replaced and never rewritten, so links stay true."""
-    home = _home(prefix.url)
+    home = _root() / hash_values(prefix.url)[:16]
     with locked(home / "lock"), Memo(home / _MEMO) as memo:
+        write_text(home / _ADDRESS, prefix.url.rstrip("/"))  # its time is that of the last use
         for _ in range(_LISTINGS):
             try:
                 mirror = _sync(prefix, home / _FILES, memo)
@@ -102,38 +103,29 @@ def _checked(file: Path, listed: S3Object, record: bytes | None) -> bytes | None
     return current if is_whole else None
 
 
-def hold_mirrors(addresses: Iterable[str]) -> None:
-    """Keep theirs, however long ago they were used, until the same user holds others."""
-    if _root().is_dir():
-        urls = [Prefix(address).url for address in addresses]
-        urls += [url.rpartition("/")[0] for url in urls]  # a table's mirror is that of its folder
-        held = _root() / f"{hash_values(current_user())[:16]}.held"
-        write_text(held, "\n".join(_home(url).name for url in urls))
-
-
-def free_mirrors(dry_run: bool = False) -> int:
-    """Delete the mirrors that have expired, and return the bytes."""
-    held = {name for file in _root().glob("*.held") for name in file.read_text().split()}
-    freed = 0
-    for home in (files.parent for files in _root().glob(f"*/{_FILES}")):
-        used = (home / (_MEMO if (home / _MEMO).exists() else _FILES)).stat().st_mtime
-        if home.name in held or used >= oldest_kept() or not (lock := try_lock(home / "lock")):
+def free_mirrors(before: float, named: str, dry_run: bool) -> Iterator[tuple[Path, int]]:
+    """Delete those last used `before` whose address is not in `named`. Yield each and its bytes."""
+    for home in sorted(files.parent for files in _root().glob(f"*/{_FILES}")):
+        if not (lock := try_lock(home / "lock")):
             continue
         try:
+            if not _has_expired(home, before, named):
+                continue
             stats = ((home / name).stat() for name in names_in(home))
-            freed += sum(stat.st_size for stat in stats if stat.st_nlink == 1)
+            size = sum(stat.st_size for stat in stats if stat.st_nlink == 1)
             if not dry_run:
-                log.info("Deleting the mirror %s, which has expired.", home)
                 shutil.rmtree(home / _FILES)
                 (home / _MEMO).unlink(missing_ok=True)
         finally:
             lock.release()
-    return freed
+        yield home, size
+
+
+def _has_expired(home: Path, before: float, named: str) -> bool:
+    if not (note := home / _ADDRESS).is_file():  # of 0.1.0, so it may be that of any bucket
+        return (home / _FILES).stat().st_mtime < before and "s3://" not in named
+    return note.stat().st_mtime < before and note.read_text() not in named
 
 
 def _root() -> Path:
     return state_folder() / "mirrors"
-
-
-def _home(url: str) -> Path:
-    return _root() / hash_values(url)[:16]
