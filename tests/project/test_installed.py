@@ -13,8 +13,12 @@ from pathlib import Path
 import pytest
 
 from tests.projects import REPOSITORY, output_of, run_module, set_params, write_params
+from valle import ValleError
 from valle.audio.reading import read_audio
+from valle.bundle import open_bundle
+from valle.operations.promotion import add_model
 from valle.stages import places
+from valle.tracking.registry import Registry
 
 ALL_STAGES = ["fingerprint", "metadata", "codec", "align", "hdf5", "augment", "train", "evaluate"]
 
@@ -105,6 +109,18 @@ def test_from_a_wheel_the_demo_speaks_and_each_change_reruns_only_what_depends_o
         "train",
         "evaluate",
     ]
+
+    printed = installed.valle("registry", "add", places.MODEL)
+    assert "Registered models:/valle/1.\nIt is not promoted." in printed
+    (version,) = Registry("valle").versions()
+    assert version.fingerprint == open_bundle(places.MODEL)[1]
+    assert {"valle.similarity", "valle.verdict"} <= version.tags.keys()
+    set_params({"train.steps": 13})
+    with pytest.raises(ValleError, match="the stage train is out of date"):
+        add_model(Path(), None)
+    with pytest.raises(ValleError, match="is no project with a trained model"):
+        add_model(recordings, None)
+    set_params({"train.steps": 12})
 
     with (installed.packages / "valle/evaluate/scores.py").open("a") as source:
         source.write("_RESAMPLES = 1000\n")

@@ -30,6 +30,7 @@ from valle.params import PARAMS_FILE, parse_params, read_document
 from valle.project.finetuning import _text_params, tuning_params
 from valle.project.presets import Preset
 from valle.project.scaffold import create_project
+from valle.serve.adapters import model_for
 from valle.stages import places
 from valle.text.config import Spelling, TextConfig
 from valle.text.spelling import read_spelling
@@ -177,6 +178,10 @@ def test_the_command_registers_an_adapter_that_outlives_a_move_and_a_new_trainin
     run_stages("fingerprint", "train")
     for model in (places.MODEL, re.search(r"--model (\S+)", printed)[1]):
         assert np.array_equal(spoken(model, corpus, adapter=version.uri).samples, before)
+    assert (
+        open_bundle(Path(model_for(str(places.MODEL), [str(file)])))[1]
+        == version.tags["valle.base"]
+    )
     merge(places.MODEL, read_adapter(file), "it", Path("merged"))
     with pytest.raises(ValleError, match=r"Use that model, in .*bases"):
         valle.load("merged", adapter=file)

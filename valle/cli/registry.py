@@ -51,6 +51,23 @@ def list_versions(
 
 
 @app.command()
+def add(
+    path: Annotated[
+        Path | None, typer.Argument(help="A project, or its artifacts/model. Default: this one.")
+    ] = None,
+    name: Name = None,
+) -> None:
+    """Register the model that `dvc repro` made, and run the gate on it."""
+    from valle.operations.promotion import add_model
+
+    version, decision = add_model(path or project_folder(), name and _name(name))
+    print(f"Registered {version.uri}.")
+    if decision is not None:
+        outcome = "It is the champion." if decision.promotes else "It is not promoted."
+        print(printable(f"{outcome} {decision.reason}"))
+
+
+@app.command()
 def promote(
     reference: Reference,
     reason: Annotated[str, typer.Option(help="Recorded with the version.")] = "",

@@ -83,3 +83,13 @@ def source_files(project: Path) -> list[Path]:
     others = sorted(paths - {project / PARAMS_FILE})
     present = (path for path in others if not path.is_relative_to(project / ARTIFACTS))
     return [file for path in present for file in (path, *sorted(path.rglob("*"))) if file.is_file()]
+
+
+def outdated_stages(project: Path) -> list[str]:
+    """Those whose outputs are not what their inputs and params give, in order."""
+    from dvc.repo import Repo
+
+    with _explained(project), Repo(str(project)) as repo:
+        changed = repo.status()
+    changes = {name: set(map(str, found)) - {"always changed"} for name, found in changed.items()}
+    return [stage for stage in stages_in_order(project, None) if changes.get(stage)]

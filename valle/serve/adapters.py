@@ -1,16 +1,24 @@
 """The adapters that a request can name. Whoever starts the server chooses them."""
 
 import logging
+from collections.abc import Iterable
+from pathlib import Path
 
 from starlette.exceptions import HTTPException
 
-from valle.adapter import adapted, read_adapter
+from valle.adapter import adapted, base_for, read_adapter
 from valle.addresses import fetch_adapter
 from valle.infer.narrator import Narrator
 
 log = logging.getLogger(__name__)
 
 _MOST_KEPT = 8  # each has its own copy of the weights for level 1
+
+
+def model_for(model: str, adapters: Iterable[str]) -> str:
+    """The kept base of the adapters, if `model` is the project's and was trained again."""
+    bases = {base_for(read_adapter(fetch_adapter(at)), Path(model)) for at in adapters}
+    return str(bases.pop()) if len(bases) == 1 and bases != {Path(model)} else model
 
 
 class Adapters:

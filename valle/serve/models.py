@@ -15,7 +15,7 @@ from valle.errors import ValleError, first_line
 from valle.infer.decoding import decode
 from valle.infer.narrator import Narrator
 from valle.infer.request import Request
-from valle.serve.adapters import Adapters
+from valle.serve.adapters import Adapters, model_for
 from valle.serve.metrics import Metrics
 from valle.serve.options import Options
 from valle.tracking.registry import Registry, Version
@@ -45,7 +45,7 @@ class Models:
             version = version_at(options.model)
             self._name, self.served = version.name, self._load_version(version)
         else:
-            self.served = self._load(SERVED, options.model)
+            self.served = self._load(SERVED, model_for(options.model, options.adapters.values()))
         self.adapters = Adapters(options.adapters, self.served.narrator, bool(self._name))
         metrics.serving(self.served.id)
 
