@@ -1,5 +1,6 @@
 """Small inputs for tests."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -37,3 +38,12 @@ def utterance(number, speaker="a", split="train", duration=1.0):
         "",
         split,
     )
+
+
+def flip_a_bit(path, place=-1):
+    """In place, keeping the file's size and time."""
+    before, content = (path := Path(path)).stat(), bytearray(path.read_bytes())
+    content[place] ^= 1
+    path.chmod(0o644)
+    path.write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

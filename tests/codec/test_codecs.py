@@ -156,7 +156,7 @@ def test_the_pipeline_runs_on_encodec_and_the_bundle_carries_it(project, corpus)
 
 def test_constant_codes_stop_the_build_and_name_the_file(project):
     set_params({"codec.name": "encodec", "codec.encodec.model": random_encodec("dead", dead=True)})
-    with pytest.raises(ValleError, match=r"\d\.flac: the codec gives every frame the same codes"):
+    with pytest.raises(ValleError, match=r"same codes in 40 of 40 recordings, such as .*\d\.flac"):
         run_stages("codec", "hdf5")
 
 

@@ -3,9 +3,10 @@ import multiprocessing
 import os
 import re
 import shutil
+import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import h5py
@@ -16,7 +17,7 @@ import torch
 
 from tests.data.plans import plans_of
 from tests.projects import run_stages, set_params
-from tests.samples import record, utterance
+from tests.samples import flip_a_bit, record, utterance
 from valle import ValleError, load
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.store import load_codec
@@ -158,6 +159,55 @@ def test_a_damaged_shard_is_named(project):
     shard.write_bytes(shard.read_bytes()[:-100])
     with pytest.raises(ValleError, match=f"{shard.name}: the dataset is damaged"):
         Dataset(places.DATASET)
+
+
+@pytest.mark.parametrize("array", ["codes", "phonemes", "speaker"])
+def test_one_flipped_bit_in_a_shard_is_named(project, array):
+    with h5py.File(shard := next(places.DATASET.glob("*.h5"))) as file:
+        place = file[array].id.get_offset()
+    flip_a_bit(shard, place)
+    dataset = Dataset(places.DATASET)
+    read = {"codes": dataset.codes, "phonemes": dataset.phonemes}.get(array)
+    with pytest.raises(ValleError, match=f"{shard.name}: the dataset is damaged"):
+        list(map(read or (lambda index: dataset.label(index, array)), range(40)))
+
+
+@pytest.mark.parametrize("name", ["index.safetensors", "*.h5"])
+def test_a_damaged_dataset_does_not_train(project, name):
+    for file in places.DATASET.glob(name):
+        flip_a_bit(file, file.stat().st_size // 2)
+    with pytest.raises(ValleError, match="the dataset is damaged"):
+        run_stages("train")
+
+
+def test_damaged_codes_in_the_memo_are_encoded_again(project, caplog):
+    caplog.set_level("INFO", "valle")
+    before = Dataset(places.DATASET)
+    with closing(sqlite3.connect(".valle/memo/codes.sqlite")) as memo, memo:
+        key, value = memo.execute("SELECT key, value FROM entries").fetchone()
+        memo.execute("UPDATE entries SET value = ? WHERE key = ?", (value[:-2] + b"\0\4", key))
+    run_stages("hdf5")
+    assert "Encoded 1 of 40" in caplog.text
+    assert Dataset(places.DATASET).fingerprint == before.fingerprint
+
+
+def test_a_recording_with_constant_codes_is_left_out(project, monkeypatch, caplog):
+    whole, encode = Dataset(places.DATASET), EmbeddedCodec.encode
+    row, *others = whole.indices("train").tolist()
+    name, codes = whole.label(row, "id"), whole.codes(row)
+    monkeypatch.setattr(
+        EmbeddedCodec,
+        "encode",
+        lambda *given: [each * (not np.array_equal(each, codes)) for each in encode(*given)],
+    )
+    Path(".valle/memo/codes.sqlite").unlink()
+    set_params({"train.steps": 1})
+    run_stages("hdf5", "train")
+    assert Dataset(places.DATASET).indices("train").tolist() == others
+    assert re.search(f"Left out 1 recording .*{name}", caplog.text)
+    monkeypatch.setattr(EmbeddedCodec, "encode", encode)
+    run_stages("hdf5")
+    assert Dataset(places.DATASET).fingerprint == whole.fingerprint
 
 
 def test_reading_ahead_asks_for_just_the_bytes_that_are_then_read(project, monkeypatch):

@@ -14,6 +14,7 @@ from valle.cli import stages
 from valle.cli.main import app
 from valle.operations.pruning import collect_garbage
 from valle.storage.checkpoint_store import note_project, pin_checkpoint
+from valle.storage.memo import Memo
 from valle.tracking.registry import Registry
 from valle.tracking.store import connect
 
@@ -89,3 +90,19 @@ def test_a_training_prunes_and_survives_a_failure_to(monkeypatch, caplog):
     shutil.copy("params.yaml", ".valle/mlflow.db")
     stages._train()
     assert "was not pruned" in caplog.text
+
+
+def test_of_the_caches_it_spares_what_each_stages_latest_run_used(caplog):
+    caplog.set_level("INFO", "valle")
+    with Memo("codes") as memo:
+        memo.update({"old": bytes(2 * 10**6)})
+    with Memo("codes"):
+        pass
+    file = Path(".valle/memo/codes.sqlite")
+    assert "cache entries" not in gc()
+    assert f"2.0 MB  cache entries: {file.resolve()}" in gc("--days", "0", "--dry-run")
+    size = file.stat().st_size
+    assert f"2.0 MB  cache entries: {file.resolve()}" in gc("--days", "0")
+    assert file.stat().st_size < size - 1.9e6
+    run_stages("hdf5")
+    assert "Encoded 0 of 40" in caplog.text

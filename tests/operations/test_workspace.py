@@ -10,6 +10,7 @@ import psutil
 import pytest
 
 from tests.projects import output_of, run_module, set_params
+from tests.samples import flip_a_bit
 from tests.webhooks import webhook
 from valle import ValleError
 from valle.job.desk import Desk
@@ -84,7 +85,10 @@ def test_params_and_code_are_inputs_and_comments_and_monitoring_are_not(work, mo
         Path(file).write_text(text)
         git("add", "own.sh"), git("commit", "--allow-empty", "-qm", "Change")
         seen.add(hashed({"evaluate.recogniser": "judge"}))
-    assert len(seen) == 5
+    flip_a_bit("judge/weights")
+    seen.add(hashed({"evaluate.recogniser": "judge"}))
+    assert len(seen) == 6
+    assert list(Path(".valle/snapshots").glob("*/*")) == []
 
 
 def test_each_point_of_a_grid_is_an_experiment_and_a_retry_skips_those_done(work):

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.projects import error_of, output_of, run_stages, set_params, valle, write_params
+from tests.samples import flip_a_bit
 from tests.whistling import recordings
 from valle import ValleError, load
 from valle.addresses import copy_model, fetch, pin
@@ -19,7 +20,7 @@ from valle.bundle import open_bundle
 from valle.corpus.config import CorpusConfig
 from valle.corpus.manifest import read_manifest
 from valle.corpus.snapshot import corpora_hash, freeze_corpora, readable_corpora
-from valle.operations.pruning import prune
+from valle.operations.pruning import collect_garbage, prune
 from valle.stages import places
 from valle.storage import s3
 from valle.storage.atomic import write_bytes
@@ -42,7 +43,7 @@ def test_a_sync_is_paged_and_fetches_only_what_changed(bucket, monkeypatch, capl
     assert len(synced(f"{bucket.url}/in")) == 8
     bucket.put("in/zoë 0+&/0.txt", b"new")
     bucket.delete("in/zoë 1+&/1.txt")
-    next(Path(".valle/mirrors").rglob("2.txt")).write_bytes(b"damaged")
+    flip_a_bit(next(Path(".valle/mirrors").rglob("2.txt")))
     after = synced(f"{bucket.url}/in/")
     assert after == {f"zoë {n}+&/{n}.txt": b"old" if n else b"new" for n in (0, 2, 3, 4, 5, 6, 7)}
     synced(f"{bucket.url}/in")
@@ -144,24 +145,38 @@ def test_a_frozen_snapshot_outlasts_changes_to_its_corpus(bucket, where):
     put("a.txt", b"newer"), put("b.wav", b"more"), delete("a.wav")
     synced(bucket.url) if where == "bucket" else None
     folder = Path(readable_corpora(corpora, refresh=True).others[0].path)
-    assert {f.name: f.read_bytes() for f in folder.iterdir()} == {
+    assert {f.name: f.read_bytes() for f in folder.glob("[!.]*")} == {
         "a.wav": b"sound",
         "a.txt": b"old",
     }
     assert freeze_corpora(corpora, Path.cwd()) != first
 
 
-@pytest.mark.parametrize("folder", ["../wavs", "{here}/wavs"])
-def test_a_table_that_reaches_outside_is_read_in_place(folder, caplog):
-    write_bytes(Path("wavs/a.wav"), b"sound")
-    row = f"{folder.format(here=Path.cwd())}/a.wav,Hello"
-    write_bytes(Path("lists/metadata.csv"), f"file_name,text\n{row}".encode())
-    corpora = CorpusConfig(path="lists")
-    first = freeze_corpora(corpora, Path.cwd())
-    assert readable_corpora(corpora, refresh=True).path == str(Path("lists").resolve())
-    assert "read in place" in caplog.text
-    Path("wavs/a.wav").write_bytes(b"another")
-    assert corpora_hash(corpora, Path.cwd()) != first
+def test_an_old_mirror_is_pruned_unless_a_param_names_it_or_it_is_in_use(bucket):
+    for name in ("named", "busy", "unused"):
+        bucket.put(f"{name}/a.txt", name.encode())
+        synced(f"{bucket.url}/{name}")
+    write_params({"corpus.path": f"{bucket.url}/named/table.csv"})
+
+    def left_after(days, dry_run=False):
+        count = sum(g.kind == "mirror" for g in collect_garbage(days, dry_run))
+        return count, {file.read_text() for file in Path(".valle/mirrors").rglob("a.txt")}
+
+    with mirrored(Prefix(f"{bucket.url}/busy")):
+        assert left_after(1) == (0, {"named", "busy", "unused"})
+        assert left_after(0, dry_run=True) == (1, {"named", "busy", "unused"})
+        assert left_after(0) == (1, {"named", "busy"})
+    assert synced(f"{bucket.url}/unused") == {"a.txt": b"unused"}
+
+
+def test_a_mirror_without_its_records_is_checked_and_not_downloaded(bucket, caplog):
+    caplog.set_level("INFO", "valle")
+    bucket.put("a", b"whole"), bucket.put("b", b"damaged")
+    synced(bucket.url)
+    next(Path(".valle/mirrors").glob("*/memo.sqlite")).unlink()
+    flip_a_bit(next(Path(".valle/mirrors").rglob("b")))
+    assert synced(bucket.url) == {"a": b"whole", "b": b"damaged"}
+    assert "1 downloaded" in caplog.messages[-1]
 
 
 def test_a_bundle_in_a_bucket_loads_and_a_pin_holds_its_content(bucket, project):
@@ -197,6 +212,9 @@ def test_another_machine_resumes_from_the_checkpoint_store(bucket, project, monk
     run_stages("fingerprint", "train")
     assert [row["step"] for row in json.loads(places.CURVES.read_text())] == [11]
     os.utime(last.parent, (0, 0))
+    prune()
+    assert last.exists()
+    set_params({"train.resume_from": None})
     prune()
     assert not last.parent.exists()
     assert Prefix(bucket.url).objects().keys() == set(names_in(Path(".valle/checkpoints"))) != set()

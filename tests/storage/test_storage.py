@@ -1,16 +1,20 @@
 import json
 import shutil
-from contextlib import suppress
+import sqlite3
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
+from dvc.cli import main as dvc_main
 
+from tests.samples import flip_a_bit
 from valle import ValleError
 from valle.storage.atomic import atomic_file, write_text
+from valle.storage.checked import checked_files
 from valle.storage.memo import Memo
 from valle.storage.sealed import open_sealed, sealed_folder
 from valle.storage.source import PACKAGE, source_hash
-from valle.storage.state import state_folder
+from valle.storage.state import state_folder, used_by
 
 STAGES = ("metadata", "codec", "hdf5", "train", "evaluate")
 
@@ -100,3 +104,93 @@ def test_a_damaged_memo_says_that_it_can_go():
     write_text(Path(".valle/memo/topic.sqlite"), "not a database" * 99)
     with pytest.raises(ValleError, match="delete it"):
         Memo("topic")
+
+
+def test_a_damaged_value_counts_as_missing_until_it_is_written_again(caplog):
+    with Memo("topic") as memo:
+        memo.update({"a": b"first value", "b": b"second value"})
+    file = Path(".valle/memo/topic.sqlite")
+    flip_a_bit(file, file.read_bytes().index(b"first value"))
+    with Memo("topic") as memo:
+        assert memo.get_all("ab") == {"b": b"second value"}
+        memo.update({"a": b"first value"})
+    assert "damaged values were not used (1)" in caplog.text
+    with Memo("topic") as memo:
+        assert memo.get("a") == b"first value"
+
+
+def test_values_without_checksums_are_not_used():
+    Path(".valle/memo").mkdir(parents=True)
+    with closing(sqlite3.connect(".valle/memo/topic.sqlite")) as database:
+        database.executescript("CREATE TABLE memo (key, value); INSERT INTO memo VALUES ('a', 'b')")
+    with Memo("topic") as memo:
+        assert memo.get("a") is None
+
+
+def test_entries_expire_unless_some_users_latest_whole_run_used_them(monkeypatch):
+    monkeypatch.setenv("VALLE_KEEP_DAYS", "0")
+    with used_by("ana"), Memo("topic") as memo:
+        memo.update({"a": b"1", "b": b"2", "c": bytes(10**6)})
+    with used_by("ben"), Memo("topic") as memo:
+        memo.get("b")
+    with suppress(KeyboardInterrupt), used_by("ana"), Memo("topic"):
+        raise KeyboardInterrupt
+    with used_by("ana"), Memo("topic") as memo:
+        memo.get("a")
+    with Memo("topic") as memo:
+        assert memo.get_all("abc").keys() == {"a", "b"}
+    assert Path(".valle/memo/topic.sqlite").stat().st_size < 10**5
+
+
+def read_sealed(folder, start, size):
+    header = open_sealed("dataset", folder, check_files=False)
+    return checked_files("dataset", folder, header["files"])["shard"].read(start, size)
+
+
+def write_sealed(folder, content):
+    with sealed_folder("dataset", folder, {}) as scratch:
+        (scratch / "shard").write_bytes(content)
+    return folder
+
+
+@pytest.mark.parametrize("checksums", ["whole", "missing", "damaged", "cut", "of the damage"])
+def test_a_part_is_read_if_and_only_if_it_is_as_it_was_sealed(checksums):
+    content = bytes(range(250)) * 40
+    folder = write_sealed(Path("d"), content)
+    if checksums == "missing":  # as 0.1.0 wrote it
+        (folder / "checksums.u32").unlink()
+    elif checksums == "damaged":
+        flip_a_bit(folder / "checksums.u32")
+    elif checksums == "cut":
+        (folder / "checksums.u32").write_bytes(b"cut")
+    assert read_sealed(folder, 4000, 6000) == content[4000:]
+    flip_a_bit(folder / "shard")
+    if checksums == "of the damage":
+        other = write_sealed(Path("other"), (folder / "shard").read_bytes())
+        shutil.copy(other / "checksums.u32", folder)
+    with pytest.raises(ValleError, match="d/shard: the dataset is damaged"):
+        read_sealed(folder, 9990, 10)
+
+
+@pytest.mark.parametrize("cache", ["whole", "damaged"])
+def test_the_remedy_for_a_damaged_output_of_dvc_works(cache):
+    def dvc(*words):
+        assert dvc_main([*words, "--quiet"]) == 0
+
+    write_sealed(Path("made"), b"codes")
+    stage = {"cmd": "mkdir -p artifacts && cp -r made artifacts/d", "outs": ["artifacts/d"]}
+    write_text(Path("dvc.yaml"), json.dumps({"stages": {"hdf5": stage}}))
+    dvc("init", "--no-scm"), dvc("repro")
+    (cached,) = (f for f in Path(".dvc/cache/files").rglob("*/*/*") if f.read_bytes() == b"codes")
+    files = [Path("artifacts/d/shard"), cached][: 1 + (cache == "damaged")]
+    for file in files:
+        flip_a_bit(file)
+    with pytest.raises(ValleError) as raised:
+        read_sealed(Path("artifacts/d"), 0, 5)
+    command = "checkout" if cache == "whole" else "repro"
+    assert f"`dvc {command}`" in str(raised.value)
+    for file in files:
+        assert str(file.resolve()) in str(raised.value)
+        file.unlink()
+    dvc(command)
+    assert read_sealed(Path("artifacts/d"), 0, 5) == b"codes"

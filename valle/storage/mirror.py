@@ -37,7 +37,7 @@ def mirrored(prefix: Prefix) -> Iterator[Mirror]:
     """Unchanging within the block. Files are replaced and never rewritten, so links stay true."""
     home = _root() / hash_values(prefix.url)[:16]
     with locked(home / "lock"), Memo(home / _MEMO) as memo:
-        write_text(home / _ADDRESS, prefix.url.rstrip("/"))  # its time is that of the last use
+        write_text(home / _ADDRESS, prefix.url)  # its time is that of the last use
         for _ in range(_LISTINGS):
             try:
                 mirror = _sync(prefix, home / _FILES, memo)
