@@ -17,9 +17,10 @@ from valle.corpus.manifest import read_manifest, write_manifest
 from valle.corpus.recordings import read_recording
 from valle.corpus.records import Fault, Reject
 from valle.data.dataset import Dataset
-from valle.data.durations import Durations, steps_per_frame, write_durations
+from valle.data.durations import DURATIONS, Durations, steps_per_frame, write_durations
 from valle.stages import places
 from valle.stages.evaluate import fitting_rows
+from valle.storage.checked import checked_files, write_checksums
 
 
 def test_viterbi_finds_the_best_path_of_each_utterance_in_a_batch():
@@ -99,7 +100,8 @@ def test_durations_fill_the_frames_of_any_codec(tmp_path, frame_rate):
     toned = replace(utterance(0), phonemes="<tone:glad> a _ b .")
     write_durations(tmp_path, [toned], iter([[10, 30, 0, 41, 20]]))
     frames, steps = int(np.ceil(1.01 * frame_rate)), steps_per_frame(frame_rate)
-    durations = Durations(tmp_path, np.array([5]), frame_rate).read(0, frames)
+    file = checked_files("dataset", tmp_path, write_checksums(tmp_path, [DURATIONS]))[DURATIONS]
+    durations = Durations(file, np.array([5]), frame_rate).read(0, frames)
     assert durations.sum() == frames * steps
     seconds = durations[:-1] / steps / frame_rate
     assert seconds == pytest.approx([0.1, 0, 0.3, 0, 0.41], abs=0.014)

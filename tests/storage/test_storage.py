@@ -180,8 +180,8 @@ def test_the_remedy_for_a_damaged_output_of_dvc_works(cache):
     write_sealed(Path("made"), b"codes")
     stage = {"cmd": "mkdir -p artifacts && cp -r made artifacts/d", "outs": ["artifacts/d"]}
     write_text(Path("dvc.yaml"), json.dumps({"stages": {"hdf5": stage}}))
-    dvc("init", "--no-scm"), dvc("repro")
-    (cached,) = (f for f in Path(".dvc/cache/files").rglob("*/*/*") if f.read_bytes() == b"codes")
+    dvc("init", "--no-scm"), dvc("cache", "dir", "--local", "our cache"), dvc("repro")
+    (cached,) = (f for f in Path("our cache/files").rglob("*/*/*") if f.read_bytes() == b"codes")
     files = [Path("artifacts/d/shard"), cached][: 1 + (cache == "damaged")]
     for file in files:
         flip_a_bit(file)

@@ -6,10 +6,13 @@ file decides.
 """
 
 import hashlib
+import json
 import os
 import weakref
 import zlib
 from collections.abc import Iterable, Mapping
+from configparser import ConfigParser
+from configparser import Error as ConfigError
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -19,6 +22,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from valle.errors import ValleError
+from valle.storage.documents import read_yaml
 from valle.storage.formats import DamagedError, damaged
 from valle.storage.hashing import hash_file, md5_of
 from valle.storage.state import state_folder
@@ -162,16 +166,18 @@ def remedy_for(path: Path) -> str | None:
 
 
 def _in_dvc_cache(project: Path, path: Path) -> Path | None:
-    if not (project / "dvc.lock").is_file():
-        return None
-    from dvc.exceptions import DvcException
-    from dvc.repo import Repo
+    """From DVC's files, since training and serving work without DVC itself."""
+    with suppress(OSError, ValueError, LookupError, TypeError, ValleError, ConfigError):
+        config = ConfigParser(interpolation=None)
+        config.read(project / ".dvc" / name for name in ("config", "config.local"))
+        cache = project / ".dvc" / config.get("cache", "dir", fallback="cache").strip("'\"")
 
-    try:
-        with Repo(str(project)) as repo:
-            for out in repo.index.outs:
-                if path.is_relative_to(out.fs_path) and (found := out.get_obj(str(path))):
-                    return Path(out.cache.oid_to_path(found.hash_info.value))
-    except DvcException:
-        return None
+        def cached(md5: str) -> Path:
+            return cache.resolve() / "files/md5" / md5[:2] / md5[2:]
+
+        stages = read_yaml(project / "dvc.lock")["stages"].values()
+        for out in (out for stage in stages for out in stage.get("outs", ())):
+            if path.is_relative_to(folder := project / out["path"]):
+                rows = json.loads(cached(out["md5"]).read_bytes())
+                return cached({folder / row["relpath"]: row["md5"] for row in rows}[path])
     return None

@@ -95,7 +95,7 @@ def _clone_or_copy(source: str, target: Path) -> None:
     from dvc_objects.fs.system import reflink
 
     try:
-        reflink(source, str(target))
+        reflink(source, str(target))  # type: ignore[no-untyped-call]
     except OSError:  # the file system has no copy-on-write clones, or the source is on another
         shutil.copyfile(source, target)
 
