@@ -12,7 +12,7 @@ from valle.train.schedule import anneal_start
 Ingredients = dict[str, Any]  # under names that a message can show
 
 # Raise it with any change that gives the same params and dataset other losses: all trainings then
-# start afresh. tests/train/test_golden_losses.py notices such a change. A new param is none, if its
+# start afresh. tests/golden notices such a change. A new param is none, if its
 # default trains as before.
 TRAINING_VERSION = 1
 
