@@ -4,6 +4,7 @@ import io
 import logging
 import os
 import sys
+import traceback
 from contextlib import suppress
 from typing import Annotated
 
@@ -34,7 +35,7 @@ from valle.cli import (
     tasks,
     voices,
 )
-from valle.cli.terminal import printable
+from valle.cli.terminal import log_entry
 from valle.errors import StoppedError, ValleError, explain
 from valle.redaction import redact
 
@@ -99,9 +100,15 @@ def _options(
 class _Handler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        message, template = redact(record.getMessage()), str(record.msg)
+        if template != "%s" and "\n" not in template:  # then a newline came with a name or a text
+            message = message.replace("\n", "\\n")
+        if record.exc_info and (error := record.exc_info[1]):
+            trace = redact("".join(traceback.format_exception(error)))
+            message = f"{message.rstrip()}\n{trace.rstrip()}"
         # A progress bar replaces sys.stderr while it is shown, and DVC's death may close it.
         with suppress(OSError):
-            sys.stderr.write(f"{prefix}{printable(redact(record.getMessage()))}\n")
+            sys.stderr.write(f"{log_entry(prefix, message)}\n")
             sys.stderr.flush()
 
 
@@ -111,7 +118,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must still get the message
         sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("valle")
-    log.handlers, log.propagate = [_Handler()], False
+    for own in (log, *map(logging.getLogger, ("uvicorn", "python_multipart"))):
+        own.handlers, own.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
     try:
         app(prog_name="valle")
@@ -119,4 +127,4 @@ def main() -> None:
         log.info("%s", stop)
         sys.exit(stop.exit_code)
     except (ValleError, OSError) as error:
-        sys.exit(f"error: {printable(redact(explain(error)))}")
+        sys.exit(log_entry("error: ", redact(explain(error))))
