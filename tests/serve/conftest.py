@@ -5,10 +5,10 @@ from contextlib import ExitStack, contextmanager
 
 import httpx
 import pytest
-import uvicorn
 
 from benchmarks.versions import register_scaled
 from valle.serve.app import create_app
+from valle.serve.connections import Server
 from valle.serve.options import Options
 from valle.stages import places
 from valle.tracking.registry import Registry
@@ -16,7 +16,7 @@ from valle.tracking.registry import Registry
 
 @contextmanager
 def _running(options, key):
-    server = uvicorn.Server(uvicorn.Config(create_app(options, key), log_config=None, ws="none"))
+    server = Server(create_app(options, key), options.max_requests)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
         thread.start()

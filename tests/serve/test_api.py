@@ -154,8 +154,23 @@ def test_a_key_guards_all_but_the_page_and_the_health(serve):
 
 def test_without_a_key_other_sites_pages_are_refused(serve):
     client = serve()
-    headers = [{"host": "site.test"}, {"origin": "http://site.test"}, {"host": "localhost:1"}]
-    assert [client.get(VOICES, headers=own).status_code for own in headers] == [403, 403, 200]
+    paths = client.get("/openapi.json").json()["paths"]
+    routes = [(method, path) for path, methods in paths.items() for method in methods]
+    routes += [("get", path) for path in ("/", "/page.js", "/openapi.json", "/nothing")]
+    rebound = f"site.test:{client.base_url.port}"
+    for headers in [
+        {"host": rebound},
+        {"host": rebound, "origin": f"http://{rebound}"},
+        {"host": "localhost.site.test"},
+        {"host": "127.0.0.1.site.test"},
+        {"origin": "http://site.test"},
+        {"origin": "http://127.0.0.1:1"},
+        {"origin": "null"},
+    ]:
+        for route in [*routes, ("options", SPEECH)]:
+            assert client.request(*route, headers=headers).status_code == 403, (route, headers)
+    for headers in [{"host": "localhost:1"}, {"origin": str(client.base_url)}]:
+        assert client.get(VOICES, headers=headers).status_code == 200
 
 
 def test_the_command_serves_on_loopback_and_finishes_its_requests_when_stopped(trained):
@@ -166,10 +181,13 @@ def test_the_command_serves_on_loopback_and_finishes_its_requests_when_stopped(t
             assert url.startswith("http://127.0.0.1:")
             second = subprocess.run([*command, url.split(":")[2]], capture_output=True, text=True)
             assert "Use another --host or --port" in second.stderr
+            httpx.get(url, headers={"connection": "upgrade", "upgrade": "h2c"})
             with httpx.stream("POST", url + SPEECH, json={"input": LONG * 4}) as reply:
                 server.send_signal(signal.SIGINT)
                 assert decoded(reply.read())[0].duration > 15
-            assert "Traceback" not in server.communicate(timeout=30)[1]
+            log = server.communicate(timeout=30)[1]
+            assert "Traceback" not in log
+            assert "warning: Unsupported upgrade request" in log  # uvicorn's, by valle's handler
         finally:
             server.kill()
 

@@ -8,6 +8,7 @@ from functools import partial
 from importlib import resources
 from typing import Annotated, Any
 
+from anyio import CapacityLimiter
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, FastAPI, File, Form, Request, UploadFile
 from fastapi.exceptions import RequestValidationError
@@ -54,7 +55,7 @@ def create_app(options: Options, key: str | None) -> FastAPI:
         responses={"4XX": _REFUSAL},
         lifespan=partial(_threads, service),
     )
-    app.add_middleware(Guard, key=key, most_bytes=options.max_upload_mb << 20)
+    app.add_middleware(Guard, key=key, options=options)
     for kind in (HTTPException, RequestValidationError, ValleError, OSError):
         app.add_exception_handler(kind, _refuse)
     for routes in (_speaking(service, options), _voices(), _state(service)):
@@ -118,7 +119,9 @@ def _speaking(service: Service, options: Options) -> APIRouter:
 
 
 def _voices() -> APIRouter:
-    routes, adding = APIRouter(prefix="/v1/audio/voices"), threading.Lock()
+    routes = APIRouter(prefix="/v1/audio/voices")
+    # One at a time bounds the memory of decoding uploads. Those who wait hold no thread.
+    adding = CapacityLimiter(1)
 
     def shown(voice: NamedVoice) -> dict[str, Any]:
         return {"id": voice.name, "object": "audio.voice", **vars(voice)}
@@ -128,16 +131,18 @@ def _voices() -> APIRouter:
         return {"object": "list", "data": [shown(voice) for voice in list_voices()]}
 
     @routes.post("", status_code=201)
-    def add(
+    async def add(
         name: Annotated[str, Form()],
         audio_sample: Annotated[UploadFile, File(description="WAV, FLAC, MP3 or Ogg.")],
         text: Annotated[str | None, Form(max_length=LONGEST_PROMPT_TEXT)] = None,
     ) -> dict[str, Any]:
-        with adding:  # one at a time, which also bounds the memory of decoding uploads
+        def added() -> NamedVoice:
             if len(list_voices()) >= _MOST_VOICES:
                 raise HTTPException(409, f"There are {_MOST_VOICES} voices. Remove one.")
             audio = uploaded_prompt(audio_sample.file.read())
-            return shown(add_voice(name, audio, text, "audio_sample", replace=False))
+            return add_voice(name, audio, text, "audio_sample", replace=False)
+
+        return shown(await run_sync(added, limiter=adding))
 
     @routes.delete("/{name:path}", status_code=204)
     def remove(name: str) -> None:

@@ -3,16 +3,17 @@
 import hmac
 import ipaddress
 
-import anyio
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from valle.serve.options import API_KEY
-from valle.serve.refusals import refusal_of
+from valle.serve.bodies import Bodies
+from valle.serve.options import API_KEY, Options
+from valle.serve.refusals import busy, refusal_of
 
 _OPEN = {"/", "/page.css", "/page.js", "/sound.js", "/health", "/openapi.json"}
-_PATIENCE_SECONDS = 60  # for a client that neither sends nor reads
+_SPARE_REQUESTS = 128  # beyond those for speech; fewer than the spare connections
 _SAFETY = {
     "Content-Security-Policy": (
         "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'"
@@ -29,35 +30,38 @@ def is_loopback(host: str) -> bool:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, key: str | None, most_bytes: int) -> None:
-        self._app, self._key, self._most_bytes = app, key, most_bytes
+    def __init__(self, app: ASGIApp, key: str | None, options: Options) -> None:
+        self._app, self._key, self._bodies = app, key, Bodies(options.max_upload_mb << 20)
+        self._places = options.max_requests + _SPARE_REQUESTS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        received, is_sending = 0, True
-
-        async def limited() -> Message:
-            nonlocal received, is_sending
-            with anyio.move_on_after(_PATIENCE_SECONDS if is_sending else None):
-                message = await receive()
-                received += len(message.get("body", b""))
-                is_sending = message.get("more_body", False)
-                self._require_size(received)
-                return message
-            raise HTTPException(408, "The body did not arrive. Send it again.")
 
         async def marked(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_SAFETY)
-            with anyio.fail_after(_PATIENCE_SECONDS):
-                await send(message)
+            await send(message)
 
         try:
             self._admit(scope["path"], Headers(scope=scope))
+            if scope["path"] in _OPEN:  # these read no body, and answer at once
+                return await self._app(scope, receive, marked)
+            async with self._bodies.received(Request(scope, receive)) as again:
+                await self._answer(scope, again, marked)
         except HTTPException as error:
-            return await refusal_of(error)(scope, receive, marked)
-        await self._app(scope, limited, marked)
+            await refusal_of(error)(scope, receive, marked)
+        except ClientDisconnect:
+            pass
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._places:
+            raise busy("Too many requests are being answered.")
+        self._places -= 1
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._places += 1
 
     def _admit(self, path: str, headers: Headers) -> None:
         if self._key is None:
@@ -68,12 +72,7 @@ class Guard:
             if scheme.lower() != "bearer" or not is_right:
                 message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
                 raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
-        self._require_size(int(headers.get("content-length", 0)))
-
-    def _require_size(self, size: int) -> None:
-        if size > self._most_bytes:
-            limit = f"{self._most_bytes >> 20} MiB"
-            raise HTTPException(413, f"The request is over {limit}. Send a shorter recording.")
+        self._bodies.require_size(int(headers.get("content-length", 0)))
 
 
 def _require_local_page(headers: Headers) -> None:

@@ -14,6 +14,8 @@ from valle.infer.named_voices import NoSuchVoiceError, VoiceExistsError
 from valle.serve.schemas import Speech
 from valle.storage.formats import DamagedError
 
+NO_JSON = "The body is no JSON object. Send one, with Content-Type: application/json."
+
 _TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
 _STATUSES: dict[type, int] = {NoSuchVoiceError: 404, VoiceExistsError: 409}
 _LONGEST_MESSAGE = 500
@@ -26,6 +28,10 @@ def refusal(status: int, message: str, headers: Mapping[str, str] | None = None)
         message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
     error = {"message": message, "type": kind, "param": None, "code": None}
     return Response(json.dumps({"error": error}), status, headers, "application/json")
+
+
+def busy(cause: str) -> HTTPException:
+    return HTTPException(429, f"{cause} Try again shortly.", {"Retry-After": "1"})
 
 
 def is_the_clients(error: Exception) -> bool:
@@ -47,7 +53,7 @@ def refusal_of(error: Exception) -> Response:
 def _in_words(problem: Mapping[str, Any]) -> str:
     kind, place = problem["type"], ".".join(map(str, problem["loc"][1:]))
     if kind == "json_invalid" or (not place and kind != "value_error"):
-        return "The body is no JSON object. Send one, with Content-Type: application/json."
+        return NO_JSON
     if kind == "extra_forbidden" or place == "instructions":
         near = difflib.get_close_matches(place[:100], Speech.model_fields.keys() - {place}, n=1)
         remedy = f"Did you mean {near[0]}?" if near else "Leave it out."

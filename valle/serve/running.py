@@ -10,12 +10,11 @@ from valle.serve.options import API_KEY, Options
 
 log = logging.getLogger(__name__)
 
-_DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
-
 
 def serve(options: Options) -> None:
     """Until SIGTERM or Ctrl-C, after which the requests in flight are finished."""
-    uvicorn, *_ = map(import_extra, ("uvicorn", "fastapi", "python_multipart", "prometheus_client"))
+    for module in ("uvicorn", "fastapi", "python_multipart", "prometheus_client"):
+        import_extra(module)
     import_extra("av", extra="serve")
     from valle.serve.guard import is_loopback
 
@@ -27,18 +26,13 @@ def serve(options: Options) -> None:
         )
     with _bound(options.host, options.port) as listener:
         from valle.serve.app import create_app
+        from valle.serve.connections import Server
 
-        config = uvicorn.Config(
-            create_app(options, key),
-            log_level="warning",
-            ws="none",
-            proxy_headers=False,
-            timeout_graceful_shutdown=_DRAIN_SECONDS,
-        )
-        listener.listen(config.backlog)
+        server = Server(create_app(options, key), options.max_requests)
+        listener.listen()
         host = f"[{options.host}]" if ":" in options.host else options.host
         log.info("Serving %s at http://%s:%d", options.model, host, listener.getsockname()[1])
-        uvicorn.Server(config).run([listener])
+        server.run([listener])
 
 
 def _bound(host: str, port: int) -> socket.socket:

@@ -62,6 +62,6 @@ class Speech(Sampling):
 
 def _decoded(text: str) -> bytes:
     try:
-        return base64.b64decode("".join(text.split()), validate=True)
+        return base64.b64decode(text.encode().translate(None, b" \t\n\r\v\f"), validate=True)
     except (binascii.Error, ValueError) as error:
         raise ValleError("prompt: not base64. Send the recording itself, not its name.") from error

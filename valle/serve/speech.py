@@ -14,7 +14,7 @@ from valle.serve.batcher import Batcher, Job, Part
 from valle.serve.encoding import FORMATS, Encoder
 from valle.serve.metrics import Metrics
 from valle.serve.models import Models
-from valle.serve.refusals import is_the_clients, refusal, refusal_of
+from valle.serve.refusals import busy, is_the_clients, refusal_of
 from valle.serve.schemas import Speech
 
 log = logging.getLogger(__name__)
@@ -43,8 +43,7 @@ class SpeechResponse(Response):
         service, metrics = self._service, self._service.metrics
         if not service.places:
             metrics.requests.labels("queue_full").inc()
-            full = refusal(429, "The queue is full. Try again shortly.", {"Retry-After": "1"})
-            return await full(scope, receive, send)
+            return await refusal_of(busy("The queue is full."))(scope, receive, send)
         service.places -= 1
         try:
             with metrics.in_flight.track_inprogress():
@@ -59,8 +58,6 @@ class SpeechResponse(Response):
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             await self._speak(send)
-        except TimeoutError:  # the client stopped reading
-            pass
         except Exception as error:
             self._outcome = "refused" if is_the_clients(error) else "failed"
             if self._outcome == "failed":
