@@ -150,6 +150,10 @@ def test_a_key_guards_all_but_the_page_and_the_health(serve):
     with pytest.raises(openai.AuthenticationError):
         official(client, "open").models.list()
     assert [model.id for model in official(client, "open sesame").models.list()] == ["valle"]
+    proxied = {"host": "tts.test", "origin": "https://tts.test"}
+    assert client.get(VOICES, headers=proxied).status_code == 401
+    proxied["authorization"] = "Bearer open sesame"
+    assert client.get(VOICES, headers=proxied).status_code == 200
 
 
 def test_without_a_key_other_sites_pages_are_refused(serve):
