@@ -1,7 +1,7 @@
 """The saved model: a folder that speaks with nothing else beside it."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.protocol import Codec
 from valle.codec.store import identify_codec, load_codec
 from valle.config import Config
+from valle.corpus.training_record import TrainingRecord
 from valle.data.tasks import SPEAK
 from valle.errors import ValleError
 from valle.model.building import SpeechModel, model_with
@@ -72,6 +73,7 @@ class Bundle:
     codec: Codec
     fingerprint: str
     card: str = ""
+    trained_on: TrainingRecord = field(default_factory=TrainingRecord.unknown)
 
     @cached_property
     def decoder(self) -> Decoder:
@@ -92,13 +94,20 @@ class Bundle:
 
 
 def save_bundle(
-    folder: Path, description: Description, model: SpeechModel, codec_folder: Path, card: str
+    folder: Path,
+    description: Description,
+    model: SpeechModel,
+    codec_folder: Path,
+    card: str,
+    trained_on: TrainingRecord | None = None,
 ) -> str:
     """Return the new bundle's fingerprint."""
     require_codec(codec_folder, description.codec_fingerprint)
     with sealed_folder("bundle", folder, description.model_dump(mode="json")) as scratch:
         write_tensors(scratch / _WEIGHTS, model.state_dict())
         (scratch / CARD).write_text(card, encoding="utf-8")
+        if trained_on is not None:
+            trained_on.write(scratch)
         shutil.copytree(codec_folder, scratch / FOLDER_IN_BUNDLE, copy_function=shutil.copyfile)
     return str(open_sealed("bundle", folder, check_files=False)["fingerprint"])
 
@@ -124,7 +133,9 @@ def load_bundle(folder: Path, device: torch.device) -> Bundle:
     model = model_with(read_weights(folder), description.model, description.vocabulary)
     codec = load_codec(folder / FOLDER_IN_BUNDLE, device)
     card = (folder / CARD).read_text("utf-8") if (folder / CARD).is_file() else ""
-    return Bundle(description, model.to(device), codec, fingerprint, card)
+    return Bundle(
+        description, model.to(device), codec, fingerprint, card, TrainingRecord.read(folder)
+    )
 
 
 def codec_weights(folder: Path) -> dict[str, Path]:

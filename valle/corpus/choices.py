@@ -10,6 +10,7 @@ Layout = Literal[
     "common_voice",
     "librispeech",
     "libritts",
+    "mls",
     "vctk",
     "kaldi",
     "lhotse",

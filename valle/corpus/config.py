@@ -21,6 +21,10 @@ class OneCorpus(Config):
     """An eSpeak NG code or an English name, for rows that give none. `auto` detects it."""
     weight: float = Field(default=1.0, gt=0, le=1000)
     """How often an epoch draws each of its utterances."""
+    own_splits: bool = True
+    """Keep the corpus's own dev and test parts out of training. `false`: split it all anew."""
+    synthetic: bool = False
+    """Accept audio that valle generated, which is otherwise rejected by its tag."""
 
 
 class OtherCorpus(OneCorpus):
@@ -36,7 +40,7 @@ class OtherCorpus(OneCorpus):
 
 class CorpusConfig(OneCorpus):
     others: tuple[OtherCorpus, ...] = ()
-    """Further corpora, such as `[{path: data/vctk, weight: 2}]`. Each takes the four params above,
+    """Further corpora, such as `[{path: data/vctk, weight: 2}]`. Each takes the six params above,
     a `role` (`train`, `validation` or `noise`) and a `name`, by default its folder's."""
 
     def each(self) -> list[OneCorpus]:

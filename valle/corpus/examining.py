@@ -5,16 +5,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from valle.audio.source import Source
 from valle.corpus.config import MetadataConfig
 from valle.corpus.contents import content_hashes
 from valle.corpus.cutting import pieces_of
 from valle.corpus.hearing import Hearing
 from valle.corpus.language_choice import LanguageChoice
 from valle.corpus.originals import with_originals_checked
-from valle.corpus.probe import Probe, Prober
+from valle.corpus.probe import Probe, Prober, require_still_there, synthetic_reject
 from valle.corpus.records import Claim, Fault, Reject, Utterance
 from valle.corpus.transcripts import Transcripts
 from valle.errors import ValleError
+from valle.storage.hashing import hash_values
 from valle.storage.memo import Memo
 from valle.storage.source import source_hash
 from valle.text.reader import Reader
@@ -25,6 +27,14 @@ _PIECES_AT_ONCE = 64  # their audio is in memory together
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 Result = Utterance | Reject
+
+
+def claim_marks(claims: Sequence[Claim], memo: Memo) -> Iterator[tuple[Source, str]]:
+    """For each recording, a hash of its content and of what its corpus says of it."""
+    sources = [(claim, source) for claim in claims for source in claim.sources]
+    digests = content_hashes([source for _, source in sources], memo)
+    for (claim, source), digest in zip(sources, digests, strict=True):
+        yield source, hash_values(digest, repr(claim))[:32]
 
 
 class Examiner(ExitStack):
@@ -39,6 +49,9 @@ class Examiner(ExitStack):
         self.prober = Prober(config, self._probes, source_hash("valle.corpus.probe"))
         self._transcripts = Transcripts(reader, symbols, source_hash("valle.corpus.transcripts"))
         self._hearing = Hearing(config.recogniser, heard)
+
+    def marks(self, claims: Sequence[Claim]) -> Iterator[str]:
+        return (mark for _, mark in claim_marks(claims, self._hashes))
 
     def examine(
         self, claims: Sequence[Claim], languages: LanguageChoice, transcribe: bool
@@ -66,6 +79,7 @@ class Examiner(ExitStack):
         for claim, digest in to_cut:
             pieces = pieces_of(claim, digest, self._config, self._probes, self._cutting_code)
             if isinstance(pieces, Reject):
+                require_still_there(claim.source, digest)
                 yield pieces
                 continue
             for start in range(0, len(pieces), _PIECES_AT_ONCE):
@@ -139,6 +153,8 @@ def _audio_fault(claim: Claim, digest: str, probe: Probe, config: MetadataConfig
     path, seconds = str(claim.source), probe.duration
     if probe.fault or not digest:
         return Reject(path, Fault.CORRUPT, probe.fault or "cannot be read")
+    if reject := synthetic_reject(claim, probe):
+        return reject
     if seconds < config.min_duration:
         return Reject(path, Fault.TOO_SHORT, f"{seconds:.2f} s, under {config.min_duration:g} s")
     if seconds > config.max_duration:

@@ -30,6 +30,7 @@ IMPORTERS = {
     "common_voice": Importer(tables.of_common_voice, tables.read, "validated.tsv and clips/", True),
     "librispeech": Importer(published.librispeech_lists, published.read_librispeech, "*.trans.txt"),
     "libritts": Importer(published.libritts_texts, published.read_libritts, "*.normalized.txt"),
+    "mls": Importer(published.mls_lists, published.read_mls, "transcripts.txt and audio/"),
     "vctk": Importer(published.vctk_texts, published.read_vctk, "txt/ and wav48*/"),
     "kaldi": Importer(kaldi.find, kaldi.read, "a wav.scp", True),
     "lhotse": Importer(lhotse.find, lhotse.read, "cuts, or recordings and supervisions", True),
@@ -38,7 +39,16 @@ IMPORTERS = {
     "encoded": Importer(encoded.find, encoded.read, encoded.HEADER),
     "pairs": Importer(pairs.find, pairs.read, f"a TSV of {', '.join(pairs.COLUMNS)}", True),
 }
-_SURE_SIGNS = ("encoded", "common_voice", "lhotse", "kaldi", "librispeech", "libritts", "vctk")
+_SURE_SIGNS = (
+    "encoded",
+    "common_voice",
+    "lhotse",
+    "kaldi",
+    "librispeech",
+    "libritts",
+    "mls",
+    "vctk",
+)
 # The surest first. A table at the top is the user's own word on whatever lies below it.
 _SIGNS: list[tuple[str, Finder]] = [
     ("pairs", pairs.find),
@@ -61,12 +71,12 @@ class Listing:
             raise ValleError(f"{corpus}: one recording is no corpus. Name its folder.")
         self.tree = Tree(root)
         if corpus != root:
-            self.layout, self._starts = _of_file(corpus, layout), [corpus.name]
+            self.layout, self.starts = _of_file(corpus, layout), [corpus.name]
             return
         signs = _SIGNS if layout == AUTO else [(layout, IMPORTERS[layout].find)]
         for self.layout, find in signs:
             if starts := find(self.tree):
-                self._starts = starts
+                self.starts = starts
                 return
         raise ValleError(f"{corpus}: {_lack(self.tree, layout)}")
 
@@ -77,7 +87,7 @@ class Listing:
     def entries(self) -> Iterator[Entry]:
         """Every recording in the folder is in at least one."""
         mentioned = set()
-        for entry in IMPORTERS[self.layout].read(self.tree, self._starts):
+        for entry in IMPORTERS[self.layout].read(self.tree, self.starts):
             mentioned.update(
                 [s.path for s in entry.sources] if isinstance(entry, Claim) else [entry.path]
             )
@@ -113,7 +123,9 @@ def _lack(tree: Tree, layout: str) -> str:
 
 
 def within(corpus: OneCorpus, claim: Claim) -> Claim:
-    """The claim with the prefix and the role that its corpus gives it."""
+    """The claim with what its corpus's params say of it."""
+    if corpus.synthetic:
+        claim = replace(claim, may_be_synthetic=True)
     if not isinstance(corpus, OtherCorpus):
         return claim
     role = claim.role or corpus.role

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from valle.corpus.config import MetadataConfig
 from valle.corpus.contents import content_hashes
-from valle.corpus.probe import Prober
+from valle.corpus.probe import Prober, synthetic_reject
 from valle.corpus.records import Claim, Fault, Original, Reject
 from valle.storage.memo import Memo
 from valle.storage.source import source_hash
@@ -25,6 +25,8 @@ def with_originals_checked(
         path, seconds = str(source := claim.sources[1]), probe.duration
         if probe.fault or not digest:
             yield Reject(path, Fault.CORRUPT, f"{claim.place}: {probe.fault or 'cannot be read'}")
+        elif reject := synthetic_reject(replace(claim, source=source), probe):
+            yield reject
         elif seconds > most:
             yield Reject(path, Fault.LONG_SOURCE, f"over {most:g} s")
         elif seconds < config.min_duration:

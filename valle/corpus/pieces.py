@@ -7,6 +7,7 @@ from pathlib import Path
 
 from valle.corpus.config import OneCorpus
 from valle.corpus.listing import Listing
+from valle.corpus.parts import entries_of
 from valle.corpus.records import Claim
 from valle.errors import ValleError
 from valle.extras import import_extra
@@ -20,8 +21,9 @@ def learn_pieces(corpora: Sequence[OneCorpus], config: TextConfig) -> bytes | No
     """None unless the config asks for it. The same texts give the same bytes."""
     if config.pieces is None:
         return None
-    entries = (entry for c in corpora for entry in Listing(Path(c.path), c.layout).entries())
-    texts = (e.text.encode(errors="ignore") for e in entries if isinstance(e, Claim) and e.text)
+    entries = (entry for c in corpora for entry in entries_of(c, Listing(Path(c.path), c.layout)))
+    claims = (entry for entry in entries if isinstance(entry, Claim) and not entry.is_held_out)
+    texts = (claim.text.encode(errors="ignore") for claim in claims if claim.text)
     chosen = heapq.nsmallest(_MOST_TEXTS, texts, key=lambda text: hash_fraction(text.hex()))
     model = io.BytesIO()
     try:

@@ -9,8 +9,11 @@ from valle.audio.clip import Audio
 from valle.audio.levels import is_silent, levelling_gain, sounding_span, window_size
 from valle.audio.reading import read_audio
 from valle.audio.source import AudioError, Source
+from valle.audio.tag import is_synthetic
 from valle.corpus.config import MetadataConfig
-from valle.corpus.records import Claim
+from valle.corpus.contents import content_hash
+from valle.corpus.records import Claim, Fault, Reject
+from valle.errors import ValleError
 from valle.storage.hashing import hash_values
 from valle.storage.memo import Memo
 from valle.workers import worker_count
@@ -22,6 +25,7 @@ class Probe(NamedTuple):
     fault: str | None = None
     trimmed: tuple[float, float] | None = None  # the start and end that remain
     gain: float = 1.0
+    synthetic: bool = False
 
 
 class _Job(NamedTuple):
@@ -40,9 +44,11 @@ class Prober:
         keys = [self._key(claim, digest) for claim, digest in zip(claims, hashes, strict=True)]
         known = {k: Probe(*json.loads(value)) for k, value in self._memo.get_all(keys).items()}
         new = {key: claim for key, claim in zip(keys, claims, strict=True) if key not in known}
+        digests = dict(zip(keys, hashes, strict=True))
         # Threads suffice: libsndfile and numpy release the interpreter lock.
         with ThreadPoolExecutor(worker_count()) as pool:
-            probes = dict(zip(new, pool.map(self._probe, new.values()), strict=True))
+            found = pool.map(self._probe, new.values(), map(digests.__getitem__, new))
+            probes = dict(zip(new, found, strict=True))
         self.decoded += sum(claim.codec is None for claim in new.values())
         # A fault may lie in the installation or the disk, and so is never remembered.
         self._memo.update({k: json.dumps(p).encode() for k, p in probes.items() if not p.fault})
@@ -59,15 +65,33 @@ class Prober:
         what = (digest or str(at), at.path.rpartition(".")[2], at.start, at.end, at.channel)
         return hash_values(what, claim.duration, self._job(claim), self._code)
 
-    def _probe(self, claim: Claim) -> Probe:
+    def _probe(self, claim: Claim, digest: str) -> Probe:
         if claim.duration is not None:
             return Probe(claim.duration)
         try:
-            return _listen(claim.source, self._job(claim))
+            probe = _listen(claim.source, self._job(claim))
+            return probe._replace(synthetic=is_synthetic(claim.source))
         except AudioError as error:
-            return Probe(fault=error.cause)
+            fault = error.cause
         except OSError as error:
-            return Probe(fault=f"cannot be opened ({error.strerror})")
+            fault = f"cannot be opened ({error.strerror})"
+        require_still_there(claim.source, digest)
+        return Probe(fault=fault)
+
+
+def require_still_there(source: Source, digest: str) -> None:
+    """A recording that is only away must not be recorded as corrupt."""
+    if digest and content_hash(source) != digest:
+        raise ValleError(
+            f"{source.path}: changed or gone while the corpus was checked. Try again, once the "
+            "corpus is in place."
+        )
+
+
+def synthetic_reject(claim: Claim, probe: Probe) -> Reject | None:
+    if probe.synthetic and not claim.may_be_synthetic:
+        return Reject(str(claim.source), Fault.SYNTHETIC, "its tag says that valle generated it")
+    return None
 
 
 def _listen(source: Source, job: _Job) -> Probe:

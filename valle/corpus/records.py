@@ -5,7 +5,6 @@ from enum import StrEnum
 from typing import Any, Literal, Self
 
 from valle.audio.source import Source
-from valle.corpus.choices import Role
 from valle.storage.hashing import hash_values
 from valle.text.phonemes import bare_sounds
 
@@ -40,12 +39,20 @@ class Claim:
     speaker: str
     language: str | None = None
     place: str = ""  # where the text is, or should be
-    role: Role | None = None  # where it is not that of the whole corpus
+    role: Split | None = None  # where it is not that of the whole corpus
     codec: str | None = None  # where the source holds codes, and not audio
     duration: float | None = None  # of those codes
     raw: bool = False  # cut from a long recording, or without a text of its own
     tone: str | None = None
     original: Original | None = None
+    listing: str = ""  # the name in its tree of the table or manifest that makes it
+    part: str = ""  # of its corpus, such as dev-clean
+    may_be_synthetic: bool = False
+
+    @property
+    def is_held_out(self) -> bool:
+        """By its corpus's own splits."""
+        return bool(self.part) and self.role in ("validation", "test")
 
     @property
     def sources(self) -> list[Source]:
@@ -108,6 +115,8 @@ class Fault(StrEnum):
     REPEATED = "listed twice"
     UNLISTED = "not in the table"
     HELD_OUT = "in the validation corpus too"
+    IN_OWN_PART = "in a dev or test part too"
+    SYNTHETIC = "synthetic audio"
     MISHEARD = "transcript disagrees with the audio"
     TOO_SHORT = "too short"
     TOO_LONG = "too long"
@@ -119,6 +128,7 @@ class Fault(StrEnum):
 # Rejects that the user asked for, with the param that asks.
 FILTERS = {
     Fault.HELD_OUT: "corpus.others",
+    Fault.IN_OWN_PART: "corpus.own_splits",
     Fault.MISHEARD: "metadata.max_word_error",
     Fault.TOO_SHORT: "metadata.min_duration",
     Fault.TOO_LONG: "metadata.max_duration",

@@ -1,12 +1,14 @@
 """Train, validation and test, decided by hashes so that a grown corpus keeps its splits."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
-from valle.corpus.config import MetadataConfig
+from valle.corpus.config import MetadataConfig, OtherCorpus
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.storage.hashing import hash_fraction
@@ -14,37 +16,68 @@ from valle.storage.hashing import hash_fraction
 SPEAKERS_FOR_UNSEEN = 20
 
 
-def assign_splits(utterances: Iterable[Utterance], config: MetadataConfig) -> Iterator[Utterance]:
+def assign_splits(
+    utterances: Iterable[Utterance], config: MetadataConfig, others: Sequence[OtherCorpus] = ()
+) -> Iterator[Utterance]:
     """Hold out whole texts, whoever reads them, so that no scored sentence was trained on.
 
-    It goes through `utterances` three times. Those whose corpus gave them a split keep it.
+    It goes through `utterances` several times. Those whose corpus gave them a split keep it, and
+    that corpus gives no more to that split.
     """
-    speakers, has_validation = set(), False
+    prefixes = {other.prefix for other in others if other.role == "train"}
+
+    def corpus_of(utterance: Utterance) -> str:
+        return prefix if (prefix := utterance.id.partition("/")[0]) in prefixes else ""
+
+    speakers, test_draws, validated = defaultdict(set), defaultdict(list), set()
     for utterance in utterances:
-        speakers.update([utterance.speaker] if utterance.split == "train" else [])
-        has_validation |= utterance.split == "validation"
-    unseen = _unseen_speakers(speakers, config.unseen_speaker_share)
-    open_ones = (u for u in utterances if u.split == "train" and u.speaker not in unseen)
-    ranked = np.unique(np.fromiter(map(_draw, open_ones), np.float64))
-    if len(ranked) < (fewest := 3 - has_validation):
+        if utterance.split == "train":
+            speakers[corpus_of(utterance)].add(utterance.speaker)
+        elif utterance.split == "test":
+            test_draws[corpus_of(utterance)].append(_draw(utterance))
+        elif utterance.split == "validation":
+            validated.add(corpus_of(utterance))
+    if (test_draws or validated) and not speakers:
+        raise ValleError(
+            "The corpus has only dev and test parts, which are not trained on. Add its training "
+            "part, name one part alone in corpus.path, or set corpus.own_splits to false."
+        )
+    # A test part whose every text is trained on has no sentence to score.
+    trained = _ranked(u for u in utterances if u.split == "train") if test_draws else np.zeros(0)
+    tested = {corpus for corpus, draws in test_draws.items() if not np.isin(draws, trained).all()}
+    untested = speakers.keys() - tested
+    unvalidated = set() if "" in validated else speakers.keys() - validated
+    candidates = {speaker for corpus in untested for speaker in speakers[corpus]}
+    unseen = _unseen_speakers(candidates, config.unseen_speaker_share)
+    ranked = _ranked(u for u in utterances if u.split == "train" and u.speaker not in unseen)
+    needs = ["training", *["validation"] * (not validated), *["test"] * (not tested)]
+    if len(ranked) < (fewest := len(needs)):
         raise ValleError(
             f"Different texts in the corpus: {len(ranked)}, and the minimum is {fewest}: one each "
-            f"for training{'' if has_validation else ', validation'} and test. Add recordings."
+            f"for {' and '.join(', '.join(needs).rsplit(', ', 1))}. Add recordings."
         )
     # The bounds give way only in a corpus so small that a split would be empty.
-    test_to = min(max(config.test_share, ranked[0]), ranked[-fewest])
-    validation_from = math.inf if has_validation else min(1 - config.validation_share, ranked[-1])
+    test_to = min(max(config.test_share, ranked[0]), ranked[-fewest]) if untested else -math.inf
+    validation_from = min(1 - config.validation_share, ranked[-1]) if unvalidated else math.inf
     if not ((test_to < ranked) & (ranked < validation_from)).any():
-        test_to, validation_from = ranked[0], ranked[-1]
+        test_to = -math.inf if tested else ranked[0]
+        validation_from = math.inf if validated else ranked[-1]
 
     def with_split(utterance: Utterance) -> Utterance:
         if utterance.split != "train":
             return utterance
-        if utterance.speaker in unseen or (draw := _draw(utterance)) <= test_to:
+        corpus, draw = corpus_of(utterance), _draw(utterance)
+        if corpus in untested and (utterance.speaker in unseen or draw <= test_to):
             return replace(utterance, split="test")
-        return replace(utterance, split="validation") if draw >= validation_from else utterance
+        if corpus in unvalidated and draw >= validation_from:
+            return replace(utterance, split="validation")
+        return utterance
 
     return map(with_split, utterances)
+
+
+def _ranked(utterances: Iterable[Utterance]) -> NDArray[np.float64]:
+    return np.unique(np.fromiter(map(_draw, utterances), np.float64))
 
 
 def _draw(utterance: Utterance) -> float:

@@ -1,6 +1,7 @@
 """Checking and filtering the corpora. Whatever is left out gets a reason."""
 
 import itertools
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,8 @@ from pathlib import Path
 from valle.corpus.config import MetadataConfig, OneCorpus
 from valle.corpus.examining import CHUNK, Examiner
 from valle.corpus.language_choice import LanguageChoice
-from valle.corpus.listing import Listing, within
+from valle.corpus.listing import Listing
+from valle.corpus.parts import entries_of
 from valle.corpus.records import FILTERS, Claim, Fault, Reject, Spare, Utterance
 from valle.corpus.roster import Roster
 from valle.errors import ValleError
@@ -17,7 +19,10 @@ from valle.progress import Progress
 from valle.storage.hashing import hash_fraction
 from valle.text.reader import Reader
 
-_HINTS = {Fault.NO_TEXT: "see metadata.transcribe, or for noise, its role"}
+_HINTS = {
+    Fault.NO_TEXT: "see metadata.transcribe, or for noise, its role",
+    Fault.SYNTHETIC: "to train on such audio, set corpus.synthetic to true",
+}
 
 
 @dataclass
@@ -27,6 +32,7 @@ class Survey:
     layouts: dict[str, str] = field(default_factory=dict)  # by corpus
     spares: Counter[str] = field(default_factory=Counter)  # by kind
     decoded: int = 0  # recordings that the memo did not have
+    marks: "array[int]" = field(default_factory=lambda: array("Q"))  # of all claims, if remembered
 
     def reject_counts(self) -> list[str]:
         """One line per reason, with the param to change or an example."""
@@ -66,37 +72,44 @@ class Survey:
 def survey(
     corpora: list[OneCorpus], config: MetadataConfig, reader: Reader, remember: bool = False
 ) -> Survey:
-    found, held_out = Survey(), set[str]()
+    found, held_out = Survey(), dict[str, Fault]()  # by content
     with Examiner(config, reader, remember) as examiner:
         for corpus in sorted(corpora, key=lambda c: getattr(c, "role", None) != "validation"):
             earlier = len(found.utterances), len(found.rejects)
-            for result in _results(corpus, config, examiner, found):
+            is_validation = getattr(corpus, "role", None) == "validation"
+            for result in _results(corpus, config, examiner, found, remember):
                 if isinstance(result, Utterance):
+                    if result.split in ("validation", "test"):
+                        fault = Fault.HELD_OUT if is_validation else Fault.IN_OWN_PART
+                        held_out.setdefault(result.content, fault)
                     found.rejects += _admit(result, found.utterances, held_out)
                 else:
                     found.rejects.append(result)
             if len(corpora) > 1 and len(found.utterances) == earlier[0]:  # the others would hide it
                 Survey(rejects=found.rejects[earlier[1] :], layouts={corpus.path: ""}).require_any()
         found.decoded = examiner.prober.decoded
+    found.rejects += _drop_held_out(found.utterances, held_out)
     found.rejects += _drop_by_speaker(found.utterances, config)
     found.rejects.sort(key=lambda reject: reject.path)
     return found
 
 
 def _results(
-    corpus: OneCorpus, config: MetadataConfig, examiner: Examiner, found: Survey
+    corpus: OneCorpus, config: MetadataConfig, examiner: Examiner, found: Survey, remember: bool
 ) -> Iterator[Utterance | Reject]:
     listing = Listing(Path(corpus.path), corpus.layout)
     found.layouts[corpus.path], languages = listing.layout, LanguageChoice(corpus, listing.tree)
     transcribe = config.transcribe in ("always", "auto" if listing.layout == "raw" else "")
-    entries, expected = listing.entries(), len(listing.tree.recordings)
+    entries, expected = entries_of(corpus, listing), len(listing.tree.recordings)
     # A raw recording can take minutes, and progress should show.
     size = 1 if listing.layout == "raw" else CHUNK
     with Progress("checking", expected) as progress:
         while chunk := list(itertools.islice(entries, size)):
             found.spares.update(entry.kind for entry in chunk if isinstance(entry, Spare))
             yield from (entry for entry in chunk if isinstance(entry, Reject))
-            claims = [within(corpus, entry) for entry in chunk if isinstance(entry, Claim)]
+            claims = [entry for entry in chunk if isinstance(entry, Claim)]
+            if remember:
+                found.marks.extend(int(mark[:16], 16) for mark in examiner.marks(claims))
             for result in examiner.examine(claims, languages, transcribe):
                 if isinstance(result, Utterance) and corpus.weight != 1:
                     result = replace(result, weight=corpus.weight)
@@ -104,15 +117,29 @@ def _results(
             progress.advance(len(chunk))
 
 
-def _admit(utterance: Utterance, roster: Roster, held_out: set[str]) -> list[Reject]:
-    path = str(utterance.source)
-    if utterance.split == "validation":
-        held_out.add(utterance.content)
-    elif held_out and utterance.content in held_out:
-        return [Reject(path, Fault.HELD_OUT, "so it is not trained on")]
+def _admit(utterance: Utterance, roster: Roster, held_out: dict[str, Fault]) -> list[Reject]:
+    path, is_held_out = str(utterance.source), utterance.split in ("validation", "test")
+    if held_out and not is_held_out and utterance.content in held_out:
+        return [_held_out_too(utterance, held_out)]
     if (first := roster.add(utterance)) is None:
         return []
+    if is_held_out and first.split == "train" and first.content in held_out:
+        roster.pop(first.id)
+        roster.add(utterance)
+        return [_held_out_too(first, held_out)]
     return [Reject(path, Fault.REPEATED, f"{first.source} is used, with the text {first.text!r}")]
+
+
+def _drop_held_out(roster: Roster, held_out: dict[str, Fault]) -> list[Reject]:
+    """Those that were admitted before their held-out copy was met."""
+    if not held_out:
+        return []
+    ids = [u.id for u in roster if u.split == "train" and u.content in held_out]
+    return [_held_out_too(roster.pop(name), held_out) for name in ids]
+
+
+def _held_out_too(utterance: Utterance, held_out: dict[str, Fault]) -> Reject:
+    return Reject(str(utterance.source), held_out[utterance.content], "so it is not trained on")
 
 
 def _drop_by_speaker(roster: Roster, config: MetadataConfig) -> list[Reject]:

@@ -12,6 +12,7 @@ from valle.evaluate.adapter_scores import score_adapters
 from valle.evaluate.comparison import as_read_by, fair_trials
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.judging import Verdicts, judge, speaker_judge_for
+from valle.evaluate.overlap import overlap, overlap_caveat, with_seen_speakers
 from valle.evaluate.scores import breakdown, score
 from valle.evaluate.speaking import Spoken, speak
 from valle.evaluate.task_scores import score_tasks
@@ -80,7 +81,9 @@ def evaluate_trials(
     config: EvaluateConfig,
     memo: Memo,
     warnings: Sequence[str] = (),
+    protocol: str | None = None,
 ) -> Evaluation:
+    trials = with_seen_speakers(trials, bundle.trained_on)
     spoken = list(counted(speak(bundle, trials, config), "speaking", len(trials)))
     verdicts = judge(spoken, enrolment, config, memo)
     verdicts.warnings += warnings
@@ -93,9 +96,14 @@ def evaluate_trials(
             "speaker": speaker_judge_for(enrolment, config.speaker_judge),
             **({"mos": config.mos_judge} if config.mos_judge else {}),
         },
+        "trained_on": overlap(trials, bundle.trained_on),
         "format_version": VERSIONS["metrics"],
     }
-    metrics["verdict"] = verdict(metrics, bundle.description)
+    if protocol:
+        metrics["protocol"] = protocol
+    metrics["verdict"] = verdict(metrics, bundle.description) + overlap_caveat(metrics)
+    if verdicts.missing:
+        metrics["missing_judges"] = verdicts.missing
     if verdicts.warnings:
         metrics["warnings"] = " ".join(verdicts.warnings)
     groups = breakdown(trials, verdicts, faults, config.seed)

@@ -1,7 +1,8 @@
 """The judges' verdict on each sentence. A judge that cannot be loaded gives none."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +36,16 @@ class Verdicts:
     mos: dict[str, list[float]] = field(default_factory=dict)
     spellings: Mapping[str, str] = field(default_factory=dict)  # the recogniser's
     warnings: list[str] = field(default_factory=list)
+    missing: dict[str, str] = field(default_factory=dict)  # judges that could not be loaded
+
+    @contextmanager
+    def loading(self, role: str, name: str) -> Iterator[None]:
+        try:
+            yield
+        except UnavailableModelError:
+            if name != SPECTRAL:  # which lacks only speakers
+                self.missing[role] = name
+            raise
 
     def warn(self, message: str) -> None:
         log.warning("%s", message)
@@ -71,14 +82,16 @@ def judge(
         verdicts.warn(f"No speaker similarity: {error}")
     try:
         if config.mos_judge:
-            _judge_sound(spoken, verdicts)
+            with verdicts.loading("mos", config.mos_judge):
+                _judge_sound(spoken, verdicts)
     except UnavailableModelError as error:
         verdicts.warn(f"No listening score: {error} Or set evaluate.mos_judge to null.")
     conditions = spoken[0].clips.keys()
     clips = [sentence.clips[condition] for condition in conditions for sentence in spoken]
     languages = [sentence.trial.target.language for _ in conditions for sentence in spoken]
     try:
-        listener = load_recogniser(config.recogniser)
+        with verdicts.loading("recogniser", config.recogniser):
+            listener = load_recogniser(config.recogniser)
         heard = transcribe_each(listener, clips, languages, memo, "listening")
     except UnavailableModelError as error:
         verdicts.warn(f"No word error: {error}")
@@ -87,6 +100,13 @@ def judge(
     for index, condition in enumerate(conditions):
         verdicts.heard[condition] = heard[index * len(spoken) : (index + 1) * len(spoken)]
     return verdicts
+
+
+def load_judge(role: str, name: str) -> object:
+    """One of `Verdicts.missing`."""
+    if role == "speaker":
+        return Ge2eEncoder() if name == RESEMBLYZER else WavLMEncoder(name)
+    return MosPredictor() if role == "mos" else load_recogniser(name)
 
 
 def speaker_judge_for(enrolment: Sequence[Utterance], asked: str) -> str:
@@ -134,7 +154,8 @@ class KnownVoices:
 def _judge_voices(
     spoken: Sequence[Spoken], enrolment: Sequence[Utterance], name: str, verdicts: Verdicts
 ) -> None:
-    known = KnownVoices(enrolment, name)
+    with verdicts.loading("speaker", speaker_judge_for(enrolment, name)):
+        known = KnownVoices(enrolment, name)
     prompts = known.encoder.embed(sentence.prompt for sentence in spoken)
     for condition in spoken[0].clips:
         voices = known.encoder.embed(_own_part(sentence, condition) for sentence in spoken)

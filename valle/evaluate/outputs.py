@@ -7,6 +7,7 @@ from typing import Any
 from valle.bundle import SCORES_OF_SPEECH
 from valle.evaluate import scores
 from valle.evaluate.evaluation import Evaluation
+from valle.evaluate.overlap import overlap_line
 from valle.evaluate.report import render_report
 from valle.evaluate.scores import SCORES, metric_name, scored_conditions
 from valle.evaluate.speaking import CONDITIONS
@@ -44,7 +45,8 @@ def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
 def summary_lines(metrics: dict[str, Any]) -> list[str]:
     lines = [f"{first:24}" + "".join(f"{x:>16}" for x in rest) for first, *rest in _table(metrics)]
     verdict = textwrap.wrap(metrics["verdict"], len(lines[0]))
-    return [*lines, _length_faults(metrics), *_task_lines(metrics), "", *verdict]
+    overlap = textwrap.wrap(overlap_line(metrics), len(lines[0]))
+    return [*lines, *overlap, _length_faults(metrics), *_task_lines(metrics), "", *verdict]
 
 
 def _table(metrics: dict[str, Any]) -> list[list[str]]:
@@ -78,6 +80,7 @@ def _card_with_scores(evaluation: Evaluation) -> str:
         "",
         *table,
         "",
+        overlap_line(metrics),
         _length_faults(metrics),
     ]
     if metrics["mos"] is not None:

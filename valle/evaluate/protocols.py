@@ -64,8 +64,8 @@ def evaluate_list(
         log.warning("%s", note)
     recorded = dict.fromkeys(u for t in trials for u in (t.prompt, t.target) if u.audio)
     enrolment = choose_enrolment(list(recorded), trials, config.seed)
-    evaluation = evaluate_trials(bundle, trials, enrolment, config, memo, notes)
-    evaluation.metrics.update(protocol=str(protocol), left_out=unsayable)
+    evaluation = evaluate_trials(bundle, trials, enrolment, config, memo, notes, str(protocol))
+    evaluation.metrics.update(left_out=unsayable)
     return evaluation
 
 

@@ -10,6 +10,7 @@ from valle.audio import mel
 from valle.audio.clip import Audio, file_content
 from valle.evaluate.evaluation import Evaluation
 from valle.evaluate.failures import worst_sentences
+from valle.evaluate.overlap import overlap_line
 from valle.evaluate.scores import SCORES, metric_name, scored_conditions
 from valle.evaluate.scores import shown as number
 
@@ -27,6 +28,7 @@ def render_report(evaluation: Evaluation, shown: int) -> str:
         evaluation=evaluation,
         metrics=evaluation.metrics,
         worst=worst_sentences(evaluation, _WORST),
+        overlap=overlap_line(evaluation.metrics),
         shown=shown,
         number=number,
         conditions=scored_conditions(evaluation.metrics),

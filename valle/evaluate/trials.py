@@ -18,7 +18,7 @@ _ENROLLED_PER_SPEAKER, _MOST_RIVAL_SPEAKERS = 40, 50
 class Trial:
     target: Utterance
     prompt: Utterance  # the target itself only where its speaker has no other recording
-    seen_speaker: bool | None  # None in a published list, where it is not known
+    seen_speaker: bool | None  # None in a published list, unless the model is known to have
     seed: int
     use: PromptUse = "sound"
 

@@ -12,6 +12,8 @@ from valle.evaluate.outputs import summary_lines, write_evaluation
 from valle.hardware import best_device
 from valle.params import Params
 from valle.stages import places
+from valle.stages.missing_judges import note_retries
+from valle.stages.trained_on import with_record
 from valle.storage.memo import Memo
 from valle.tracking.run import Run, flatten
 from valle.tracking.tags import MODEL_TAG
@@ -20,14 +22,15 @@ log = logging.getLogger(__name__)
 
 
 def run(params: Params) -> None:
-    bundle, config = load_bundle(places.MODEL, best_device()), params.evaluate
+    bundle, config = with_record(load_bundle(places.MODEL, best_device())), params.evaluate
     with Memo("transcripts") as memo:
         evaluation = evaluate(bundle, fitting_rows(), config, memo)
+    note_retries(evaluation.metrics)
     with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as tracked:
         publish_evaluation(evaluation, config, tracked, bundle.description.provenance["last_step"])
     log.info("Report: %s", places.REPORT)
-    if any("cannot be loaded" in warning for warning in evaluation.verdicts.warnings):
-        log.info("Once the judge can be loaded, score again with `dvc repro -f -s evaluate`.")
+    if evaluation.verdicts.missing:
+        log.info("Once the judge can be loaded, `dvc repro` scores again.")
 
 
 def fitting_rows() -> list[Utterance]:

@@ -4,6 +4,7 @@ import base64
 import itertools
 import json
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from valle.audio.source import Source
 from valle.codec.pinned import pinned_folder
 from valle.corpus.config import AUTO, OneCorpus
 from valle.corpus.contents import content_hashes
-from valle.corpus.listing import Listing, within
+from valle.corpus.examining import claim_marks
+from valle.corpus.listing import Listing
+from valle.corpus.parts import entries_of
 from valle.corpus.pieces import learn_pieces
 from valle.corpus.records import Claim, Reject
 from valle.corpus.tree import require_apart
@@ -20,6 +23,7 @@ from valle.data.tasks import needed_views
 from valle.errors import ValleError
 from valle.params import Params
 from valle.stages import places
+from valle.stages.missing_judges import RETRIES, retries_due
 from valle.storage.atomic import atomic_folder, write_json
 from valle.storage.hashing import hash_values
 from valle.storage.memo import Memo
@@ -44,13 +48,17 @@ def run(params: Params) -> None:
             "metadata": {
                 "text": [spelling, library_versions()],
                 "recogniser": _local_model(params.metadata.recogniser, memo),
+                "reads_m4a": find_spec("av") is not None,  # without it, such files are rejects
             },
             "codec": {"source": _codec_source(params, memo)},
             "align": {"is_needed": params.model.is_aligned},
             "hdf5": {"text": spelling},
             "augment": {"views": needed_views(params.train)},
             "train": {"initial_weights": _initial_weights(params), "teacher": _teacher(params)},
-            "evaluate": {"judges": [_local_model(name, memo) for name in judges]},
+            "evaluate": {
+                "judges": [_local_model(name, memo) for name in judges],
+                RETRIES: retries_due(params.evaluate),
+            },
         }
         for stage, inputs in outside.items():
             write_json(
@@ -70,15 +78,13 @@ def _listing(corpus: OneCorpus, memo: Memo, stock: Stock) -> Iterator[dict[str, 
     require_apart(Path(corpus.path), Path.cwd())
     listing = Listing(Path(corpus.path), corpus.layout)
     yield {"corpus": corpus.path, "layout": listing.layout}
-    entries = listing.entries()
+    entries = entries_of(corpus, listing)
     while chunk := list(itertools.islice(entries, _HASHES_PER_WRITE)):
         claims = [entry for entry in chunk if isinstance(entry, Claim)]
         for entry in chunk:
-            stock.count(within(corpus, entry) if isinstance(entry, Claim) else entry)
-        sources = [(claim, source) for claim in claims for source in claim.sources]
-        digests = content_hashes([source for _, source in sources], memo)
-        for (claim, source), digest in zip(sources, digests, strict=True):
-            yield {"audio": str(source), "hash": hash_values(digest, repr(claim))[:32]}
+            stock.count(entry)
+        for source, mark in claim_marks(claims, memo):
+            yield {"audio": str(source), "hash": mark}
         yield from (entry.row() for entry in chunk if isinstance(entry, Reject))
 
 

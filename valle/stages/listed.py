@@ -15,6 +15,7 @@ from valle.evaluate.protocols import evaluate_list
 from valle.hardware import best_device
 from valle.infer.sampling import Sampling, sampling_of
 from valle.params import PARAMS_FILE, read_params
+from valle.stages.trained_on import with_record
 from valle.storage.formats import read_header
 from valle.storage.memo import Memo
 
@@ -44,7 +45,7 @@ def run(
         )
     if output.exists() and any(output.iterdir()) and not _is_earlier_result(output):
         raise ValleError(f"{output} holds other files, which would be lost. Name a new folder.")
-    bundle = load_bundle(fetch(model), best_device())
+    bundle = with_record(load_bundle(fetch(model), best_device()))
     language = bundle.description.text.language_for(language)
     with Memo("transcripts") as memo:
         evaluation = evaluate_list(bundle, path, protocol or Protocol.SEED, language, config, memo)

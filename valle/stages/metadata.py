@@ -1,13 +1,18 @@
 """The corpora, checked, turned into symbols and split."""
 
+import json
 import logging
+import os
 from collections import Counter
 from collections.abc import Iterator
+
+import numpy as np
 
 from valle.corpus.manifest import write_manifest
 from valle.corpus.records import Utterance
 from valle.corpus.splits import assign_splits
-from valle.corpus.survey import survey
+from valle.corpus.survey import Survey, survey
+from valle.errors import ValleError
 from valle.params import Params
 from valle.stages import places
 from valle.stages.spelling import spelling_of
@@ -20,13 +25,15 @@ log = logging.getLogger(__name__)
 def run(params: Params) -> None:
     reader = Reader(spelling_of(params.text))
     found = survey(params.corpus.each(), params.metadata, reader, remember=True)
+    if "DVC_STAGE" in os.environ:
+        _require_all_listed(found)
     remove_leftovers(places.MANIFEST.parent)
     write_json_lines(places.REJECTED, (reject.row() for reject in found.rejects))
     found.require_usable(params.metadata)
     splits = Counter[str]()
 
     def tallied() -> Iterator[Utterance]:
-        for utterance in assign_splits(found.utterances, params.metadata):
+        for utterance in assign_splits(found.utterances, params.metadata, params.corpus.others):
             splits[utterance.split] += 1
             yield utterance
 
@@ -40,3 +47,16 @@ def run(params: Params) -> None:
     if found.rejects:
         reasons = "\n".join(found.reject_counts())
         log.warning("%d left out, listed in %s:\n%s", len(found.rejects), places.REJECTED, reasons)
+
+
+def _require_all_listed(found: Survey) -> None:
+    """DVC files the manifest under the fingerprint's listing, and would never make it again."""
+    marks = np.sort(np.array(found.marks, np.uint64))
+    with (places.FINGERPRINT / "corpus.jsonl").open() as listing:
+        for row in (row for row in map(json.loads, listing) if "audio" in row):
+            place = marks.searchsorted(mark := np.uint64(int(row["hash"][:16], 16)))
+            if place == len(marks) or marks[place] != mark:
+                raise ValleError(
+                    f"{row['audio']}: it or its text has changed or gone since the fingerprint "
+                    "stage listed it. Run `dvc repro` again, once the corpus is in place."
+                )

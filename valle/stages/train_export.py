@@ -11,6 +11,7 @@ from valle.errors import ValleError
 from valle.job.world import World
 from valle.model.building import SpeechModel
 from valle.stages import places
+from valle.stages.trained_on import record_of
 from valle.storage.atomic import remove_leftovers, write_json
 from valle.train.card import model_card
 from valle.train.engines.config import EngineConfig
@@ -42,12 +43,14 @@ def export(training: Training, model: SpeechModel, step: int, state: RunState, w
         update={"provenance": world.from_leader(provenance)}
     )
     card = model_card(description, dataset, training.config.card, validation)
+    own = record_of(description, training.config) if world.is_leader else None
+    record = world.from_leader(own)
 
     def write() -> str:
         remove_leftovers(places.MODEL.parent, places.MODEL.name)
         write_json(places.CURVES, _with_equal_keys(state.validations()))
         places.ADAPTER.unlink(missing_ok=True)
-        fingerprint = save_bundle(places.MODEL, description, model, places.CODEC, card)
+        fingerprint = save_bundle(places.MODEL, description, model, places.CODEC, card, record)
         if description.base is not None:
             write_adapter(places.ADAPTER, description, model, places.CODEC, fingerprint, card)
         return fingerprint

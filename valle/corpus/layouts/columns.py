@@ -30,6 +30,7 @@ _NAMES = {
     "speaker": ("speaker", "speakerid spkid clientid", "speakername spk"),
     "language": ("language lang locale srclang",),
     "tone": ("tone",),
+    "split": ("split",),
     "start": ("start starttime startsec startseconds offset begin begintime",),
     "end": ("end endtime endsec endseconds stop stoptime",),
     "duration": ("duration",),
@@ -118,6 +119,8 @@ def claimer(tree: Tree, locator: Locator, table: str) -> Callable[[Row, str], Cl
             language=row.get("language") or None,
             place=place,
             tone=row.get("tone"),
+            listing=table,
+            part=row.get("split", ""),
         )
 
     return claim

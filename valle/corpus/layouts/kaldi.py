@@ -56,7 +56,8 @@ def _read_folder(tree: Tree, locator: Locator, listing: str) -> Iterator[Entry]:
         source = Source(tree.path(name), span.start, span.end, channel)
         speaker = speakers[key][1] if speakers else speaker_of(name)
         language = languages.get(key, ("", ""))[1]
-        yield Claim(folder_of(listing) + key, source, words, speaker, language or None, place)
+        own_id = folder_of(listing) + key
+        yield Claim(own_id, source, words, speaker, language or None, place, listing=listing)
     for key in sorted(texts.keys() - (segments or recordings).keys()):
         yield Reject(f"{scp}: {key}", Fault.NO_AUDIO, f"named only in {texts[key][0]}")
 

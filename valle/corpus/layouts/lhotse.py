@@ -144,4 +144,5 @@ def _claim(
     name, start = locator.locate(written, manifest), max(cut.start + said.start, 0.0)
     source = segment(tree.path(name), start, start + said.duration, channel)
     speaker = said.speaker or speaker_of(name)
-    return Claim(said.id, source, without_tags(said.text), speaker, said.language, place)
+    text = without_tags(said.text)
+    return Claim(said.id, source, text, speaker, said.language, place, listing=manifest)

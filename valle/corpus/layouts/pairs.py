@@ -96,6 +96,8 @@ def _claim(row: dict[str, str], table: str, place: str, finder: "_Finder") -> Cl
         language=of_translation_tag(row["tgt_lang"]),
         place=place,
         original=Original(original),
+        listing=table,
+        part=row.get("split", ""),
     )
 
 

@@ -1,7 +1,7 @@
-"""LibriSpeech, LibriTTS and VCTK, as their archives unpack."""
+"""LibriSpeech, LibriTTS, MLS and VCTK, as their archives unpack."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from valle.audio.source import Source
@@ -11,6 +11,7 @@ from valle.corpus.tree import Tree, bare, file_of, folder_of
 from valle.storage.lines import numbered_lines
 
 _NORMALISED = ".normalized.txt"
+_MLS_AUDIO = re.compile(r"(.*?)audio/(\d+)/(\d+)/(\2_\3_\d+)\.\w+")
 _VCTK_AUDIO = re.compile(r"(.*?)wav48[^/]*/([^/]+)/([^/]+?)(?:_mic(\d))?")
 
 
@@ -19,15 +20,23 @@ def librispeech_lists(tree: Tree) -> list[str]:
 
 
 def read_librispeech(tree: Tree, lists: list[str]) -> Iterator[Entry]:
+    return _read_keyed(tree, lists, lambda key: (key.split("-")[0], key))
+
+
+def _read_keyed(
+    tree: Tree, lists: list[str], meaning: Callable[[str], tuple[str, str]]
+) -> Iterator[Entry]:
+    """Lines of an id and a text. An id means a speaker, and a path from the list's folder."""
     recordings = {bare(name): name for name in tree.recordings}
     for listing in lists:
         for number, line in numbered_lines(Path(tree.path(listing))):
             if not line.strip():
                 continue
             key, *text = line.split(None, 1)
-            name, place = folder_of(listing) + key, f"{tree.path(listing)}, line {number}"
+            speaker, path = meaning(key)
+            name, place = folder_of(listing) + path, f"{tree.path(listing)}, line {number}"
             if name in recordings:
-                source, speaker = Source(tree.path(recordings[name])), key.split("-")[0]
+                source = Source(tree.path(recordings[name]))
                 yield Claim(name, source, "".join(text) or None, speaker, place=place)
             else:
                 yield Reject(tree.path(f"{name}.flac"), Fault.NO_AUDIO, f"named in {place}")
@@ -42,6 +51,21 @@ def read_libritts(tree: Tree, texts: list[str]) -> Iterator[Entry]:
     for name in tree.recordings:
         yield with_text_file(tree, name, unused.pop(bare(name), None), file_of(name).split("_")[0])
     yield from _without_audio(tree, list(unused.values()))
+
+
+def mls_lists(tree: Tree) -> list[str]:
+    lists = [name for name in tree.others if file_of(name) == "transcripts.txt"]
+    matches = map(_MLS_AUDIO.fullmatch, tree.recordings if lists else ())
+    parts = {match[1] for match in matches if match}
+    return [name for name in lists if folder_of(name) in parts]
+
+
+def read_mls(tree: Tree, lists: list[str]) -> Iterator[Entry]:
+    def meaning(key: str) -> tuple[str, str]:
+        speaker, *book = key.split("_")[:2]
+        return speaker, "/".join(["audio", speaker, *book, key])
+
+    return _read_keyed(tree, lists, meaning)
 
 
 def vctk_texts(tree: Tree) -> list[str]:

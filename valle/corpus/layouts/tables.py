@@ -10,7 +10,7 @@ from valle.corpus.layouts.columns import Row, claimer, meanings
 from valle.corpus.layouts.delimited import delimited_rows, find_shape
 from valle.corpus.layouts.json_rows import Object, is_json, json_objects
 from valle.corpus.layouts.locating import Locator
-from valle.corpus.records import Entry, RowError, Spare
+from valle.corpus.records import Claim, Entry, RowError, Spare
 from valle.corpus.tree import Tree, bare, file_of, folder_of, is_audio, is_notice
 from valle.errors import ValleError
 
@@ -104,6 +104,17 @@ def read(tree: Tree, tables: list[str], ljspeech: bool = False) -> Iterator[Entr
     unread = set(tree.others).difference(tables)
     for name in sorted(name for name in unread if name.lower().endswith(_SURELY_TABLES)):
         yield Spare(tree.path(name), "other tables")
+
+
+def beside(tree: Tree, tables: list[str]) -> list[str]:
+    """The other files in their folders that may be tables."""
+    folders, own = set(map(folder_of, tables)), set(tables)
+    others = (name for name in tree.others if folder_of(name) in folders and name not in own)
+    return [name for name in others if _ends(name, _SURELY_TABLES + _MAYBE_TABLES)]
+
+
+def claims(tree: Tree, table: str) -> Iterator[Claim]:
+    return (entry for entry in read(tree, [table]) if isinstance(entry, Claim))
 
 
 def _rows(tree: Tree, locator: Locator, table: str, ljspeech: bool) -> Rows:

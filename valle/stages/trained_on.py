@@ -1,0 +1,52 @@
+"""The record of a model's training data, from the manifest and from the models that taught it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from valle.bundle import Bundle, Description
+from valle.corpus.manifest import manifest_rows
+from valle.corpus.records import Utterance
+from valle.corpus.training_record import TrainingRecord
+from valle.data.dataset import Dataset
+from valle.errors import ValleError
+from valle.stages import places
+from valle.train.config import TrainConfig
+
+
+def record_of(description: Description, config: TrainConfig | None = None) -> TrainingRecord:
+    origin, records = description.provenance, [_of_dataset(description.provenance["dataset"])]
+    for name, folder in (
+        ("initial_weights", config and not config.resume_from and config.warm_start.source),
+        ("teacher", config and config.distil.teacher),
+    ):
+        if origin.get(name):
+            is_named = isinstance(folder, str)
+            records += [
+                TrainingRecord.read(Path(str(folder))) if is_named else TrainingRecord.unknown()
+            ]
+    return TrainingRecord.joined(records)
+
+
+def with_record(bundle: Bundle) -> Bundle:
+    """A model that has none may be this project's, whose manifest then tells."""
+    if len(bundle.trained_on.hashes):
+        return bundle
+    return replace(bundle, trained_on=record_of(bundle.description))
+
+
+def _of_dataset(fingerprint: str) -> TrainingRecord:
+    """A node may hold the dataset without its manifest, or beside a newer one."""
+    with suppress(ValleError):
+        if (dataset := Dataset(places.DATASET)).fingerprint == fingerprint:
+            ids = set(dataset.labels("id")[dataset.indices("train")].tolist())
+
+            def trained() -> Iterator[Utterance]:
+                for utterance in manifest_rows(places.MANIFEST):
+                    if (name := utterance.id.encode()) in ids:
+                        ids.remove(name)
+                        yield utterance
+
+            return replace(TrainingRecord.of(trained()), is_whole=not ids)
+    return TrainingRecord.unknown()
