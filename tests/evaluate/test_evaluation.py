@@ -1,6 +1,7 @@
 import json
 import re
 from dataclasses import astuple, replace
+from pathlib import Path
 
 import pytest
 
@@ -53,6 +54,45 @@ def test_judges_that_cannot_be_loaded_give_null_and_a_warning(project, caplog):
     assert all(metrics[name] is None for name in scores)
     assert f"No word error: {NO_RECOGNISER} cannot be loaded" in caplog.text
     assert "No speaker similarity" in places.REPORT.read_text()
+
+
+def test_dvc_evaluates_again_once_a_missing_judge_loads_and_then_rests(project):
+    def dependency():
+        run_stages("fingerprint")
+        return json.loads((places.FINGERPRINT / "evaluate.json").read_text())
+
+    set_params({"evaluate.recogniser": "plugin:tones", "evaluate.sentences": 1})
+    before = dependency()
+    with pytest.MonkeyPatch.context() as uninstalled:
+        uninstalled.setattr("valle.judge.plugins._GROUP", "valle.none")
+        assert evaluated()["missing_judges"] == {"recogniser": "plugin:tones"}
+        assert dependency() == before
+    after = dependency()
+    assert after != before
+    places.METRICS.unlink()  # as in a new working folder, whose run cache has the old scores
+    assert dependency() == after
+    assert evaluated()["wer"] is not None
+    assert dependency() == after
+    Path(".valle/judges.json").unlink()  # as in a clone
+    assert dependency() == after
+
+
+def test_a_test_split_that_the_initial_weights_trained_on_is_said_so(project, trained):
+    assert evaluated(sentences=1)["trained_on"] == {
+        "recordings": 0,
+        "texts": 0,
+        "speakers": 1,
+        "is_known": True,
+    }
+    swapped = {"train": "test", "test": "train", "validation": "validation"}
+    rows = [replace(u, split=swapped[u.split]) for u in read_manifest(places.MANIFEST)]
+    write_manifest(places.MANIFEST, rows)
+    start = {"from": str(trained / places.MODEL)}
+    set_params({"train.warm_start": start, "train.steps": 3})
+    run_stages("hdf5", "train")
+    metrics = evaluated(sentences=2)
+    assert metrics["trained_on"] == {"recordings": 2, "texts": 2, "speakers": 2, "is_known": True}
+    assert "these sentences were trained on" in metrics["verdict"]
 
 
 def test_wavlm_can_be_the_speaker_judge(project):

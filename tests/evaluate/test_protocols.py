@@ -11,6 +11,7 @@ from tests.random_models import random_wavlm
 from tests.samples import record, warble
 from valle import ValleError
 from valle.cli.main import app
+from valle.corpus.manifest import read_manifest
 from valle.evaluate import speaking
 from valle.judge.distortion import mel_cepstral_distance, spectral_distance, warped_distance
 from valle.stages import places
@@ -41,7 +42,7 @@ def evaluate(trained, monkeypatch):
             "out",
         ]
         command = ["evaluate", "--list", listed, *fixed, *options]
-        CliRunner().invoke(app, command, catch_exceptions=False)
+        run.printed = CliRunner().invoke(app, command, catch_exceptions=False).stdout
         rows = map(json.loads, Path("out/sentences.jsonl").read_text().splitlines())
         return json.loads(Path("out/metrics.json").read_text()), list(rows), requests
 
@@ -78,6 +79,29 @@ def test_a_seed_list_without_recordings_scores_generated_speech(evaluate, seed_l
     }
     assert with_text == {"one": True, "two": False}  # whose prompt is cut
     assert {request.sampling.top_k for request in requests} == {5}
+
+
+def test_scores_of_trained_recordings_and_speakers_say_so(evaluate, seed_list, trained):
+    own = [u for u in read_manifest(trained / places.MANIFEST) if u.split == "train"]
+    record("en/real.wav", 2)
+    Path(seed_list).write_text(
+        f"one||{own[1].audio}|{own[0].text.upper()}|{own[0].audio}\n"
+        f"two||{own[1].audio}|We found.|real.wav\n"
+        "three||prompt-wavs/a.wav|My sister.|real.wav\n"
+    )
+    metrics, rows, _ = evaluate(seed_list)
+    assert metrics["trained_on"] == {"recordings": 1, "texts": 1, "speakers": 2, "is_known": True}
+    assert {row["id"]: row["seen_speaker"] for row in rows}["three"] is None
+    files = (Path("out", name).read_text() for name in ("report.html", "model_card.md"))
+    for shown in (evaluate.printed, *files):
+        assert "the recording of 1, the text of 1 and the speaker of 2." in " ".join(shown.split())
+
+
+def test_a_model_without_a_record_does_not_pass_for_untrained(evaluate, seed_list):
+    released = Path(__file__).parent.parent / "released/0.1.0/artifacts/model"
+    metrics, _, _ = evaluate(seed_list, "--model", str(released), "--sentences", "2")
+    assert not metrics["trained_on"]["is_known"]
+    assert "It may be more" in " ".join(evaluate.printed.split())
 
 
 def test_a_seed_lists_recordings_give_the_scores_of_real_speech(evaluate, seed_list):

@@ -43,7 +43,7 @@ class _Parts:
         self._listing, self._tree = listing, listing.tree
         lists = listing.starts if listing.names_paths else []
         folders = {*map(folder_of, self._tree.recordings), *map(folder_of, lists)}
-        self._common = folder_of(os.path.commonprefix(list(folders)))
+        self._common = folder_of(os.path.commonprefix(list(folders)))  # noqa: RUF071
         self._beside_train = {
             "/".join(names[:depth])
             for names in (folder.removeprefix(self._common).split("/") for folder in folders)

@@ -19,17 +19,17 @@ Kind = Literal["recording", "text", "speaker", "speaker in any corpus"]
 
 @dataclass(frozen=True, eq=False)
 class TrainingRecord:
-    hashes: NDArray[np.uint64]  # sorted
+    hashes: NDArray[np.int64]  # sorted
     is_whole: bool  # not if the model also learnt from data of which there is no record
 
     @classmethod
     def of(cls, utterances: Iterable[Utterance]) -> Self:
         hashes = (_hash(*fact) for u in utterances for fact in _facts(u))
-        return cls(np.unique(np.fromiter(hashes, np.uint64)), True)
+        return cls(np.unique(np.fromiter(hashes, np.int64)), True)
 
     @classmethod
     def unknown(cls) -> Self:
-        return cls(np.zeros(0, np.uint64), False)
+        return cls(np.zeros(0, np.int64), False)
 
     @classmethod
     def joined(cls, records: Sequence[Self]) -> Self:
@@ -49,7 +49,7 @@ class TrainingRecord:
         (bundle / FILE).write_bytes(save(arrays))
 
     def has(self, kind: Kind, value: str) -> bool:
-        place = int(np.searchsorted(self.hashes, np.uint64(wanted := _hash(kind, value))))
+        place = int(np.searchsorted(self.hashes, wanted := _hash(kind, value)))
         return place < len(self.hashes) and int(self.hashes[place]) == wanted
 
 
@@ -64,4 +64,4 @@ def _facts(utterance: Utterance) -> Iterator[tuple[Kind, str]]:
 def _hash(kind: Kind, value: str) -> int:
     plain = re.sub(r"\W", "", value.casefold()) if kind == "text" else value
     content = f"{kind}:{plain}".encode(errors="backslashreplace")
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True)

@@ -3,9 +3,12 @@
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from valle import __version__
 from valle.adapter import write_adapter
-from valle.bundle import open_bundle, save_bundle
+from valle.bundle import Description, open_bundle, save_bundle
+from valle.corpus.training_record import TrainingRecord
 from valle.data.dataset import Dataset
 from valle.errors import ValleError
 from valle.job.world import World
@@ -43,8 +46,7 @@ def export(training: Training, model: SpeechModel, step: int, state: RunState, w
         update={"provenance": world.from_leader(provenance)}
     )
     card = model_card(description, dataset, training.config.card, validation)
-    own = record_of(description, training.config) if world.is_leader else None
-    record = world.from_leader(own)
+    record = _shared_record(description, training, world)
 
     def write() -> str:
         remove_leftovers(places.MODEL.parent, places.MODEL.name)
@@ -61,6 +63,13 @@ def export(training: Training, model: SpeechModel, step: int, state: RunState, w
             write()
         world.sum(0)
     return fingerprint
+
+
+def _shared_record(description: Description, training: Training, world: World) -> TrainingRecord:
+    """Only the leader needs the manifest."""
+    own = record_of(description, training.config) if world.is_leader else TrainingRecord.unknown()
+    shared = world.tensors_from_leader({"hashes": torch.from_numpy(own.hashes)})
+    return TrainingRecord(shared["hashes"].numpy(), world.from_leader(own.is_whole))
 
 
 def _fit(exported: Row, state: RunState, dataset: Dataset) -> dict[str, float]:

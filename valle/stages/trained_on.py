@@ -16,16 +16,13 @@ from valle.train.config import TrainConfig
 
 
 def record_of(description: Description, config: TrainConfig | None = None) -> TrainingRecord:
-    origin, records = description.provenance, [_of_dataset(description.provenance["dataset"])]
-    for name, folder in (
-        ("initial_weights", config and not config.resume_from and config.warm_start.source),
-        ("teacher", config and config.distil.teacher),
-    ):
+    """`config` names the models that it started from and learnt from."""
+    origin = description.provenance
+    records = [_of_dataset(origin["dataset"])]
+    folders = (config.warm_start.source, config.distil.teacher) if config else (None, None)
+    for name, folder in zip(("initial_weights", "teacher"), folders, strict=True):
         if origin.get(name):
-            is_named = isinstance(folder, str)
-            records += [
-                TrainingRecord.read(Path(str(folder))) if is_named else TrainingRecord.unknown()
-            ]
+            records += [TrainingRecord.read(Path(folder)) if folder else TrainingRecord.unknown()]
     return TrainingRecord.joined(records)
 
 

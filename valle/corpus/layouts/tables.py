@@ -110,7 +110,9 @@ def beside(tree: Tree, tables: list[str]) -> list[str]:
     """The other files in their folders that may be tables."""
     folders, own = set(map(folder_of, tables)), set(tables)
     others = (name for name in tree.others if folder_of(name) in folders and name not in own)
-    return [name for name in others if _ends(name, _SURELY_TABLES + _MAYBE_TABLES)]
+    recorded = set(map(bare, tree.recordings))
+    unpaired = (name for name in others if name.rpartition(".")[0] not in recorded)
+    return [name for name in unpaired if _ends(name, _SURELY_TABLES + _MAYBE_TABLES)][:_MOST_TRIED]
 
 
 def claims(tree: Tree, table: str) -> Iterator[Claim]:
