@@ -19,7 +19,8 @@ CLEAN = {"train-clean-100": "train", "dev-clean": "validation", "test-other": "t
 VOICES = "client_id\tpath\tsentence\n"
 CUT = (
     '{"start": 0, "supervisions": [{"id": "NAME", "start": 0, "duration": 1, "text": "NAME"}], '
-    '"recording": {"id": "r", "sources": [{"type": "file", "channels": [0], "source": "NAME.wav"}]}}'
+    '"recording": {"id": "r", '
+    '"sources": [{"type": "file", "channels": [0], "source": "NAME.wav"}]}}'
 )
 
 
@@ -76,6 +77,12 @@ def test_a_corpus_keeps_its_own_parts(files, parts):
     lay_out(files, parts)
     assert roles() == parts
     assert set(roles(own_splits=False).values()) == {"train"}
+
+
+def test_each_folder_of_mls_has_its_language():
+    files = {"NAME/train/audio/7/2/7_2_3.flac": "", "NAME/train/transcripts.txt": "7_2_3\tja"}
+    lay_out(files, ["mls_german", "mls_dutch_opus"])
+    assert [(c.speaker, c.language) for c in entries()] == [("7", "nl"), ("7", "de")]
 
 
 def test_one_part_alone_trains_and_several_without_a_training_part_are_refused():

@@ -1,7 +1,9 @@
 """LibriSpeech, LibriTTS, MLS and VCTK, as their archives unpack."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from valle.audio.source import Source
@@ -9,6 +11,7 @@ from valle.corpus.layouts.folders import with_text_file
 from valle.corpus.records import Claim, Entry, Fault, Reject, Spare
 from valle.corpus.tree import Tree, bare, file_of, folder_of
 from valle.storage.lines import numbered_lines
+from valle.text.languages import language_named
 
 _NORMALISED = ".normalized.txt"
 _MLS_AUDIO = re.compile(r"(.*?)audio/(\d+)/(\d+)/(\2_\3_\d+)\.\w+")
@@ -65,7 +68,15 @@ def read_mls(tree: Tree, lists: list[str]) -> Iterator[Entry]:
         speaker, *book = key.split("_")[:2]
         return speaker, "/".join(["audio", speaker, *book, key])
 
-    return _read_keyed(tree, lists, meaning)
+    for language, own in itertools.groupby(lists, _mls_language):
+        for entry in _read_keyed(tree, list(own), meaning):
+            yield replace(entry, language=language) if isinstance(entry, Claim) else entry
+
+
+def _mls_language(listing: str) -> str | None:
+    """Several, such as mls_german/ and mls_dutch_opus/, may lie side by side."""
+    match = re.search(r"(?:^|/)mls_([a-z]+)", listing)
+    return language_named(match[1]) if match else None
 
 
 def vctk_texts(tree: Tree) -> list[str]:
