@@ -3,14 +3,18 @@
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from valle import __version__
 from valle.adapter import write_adapter
-from valle.bundle import open_bundle, save_bundle
+from valle.bundle import Description, open_bundle, save_bundle
+from valle.corpus.training_record import TrainingRecord
 from valle.data.dataset import Dataset
 from valle.errors import ValleError
 from valle.job.world import World
 from valle.model.building import SpeechModel
 from valle.stages import places
+from valle.stages.trained_on import record_of
 from valle.storage.atomic import remove_leftovers, write_json
 from valle.train.card import model_card
 from valle.train.engines.config import EngineConfig
@@ -42,12 +46,13 @@ def export(training: Training, model: SpeechModel, step: int, state: RunState, w
         update={"provenance": world.from_leader(provenance)}
     )
     card = model_card(description, dataset, training.config.card, validation)
+    record = _shared_record(description, training, world)
 
     def write() -> str:
         remove_leftovers(places.MODEL.parent, places.MODEL.name)
         write_json(places.CURVES, _with_equal_keys(state.validations()))
         places.ADAPTER.unlink(missing_ok=True)
-        fingerprint = save_bundle(places.MODEL, description, model, places.CODEC, card)
+        fingerprint = save_bundle(places.MODEL, description, model, places.CODEC, card, record)
         if description.base is not None:
             write_adapter(places.ADAPTER, description, model, places.CODEC, fingerprint, card)
         return fingerprint
@@ -58,6 +63,13 @@ def export(training: Training, model: SpeechModel, step: int, state: RunState, w
             write()
         world.sum(0)
     return fingerprint
+
+
+def _shared_record(description: Description, training: Training, world: World) -> TrainingRecord:
+    """Only the leader needs the manifest."""
+    own = record_of(description, training.config) if world.is_leader else TrainingRecord.unknown()
+    shared = world.tensors_from_leader({"hashes": torch.from_numpy(own.hashes)})
+    return TrainingRecord(shared["hashes"].numpy(), world.from_leader(own.is_whole))
 
 
 def _fit(exported: Row, state: RunState, dataset: Dataset) -> dict[str, float]:

@@ -1,7 +1,9 @@
-"""LibriSpeech, LibriTTS and VCTK, as their archives unpack."""
+"""LibriSpeech, LibriTTS, MLS and VCTK, as their archives unpack."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from valle.audio.source import Source
@@ -9,8 +11,10 @@ from valle.corpus.layouts.folders import with_text_file
 from valle.corpus.records import Claim, Entry, Fault, Reject, Spare
 from valle.corpus.tree import Tree, bare, file_of, folder_of
 from valle.storage.lines import numbered_lines
+from valle.text.languages import language_named
 
 _NORMALISED = ".normalized.txt"
+_MLS_AUDIO = re.compile(r"(.*?)audio/(\d+)/(\d+)/(\2_\3_\d+)\.\w+")
 _VCTK_AUDIO = re.compile(r"(.*?)wav48[^/]*/([^/]+)/([^/]+?)(?:_mic(\d))?")
 
 
@@ -19,15 +23,23 @@ def librispeech_lists(tree: Tree) -> list[str]:
 
 
 def read_librispeech(tree: Tree, lists: list[str]) -> Iterator[Entry]:
+    return _read_keyed(tree, lists, lambda key: (key.split("-")[0], key))
+
+
+def _read_keyed(
+    tree: Tree, lists: list[str], meaning: Callable[[str], tuple[str, str]]
+) -> Iterator[Entry]:
+    """Lines of an id and a text. An id means a speaker, and a path from the list's folder."""
     recordings = {bare(name): name for name in tree.recordings}
     for listing in lists:
         for number, line in numbered_lines(Path(tree.path(listing))):
             if not line.strip():
                 continue
             key, *text = line.split(None, 1)
-            name, place = folder_of(listing) + key, f"{tree.path(listing)}, line {number}"
+            speaker, path = meaning(key)
+            name, place = folder_of(listing) + path, f"{tree.path(listing)}, line {number}"
             if name in recordings:
-                source, speaker = Source(tree.path(recordings[name])), key.split("-")[0]
+                source = Source(tree.path(recordings[name]))
                 yield Claim(name, source, "".join(text) or None, speaker, place=place)
             else:
                 yield Reject(tree.path(f"{name}.flac"), Fault.NO_AUDIO, f"named in {place}")
@@ -42,6 +54,29 @@ def read_libritts(tree: Tree, texts: list[str]) -> Iterator[Entry]:
     for name in tree.recordings:
         yield with_text_file(tree, name, unused.pop(bare(name), None), file_of(name).split("_")[0])
     yield from _without_audio(tree, list(unused.values()))
+
+
+def mls_lists(tree: Tree) -> list[str]:
+    lists = [name for name in tree.others if file_of(name) == "transcripts.txt"]
+    matches = map(_MLS_AUDIO.fullmatch, tree.recordings if lists else ())
+    parts = {match[1] for match in matches if match}
+    return [name for name in lists if folder_of(name) in parts]
+
+
+def read_mls(tree: Tree, lists: list[str]) -> Iterator[Entry]:
+    def meaning(key: str) -> tuple[str, str]:
+        speaker, *book = key.split("_")[:2]
+        return speaker, "/".join(["audio", speaker, *book, key])
+
+    for language, own in itertools.groupby(lists, _mls_language):
+        for entry in _read_keyed(tree, list(own), meaning):
+            yield replace(entry, language=language) if isinstance(entry, Claim) else entry
+
+
+def _mls_language(listing: str) -> str | None:
+    """Several, such as mls_german/ and mls_dutch_opus/, may lie side by side."""
+    match = re.search(r"(?:^|/)mls_([a-z]+)", listing)
+    return language_named(match[1]) if match else None
 
 
 def vctk_texts(tree: Tree) -> list[str]:
