@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from valle.audio.clip import Samples
 from valle.codec.protocol import Codes
+from valle.hardware import without_tf32_convolutions
 
 # samples: (clips, 1, length), and each clip's frames -> (clips, levels, frames)
 BatchEncoder = Callable[[Tensor, list[int]], Tensor]
@@ -19,7 +20,7 @@ def encode_clips(
     """One by one on a CPU, where a batch gains little and its rounding can tip a near tie."""
     if device.type == "cpu":
         return [encode_together([clip], hop, device, encode)[0] for clip in clips]
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+    with without_tf32_convolutions:
         return encode_together(clips, hop, device, encode)
 
 

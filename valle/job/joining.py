@@ -12,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from valle.errors import StoppedError, ValleError, explain, first_line
+from valle.hardware import gpu_count
 from valle.job.heartbeat import SILENCE, Heartbeat
 from valle.job.seat import RENDEZVOUS, Seat, given_seat
 from valle.job.world import World
@@ -19,7 +20,7 @@ from valle.job.world import World
 log = logging.getLogger(__name__)
 
 # Long, because the leader may be saving or speaking. The heartbeat notices a death.
-_PATIENCE = timedelta(minutes=30)
+TIMEOUT = timedelta(minutes=30)
 _SECONDS_TO_HEAR_OF_A_FAULT = 3.0
 
 
@@ -53,7 +54,7 @@ def join_world(group_even_alone: bool = False) -> Iterator[World]:
 
 
 def _device(seat: Seat) -> torch.device:
-    if not (gpus := torch.cuda.device_count()):
+    if not (gpus := gpu_count()):
         return torch.device("cpu")
     if seat.local_rank >= gpus:
         raise ValleError(
@@ -78,12 +79,12 @@ def _connect(seat: Seat, device: torch.device) -> tuple[dist.ProcessGroup, dist.
             "nccl" if device.type == "cuda" else "gloo",
             init_method=None if seat.size == 1 else os.environ.get(RENDEZVOUS, "env://"),
             store=dist.HashStore() if seat.size == 1 else None,  # type: ignore[attr-defined]
-            timeout=_PATIENCE,
+            timeout=TIMEOUT,
             world_size=seat.size,
             rank=seat.rank,
         )
         atexit.register(dist.destroy_process_group)
-        talk = dist.new_group(backend="gloo", timeout=_PATIENCE)
+        talk = dist.new_group(backend="gloo", timeout=TIMEOUT)
         return talk, dist.new_group(backend="gloo", timeout=SILENCE)
     except (RuntimeError, ValueError) as error:
         raise ValleError(

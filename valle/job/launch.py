@@ -40,9 +40,9 @@ def launch(processes: int | Literal["auto"], nodes: int) -> None:
 def process_count(processes: int | Literal["auto"]) -> int:
     if processes != "auto":
         return processes
-    import torch
+    from valle.hardware import gpu_count
 
-    return max(torch.cuda.device_count(), 1)
+    return max(gpu_count(), 1)
 
 
 def _launcher() -> list[str]:

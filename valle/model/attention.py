@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from valle.hardware import without_cudnn_attention
 from valle.model.batch import Batch, Grid
 from valle.model.strips import LONGEST_KEPT, Strips
 
@@ -14,12 +15,19 @@ from valle.model.strips import LONGEST_KEPT, Strips
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
 
 
+def fused_attention(
+    q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool = False
+) -> Tensor:
+    """The models' only call of torch's kernel. q, k, v: (examples, heads, positions, head size)."""
+    grouped = q.shape[1] != k.shape[1]
+    with without_cudnn_attention:
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=grouped)
+
+
 def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool) -> Tensor:
     """q, k, v: (examples, positions, heads, head size)."""
-    grouped = q.shape[2] != k.shape[2]
     q, k, v = (x.transpose(1, 2) for x in (q, k, v))
-    mixed = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal, enable_gqa=grouped)
-    return mixed.transpose(1, 2)
+    return fused_attention(q, k, v, mask, causal).transpose(1, 2)
 
 
 def within_examples(batch: Batch) -> Attend:
@@ -52,8 +60,11 @@ def _one_by_one(batch: Batch) -> Attend:
 
 
 def _in_grid(q: Tensor, k: Tensor, v: Tensor, grid: Grid) -> Tensor:
-    # Under a causal mask the empty cells lie in the future, and need no mask of their own.
-    return _attention(q, k, v, None if grid.causal else grid.present[:, None, None], grid.causal)
+    if grid.causal:  # the empty cells lie in the future, and need no mask of their own
+        return _attention(q, k, v, None, causal=True)
+    if (group := q.shape[2] // k.shape[2]) > 1:  # or else a mask could rule out every fused kernel
+        k, v = (x.repeat_interleave(group, dim=2) for x in (k, v))
+    return _attention(q, k, v, grid.present[:, None, None], causal=False)
 
 
 def by_grids(batch: Batch, mix: Callable[[Tensor, Tensor, Tensor, Grid], Tensor]) -> Attend:

@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from valle.model.attention import fused_attention
 from valle.model.batch import Batch
 from valle.model.config import ModelConfig
 from valle.model.layout import FIRST_LEVEL, NO_TARGET, Kind, Layout
@@ -51,7 +52,7 @@ class _Perceiver(nn.Module):
     def forward(self, latents: Tensor, frames: Tensor, present: Tensor) -> Tensor:
         parts = (latents.expand(len(frames), -1, -1), self.keys(frames), frames)
         q, k, v = (x.unflatten(-1, (self._heads, -1)).transpose(1, 2) for x in parts)
-        mixed = F.scaled_dot_product_attention(q, k, v, present[:, None, None])
+        mixed = fused_attention(q, k, v, present[:, None, None])
         return mixed.transpose(1, 2).flatten(2)
 
 

@@ -15,6 +15,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from valle.errors import ValleError
+from valle.model.attention import fused_attention
 from valle.model.batch import collate
 from valle.model.building import model_at
 from valle.model.language_model import LanguageModel
@@ -138,7 +139,7 @@ class Streams:
             flat.copy_(layer.qkv(unit(x)))
             turned.mul_(turns)
             newest.copy_(new)
-            mixed = F.scaled_dot_product_attention(queries, own_keys, own_values, mask)
+            mixed = fused_attention(queries, own_keys, own_values, mask)
             x += layer.attention_out(mixed.reshape(count, -1))
             gate, up = layer.gate_and_up(unit(x)).chunk(2, 1)
             x += layer.down(F.silu(gate).mul_(up))

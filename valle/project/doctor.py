@@ -123,18 +123,24 @@ def _espeak(corpora: CorpusConfig) -> str:
 def _devices(processes: int | str) -> str:
     import torch
 
-    from valle.hardware import best_device, has_native_bf16
+    from valle.hardware import OR_THE_CPU, are_gpus_hidden, best_device, gpu_count, has_native_bf16
 
-    gpus = [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
-    if not gpus and shutil.which("nvidia-smi") and "CUDA_VISIBLE_DEVICES" not in os.environ:
+    gpus = [torch.cuda.get_device_properties(i) for i in range(gpu_count())]
+    if not gpus and shutil.which("nvidia-smi") and not are_gpus_hidden():
         raise ValleError(
             f"There is an NVIDIA driver, and torch {torch.__version__} finds no GPU. Install a "
-            "CUDA build that suits the driver, or set CUDA_VISIBLE_DEVICES= to use the CPU."
+            f"CUDA build that suits the driver. {OR_THE_CPU}"
         )
     if isinstance(processes, int) and processes > len(gpus) > 0:
         raise ValleError(f"train.processes is {processes}, with {len(gpus)} GPUs. Set it to auto.")
-    for number in range(len(gpus)):  # a build for other cards fails only when it computes
-        torch.ones(2, device=f"cuda:{number}").sum().item()
+    for number, gpu in enumerate(gpus):  # a build for other cards fails only when it computes
+        try:
+            torch.ones(2, device=f"cuda:{number}").sum().item()
+        except RuntimeError as error:
+            raise ValleError(
+                f"torch {torch.__version__} cannot compute on {gpu.name} ({first_line(error)}). "
+                f"Free it if it is in use, or install a build of torch for it. {OR_THE_CPU}"
+            ) from error
     found = ", ".join(f"{gpu.name} ({gpu.total_memory / 1e9:.0f} GB)" for gpu in gpus)
     half = "bf16" if has_native_bf16(best_device()) else "no bf16"
     return f"{found or 'no GPU, so the CPU'}; {half}; torch {torch.__version__}"

@@ -13,7 +13,7 @@ from valle.codec.store import identify_codec
 from valle.data.dataset import Dataset
 from valle.data.durations import steps_per_frame
 from valle.data.tasks import SPECTRUM_SIZE
-from valle.hardware import best_device, has_native_bf16
+from valle.hardware import best_device, gpu_count, has_native_bf16
 from valle.job.launch import process_count
 from valle.model.config import Vocabulary
 from valle.params import Params
@@ -30,14 +30,14 @@ _TOKEN_STEP = 64
 
 def plan_lines(params: Params, gpus: int | None, gigabytes: float | None) -> Iterator[str]:
     """`gpus` and `gigabytes` describe another machine than this one."""
-    train, processes = params.train, process_count(params.train.processes)
-    ranks, precision = gpus or processes * train.nodes, train.precision
+    train, precision = params.train, params.train.precision
+    ranks = gpus or process_count(train.processes) * train.nodes
     if precision == "auto":  # another machine is taken to have recent GPUs
         precision = "bf16" if gigabytes or has_native_bf16(best_device()) else "fp32"
-    capacity = gigabytes * 1e9 if gigabytes else _capacity(processes)
+    capacity = gigabytes * 1e9 if gigabytes else _capacity(process_count(train.processes))
     memory = MemoryModel(params.model, _vocabulary(params), train, DTYPES[precision])
     tokens = max(phase.pack_tokens for phase in train.by_phase().values())
-    device = "GPU" if gigabytes or torch.cuda.is_available() else "CPU process"
+    device = "GPU" if gigabytes or gpu_count() else "CPU process"
 
     yield f"Parameters: {memory.parameters:,}, of which {memory.trainable:,} train"
     yield f"Devices:    {ranks} x {capacity / 1e9:.1f} GB ({device}), in {precision}"
@@ -57,7 +57,7 @@ def plan_lines(params: Params, gpus: int | None, gigabytes: float | None) -> Ite
 
 
 def _capacity(processes: int) -> float:
-    if torch.cuda.is_available():
+    if gpu_count():
         return float(torch.cuda.get_device_properties(0).total_memory)
     return float(psutil.virtual_memory().total / processes)
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
+from valle.model.attention import fused_attention
 from valle.model.layout import Layout
 from valle.model.stepping import Stepper, Streams
 from valle.model.variants.retention import recurrent, state_after
@@ -26,7 +26,7 @@ class RevisableStreams(Streams):
             q, new = (y.unflatten(0, (streams, span)).transpose(1, 2) for y in (queries, both))
             cache[:, :, -span:] = new
             k, v = cache.chunk(2, 1)
-            mixed = F.scaled_dot_product_attention(q, k, v, mask, enable_gqa=True)
+            mixed = fused_attention(q, k, v, mask)
             return mixed.transpose(1, 2).flatten(0, 1)
 
         through = self._stepper.model.transformer.through
