@@ -5,11 +5,13 @@ import os
 import sys
 import tempfile
 from contextlib import ExitStack
+from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
 import torch
 from safetensors.torch import load, save_file
+from torch.distributed import distributed_c10d
 
 from tests.projects import REPOSITORY
 from tests.training import train
@@ -82,6 +84,10 @@ def run_case(name, settings, rank=0):
     result = {
         "first_step": record.first_step,
         "seen": seen,
+        "timeouts": [
+            group._get_backend(group._device_types[0]).options._timeout.total_seconds()
+            for group in distributed_c10d._world.pg_map
+        ],
         "held": sum(holder.numel() for holder in holders),
         **{
             n: record.curve(n)
@@ -94,5 +100,6 @@ def run_case(name, settings, rank=0):
 
 
 if __name__ == "__main__":
+    distributed_c10d.default_pg_timeout = timedelta(minutes=10)  # gloo's default becomes NCCL's
     for case, changes in json.loads(Path("cases.json").read_text()).items():
         run_case(case, changes, int(os.environ["RANK"]))

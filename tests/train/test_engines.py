@@ -107,6 +107,12 @@ def test_two_ranks_train_as_one_process_does(alone, on_two, case):
         assert_alike(rank, expected)
 
 
+def test_the_groups_that_zero_makes_wait_as_long_as_valles_own(on_two):
+    for rank in on_two[list(CASES)[-1]]:
+        world, talk, _heartbeat, *of_deepspeed = rank["timeouts"]
+        assert {world, talk} == set(of_deepspeed) == {30 * 60}
+
+
 @pytest.mark.parametrize("recipe", OPTIMISERS)
 def test_each_optimiser_learns_and_in_its_own_way(alone, recipe):
     losses = alone[recipe]["train_loss"]

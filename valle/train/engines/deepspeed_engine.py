@@ -6,7 +6,7 @@ import math
 import os
 import warnings
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 
 import torch
@@ -14,6 +14,7 @@ from pydantic import ValidationError
 from torch import Tensor, nn
 
 from valle.errors import ValleError, first_line
+from valle.job.joining import TIMEOUT
 from valle.job.world import World
 from valle.train.engines.config import EngineConfig
 from valle.train.engines.deepspeed_config import deepspeed_config
@@ -27,9 +28,12 @@ from valle.train.pieces import Piece
 def import_deepspeed() -> Any:
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
     import deepspeed
+    from deepspeed.comm.torch import TorchBackend
 
     # Otherwise it probes the compiler for every extension, and builds one for CPU ranks.
     deepspeed.ops.__compatible_ops__ = defaultdict(bool)
+    # Its groups would get torch's default timeout, which under NCCL is 10 minutes.
+    TorchBackend.new_group = staticmethod(partial(torch.distributed.new_group, timeout=TIMEOUT))
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)  # `log_level` in its config undoes this
     # It calls collectives that torch has renamed, which would warn at every step.
     warnings.filterwarnings("ignore", "`torch.distributed.*is deprecated", FutureWarning)
