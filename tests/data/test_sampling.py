@@ -8,8 +8,7 @@ import pytest
 from tests.data.plans import count, layouts_at, layouts_of, packs_of, plans_of
 from valle import ValleError
 from valle.data.config import PromptConfig
-from valle.data.plan import NO_SEQUEL
-from valle.data.prompting import Prompter
+from valle.data.prompting import NO_SEQUEL, Prompter
 from valle.model.layout import Kind
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from valle.data.augmented import Augmented
 from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
-from valle.data.prompting import prompt_range
+from valle.data.prompting import openings, prompt_range
 from valle.data.tasks import SPEAK, TASKS, Sizes, View
 from valle.model.layout import Ids
 
@@ -68,7 +68,8 @@ class Assigner:
 
         is_rest = np.isin(task, [name for name, each in TASKS.items() if each.continues])
         start, end = self._inner_spans(frames, random)
-        start = np.where(is_rest, self._openings(frames, random), start)
+        least, most = prompt_range(self._config.prompt, self._dataset.codec.frame_rate)
+        start = np.where(is_rest, openings(frames, least, most, random), start)
         return Assignments(task, version, start, np.where(is_rest, frames, end), with_noise)
 
     def resize(
@@ -85,11 +86,6 @@ class Assigner:
         for name in self._weights.keys() - {SPEAK}:
             chosen = given.task == name
             positions[chosen], scored[chosen] = (x[chosen] for x in TASKS[name].size(sizes))
-
-    def _openings(self, frames: Ids, random: np.random.Generator) -> Ids:
-        least, most = prompt_range(self._config.prompt, self._dataset.codec.frame_rate)
-        longest = np.clip(frames // 2, 1, most)
-        return random.integers(np.minimum(least, longest), longest + 1)
 
     def _inner_spans(self, frames: Ids, random: np.random.Generator) -> tuple[Ids, Ids]:
         least, most = (round(s * self._dataset.codec.frame_rate) for s in _EDITED_SECONDS)

@@ -74,6 +74,8 @@ class PromptConfig(Config):
     """The longest. A longer prompt given to the model is cut to this."""
     transcript_share: float = Field(default=0.3, ge=0, le=1)
     """How often a prompt that fits whole comes with its transcript."""
+    own_share: float = Field(default=0.0, ge=0, le=1)
+    """How often the prompt is the opening of the target's own recording."""
     pieces: int = Field(default=1, ge=1)
     """A prompt is joined from up to this many utterances of the speaker."""
     most_similar: int | None = Field(default=None, ge=1)

@@ -13,8 +13,9 @@ from valle.data.augmented import Augmented
 from valle.data.config import BatchConfig, PromptConfig
 from valle.data.dataset import Dataset
 from valle.data.epochs import STRETCH, Epochs, Stretch
-from valle.data.plan import NO_SEQUEL, Plan, Planner
-from valle.data.prompting import Prompter
+from valle.data.openings import cut_after_opening
+from valle.data.plan import Plan, Planner
+from valle.data.prompting import NO_SEQUEL, Prompter
 from valle.data.tasks import SPEAK, TASKS, Material, View
 from valle.errors import ValleError
 from valle.model.config import ModelConfig, Vocabulary
@@ -119,7 +120,7 @@ class Packs:
     def validation(self, most: int, rank: int = 0, ranks: int = 1) -> list[Pack]:
         """The same packs at every call: plain synthesis, without hiding, weighting or joining."""
         dataset, config = self.dataset, self._config
-        prompt = config.prompt.model_dump(exclude={"pieces", "most_similar"})
+        prompt = config.prompt.model_dump(exclude={"pieces", "most_similar", "own_share"})
         plain = BatchConfig(pack_tokens=config.pack_tokens, nar_share=config.nar_share)
         held_out = dataset.indices("validation")
         voices = np.concatenate([dataset.indices("train"), held_out])
@@ -205,6 +206,10 @@ class Packs:
         example = speech_example(text, prompt, transcript, audio, level, int(plan.given_frames[i]))
         if self._model.is_aligned:
             example = replace(example, durations=self._durations(spoken))
+            if prompts.is_opening[i]:
+                symbols, steps = self.dataset.phonemes(spoken[0]), self._vocabulary.steps_per_frame
+                with_transcript = self._config.prompt.transcript_share > 0
+                example = cut_after_opening(example, symbols, steps, with_transcript)
         return Fed(spoken, prompting, task, example)
 
     def _durations(self, spoken: Sequence[int]) -> Ids:

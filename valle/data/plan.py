@@ -9,13 +9,12 @@ from valle.data.assigning import Assigner, Assignments
 from valle.data.augmented import Augmented
 from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
-from valle.data.prompting import Prompter, Prompts
+from valle.data.prompting import NO_SEQUEL, Prompter, Prompts
 from valle.data.sampling import Sampler, turns
 from valle.errors import ValleError
 from valle.model.layout import Ids
 from valle.model.variants.one_pass import Pattern
 
-NO_SEQUEL = -1
 _FEWEST_TO_JOIN = 3  # of one speaker: the pair, and its prompt
 
 

@@ -1,4 +1,4 @@
-"""Choosing each example's prompt among the other utterances of its speaker."""
+"""Choosing each example's prompt among the utterances of its speaker."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +11,7 @@ from valle.data.dataset import Dataset
 from valle.data.similarity import nearest_of_same_speaker
 from valle.model.layout import Ids
 
+NO_SEQUEL = -1
 _OWN_PROMPT_SHARE = 3  # an utterance that prompts itself gives at most a third
 
 
@@ -20,6 +21,7 @@ class Prompts:
     start: Ids  # (examples, pieces)
     frames: Ids  # (examples, pieces); 0 for a piece that is not used
     with_transcript: NDArray[np.bool_]  # (examples,): the prompt is its first source, whole
+    is_opening: NDArray[np.bool_]  # (examples,): drawn by `own_share`
 
 
 class Prompter:
@@ -76,7 +78,16 @@ class Prompter:
         limit = np.where(own, np.maximum(available // _OWN_PROMPT_SHARE, 1), available)
         frames = np.minimum(shares, limit)
         start = np.where(own, 0, random.integers(0, available - frames + 1))
-        return Prompts(source, start, frames, with_transcript)
+
+        is_opening = np.zeros(count, np.bool_)
+        if self._config.own_share:  # without it, nothing more may be drawn: batches would change
+            is_opening = (random.random(count) < self._config.own_share) & (sequel == NO_SEQUEL)
+            opened = target[is_opening]
+            source[is_opening], start[is_opening], frames[is_opening] = opened[:, None], 0, 0
+            frames[is_opening, 0] = openings(
+                self._dataset.frames[opened], self._least, self._most, random
+            )
+        return Prompts(source, start, frames, with_transcript & ~is_opening, is_opening)
 
     def _other(self, target: Ids, sequel: Ids, random: np.random.Generator) -> Ids:
         if self._nearest is None:
@@ -92,6 +103,12 @@ class Prompter:
         first, size = self._firsts[self._dataset.speakers[target]], self.company(target)
         hop = random.integers(1, np.maximum(size, 2))
         return grouped[first + (places[target] - first + hop) % size].astype(np.int64)
+
+
+def openings(frames: Ids, least: int, most: int, random: np.random.Generator) -> Ids:
+    """How many of each utterance's `frames` prompt the rest: at most half."""
+    longest = np.clip(frames // 2, 1, most)
+    return random.integers(np.minimum(least, longest), longest + 1)
 
 
 def prompt_range(config: PromptConfig, frame_rate: float) -> tuple[int, int]:
