@@ -1,8 +1,10 @@
 import zipfile
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from transformers.models.whisper import english_normalizer
 
 from tests.random_models import random_encodec, random_wavlm
 from tests.samples import warble
@@ -49,6 +51,16 @@ def test_each_wrong_missing_or_extra_word_counts(heard, errors):
 def test_british_spellings_are_no_errors(whisper):
     texts = ("Her favourite colour is grey.", "her favorite color is gray", "en-gb")
     assert word_errors(*texts, Recogniser(whisper).spellings) == (0, 5)
+
+
+def test_a_normaliser_is_built_once_for_each_spelling_map():
+    with mock.patch.object(
+        english_normalizer, "EnglishTextNormalizer", wraps=english_normalizer.EnglishTextNormalizer
+    ) as build:
+        for _ in range(3):
+            assert word_errors("kerb", "curb", "en-gb", {"kerb": "curb"}) == (0, 1)
+            assert word_errors("kerb", "curb", "en-gb", {"tyre": "tire"}) == (1, 1)
+    assert build.call_count == 2
 
 
 def test_noise_and_griffin_lim_lower_the_listening_score(speech):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 
 import jiwer
 
@@ -15,11 +16,14 @@ _UNSPACED = ("cmn", "yue", "hak", "ja", "th", "my")  # scored by characters
 _NUMERAL = re.compile(r"\d+(?!\d|st\b|nd\b|rd\b|th\b|s\b)", re.ASCII)
 
 
-def _whisper_normaliser(english: bool, spellings: Spellings | None = None) -> Callable[[str], str]:
+@cache
+def _whisper_normaliser(
+    english: bool, spellings: tuple[tuple[str, str], ...] = ()
+) -> Callable[[str], str]:
     from transformers.models.whisper import english_normalizer as whisper
 
     normaliser: Callable[[str], str] = (
-        whisper.EnglishTextNormalizer(spellings or {}) if english else whisper.BasicTextNormalizer()
+        whisper.EnglishTextNormalizer(dict(spellings)) if english else whisper.BasicTextNormalizer()
     )
     return normaliser
 
@@ -38,7 +42,7 @@ def comparable_words(text: str, language: str, spellings: Spellings | None = Non
         words = _whisper_normaliser(False)(spell_numbers(text, language)).split()
         return list("".join(words)) if is_unspaced(language) else words
     # Spelt out first, because Whisper's normaliser would drop the zero of 0400.
-    text = _whisper_normaliser(True, spellings)(_NUMERAL.sub(_spell, text))
+    text = _whisper_normaliser(True, tuple((spellings or {}).items()))(_NUMERAL.sub(_spell, text))
     return re.findall(r"\w+", re.sub(r"[0-9]", _spell, text))
 
 
