@@ -148,6 +148,21 @@ def test_a_fault_is_tried_again_unless_that_would_change_nothing(stepper, monkey
     assert [(x.fault, x.tries) for x in (drawn, greedy)] == [(None, 2), (RUNAWAY, 1)]
 
 
+def test_each_further_try_takes_another_pace(stepper, monkeypatch):
+    with torch.inference_mode():
+        median = Lanes(stepper, [request(5)]).takes[0].pace
+    step, paces = Lanes.step, {}
+
+    def endless(lanes):
+        paces[lanes], scores = lanes.takes[0].pace, step(lanes)
+        scores[:, -1] = -np.inf
+        return scores
+
+    monkeypatch.setattr(Lanes, "step", endless)
+    decode(stepper, [request(5)])
+    assert list(paces.values()) == [median, median + 2, median - 2]
+
+
 def test_an_unwanted_request_stops_at_once_and_leaves_the_others_as_they_were(stepper):
     dropped, kept = decode(stepper, [replace(request(9), is_wanted=lambda: False), request(8)])
     assert len(dropped.codes) == 1

@@ -12,7 +12,7 @@ from valle.infer.drafting import DraftingLanes
 from valle.infer.first_level import draw_codes, search_codes
 from valle.infer.flow import generate_flow
 from valle.infer.request import Decoded, Request
-from valle.infer.takes import Lanes
+from valle.infer.takes import Lanes, for_take
 from valle.infer.unmasking import unmask
 from valle.model.batch import collate
 from valle.model.building import model_at
@@ -79,7 +79,8 @@ def _together(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
     decoded: dict[int, Decoded] = {}
     due = list(range(len(requests)))
     for tries in range(1, _TRIES + 1):
-        takes = _first_levels(stepper, [requests[number] for number in due]) if due else []
+        asked = [for_take(requests[number], tries - 1) for number in due]
+        takes = _first_levels(stepper, asked) if asked else []
         decoded |= {n: replace(take, tries=tries) for n, take in zip(due, takes, strict=True)}
         can_differ = (n for n in due if requests[n].sampling.is_random and requests[n].is_wanted())
         due = [number for number in can_differ if decoded[number].fault]

@@ -11,6 +11,7 @@ from valle.audio.clip import Audio
 from valle.bundle import Bundle
 from valle.infer.decoding import MOST_AT_ONCE, decode
 from valle.infer.request import Decoded, Request
+from valle.infer.takes import for_take
 from valle.model.decoders import Decoder
 from valle.model.layout import Ids
 
@@ -64,8 +65,8 @@ class Narration:
         requests = []
         for passage in islice(self.waiting, count):
             (random,) = template.random.spawn(1)
-            randoms = [random, *random.spawn(takes - 1)]
-            requests += [replace(template, text=passage.ids, random=own) for own in randoms]
+            for number, own in enumerate([random, *random.spawn(takes - 1)]):
+                requests.append(for_take(replace(template, text=passage.ids, random=own), number))
         return requests
 
     def accept(self, decoded: Sequence[Decoded]) -> Iterator[Audio]:

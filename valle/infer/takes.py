@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from valle.infer.request import Decoded, Request
 from valle.infer.samplers import Scores, chances, guided
 from valle.model.config import Vocabulary
 from valle.model.layout import (
+    PACES,
     Ids,
     frame_position,
     pace_nearest,
@@ -26,6 +28,7 @@ from valle.model.variants.streams import streams_for
 
 # Speech may be this much shorter or longer than its pace predicts.
 _SHORTEST, _LONGEST = 0.7, 1.4
+_PACE_OFFSETS = (0, 2, -2, 1, -1)  # of a passage's takes in turn; each step is 6% slower
 
 
 class Take:
@@ -133,6 +136,16 @@ class Lanes:
         self._streams.follow([parent * width + own for parent in parents for own in range(width)])
         for take, past in zip(self.takes, pasts, strict=True):
             take.codes, take.fault = past
+
+
+def for_take(request: Request, number: int) -> Request:
+    """Takes after the first, number 0, vary the speed, or all would repeat a wrong pace.
+
+    The speed also scales an aligned model's durations.
+    """
+    offset = _PACE_OFFSETS[number % len(_PACE_OFFSETS)]
+    speed = request.sampling.speed / slowness(PACES // 2 + offset)
+    return replace(request, sampling=request.sampling.model_copy(update={"speed": speed}))
 
 
 def chosen_pace(request: Request, scores: Scores, vocabulary: Vocabulary) -> int:
