@@ -15,6 +15,7 @@ from valle.audio.clip import SYNTHETIC_TAG
 from valle.bundle import load_bundle
 from valle.infer import named_voices
 from valle.infer.reranking import sound_errors
+from valle.infer.takes import Lanes
 from valle.judge.plugins import load_recogniser
 from valle.stages import places
 from valle.text.arriving import whole_sentences
@@ -62,6 +63,14 @@ def test_a_stream_speaks_while_its_text_arrives(voice, prompt):
     assert letters.__length_hint__() == len(TEXT) - len("We found flowers. ")
     whole = voice.synthesize(TEXT, prompt, seed=0)
     assert np.array_equal(samples_of([first, *stream]), whole.samples)
+
+
+def test_a_very_short_sentence_waits_for_the_next_as_it_arrives(voice, prompt):
+    text = "Oh! We found flowers. So. My sister found pictures."
+    clips = list(voice.stream(iter(text), prompt, seed=0))
+    assert len(clips) == 2
+    assert np.array_equal(samples_of(clips), voice.synthesize(text, prompt, seed=0).samples)
+    assert len(list(voice.stream(iter("We found flowers. Oh!"), prompt))) == 2
 
 
 @pytest.mark.parametrize(
@@ -123,6 +132,15 @@ def test_best_of_keeps_the_take_that_is_heard_best(voice, prompt, monkeypatch):
     monkeypatch.setattr(tones, "transcribe", transcribe)
     said = voice.synthesize("we found flowers", prompt, best_of=4, recogniser="plugin:tones")
     assert [np.array_equal(said.samples, take.samples) for take in takes] == [0, 0, 1, 0]
+
+
+def test_the_takes_of_best_of_differ_in_pace(voice, prompt, batches, monkeypatch):
+    monkeypatch.setattr(voice._narrator, "_listener", load_recogniser)  # without its cache
+    voice.synthesize("we", prompt, best_of=3, recogniser="plugin:tones", speed=1.2)
+    with torch.inference_mode():
+        asked, slower, faster = (t.pace for t in Lanes(voice._narrator.decoder, batches[0]).takes)
+    assert batches[0][0].sampling.speed == 1.2
+    assert (slower, faster) == (asked + 2, asked - 2)
 
 
 def test_reranking_knows_that_a_numeral_may_be_digits(monkeypatch):

@@ -7,7 +7,8 @@ from valle.text.config import Spelling
 from valle.text.inventory import take_inventory
 from valle.text.languages import canonical_language
 from valle.text.nearest import nearest_letters, nearest_symbols
-from valle.text.passages import known_symbols, split_passages, with_familiar_marks
+from valle.text.passages import SHORTEST_PASSAGE, known_symbols, split_passages, with_familiar_marks
+from valle.text.phonemes import bare_sounds
 from valle.text.reader import Reader
 from valle.text.scripts import UnreadableTextError
 from valle.text.symbols import SymbolTable
@@ -101,7 +102,22 @@ def test_punctuation_is_made_like_that_of_training():
 def test_passages_fit_and_lose_nothing(symbols, longest):
     passages = split_passages(symbols, longest)
     assert [symbol for passage in passages for symbol in passage] == symbols
-    assert all(0 < len(passage) <= longest and "." not in passage[:-1] for passage in passages)
+    least = max(min(SHORTEST_PASSAGE, longest // 3, len(symbols)), 1)
+    assert all(least <= len(passage) <= longest for passage in passages)
+
+
+@pytest.mark.parametrize(
+    "passages",
+    [
+        ["Oh! We found flowers.", "My sister found pictures."],
+        ["We found flowers.", "No. Oh! My sister found pictures. Good."],
+        ["Oh, my sister found pictures and", "we found flowers in the garden"],
+        ["Oh!"],
+    ],
+)
+def test_a_passage_is_a_sentence_unless_that_is_very_short_or_long(passages):
+    found = split_passages(phonemise(" ".join(passages), "en-us"), longest=45)
+    assert list(map(bare_sounds, found)) == [bare_sounds(phonemise(p, "en-us")) for p in passages]
 
 
 def test_old_ids_keep_their_meaning_when_the_table_grows():

@@ -11,6 +11,7 @@ from valle.infer.narrator import Manner, Narrator, Prompt
 from valle.infer.sampling import sampling_of
 from valle.judge.plugins import DEFAULT_RECOGNISER
 from valle.text.arriving import whole_sentences
+from valle.text.passages import with_short_ones_joined
 
 
 class Voice:
@@ -86,8 +87,9 @@ class Voice:
         """What `synthesize` returns, a sentence at a time.
 
         `text` may arrive in pieces of any size, as from a language model. Each sentence is then
-        spoken as soon as it is whole. A model that makes all levels in one pass can give a
-        sentence in pieces of `chunk_seconds`, which sound nearly as the whole would.
+        spoken as soon as it is whole, but a very short one waits for the next. A model that makes
+        all levels in one pass can give a sentence in pieces of `chunk_seconds`, which sound nearly
+        as the whole would.
         """
         how = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
         narrator, manner = self._narrator, Manner(prompt, prompt_text, voice, *how)
@@ -154,6 +156,6 @@ class Voice:
     ) -> Iterator[Audio]:
         language = self._narrator.bundle.description.text.language_for(manner.language)
         read = partial(self._narrator.bundle.reader.symbols, language=language)
-        for sentences in whole_sentences(pieces, read):
+        for sentences in with_short_ones_joined(whole_sentences(pieces, read), read):
             narration.waiting += self._narrator.passages(sentences, language, manner.tone)
             yield from self._narrator.speak(narration, chunk_frames)

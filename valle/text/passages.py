@@ -1,8 +1,9 @@
 """From a user's text to passages like those that a model was trained on."""
 
 import logging
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from valle.errors import ValleError
 from valle.text.inventory import Inventory
@@ -15,6 +16,7 @@ from valle.text.symbols import is_label
 log = logging.getLogger(__name__)
 
 SENTENCE_ENDS = frozenset(".?!")
+SHORTEST_PASSAGE = 12  # symbols: about a second, and few corpora have shorter utterances
 _LONGEST_SHOWN = 80
 _WORD = re.compile(r"(?:\[\[.*?\]\]|\S)+", re.DOTALL)  # inline phonemes may hold spaces
 
@@ -49,27 +51,53 @@ def substitutes(symbols: Sequence[str], inventory: Inventory) -> dict[str, list[
 
 def split_passages(symbols: Sequence[str], longest: int) -> list[list[str]]:
     """Cut after each sentence, and within one that is too long. Nothing is dropped."""
-    passages: list[list[str]] = []
-    sentence: list[str] = []
-    for index, symbol in enumerate(symbols, start=1):
-        sentence.append(symbol)
-        if symbol in SENTENCE_ENDS or index == len(symbols):
-            while len(sentence) > longest:
-                cut = _best_cut(sentence, longest)
-                passages.append(sentence[:cut])
-                sentence = sentence[cut:]
-            passages.append(sentence)
-            sentence = []
+    passages = []
+    for sentence in _sentences(symbols):
+        while len(sentence) > longest:
+            cut = _best_cut(sentence, longest)
+            passages.append(sentence[:cut])
+            del sentence[:cut]
+        passages.append(sentence)
     return passages
 
 
+def with_short_ones_joined(
+    sentences: Iterable[str], read: Callable[[str], list[str]]
+) -> Iterator[str]:
+    """For text that is still arriving: a sentence too short for a passage waits for the next."""
+    waiting: list[str] = []
+    for sentence in sentences:
+        waiting.append(sentence)
+        if len(read(text := "".join(waiting))) >= SHORTEST_PASSAGE:
+            yield text
+            waiting = []
+    if waiting:
+        yield "".join(waiting)
+
+
+def _sentences(symbols: Sequence[str]) -> list[list[str]]:
+    """One that is too short joins the next, or at the end the one before."""
+    sentences: list[list[str]] = []
+    rest: list[str] = []
+    for symbol in symbols:
+        rest.append(symbol)
+        if symbol in SENTENCE_ENDS and len(rest) >= SHORTEST_PASSAGE:
+            sentences.append(rest)
+            rest = []
+    if sentences and len(rest) < SHORTEST_PASSAGE:
+        rest = sentences.pop() + rest
+    return [*sentences, rest] if rest else sentences
+
+
 def _best_cut(symbols: list[str], longest: int) -> int:
-    # Aim at passages of equal length, so that the last is not a stray word.
-    even = len(symbols) / -(-len(symbols) // longest)
+    # Aim at passages of equal length, so that none is a stray word.
+    even = len(symbols) / math.ceil(len(symbols) / longest)
+    least = max(min(SHORTEST_PASSAGE, longest // 3), 1)
+    allowed = range(least, min(longest, len(symbols) - least) + 1)
     for marks in (PUNCTUATION, {GAP}):
-        if cuts := [i + 1 for i in range(longest) if symbols[i] in marks]:
+        if cuts := [cut for cut in allowed if symbols[cut - 1] in marks]:
             return min(cuts, key=lambda cut: abs(cut - even))
-    return longest
+    return math.ceil(even)
 
 
 def with_familiar_marks(passage: Sequence[str], inventory: Inventory) -> list[str]:
