@@ -94,6 +94,9 @@ def test_the_gpu_presets(preset, size):
     assert (params.codec.name, params.corpus.path) == ("mimi", "a: #b")
     assert (params.train.engine, params.train.packs_per_step % 8) == ("deepspeed", 0)
     assert not list(params.train.doubts())
+    assert params.train.epochs <= 60
+    assert params.train.patience
+    assert params.train.prompt.own_share > 0 < params.train.tasks.continuation
     assert "wavlm" in params.evaluate.speaker_judge
     assert set(read_document(Path("params.yaml"))) == set(Params.model_fields)
 

@@ -52,7 +52,8 @@ def test_doctor_names_a_missing_compiler_which_deepspeed_does_not_need(
     trained = valle("train")
     assert (trained.returncode, trained.stdout) == (0, "")
     assert re.fullmatch(
-        r"Training 2 steps in fp32 on 1 x \w+ \(DeepSpeed ZeRO 2\)\.\n", trained.stderr
+        r"Training 2 steps, about 0\.\d epochs, in fp32 on 1 x \w+ \(DeepSpeed ZeRO 2\)\.\n",
+        trained.stderr,
     )
 
 

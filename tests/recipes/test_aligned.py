@@ -1,5 +1,7 @@
 """The ar+nar recipe with durations, and with the codec's vectors."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tones
@@ -17,6 +19,8 @@ from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel
 from valle.model.layout import without_text
 from valle.model.stepping import Stepper
+from valle.params import read_document
+from valle.project.presets import Preset, params_file
 from valle.stages import places
 
 
@@ -64,3 +68,17 @@ def test_it_learns_to_say_a_text_at_any_speed(whistled_project):
     usual, slow = (voice.synthesize(text, "corpus/low/0.flac", seed=0, speed=x) for x in (1, 0.8))
     assert tones.transcribe([usual, slow], "en-us") == [text] * 2
     assert slow.duration == pytest.approx(usual.duration / 0.8, abs=0.06)
+
+
+def test_it_learns_from_the_prompts_and_tasks_of_the_gpu_presets(whistled_project):
+    preset = read_document(params_file(Preset.FULL))["train"]
+    set_params({"model": {"width": 32, "heads": 2, "layers": 1}, "train.tasks": preset["tasks"]})
+    prompt = preset["prompt"] | {"min_seconds": 0.3, "max_seconds": 0.6}
+    set_params(ALIGNED | {"train.steps": 150, "train.prompt": prompt})
+    run_stages("augment", "train")
+    voice, text = valle.load(places.MODEL), "two five one four"
+    said = voice.synthesize(text, "corpus/low/0.flac", seed=0)
+    assert tones.transcribe([said], "en-us") == [text]
+    opening = replace(said, samples=said.samples[: len(said.samples) // 3])
+    rest = voice.continue_speech(opening, text, seed=0)
+    assert opening.duration + rest.duration == pytest.approx(said.duration, rel=0.35)

@@ -1,3 +1,4 @@
+import re
 import time
 
 import pytest
@@ -34,6 +35,16 @@ def test_epochs_end_the_run_and_its_schedule(caplog):
     assert "train.epochs" not in caplog.text
     assert train(steps=5, epochs=2).step == 5
     assert "train.steps ends the run after" in caplog.text
+    assert "warm-up" not in caplog.text
+    train(steps=1000, epochs=0.1, warmup_steps=100)
+    assert "within the warm-up" in caplog.text
+
+
+def test_a_training_begins_by_saying_its_epochs(caplog):
+    caplog.set_level("INFO", "valle")
+    record = train(steps=12, phases=[{"from_step": 4, "packs_per_step": 3}])
+    said = float(re.search(r"Training 12 steps, about (\S+) epochs", caplog.text)[1])
+    assert said == pytest.approx(record.curve("epoch")[-1], rel=0.15)
 
 
 def test_hours_end_the_run_and_count_across_resumes():
@@ -58,6 +69,16 @@ def test_patience_ends_the_run_with_the_best_weights(best_at_step_4, monkeypatch
     monkeypatch.setenv("VALLE_STATE_DIR", "elsewhere")
     assert same(stopped, again)
     assert same(stopped, train(steps=4, **settings))
+
+
+def test_a_run_that_overfits_and_ends_within_its_patience_gives_the_best_weights(best_at_step_4):
+    settings = {"steps": 8, "validate_every": 2, "schedule": "constant"}
+    record = train(best_at_step_4, patience=20, **settings)
+    assert (record.state.step, record.step) == (8, 4)
+    assert train(best_at_step_4, **settings).step == 8
+    best, *_, last = record.state.validations()[1:]
+    last["validation_loss"] = 1.01 * best["validation_loss"]
+    assert not record.state.has_overfitted()
 
 
 @pytest.mark.parametrize(("count", "kept"), [(1, [4, 20]), (3, [4, 16, 18, 20])])

@@ -9,6 +9,7 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -60,6 +61,14 @@ class Epochs:
             last = self.at(end)
         needed = round((epochs - last.epochs_before) * last.steps * last.parts, 6)
         return min(max(last.first_step + math.ceil(needed), 1), most)
+
+    def estimate(self, steps: int) -> float:
+        """The epochs in so many steps, from each phase's first stretch: planning all takes long."""
+        starts = sorted(start for start in self._planners if start < steps)
+        return sum(
+            self._stretch(start, 0, 0, start, 0, 0.0).epochs_done(end)
+            for start, end in pairwise([*starts, steps])
+        )
 
     def _draw(self, phase: int, epoch: int) -> tuple[list[Ids], np.random.Generator]:
         random = np.random.default_rng([self._seed, epoch, 0, phase])

@@ -42,13 +42,16 @@ model:
     dropout: 0.1
 
 # With 555 hours of speech (LibriTTS, say), a step is about 18 minutes of audio and 100,000 steps
-# are about 55 epochs. The 8 packs divide evenly among 1, 2, 4 or 8 GPUs.
+# are about 55 epochs. With 54 hours, the 60 epochs end the run at about step 10,000.
+# The 8 packs divide evenly among 1, 2, 4 or 8 GPUs.
 train:
   engine: deepspeed
   zero_stage: 1
   processes: auto  # one per GPU
   nodes: 1
-  steps: 100000
+  epochs: 60  # so the steps follow from the corpus's size,
+  steps: 100000  # up to this many
+  patience: 20  # validations without a new best, after which it stops and keeps the best
   pack_tokens: 5120  # positions per forward pass; `valle plan` shows what fits
   packs_per_step: 8  # over all GPUs
   optimizer: adamw
@@ -58,11 +61,13 @@ train:
   dropout: 0.1
   nar_share: 0.5
   code_dropout: 0.05
+  tasks: {speak: 5, continuation: 1}  # the second for `valle evaluate --protocol continuation`
   prompt:
     min_seconds: 2.0
     max_seconds: 8.0
+    own_share: 0.3  # how often it is the opening of the target's own recording
   precision: auto  # bf16 where the hardware has it
-  validate_every: 1000
+  validate_every: 500
   checkpoint_every: 1000
   seed: 0
 

@@ -28,7 +28,10 @@ def announce(
     config = training.config
     engine = f"DeepSpeed ZeRO {config.zero_stage}" if config.engine == "deepspeed" else "torch"
     devices = f"{world.size} x {world.device.type} ({engine})"
-    log.info("Training %d steps in %s on %s.", config.steps, config.precision, devices)
+    length = (
+        f"{config.steps} steps, about {training.packs.epochs.estimate(config.steps):.1f} epochs"
+    )
+    log.info("Training %s, in %s on %s.", length, config.precision, devices)
     for doubt in (*config.doubts(), *_doubts(training, asked, world)):
         log.warning("%s", doubt)
     available = len(dataset.indices("train"))
@@ -73,6 +76,8 @@ def _doubts(training: Training, asked: TrainConfig, world: World) -> Iterator[st
         done = training.packs.epochs.at(steps - 1).epochs_done(steps)
         if round(done, 6) < asked.epochs:
             yield f"train.steps ends the run after {done:.1f} of its train.epochs. Raise it."
+        if steps < min(asked.warmup_steps, asked.steps):
+            yield f"The epochs end at step {steps}, within the warm-up. Lower train.warmup_steps."
 
 
 def _why_afresh(own_folder: Path, wanted: Ingredients, codec: str) -> str | None:

@@ -16,7 +16,7 @@ Rule = Literal["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free", "adam
 _NOT_FOR_FLOW = (
     *("nar_share", "level_weights", "code_dropout", "token_dropout", "mask_share", "tasks"),
     *("label_smoothing", "loss_weights", "activation_checkpointing", "distil", "translate_from"),
-    "prompt.transcript_share",
+    *("prompt.transcript_share", "prompt.own_share"),
 )
 
 
@@ -86,7 +86,8 @@ class LimitConfig(Config):
     hours: float | None = Field(default=None, gt=0)
     """End after this much training, counted across resumes, wherever the schedule stands."""
     patience: int | None = Field(default=None, ge=1)
-    """End after this many validations without a new best, and export the best weights."""
+    """End after this many validations without a new best, and export the best weights. They are
+    also exported if the run ends sooner, with a validation loss over 5% above its best."""
     validate_every: int = Field(default=250, ge=1)
     """Steps between validations. Curves get ten points between two."""
     validate_at_start: bool = False

@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 Row = dict[str, float]  # a report, with its `step`
 
 _MOST_SKIPS_IN_A_ROW = 5
+_OVERFITTED_RISE = 1.05
 
 
 @dataclass
@@ -74,6 +75,11 @@ class RunState:
     def validations_since_best(self) -> int:
         best = self.best_step()
         return 0 if best is None else sum(row["step"] > best for row in self.validations())
+
+    def has_overfitted(self) -> bool:
+        """A smaller rise may be noise, and then the annealed weights are the safer choice."""
+        losses = [row["validation_loss"] for row in self.validations()]
+        return bool(losses) and losses[-1] > _OVERFITTED_RISE * min(losses)
 
     def _count_skip(self) -> None:
         self.window.skipped += 1

@@ -113,10 +113,12 @@ class Training:
             log.info(
                 "No new best in %d validations: ending at step %d.", config.patience, state.step
             )
-            if best := self._best_model(trainer, state):
-                return best
         elif state.step < config.steps:
             log.info("train.hours is used up: ending at step %d.", state.step)
+        # A short run can reach its end before its patience does.
+        is_past_best = is_out_of_patience(state, config) or state.has_overfitted()
+        if config.patience and is_past_best and (best := self._best_model(trainer, state)):
+            return best
         return trainer.speaking_model(), state.step
 
     def _codec(self) -> VectorCodec:
