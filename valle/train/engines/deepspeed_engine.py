@@ -28,12 +28,12 @@ from valle.train.pieces import Piece
 def import_deepspeed() -> Any:
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
     import deepspeed
-    from deepspeed.comm.torch import TorchBackend
 
     # Otherwise it probes the compiler for every extension, and builds one for CPU ranks.
     deepspeed.ops.__compatible_ops__ = defaultdict(bool)
     # Its groups would get torch's default timeout, which under NCCL is 10 minutes.
-    TorchBackend.new_group = staticmethod(partial(torch.distributed.new_group, timeout=TIMEOUT))
+    new_group = partial(torch.distributed.new_group, timeout=TIMEOUT)
+    deepspeed.comm.TorchBackend.new_group = staticmethod(new_group)
     logging.getLogger("DeepSpeed").setLevel(logging.ERROR)  # `log_level` in its config undoes this
     # It calls collectives that torch has renamed, which would warn at every step.
     warnings.filterwarnings("ignore", "`torch.distributed.*is deprecated", FutureWarning)
