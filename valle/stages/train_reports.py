@@ -54,7 +54,7 @@ def _run_name(training: Training) -> str:
 
 
 def _log_origin(run: Run, training: Training) -> None:
-    commit, diff = git_commit(), git_diff()
+    commit, diff = git_commit(), git_diff(Params.model_json_schema())
     run.set_tags({DATASET: training.ingredients["the dataset"], "valle.version": __version__})
     if commit:
         run.set_tags(
