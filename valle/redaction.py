@@ -5,7 +5,7 @@ import re
 
 _MASK = "***"
 _SECRET_NAME = (
-    "secret|password|passwd|token|(?:access|account|api|customer)_key|"
+    "secret|password|passwd|passphrase|token|(?:access|account|api|customer|private)[_-]?key|"
     "(?:auth|connection)_string|webhook_url"
 )
 _SHORTEST_SECRET = 8  # masking a shorter value would garble ordinary text
@@ -14,6 +14,13 @@ _USER_IN_URL = re.compile(r"(?<=://)[^\s/@:]*:(?!\d+/)[^\s@]*@|(?<=https://)[^\s
 # As DVC's config or a script holds them. `pack_tokens: 2400` is none.
 _SETTING = re.compile(
     rf"(?im)^(\W*(?:export )?\w*(?:{_SECRET_NAME})(?:_id|_key)?[ \t]*[=:][ \t]*)\S.*$"
+)
+# In a call, a dict, a header or a URL's query, as a traceback or a param may show them.
+_INLINE = re.compile(
+    rf"""(?i)((?:{_SECRET_NAME})(?:_id|_key)?['"]?\]?[ \t]*[=:][ \t]*['"](?=[^\s'"]{{8}})"""
+    r"|\bbearer (?=[\w.~+/=-]{16})"
+    rf"|[?&][\w-]*(?:{_SECRET_NAME}|sig|signature|credential)=)"
+    r"""[^\s'"&]+"""
 )
 
 
@@ -27,4 +34,5 @@ def redact(text: str) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
             text = text.replace(secret, _MASK)
-    return _SETTING.sub(rf"\1{_MASK}", _USER_IN_URL.sub(f"{_MASK}@", text))
+    text = _INLINE.sub(rf"\1{_MASK}", _USER_IN_URL.sub(f"{_MASK}@", text))
+    return _SETTING.sub(rf"\1{_MASK}", text)

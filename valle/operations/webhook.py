@@ -5,6 +5,7 @@ import http.client
 import json
 import logging
 import os
+import re
 import time
 import urllib.request
 from typing import Any
@@ -14,6 +15,9 @@ from valle.redaction import redact
 log = logging.getLogger(__name__)
 
 _URL, _TRIES = "VALLE_WEBHOOK_URL", 3
+# Either may hold any secret, and a chat has more readers than Prefect's log.
+_STAGE_COMMAND = re.compile(r"(?s)failed to run: .*?(?=exited with -?\d+\W*$|$)")
+_FOREIGN_MESSAGE = re.compile(r"(?s)(exception: (?!(?:Valle|Stopped)Error:)[\w.]+): .*")
 
 
 def notify(event: str, text: str, **details: Any) -> None:
@@ -22,6 +26,8 @@ def notify(event: str, text: str, **details: Any) -> None:
         return
     if not url.startswith(("http://", "https://")):
         return log.warning("%s is no http or https URL, so nobody was told.", _URL)
+    text = _STAGE_COMMAND.sub("its command ", text)
+    text = _FOREIGN_MESSAGE.sub(r"\1. The run's log has the cause.", text)
     body = {"event": event, "text": html.escape(redact(text), quote=False), **details}
     for pause in range(_TRIES):
         time.sleep(pause)

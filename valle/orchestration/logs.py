@@ -42,9 +42,11 @@ class _Relay(logging.Handler):
 
 
 def _in_plain_words(record: logging.LogRecord) -> bool:
-    """Our errors say all there is to say, and need no traceback."""
-    if record.exc_info and isinstance(record.exc_info[1], ValleError):
-        record.msg, record.args, record.exc_info = redact(str(record.exc_info[1])), (), None
+    """Our errors say all there is to say, and need no traceback. Others' are masked too."""
+    error = record.exc_info[1] if record.exc_info else None
+    text = str(error) if isinstance(error, ValleError) else logging.Formatter().format(record)
+    record.msg, record.args = redact(text), ()
+    record.exc_info = record.exc_text = record.stack_info = None
     return True
 
 

@@ -8,7 +8,18 @@ from typing import Self
 from valle.audio.reading import read_audio
 from valle.errors import ValleError, first_line
 from valle.extras import import_extra
+from valle.redaction import redact
 from valle.storage.state import state_folder
+
+# It would send the uncommitted diff, the git remote's URL, the command line and conda's channels.
+_ONLY_WHAT_IS_LOGGED = {
+    "console": "off",
+    "disable_code": True,
+    "disable_git": True,
+    "save_code": False,
+    "x_disable_meta": True,
+    "x_save_requirements": False,
+}
 
 
 class _Board:
@@ -52,9 +63,9 @@ class WeightsAndBiases(_Board):
                 dir=os.environ.get("WANDB_DIR", state_folder()),
                 id=name,
                 resume="allow",
-                config=dict(params),
+                config={key: _masked(value) for key, value in params.items()},
                 allow_val_change=True,
-                settings={"console": "off"},
+                settings=_ONLY_WHAT_IS_LOGGED,
             )
         except self._wandb.Error as error:
             raise ValleError(
@@ -72,3 +83,7 @@ class WeightsAndBiases(_Board):
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._run.finish(exit_code=0 if kind is None else 1)
+
+
+def _masked(value: object) -> object:
+    return value if (text := redact(str(value))) == str(value) else text
