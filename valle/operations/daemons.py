@@ -35,14 +35,24 @@ class Daemon:
             record = json.loads(self._record.read_bytes())
             found = psutil.Process(record["pid"])
             if abs(found.create_time() - record["started"]) < 2 and is_alive(found):
-                return found
+                return None if self._is_a_copy(found, record.get("folder", self.folder)) else found
         return None
 
     def url(self) -> str | None:
         """None unless it runs."""
         return json.loads(self._record.read_bytes())["url"] if self.process() else None
 
-    def start(self, command: Sequence[str], env: Mapping[str, str], url: str | None = None) -> None:
+    def is_outdated(self, setup: str) -> bool:
+        """Whether it runs, but was started with another `setup`."""
+        return bool(self.process()) and json.loads(self._record.read_bytes()).get("setup") != setup
+
+    def start(
+        self,
+        command: Sequence[str],
+        env: Mapping[str, str],
+        url: str | None = None,
+        setup: str | None = None,
+    ) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
         with self.log.open("a") as log:
             child = subprocess.Popen(
@@ -54,7 +64,8 @@ class Daemon:
                 start_new_session=True,
             )
         started = psutil.Process(child.pid).create_time()
-        write_json(self._record, {"pid": child.pid, "started": started, "url": url})
+        record = {"pid": child.pid, "started": started, "url": url, "setup": setup}
+        write_json(self._record, record | {"folder": str(self.folder.resolve())})
 
     def await_answer(self, path: str) -> None:
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -79,6 +90,13 @@ class Daemon:
                 member.kill()
         self._record.unlink(missing_ok=True)
         return True
+
+    def _is_a_copy(self, process: psutil.Process, started_in: str | Path) -> bool:
+        """Whether the original record is in another folder. The open log follows a `mv`."""
+        home = Path(started_in)
+        with suppress(psutil.AccessDenied):
+            home = next((Path(f.path).parent for f in process.open_files() if f.fd == 1), home)
+        return os.path.exists(home / self._record.name) and not home.samefile(self.folder)
 
     @property
     def _record(self) -> Path:
