@@ -10,20 +10,32 @@ from playwright.sync_api import Page, sync_playwright
 from playwright.sync_api import TimeoutError as BrowserTimeoutError
 
 from benchmarks.servers import program
+from valle.tracking.login import USER
 
 
 @contextmanager
-def browser_page(*flags: str) -> Iterator[Page]:
+def browser_page(*flags: str, password: str = "") -> Iterator[Page]:
+    """`password` answers the dialog that MLflow brings up."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=program("chromium"), chromium_sandbox=os.geteuid() != 0, args=flags
         )
-        page = browser.new_page(viewport={"width": 1400, "height": 900})
+        page = browser.new_page(
+            viewport={"width": 1400, "height": 900},
+            http_credentials={"username": USER, "password": password} if password else None,
+        )
         page.set_default_timeout(90_000)
         # Both UIs would ask their makers for news.
         page.route(re.compile(r"^https?://(?!127\.0\.0\.1[:/])"), lambda route: route.abort())
         yield page
         browser.close()
+
+
+def log_in_to_prefect(page: Page, prefect: str, password: str) -> None:
+    page.goto(prefect)
+    (field := page.locator("input[type=password]")).fill(f"{USER}:{password}")
+    field.press("Enter")
+    field.wait_for(state="detached")
 
 
 def start_from_the_form(page: Page, prefect: str, deployment: str, shot: Path) -> str:

@@ -14,6 +14,7 @@ from valle.operations.services import Services
 from valle.params import read_document
 from valle.project.tools import require
 from valle.storage.documents import as_yaml
+from valle.tracking.login import USER
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -26,7 +27,8 @@ _ENDED = ("COMPLETED", "FAILED", "CANCELLED")  # a crashed run starts again
 class Platform:
     def __init__(self, services: Services, most_seconds: float) -> None:
         self.services, self._most_seconds = services, most_seconds
-        self._api = httpx.Client(base_url=services.settings()["PREFECT_API_URL"], timeout=60)
+        url, login = services.settings()["PREFECT_API_URL"], (USER, services.password)
+        self._api = httpx.Client(base_url=url, auth=login, timeout=60)
 
     def call(self, method: str, path: str, body: Record | None = None) -> Any:
         for pause in range(_TRIES):  # as Prefect's own client does, while its SQLite is locked

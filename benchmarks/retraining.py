@@ -67,7 +67,7 @@ def _set_params(changes: Mapping[str, object]) -> None:
 
 
 def _story(platform: Platform, grow: Callable[[], int], shots: Path) -> Iterator[Result]:
-    from benchmarks.browser import browser_page, start_from_the_form
+    from benchmarks.browser import browser_page, log_in_to_prefect, start_from_the_form
 
     registry, services = Registry("valle"), platform.services
     first = platform.finish(platform.scheduled_run(RETRAIN))
@@ -85,6 +85,7 @@ def _story(platform: Platform, grow: Callable[[], int], shots: Path) -> Iterator
     _set_params(FURTHER)
     added, deployment = grow(), platform.deployment(RETRAIN)["id"]
     with browser_page() as page:
+        log_in_to_prefect(page, services.url(services.prefect), services.password)
         started = start_from_the_form(
             page, services.url(services.prefect), deployment, shots / "prefect-form.png"
         )
@@ -118,7 +119,7 @@ def _verdict(version: Version, seconds: float) -> Iterator[Result]:
 
 
 def _pages_showing(platform: Platform, flow_run: str, version: Version, shots: Path) -> int:
-    from benchmarks.browser import browser_page, shows
+    from benchmarks.browser import browser_page, log_in_to_prefect, shows
 
     prefect, mlflow = map(
         platform.services.url, (platform.services.prefect, platform.services.mlflow)
@@ -131,7 +132,8 @@ def _pages_showing(platform: Platform, flow_run: str, version: Version, shots: P
         "mlflow-run": (f"{mlflow}/{run_page}", [version.run_id, "validation_loss"]),
         "mlflow-version": (f"{mlflow}/#/models/valle/versions/{version.number}", [tags.REASON]),
     }
-    with browser_page() as page:
+    with browser_page(password=platform.services.password) as page:
+        log_in_to_prefect(page, prefect, platform.services.password)
         return sum(
             shows(page, url, texts, shots / f"{name}.png") for name, (url, texts) in pages.items()
         )

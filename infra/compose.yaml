@@ -28,6 +28,8 @@ x-in-project: &in-project
     PREFECT_API_URL: http://prefect:4200/api
     PREFECT_API_AUTH_STRING: valle:${PREFECT_PASSWORD:?Set it in infra/.env}
     MLFLOW_TRACKING_URI: http://mlflow:5000
+    MLFLOW_TRACKING_USERNAME: valle
+    MLFLOW_TRACKING_PASSWORD: ${MLFLOW_PASSWORD:?Set it in infra/.env}
     VALLE_MLFLOW_UI_URL: http://127.0.0.1:5000
     VALLE_CHECKPOINT_STORE: s3://valle/checkpoints
     VALLE_WEBHOOK_URL: ${VALLE_WEBHOOK_URL:-}
@@ -50,6 +52,24 @@ services:
       <<: *patient
       test: [CMD, pg_isready, --host=127.0.0.1, --port=5432]
 
+  # SeaweedFS opens a gRPC port beside the S3 one, where anybody could add an S3 user. With a
+  # certificate it admits only that certificate's holder.
+  certificate:
+    <<: *valle
+    restart: "no"
+    user: "0"
+    command:
+      - openssl
+      - req
+      - -x509
+      - -newkey=rsa:2048
+      - -noenc
+      - -subj=/CN=s3
+      - -days=36500
+      - -keyout=/data/grpc.key
+      - -out=/data/grpc.crt
+    volumes: [s3:/data]
+
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
@@ -66,14 +86,20 @@ services:
       - -volume.port=8080
       - -volume.max=0
       - -filer.port=8888
-      - -ip=127.0.0.1  # only the S3 port asks for keys, so only that one leaves the container
+      - -ip=127.0.0.1  # master, volume and filer ask for no keys, so they stay in the container
       - -s3.ip.bind=0.0.0.0
-    environment: *s3-keys
+    environment:
+      <<: *s3-keys
+      WEED_GRPC_CA: /data/grpc.crt
+      WEED_GRPC_S3_CERT: /data/grpc.crt
+      WEED_GRPC_S3_KEY: /data/grpc.key
     volumes: [s3:/data]
     ports: ["127.0.0.1:8333:8333"]
     healthcheck:
       <<: *patient
       test: [CMD, wget, -qO-, "http://127.0.0.1:8333/healthz"]
+    depends_on:
+      certificate: {condition: service_completed_successfully}
 
   bucket:
     <<: *valle
@@ -91,12 +117,14 @@ services:
       - --host=0.0.0.0
       - --port=5000
       - --workers=2
-      - --allowed-hosts=mlflow:5000,127.0.0.1:5000,localhost:5000
+      - --app-name=valle
       - --backend-store-uri=postgresql+psycopg2://valle@postgres:5432/mlflow
       - --artifacts-destination=s3://valle/mlflow
     environment:
       <<: *s3-client
       PGPASSWORD: ${POSTGRES_PASSWORD:?Set it in infra/.env}
+      VALLE_MLFLOW_PASSWORD: ${MLFLOW_PASSWORD:?Set it in infra/.env}
+      VALLE_SERVICE_HOSTS: mlflow,${VALLE_SERVICE_HOSTS:-}
       MLFLOW_SERVER_ENABLE_JOB_EXECUTION: "false"
     ports: ["127.0.0.1:5000:5000"]
     healthcheck:
@@ -108,13 +136,14 @@ services:
 
   prefect:
     <<: *valle
-    command: [prefect, server, start, --host=0.0.0.0, --port=4200]
+    command: [python, -m, valle.orchestration.server, --host=0.0.0.0, --port=4200]
     environment:
       PREFECT_SERVER_DATABASE_CONNECTION_URL: postgresql+asyncpg://valle@postgres:5432/prefect
       PGPASSWORD: ${POSTGRES_PASSWORD:?Set it in infra/.env}
       PREFECT_SERVER_API_AUTH_STRING: valle:${PREFECT_PASSWORD:?Set it in infra/.env}
       PREFECT_API_AUTH_STRING: valle:${PREFECT_PASSWORD:?Set it in infra/.env}  # for its automations
-      PREFECT_SERVER_UI_API_URL: http://127.0.0.1:4200/api
+      PREFECT_SERVER_UI_API_URL: /api
+      VALLE_SERVICE_HOSTS: prefect,${VALLE_SERVICE_HOSTS:-}
     ports: ["127.0.0.1:4200:4200"]
     healthcheck:
       <<: *patient

@@ -12,6 +12,7 @@ from valle.errors import ValleError, first_line
 from valle.storage.atomic import atomic_file, remove_leftovers
 from valle.storage.locks import locked
 from valle.storage.state import state_folder
+from valle.tracking.login import log_in_to_own_mlflow
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -27,6 +28,7 @@ _DEFAULT_ENVIRONMENT = {
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # it would upload pyproject.toml, with its indexes' tokens
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the courier retries, without holding anything up
 }
 
@@ -39,6 +41,7 @@ def quieten_mlflow() -> None:
 
 def import_mlflow() -> None:
     quieten_mlflow()
+    log_in_to_own_mlflow()
     import mlflow  # noqa: F401
 
 
