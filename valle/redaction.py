@@ -5,8 +5,8 @@ import re
 
 _MASK = "***"
 _SECRET_NAME = (
-    "secret|password|passwd|passphrase|token|(?:access|account|api|customer|private)[_-]?key|"
-    "(?:auth|connection)_string|webhook_url"
+    "secret|(?<!ask_)pass(?:word|wd|phrase)|token|"  # DVC's ask_password is only a switch
+    "(?:access|account|api|customer|private)[_-]?key|(?:auth|connection)_string|webhook_url"
 )
 _SHORTEST_SECRET = 8  # masking a shorter value would garble ordinary text
 # A password may hold a slash, and a token may stand alone. `host:5000/a@b` is neither.

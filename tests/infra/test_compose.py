@@ -5,6 +5,8 @@ import os
 import re
 import secrets
 import shutil
+import socket
+import ssl
 import subprocess
 import tempfile
 import time
@@ -23,7 +25,8 @@ from valle.project.presets import Preset
 from valle.project.scaffold import create_project
 from valle.project.tools import environment
 
-PASSWORDS = ["POSTGRES_PASSWORD", "PREFECT_PASSWORD", "S3_ACCESS_KEY", "S3_SECRET_KEY"]
+PASSWORDS = [f"{server}_PASSWORD" for server in ("MLFLOW", "POSTGRES", "PREFECT")]
+PASSWORDS += ["S3_ACCESS_KEY", "S3_SECRET_KEY"]
 PORTS = [4200, 5000, 5432, 8080, 8333, 8888, 9333]
 
 
@@ -67,7 +70,7 @@ def on_this_host(text, ports, folder):
     """Every host becomes loopback, every port a free one, and every mount a folder."""
     text = re.sub(r"\b(postgres|s3|mlflow|prefect)(?=:\d{4})|0\.0\.0\.0", "127.0.0.1", text)
     text = re.sub(r"(?<=[:=])\d{4}\b", lambda port: str(ports.get(int(port[0]), port[0])), text)
-    text = text.replace("=/data", f"={folder}").replace('"/project', f'"{folder}/project')
+    text = re.sub('(?<=[="])/data', str(folder), text).replace('"/project', f'"{folder}/project')
     return json.loads(text.replace("/opt/valle", str(REPOSITORY)))
 
 
@@ -103,11 +106,23 @@ def start_postgres(stack, config, port):
     )
 
 
+def assert_needs_a_certificate(port, server_certificate):
+    context = ssl.create_default_context(cafile=server_certificate)
+    context.check_hostname = False
+    context.set_alpn_protocols(["h2"])
+    with (
+        context.wrap_socket(socket.create_connection(("127.0.0.1", port), 30)) as connection,
+        pytest.raises(ssl.SSLError, match="certificate required"),
+    ):
+        connection.recv(1)
+
+
 @pytest.mark.thorough
 def test_the_services_commands_retrain_and_promote_without_docker(values, tmp_path, monkeypatch):
     # SeaweedFS also takes each of its ports plus 10,000.
     low = [port - 20_000 for port in free_ports(len(PORTS))]
     ports = dict(zip(PORTS, low, strict=True))
+    values["VALLE_SERVICE_HOSTS"] = "proxy.test"
     config = on_this_host(output_of(compose_config(values)), ports, tmp_path)
     services, project = config["services"], values["VALLE_PROJECT"]
     base = environment() | {"PREFECT_HOME": str(tmp_path), "PREFECT_SERVER_ANALYTICS_ENABLED": "0"}
@@ -118,10 +133,10 @@ def test_the_services_commands_retrain_and_promote_without_docker(values, tmp_pa
 
     with ExitStack() as stack:
         start_postgres(stack, config, ports[5432])
-        for name in ("s3", "bucket", "mlflow", "prefect", "deploy", "worker"):
+        for name in ("certificate", "s3", "bucket", "mlflow", "prefect", "deploy", "worker"):
             service = services[name]
             command = (service.get("entrypoint") or []) + service["command"]
-            env = base | service["environment"]
+            env = base | service.get("environment", {})
             if service["restart"] == "no":
                 subprocess.run(command, env=env, check=True)
                 continue
@@ -136,11 +151,24 @@ def test_the_services_commands_retrain_and_promote_without_docker(values, tmp_pa
         for name, content in recordings(range(100)):
             s3_client(worker).put_object(Bucket="valle", Key=f"corpus/{name}", Body=content)
         assert httpx.get(f"{worker['AWS_ENDPOINT_URL']}/valle").status_code == 403
-        assert httpx.post(f"{worker['PREFECT_API_URL']}/flows/filter").status_code == 401
+        assert_needs_a_certificate(ports[8333] + 10_000, tmp_path / "grpc.crt")
+        for url, password in (
+            (f"{worker['PREFECT_API_URL']}/admin/version", values["PREFECT_PASSWORD"]),
+            (f"{worker['MLFLOW_TRACKING_URI']}/version", values["MLFLOW_PASSWORD"]),
+        ):
+            assert httpx.get(url).status_code == 401
+            for headers, status in (
+                ({"Origin": "https://example.org"}, 403),
+                ({"Host": "example.org"}, 403),
+                ({"Host": "proxy.test", "Origin": "https://proxy.test"}, 200),
+            ):
+                reply = httpx.get(url, auth=("valle", password), headers=headers)
+                assert reply.status_code == status
         run = ("deployment", "run", "retrain/nightly", "--watch", "--watch-timeout", 600)
         output_of(run_module("prefect", *run, env=base | worker))
 
-        monkeypatch.setenv("MLFLOW_TRACKING_URI", worker["MLFLOW_TRACKING_URI"])
+        for name in ("URI", "USERNAME", "PASSWORD"):
+            monkeypatch.setenv(f"MLFLOW_TRACKING_{name}", worker[f"MLFLOW_TRACKING_{name}"])
         monkeypatch.chdir(tmp_path)
         assert "champion" in output_of(valle("registry", "list"))
         assert load("models:/valle@champion").sample_rate == 16_000

@@ -163,6 +163,17 @@ def test_the_webhook_is_retried_and_its_failure_costs_only_a_warning(monkeypatch
     assert caplog.messages == ["VALLE_WEBHOOK_URL did not take the message (500)."]
 
 
+def test_the_webhook_gets_no_stage_command_and_no_foreign_message(monkeypatch):
+    with webhook() as (url, messages):
+        monkeypatch.setenv("VALLE_WEBHOOK_URL", url)
+        notify("failed", "failed to run: fetch --key planted, exited with 1")
+        notify("failed", "Flow run encountered an exception: KeyError: 'planted'")
+    assert [message["text"] for message in messages] == [
+        "its command exited with 1",
+        "Flow run encountered an exception: KeyError. The run's log has the cause.",
+    ]
+
+
 def test_text_in_a_summary_stays_text():
     from markdown_it import MarkdownIt
 

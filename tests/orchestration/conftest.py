@@ -41,8 +41,9 @@ def team(tmp_path_factory, s3_settings):
         output_of(run_module("dvc", "remote", "add", "-d", "store", f"{root}/dvc"))
         head = require(folder, "git", "rev-parse", "HEAD")
         with running_platform(most_seconds=420) as platform:
-            # valle finds the password in the project by itself.
-            patch.setenv("MLFLOW_TRACKING_URI", platform.services.settings()["MLFLOW_TRACKING_URI"])
+            for name, value in platform.services.logins().items():
+                if name.startswith("MLFLOW_"):
+                    patch.setenv(name, value)
             yield SimpleNamespace(
                 folder=Path(folder),
                 head=head,

@@ -3,10 +3,15 @@
 import os
 import re
 import signal
+import subprocess
 import time
+from contextlib import chdir
 from pathlib import Path
 
+import httpx
 import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect as open_websocket
 
 from benchmarks.servers import BUCKET
 from tests.projects import error_of, output_of, run_module, valle
@@ -14,7 +19,7 @@ from valle.bundle import open_bundle
 from valle.corpus.manifest import read_manifest
 from valle.job.orphans import is_alive
 from valle.params import read_params
-from valle.project.tools import require
+from valle.project.tools import environment, require
 from valle.stages import places
 from valle.tracking.registry import Registry
 from valle.tracking.store import connect
@@ -22,6 +27,14 @@ from valle.tracking.store import connect
 RETRAIN, POOL = "retrain/nightly", "valle-gpu"
 STAGES = ["fingerprint", "metadata", "codec", "align", "hdf5", "augment", "train", "evaluate"]
 ALONE = {"train.engine": "torch", "train.processes": 1}
+FOREIGN = [
+    {"Origin": "https://example.org"},
+    {"Origin": "http://127.0.0.1:9"},
+    {"Origin": "null"},
+    {"Host": "example.org"},
+    {"Host": "example.org", "Origin": "http://example.org"},
+    {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "iframe"},
+]
 
 
 def git(*arguments):
@@ -78,6 +91,52 @@ def test_the_schedule_trains_on_two_ranks_and_version_1_becomes_champion(team, p
     assert not Path("dvc.lock").exists()
     assert not list(Path(".valle/workspaces").glob("*/"))
     assert platform.call("GET", f"/work_pools/{POOL}")["concurrency_limit"] == 1
+
+
+def test_the_servers_need_the_password_and_refuse_other_sites(platform):
+    services, deployment = platform.services, platform.deployment("train/manual")["id"]
+    prefect, mlflow = services.url(services.prefect), services.url(services.mlflow)
+    for server, write, read in (
+        (prefect, f"/api/deployments/{deployment}/create_flow_run", "/api/admin/version"),
+        (mlflow, "/ajax-api/2.0/mlflow/experiments/create", "/version"),
+    ):
+        with httpx.Client(base_url=server, auth=("valle", services.password), timeout=60) as client:
+            for wrong in (None, ("valle", "wrong")):
+                assert client.post(write, json={"name": "x"}, auth=wrong).status_code == 401
+            for headers in FOREIGN:
+                assert client.post(write, json={"name": "x"}, headers=headers).status_code == 403
+            assert client.get(read, headers={"Origin": server}).status_code == 200
+            assert client.get(read, headers={"Host": "localhost:9"}).status_code == 200  # a tunnel
+            link = {"Sec-Fetch-Site": "cross-site", "Sec-Fetch-Dest": "document"}
+            assert client.get("/", headers=link, follow_redirects=True).status_code == 200
+    events = f"{prefect.replace('http', 'ws')}/api/events/in"
+    with pytest.raises(InvalidStatus, match="403"):
+        open_websocket(events, origin="https://example.org", subprotocols=["prefect"], proxy=None)
+
+
+def test_commands_find_the_password_and_other_users_do_not(platform, monkeypatch):
+    services = platform.services
+    for name in ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD"):
+        monkeypatch.delenv(name)
+    assert output_of(valle("registry", "list"))
+    script = ["sh", "-c", f". .valle/services/env && prefect work-pool inspect {POOL}"]
+    env = environment() | {"PREFECT_HOME": services.settings()["PREFECT_HOME"]}
+    assert POOL in output_of(subprocess.run(script, env=env, capture_output=True, text=True))
+
+    for private in ("prefect", "services", "services/env", "services/password"):
+        assert not Path(".valle", private).stat().st_mode & 0o077
+    assert ".valle" not in git("status", "--porcelain", "--untracked-files")
+    for daemon in (services.prefect, services.mlflow, services.worker):
+        assert services.password not in " ".join(daemon.process().cmdline())
+        assert services.password not in daemon.log.read_text()
+
+
+def test_a_copy_of_the_project_leaves_the_services_of_the_original_alone(platform, tmp_path):
+    services = platform.services
+    require(Path.cwd(), "cp", "-a", "--parents", "params.yaml", ".valle/services", str(tmp_path))
+    with chdir(tmp_path):
+        output_of(valle("down"))
+    assert all(daemon.process() for daemon in (services.prefect, services.mlflow, services.worker))
 
 
 def test_with_no_change_nothing_is_registered(platform):

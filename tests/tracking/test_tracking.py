@@ -1,6 +1,7 @@
 import json
 import math
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -13,10 +14,19 @@ import pytest
 from tests.projects import run_stages, set_params
 from tests.tracking.runs import all_runs
 from valle.data.dataset import Dataset
+from valle.params import Params
 from valle.stages import places
 from valle.storage.sealed import open_sealed
 from valle.tracking.courier import Courier
+from valle.tracking.environment import git_diff
+from valle.tracking.login import log_in_to_own_mlflow
 from valle.tracking.run import Run
+
+PLANTED = """connect("host", "planted-1")
+keys = {"k": "planted-2"}
+get(url, headers={"X-Auth": "planted-3"})
+os.environ["K"] = "planted-4"
+"""
 
 
 def git(*arguments):
@@ -54,8 +64,10 @@ def mlflow_server(port):
 
 
 def test_one_run_holds_a_training_and_its_evaluation(project):
-    git("init"), git("add", "params.yaml"), git("commit", "-m", "Start")
+    Path("flow.py").write_text("old = 'planted'\n")
+    git("init"), git("add", "params.yaml", "flow.py"), git("commit", "-m", "Start")
     set_params({"train.steps": 9})
+    Path("flow.py").write_text(PLANTED)
     run_stages("train", "evaluate")
     client, (run,) = all_runs()
     run_id, tags = run.info.run_id, run.data.tags
@@ -71,7 +83,10 @@ def test_one_run_holds_a_training_and_its_evaluation(project):
 
     files = Path(client.download_artifacts(run_id, ""))
     assert not Path("mlruns").exists()
-    assert "+  steps: 9" in (files / "source/dirty.diff").read_text()
+    diff = (files / "source/dirty.diff").read_text()
+    assert "+  steps: 9" in diff
+    assert re.search(r'^# [0-9a-f]{16} "flow.py"$', diff, re.MULTILINE)
+    assert "planted" not in diff
     assert "\ntorch==" in (files / "source/packages.txt").read_text()
     assert open_sealed("checkpoint", files / "checkpoints/last")["step"] == 9
     assert (
@@ -80,6 +95,39 @@ def test_one_run_holds_a_training_and_its_evaluation(project):
     )
     assert (files / "evaluation/report.html").read_bytes() == places.REPORT.read_bytes()
     assert len(list(files.glob("evaluation/samples/*.wav"))) == 3
+
+
+def test_the_diff_holds_no_text_of_the_users_but_file_names():
+    def diff():
+        return git_diff(Params.model_json_schema())
+
+    Path("params.yaml").write_text("train: {steps: 5, engine: torch}  # planted\n")
+    Path("gone.py").write_text(PLANTED), Path("new.py").write_text(PLANTED)
+    git("init"), git("add", "params.yaml", "gone.py"), git("commit", "-m", "Start")
+    assert diff() == ""
+    git("rm", "gone.py"), git("add", "new.py")
+    set_params({"train.engine": "deepspeed", "corpus.path": "planted", "planted": {"steps": 12345}})
+    first = diff()
+    assert '# deleted "gone.py"' in first
+    assert "+  engine: deepspeed" in first
+    assert not re.search(r"planted|\b12345\b", first)
+    assert diff() == first
+    Path("new.py").write_text("")
+    assert diff() != first
+    Path("params.yaml").write_text("planted: [")
+    assert re.findall(r'"(.*)"|planted', diff()) == ["gone.py", "new.py", "params.yaml"]
+
+
+@pytest.mark.parametrize(("number", "password"), [(5000, "own"), (5001, "another")])
+def test_only_the_projects_own_server_gets_its_password(monkeypatch, number, password):
+    (folder := Path(".valle/services")).mkdir(parents=True)
+    (folder / "mlflow.json").write_text('{"url": "http://127.0.0.1:5000"}')
+    (folder / "password").write_text("own\n")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://localhost:{number}/")
+    for name in ("USERNAME", "PASSWORD"):
+        monkeypatch.setenv(f"MLFLOW_TRACKING_{name}", "another")
+    log_in_to_own_mlflow()
+    assert os.environ["MLFLOW_TRACKING_PASSWORD"] == password
 
 
 def test_a_longer_training_continues_its_run_and_a_shorter_one_gets_its_own(project):

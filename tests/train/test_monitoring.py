@@ -73,6 +73,7 @@ def test_tensorboard_and_wandb_get_them_too_and_no_judge_means_no_score(caplog, 
     assert len(list(offline.rglob("sample_0_*.wav"))) == 2
     record = next(offline.glob("*.wandb")).read_bytes()
     assert repr(run.data.metrics["train_loss"]).encode() in record
+    assert not [file for file in offline.glob("files/*") if file.name != "media"]  # such as a diff
 
 
 def test_a_stop_does_not_wait_for_the_end_of_a_sentence():

@@ -27,7 +27,10 @@ def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
 
     pool = deploying.pool_names()[0]
     if outdated := services.stop_outdated():
-        log.info("Restarting %s, as the password or the folder is new.", ", ".join(d.name for d in outdated))
+        log.info(
+            "Restarting %s, as the password or the folder is new.",
+            ", ".join(d.name for d in outdated),
+        )
     log.info("Starting Prefect and MLflow.")
     services.start_servers()
     if services.worker in outdated:

@@ -96,7 +96,7 @@ class Daemon:
         home = Path(started_in)
         with suppress(psutil.AccessDenied):
             home = next((Path(f.path).parent for f in process.open_files() if f.fd == 1), home)
-        return os.path.exists(home / self._record.name) and not home.samefile(self.folder)
+        return os.access(home / self._record.name, os.F_OK) and not home.samefile(self.folder)
 
     @property
     def _record(self) -> Path:

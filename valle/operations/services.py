@@ -115,7 +115,7 @@ class Services:
 
     @property
     def _setup(self) -> str:
-        return hash_values([self.password, str(state_folder())])
+        return hash_values(self.password, str(state_folder()))
 
     def _start(self, server: Daemon, command: list[str], **variables: str) -> None:
         env = environment() | self.settings() | variables
