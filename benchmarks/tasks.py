@@ -22,7 +22,6 @@ from valle.evaluate.task_scores import score_tasks
 from valle.evaluate.task_trials import Panel
 from valle.evaluate.trials import Trial, choose_enrolment
 from valle.hardware import best_device
-from valle.project.finetuning import PROJECTS
 from valle.project.presets import Preset
 from valle.stages import places
 from valle.storage.memo import Memo
@@ -154,7 +153,10 @@ def task_results(plan: Plan, speech: Path) -> list[Result]:
 def tuning_results(plan: Plan, speech: Path, corpus: Path) -> list[Result]:
     options = ("--model", str(places.MODEL), "--corpus", str(corpus), "--no-evaluate", *plan.tuning)
     minutes = run_module("valle", "finetune", *options)
-    file, (others, own, enrolment) = PROJECTS / corpus.name / places.ADAPTER, _trials(speech)
+    file, (others, own, enrolment) = (
+        places.FINETUNED / corpus.name / places.ADAPTER,
+        _trials(speech),
+    )
     base = load_bundle(places.MODEL, best_device())
     tuned = adapted(base, read_adapter(file), str(file))
     fewer = plan.judges.model_copy(update={"task_sentences": plan.new_voice_sentences})

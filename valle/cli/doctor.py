@@ -1,7 +1,7 @@
 """valle doctor"""
 
-from valle.cli.terminal import printable
 from valle.errors import ValleError
+from valle.redaction import printable
 
 
 def doctor() -> None:

@@ -9,8 +9,8 @@ import typer
 
 from valle.cli.options import MODEL, Model, Seed, require_fresh_output
 from valle.cli.tasks import Input
-from valle.cli.terminal import printable
 from valle.errors import ValleError
+from valle.redaction import printable
 
 log = logging.getLogger(__name__)
 

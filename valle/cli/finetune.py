@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 from valle.cli.options import MODEL, Model, named_values
-from valle.cli.terminal import printable
 from valle.errors import ValleError, first_line
+from valle.redaction import printable
 
 
 def finetune(

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from valle.cli.terminal import printable
+from valle.redaction import printable
 
 _REJECTS_SHOWN = 20
 

@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from valle.cli.terminal import printable
 from valle.corpus.choices import Layout, Role
 from valle.errors import ValleError
+from valle.redaction import printable
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +56,7 @@ def inspect(
     if corpus:
         own = next((c for c in params.corpus.each() if c.path == corpus), OneCorpus())
         given = {"language": language or own.language, "layout": layout or own.layout}
+        given |= own.model_dump(include={"own_splits", "synthetic"})
         role = role or (own.role if isinstance(own, OtherCorpus) else "train")
         one = OneCorpus() if role == "train" else OtherCorpus(path=corpus, role=role, name=role)
         corpora = [one.model_copy(update=given | {"path": local_copy(corpus)})]
@@ -73,7 +74,9 @@ def inspect(
         log.warning("%d left out:\n%s", len(found.rejects), "\n".join(found.reject_counts()))
     try:
         is_split = role in (None, "train")
-        split = assign_splits(found.utterances, params.metadata) if is_split else found.utterances
+        others = () if corpus else params.corpus.others
+        found_rows = found.utterances
+        split = assign_splits(found_rows, params.metadata, others) if is_split else found_rows
         manifest = map(manifest_row, split)
     except ValleError as error:
         log.warning("%s", error)

@@ -36,9 +36,8 @@ from valle.cli import (
     tasks,
     voices,
 )
-from valle.cli.terminal import log_entry
 from valle.errors import StoppedError, ValleError, explain
-from valle.redaction import redact
+from valle.redaction import log_entry, redact
 
 app = typer.Typer(
     no_args_is_help=True,

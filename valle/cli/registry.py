@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from valle.cli.terminal import printable
 from valle.errors import ValleError
+from valle.redaction import printable
 from valle.storage.state import project_folder
 from valle.tracking import tags
 

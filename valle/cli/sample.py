@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from valle.cli.terminal import printable
+from valle.redaction import printable
 
 
 def sample(

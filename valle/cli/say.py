@@ -19,8 +19,8 @@ from valle.cli.options import (
     named_values,
     require_fresh_output,
 )
-from valle.cli.terminal import printable
 from valle.errors import ValleError
+from valle.redaction import printable
 
 log = logging.getLogger(__name__)
 

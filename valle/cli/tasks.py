@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from valle.cli.options import MODEL, Adapter, Language, Model, Seed, require_fresh_output
-from valle.cli.terminal import printable
 from valle.errors import ValleError
+from valle.redaction import printable
 
 if TYPE_CHECKING:
     from valle import Audio, Voice

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from valle.cli.terminal import printable
+from valle.redaction import printable
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep prompts under names.")
 

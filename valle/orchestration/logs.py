@@ -11,7 +11,7 @@ from prefect.exceptions import MissingContextError
 
 from valle import progress
 from valle.errors import ValleError
-from valle.redaction import redact
+from valle.redaction import log_entry, redact
 
 
 class _Relay(logging.Handler):
@@ -21,7 +21,7 @@ class _Relay(logging.Handler):
         self._bars: dict[str, Any] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        logger, text = self._flow_logger, redact(record.getMessage())
+        logger, text = self._flow_logger, log_entry("", redact(record.getMessage()))
         with suppress(MissingContextError):  # a task's logger, where there is one
             logger = get_run_logger()
         logger.log(record.levelno, "%s", text)

@@ -87,7 +87,7 @@ def expired_artifacts(before: float) -> list[Path]:
             "WHERE max(start_time, coalesce(end_time, 0), coalesce(deleted_time, 0)) < ?",
             (before * 1000,),
         ).fetchall()
-    expired = []
+    expired: list[Path] = []
     for uri, is_deleted in runs:
         if uri.startswith("file:") and (run := _path(uri)).is_relative_to(artifacts_folder()):
             large = [run / "checkpoints", run / "samples", *run.glob("models/*/")]
