@@ -50,6 +50,7 @@ from valle.project.presets import Preset, params_text
         ("model:\n  phonemes: {layers: 1}\n", "phonemes does nothing without aligned"),
         ("model: {aligned: true, generation: masked}\n", "cannot be combined with generation"),
         ("model: {recipe: flow}\ntrain: {nar_share: 0.5}\n", "train.nar_share does nothing"),
+        ("model: {recipe: flow}\ntrain: {prompt: {own_share: 1}}\n", "own_share does nothing"),
         ("model: {recipe: flow}\nevaluate: {top_k: 5}\n", "top_k does nothing"),
         ("codec: {name: dac}\nmodel: {recipe: flow}\n", "Set codec.name to mimi or embedded"),
         ("codec: {name: mimi}\ntrain: {tasks: {transcribe: 1}}\n", "a frame for each letter"),

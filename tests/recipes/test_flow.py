@@ -80,7 +80,7 @@ def test_what_only_a_language_model_can_do_is_refused(voice, whistled):
 
 
 def test_a_sound_that_training_lacked_does_not_end_the_text(voice, caplog):
-    first, _, last = voice.stream(f"{TEXT}. Loch! {TEXT}.", seed=0)
+    first, _, last = voice.stream(f"{TEXT}. Two five one Loch! {TEXT}.", seed=0)
     assert heard(first) == heard(replace(last, samples=np.trim_zeros(last.samples))) == TEXT
     assert "The word 'Loch!' needs the symbol 'x'" in caplog.text
 
