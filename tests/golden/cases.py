@@ -73,6 +73,7 @@ EXPERIMENTS = VARIANTS | {
 }
 CASES = CORE | EXPERIMENTS
 PROMPT, TEXT = "corpus/f2/0003.flac", "We delivered animals."
+LONGER = "You delivered different animals."
 
 
 def make_project(folder, translates=False):
@@ -122,7 +123,7 @@ def calls(name, voice):
     def say(text=TEXT, **settings):
         return lambda: voice.synthesize(text, PROMPT, seed=1, **settings)
 
-    found = {"greedy": say(temperature=0), "sampled": say(f"{TEXT} We delivered.", guidance=2)}
+    found = {"greedy": say(temperature=0), "sampled": say(f"{TEXT} {LONGER}", guidance=2)}
     if name in ("default", "aligned", "retention", "running"):
         found["beams"] = say(beams=3, guidance=1.5)
     if name in ("default", "layer_skip", "experts"):

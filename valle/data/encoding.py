@@ -17,6 +17,7 @@ from valle.corpus.layouts.encoded import require_family
 from valle.corpus.recordings import read_codes, read_recording
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
+from valle.hardware import gpu_count
 from valle.storage.hashing import hash_values
 from valle.storage.memo import Memo
 from valle.workers import worker_count
@@ -45,7 +46,7 @@ class CodecPool:
 
     def __init__(self, folder: Path) -> None:
         self._idle: queue.SimpleQueue[Codec] = queue.SimpleQueue()
-        if gpus := torch.cuda.device_count():
+        if gpus := gpu_count():
             codecs = [load_codec(folder, torch.device("cuda", i)) for i in range(gpus)]
             self.batch_seconds = _GPU_BATCH_SECONDS
         else:

@@ -60,6 +60,8 @@ def evaluate_list(
             f"{len(unsayable)} of {len(pairs)} sentences are left out, so these are not the scores "
             f"of the whole list. {unsayable[0]}"
         )
+    if protocol is Protocol.CONTINUATION and "continuation" not in bundle.description.tasks:
+        notes.append("The model was not trained for continuation, so it may score worse here.")
     for note in notes:
         log.warning("%s", note)
     recorded = dict.fromkeys(u for t in trials for u in (t.prompt, t.target) if u.audio)
