@@ -10,7 +10,7 @@ from playwright.sync_api import Page, sync_playwright
 from playwright.sync_api import TimeoutError as BrowserTimeoutError
 
 from benchmarks.servers import program
-from valle.tracking.login import USER
+from valle.tracking.store import USER
 
 
 @contextmanager

@@ -1,17 +1,17 @@
 """What a training does with its dataset up to the first batch, as a process to be timed."""
 
 from valle.data.dataset import Dataset
-from valle.data.packs import Packs
-from valle.model.batch import collate
+from valle.data.loader import Loader
 from valle.model.config import ModelConfig
-from valle.stages import places
+from valle.model.sequence import collate
+from valle.pipeline import paths
 from valle.text.symbols import SymbolTable
 from valle.train.config import TrainConfig
 from valle.train.description import describe
-from valle.train.origin import Origin
+from valle.train.initial_weights import InitSource
 
-config, dataset = TrainConfig(pack_tokens=10_240, packs_per_step=16), Dataset(places.DATASET)
-description = describe(dataset, ModelConfig(), config, Origin())
-packs = Packs(dataset, SymbolTable(description.symbols), description.vocabulary, config)
+config, dataset = TrainConfig(pack_tokens=10_240, packs_per_step=16), Dataset(paths.DATASET)
+description = describe(dataset, ModelConfig(), config, InitSource())
+packs = Loader(dataset, SymbolTable(description.symbols), description.vocabulary, config)
 batches = [collate(pack.layouts, dataset.codec.levels) for pack in packs.of_step(0).packs]
 print(f"{len(batches)} packs")

@@ -12,8 +12,8 @@ from typing import Self
 
 import psutil
 
-from valle.job.orphans import is_alive
-from valle.project.tools import DVC, environment
+from valle.pipeline.shell import DVC, command_environment
+from valle.train.distributed.process import is_alive
 
 REPRO = (*DVC, "repro", "train")
 _MOST_SECONDS = 240
@@ -31,7 +31,7 @@ class Job:
             self.process = subprocess.Popen(
                 command,
                 cwd=folder,
-                env=environment() | {"VALLE_STATE_DIR": ".valle"} | dict(env or {}),
+                env=command_environment() | {"VALLE_STATE_DIR": ".valle"} | dict(env or {}),
                 stdin=subprocess.PIPE,  # never written to: a reader would hang
                 stdout=log,
                 stderr=log,

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from valle import ValleError
-from valle.project.tools import environment
+from valle.pipeline.shell import command_environment
 
 # A child's peak counts its parent's size at the fork, so a small process stands between.
 _METER = """
@@ -28,7 +28,7 @@ class Metered:
 
 
 def _start(folder: Path, *arguments: str, output: int) -> subprocess.Popen[str]:
-    own_state = environment() | {"VALLE_STATE_DIR": str(folder / ".valle")}
+    own_state = command_environment() | {"VALLE_STATE_DIR": str(folder / ".valle")}
     command = [sys.executable, *arguments]
     return subprocess.Popen(
         command, cwd=folder, env=own_state, stdout=output, stderr=subprocess.STDOUT, text=True

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import httpx
 
 from benchmarks.servers import free_ports
-from valle.operations.services import Services
+from valle.ops.services import Services
 from valle.params import read_document
-from valle.project.tools import require
-from valle.storage.documents import as_yaml
-from valle.tracking.login import USER
+from valle.pipeline.shell import run_command
+from valle.storage.text_files import as_yaml
+from valle.tracking.store import USER
 
 T = TypeVar("T")
 Record = dict[str, Any]
@@ -90,7 +90,7 @@ def running_platform(most_seconds: float) -> Iterator[Platform]:
     prefect, mlflow = free_ports(2)
     services = Services(prefect, mlflow)
     try:
-        require(project, *_VALLE, "up", f"--prefect-port={prefect}", f"--mlflow-port={mlflow}")
+        run_command(project, *_VALLE, "up", f"--prefect-port={prefect}", f"--mlflow-port={mlflow}")
         yield Platform(services, most_seconds)
     finally:
-        require(project, *_VALLE, "down")
+        run_command(project, *_VALLE, "down")

@@ -9,11 +9,11 @@ from pathlib import Path
 from unittest import mock
 
 from valle.errors import ValleError
-from valle.operations.overrides import change_params
 from valle.params import PARAMS_FILE
-from valle.project.presets import Preset
-from valle.project.scaffold import create_project
-from valle.project.tools import environment
+from valle.pipeline.overrides import change_params
+from valle.pipeline.presets import Preset
+from valle.pipeline.scaffold import create_project
+from valle.pipeline.shell import command_environment
 
 
 def make_project(folder: Path, preset: Preset, corpus: Path, changes: Mapping[str, object]) -> None:
@@ -31,6 +31,8 @@ def inside(project: Path) -> Iterator[None]:
 def run_module(*words: str) -> float:
     """Its minutes."""
     began = time.monotonic()
-    if subprocess.run([sys.executable, "-m", *words], env=environment(), check=False).returncode:
+    if subprocess.run(
+        [sys.executable, "-m", *words], env=command_environment(), check=False
+    ).returncode:
         raise ValleError(f"`{' '.join(words)}` failed. The cause is above.")
     return (time.monotonic() - began) / 60

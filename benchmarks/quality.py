@@ -9,15 +9,15 @@ from benchmarks.recordings import digit_trials, speech_folder, utterances_of
 from benchmarks.results import FOLDER, Result, at_least, at_most
 from valle.allocator import keep_freed_memory
 from valle.bundle import load_bundle
+from valle.evaluate.cases import choose_enrolment
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.evaluation import Evaluation, evaluate_trials
-from valle.evaluate.outputs import write_evaluation
-from valle.evaluate.trials import choose_enrolment
+from valle.evaluate.evaluation import Evaluation, evaluate_cases
+from valle.evaluate.report import write_evaluation
 from valle.hardware import best_device
-from valle.project.presets import Preset
-from valle.project.scaffold import create_project
-from valle.stages import places
-from valle.storage.memo import Memo
+from valle.pipeline import paths
+from valle.pipeline.presets import Preset
+from valle.pipeline.scaffold import create_project
+from valle.storage.cache import Cache
 
 JUDGES = EvaluateConfig(recogniser="openai/whisper-small", sentences=300)
 
@@ -25,7 +25,7 @@ JUDGES = EvaluateConfig(recogniser="openai/whisper-small", sentences=300)
 def run() -> list[Result]:
     speech, folder = speech_folder(), FOLDER / "quality"
     minutes = run_demo(folder / "project", speech / "digits")
-    evaluation = score_on_digits(folder / "project" / places.MODEL, speech)
+    evaluation = score_on_digits(folder / "project" / paths.MODEL, speech)
     write_evaluation(evaluation, folder / "evaluation", JUDGES.report_sentences)
     return [at_most("demo_minutes", round(minutes, 1), 25), *results_of(evaluation.metrics)]
 
@@ -33,9 +33,9 @@ def run() -> list[Result]:
 def digits_model() -> Path:
     """The one that the last `run` left, or else a new one."""
     project = FOLDER / "quality" / "project"
-    if not (project / places.MODEL).is_dir():
+    if not (project / paths.MODEL).is_dir():
         run_demo(project, speech_folder() / "digits")
-    return project / places.MODEL
+    return project / paths.MODEL
 
 
 def run_demo(project: Path, corpus: Path) -> float:
@@ -51,8 +51,8 @@ def score_on_digits(model: Path, speech: Path, config: EvaluateConfig = JUDGES) 
     keep_freed_memory()
     trials = digit_trials(speech, config)
     enrolment = choose_enrolment(utterances_of(speech / "digits"), trials, config.seed)
-    with Memo("transcripts") as memo:
-        return evaluate_trials(load_bundle(model, best_device()), trials, enrolment, config, memo)
+    with Cache("transcripts") as memo:
+        return evaluate_cases(load_bundle(model, best_device()), trials, enrolment, config, memo)
 
 
 def results_of(metrics: dict[str, Any]) -> list[Result]:

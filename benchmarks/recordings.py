@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from valle.corpus.config import CorpusConfig, MetadataConfig
+from valle.corpus.preparation import prepare_corpus
 from valle.corpus.records import Utterance
-from valle.corpus.survey import survey
 from valle.errors import ValleError
+from valle.evaluate.cases import EvalCase, choose_cases
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.trials import Trial, choose_trials
-from valle.text.reader import Reader
+from valle.text.frontend import TextFrontend
 
 
 def speech_folder() -> Path:
@@ -24,14 +24,16 @@ def speech_folder() -> Path:
 
 
 def utterances_of(corpus: Path) -> list[Utterance]:
-    found = survey([CorpusConfig(path=str(corpus), language="en-us")], MetadataConfig(), Reader())
+    found = prepare_corpus(
+        [CorpusConfig(path=str(corpus), language="en-us")], MetadataConfig(), TextFrontend()
+    )
     if found.rejects:
         raise ValleError("\n".join([f"{corpus} is not whole:", *found.reject_counts()]))
     return list(found.utterances)
 
 
-def digit_trials(speech: Path, config: EvaluateConfig) -> list[Trial]:
+def digit_trials(speech: Path, config: EvaluateConfig) -> list[EvalCase]:
     """Texts and prompts come from digits_test."""
     held_out = [replace(u, split="test") for u in utterances_of(speech / "digits_test")]
-    trials = choose_trials(held_out, config.sentences, config.seed)
+    trials = choose_cases(held_out, config.sentences, config.seed)
     return [replace(trial, seen_speaker=True) for trial in trials]

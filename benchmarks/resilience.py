@@ -15,13 +15,13 @@ from benchmarks.jobs import (
     kill_during_training,
 )
 from benchmarks.results import FOLDER, Result, at_least, at_most
-from valle.corpus.synthetic import synthesise_corpus
+from valle.corpus.demo import synthesise_corpus
 from valle.params import PARAMS_FILE, read_document
-from valle.project.presets import Preset
-from valle.project.scaffold import create_project
-from valle.project.tools import DVC
-from valle.stages import places
-from valle.storage.documents import as_yaml
+from valle.pipeline import paths
+from valle.pipeline.presets import Preset
+from valle.pipeline.scaffold import create_project
+from valle.pipeline.shell import DVC
+from valle.storage.text_files import as_yaml
 
 ENGINES: dict[str, dict[str, Any]] = {
     "torch": {"engine": "torch", "processes": 2},
@@ -83,7 +83,7 @@ def outputs_after(project: Path, kills: list[Kill], chance: random.Random) -> li
             kill(job, chance)
     with Job(project) as job:
         job.finish()
-    return [(project / f).read_bytes() for f in (places.MODEL / "model.safetensors", places.CURVES)]
+    return [(project / f).read_bytes() for f in (paths.MODEL / "model.safetensors", paths.CURVES)]
 
 
 def _prepared(folder: Path) -> Path:

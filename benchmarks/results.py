@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from valle.storage.atomic import write_json
+from valle.storage.files import write_json
 
 FOLDER = Path("artifacts/benchmarks")
 

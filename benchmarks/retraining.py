@@ -11,11 +11,11 @@ from benchmarks.platform import Platform, running_platform
 from benchmarks.recordings import speech_folder
 from benchmarks.results import FOLDER, Result, at_most, exactly
 from benchmarks.servers import BUCKET, program, s3_client, s3_server
-from valle.operations.overrides import change_params
 from valle.params import PARAMS_FILE
-from valle.project.presets import Preset
-from valle.project.scaffold import create_project
-from valle.project.tools import DVC, require
+from valle.pipeline.overrides import change_params
+from valle.pipeline.presets import Preset
+from valle.pipeline.scaffold import create_project
+from valle.pipeline.shell import DVC, run_command
 from valle.tracking import tags
 from valle.tracking.registry import CHAMPION, Registry, Version
 
@@ -44,7 +44,7 @@ def run() -> list[Result]:
             del os.environ[name]  # they may name the user's own servers
         os.environ.update(settings, MLFLOW_DEFAULT_ARTIFACT_ROOT=f"s3://{BUCKET}/mlflow")
         _set_params(TWO_RANKS | ONLY_THE_GATE)
-        require(project, *DVC, "remote", "add", "-d", "store", f"s3://{BUCKET}/dvc")
+        run_command(project, *DVC, "remote", "add", "-d", "store", f"s3://{BUCKET}/dvc")
         client, sent = s3_client(settings), set[str]()
         header, *rows = (digits / "metadata.csv").read_text().splitlines()
 

@@ -10,15 +10,15 @@ from benchmarks.recordings import digit_trials, speech_folder
 from benchmarks.results import Result
 from valle.allocator import keep_freed_memory
 from valle.bundle import load_bundle
-from valle.codec.clips import synthetic_audio
+from valle.codec.base import decode_audio
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.scores import pooled
-from valle.evaluate.speaking import generate, prompts_of
+from valle.evaluate.scores import bootstrap_ratio
+from valle.evaluate.synthesis import generate, prompts_of
 from valle.hardware import best_device
-from valle.infer.sampling import sampling_of
-from valle.judge.plugins import load_recogniser
-from valle.judge.words import word_errors
-from valle.storage.memo import Memo
+from valle.infer.config import sampling_of
+from valle.judge.asr import load_recogniser
+from valle.judge.wer import word_errors
+from valle.storage.cache import Cache
 
 # Each is a change to the defaults, which come first.
 CHANGES: list[dict[str, float]] = [
@@ -45,23 +45,23 @@ JUDGE = EvaluateConfig(sentences=80)
 
 def run(config: EvaluateConfig = JUDGE, model: Path | None = None) -> list[Result]:
     keep_freed_memory()
-    with Memo("transcripts") as memo:
+    with Cache("transcripts") as memo:
         return list(_results(model or digits_model(), config, memo))
 
 
-def _results(model: Path, config: EvaluateConfig, memo: Memo) -> Iterator[Result]:
+def _results(model: Path, config: EvaluateConfig, memo: Cache) -> Iterator[Result]:
     """All have the same texts, prompts and seeds, so the intervals are of paired differences."""
     bundle, listener = load_bundle(model, best_device()), load_recogniser(config.recogniser)
     trials, codec, usual = digit_trials(speech_folder(), config), bundle.codec, None
     prompts = prompts_of(bundle, trials)
     for change in CHANGES:
         decoded = generate(bundle, trials, prompts, sampling_of(change))
-        clips = [synthetic_audio(codec, said.codes) for said in decoded]
+        clips = [decode_audio(codec, said.codes) for said in decoded]
         heard = zip(trials, listener.transcribe(clips, "en-us", memo), strict=True)
         errors, words = np.array([word_errors(t.target.text, x, "en-us") for t, x in heard]).T
         name = ",".join(f"{key}={value}" for key, value in change.items()) or "defaults"
         usual = errors if usual is None else usual
-        _, interval = pooled(list(zip(errors - usual, words, strict=True)), config.seed)
+        _, interval = bootstrap_ratio(list(zip(errors - usual, words, strict=True)), config.seed)
         print(f"{name}: {errors.sum() / words.sum():.1%} {interval}", flush=True)
         yield Result(f"wer_{name}", round(float(errors.sum() / words.sum()), 4))
         for end, value in (interval or {}).items() if change else ():

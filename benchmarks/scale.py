@@ -9,13 +9,13 @@ from pathlib import Path
 from benchmarks import scale_inputs
 from benchmarks.metering import Metered, kill_when, metered
 from benchmarks.results import FOLDER, Result, at_least, at_most, exactly
-from valle.operations.overrides import change_params
 from valle.params import PARAMS_FILE
-from valle.project.presets import Preset
-from valle.project.scaffold import create_project
-from valle.project.tools import DVC
-from valle.stages import places
-from valle.storage.sealed import open_sealed
+from valle.pipeline import paths
+from valle.pipeline.overrides import change_params
+from valle.pipeline.presets import Preset
+from valle.pipeline.scaffold import create_project
+from valle.pipeline.shell import DVC
+from valle.storage.checksums import open_checksummed
 
 STAGES = ("fingerprint", "metadata", "hdf5")
 _VALLE = ("-m", "valle")
@@ -50,7 +50,7 @@ def _measure(folder: Path, sizes: Sizes) -> Iterator[Result]:
         cold[project] = {stage: metered(project, *_VALLE, stage) for stage in STAGES[:2]}
         if not codec.is_dir():
             metered(project, *_VALLE, "codec")
-            shutil.move(project / places.CODEC, codec)
+            shutil.move(project / paths.CODEC, codec)
         _change(project, {"codec.from": str(codec)})
         metered(project, *_VALLE, "codec")
         cold[project]["hdf5"] = metered(project, *_VALLE, "hdf5")
@@ -84,10 +84,10 @@ def _count(verb: str, run: Metered) -> int | None:
 def _growing(project: Path, count: int) -> Iterator[Result]:
     metered(project, *_VALLE, "fingerprint")
     metered(project, *DVC[1:], "commit", "--force", *STAGES, "codec")  # as if DVC had built them
-    before = open_sealed("dataset", project / places.DATASET, check_files=False)["files"]
+    before = open_checksummed("dataset", project / paths.DATASET, check_files=False)["files"]
     scale_inputs.grow_corpus(project / "data/corpus", count + (added := max(count // 100, 1)))
     grown = metered(project, *_REPRO)
-    after = open_sealed("dataset", project / places.DATASET, check_files=False)["files"]
+    after = open_checksummed("dataset", project / paths.DATASET, check_files=False)["files"]
     yield exactly("decoded_after_growth", _count("Decoded", grown), added)
     yield exactly("encoded_after_growth", _count("Encoded", grown), added)
     yield Result("dvc_repro_seconds_after_growth", round(grown.seconds, 1))
@@ -100,21 +100,21 @@ def _resuming(project: Path, count: int) -> Iterator[Result]:
     """A grown build, beside a cold one that is killed on its way."""
     scale_inputs.grow_corpus(project / "data/corpus", count := count + max(count // 100, 1))
     metered(project, *_REPRO)
-    grown = open_sealed("dataset", project / places.DATASET)["fingerprint"]
+    grown = open_checksummed("dataset", project / paths.DATASET)["fingerprint"]
     memo = project / ".valle/memo/codes.sqlite"
     half = memo.stat().st_size / 2
-    for made in (project / ".valle", project / places.DATASET, project / places.MANIFEST.parent):
+    for made in (project / ".valle", project / paths.DATASET, project / paths.MANIFEST.parent):
         shutil.rmtree(made)
     metered(project, *_VALLE, "metadata")
     kill_when(lambda: memo.is_file() and memo.stat().st_size > half, project, *_VALLE, "hdf5")
     left = _count("Encoded", metered(project, *_VALLE, "hdf5")) or 0
     yield at_least("share_kept_after_a_kill", round(1 - left / count, 2), 0.25)
-    cold = open_sealed("dataset", project / places.DATASET)["fingerprint"]
+    cold = open_checksummed("dataset", project / paths.DATASET)["fingerprint"]
     yield exactly("shards_equal_a_cold_builds", cold == grown, 1)
 
 
 def _opening(project: Path, folder: Path, count: int) -> Iterator[Result]:
-    rows = scale_inputs.tile_dataset(project / places.DATASET, folder / places.DATASET, count)
+    rows = scale_inputs.tile_dataset(project / paths.DATASET, folder / paths.DATASET, count)
     first = metered(folder, "-P", str(Path(__file__).with_name("first_batch.py")))
     yield at_least("indexed_utterances", rows, count)
     yield at_most("first_batch_seconds", round(first.seconds, 1), 10)

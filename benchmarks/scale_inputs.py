@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 
-from valle.data.index import read_index, write_index
-from valle.storage.sealed import open_sealed, sealed_folder
+from valle.data.dataset import read_index, write_index
+from valle.storage.checksums import checksummed_folder, open_checksummed
 
 _RATE, _PER_SPEAKER, _INDEXED_PER_SPEAKER = 8000, 200, 2000
 _WORDS = "red green blue black white brown pink gold grey teal lime plum rose sand snow mint"
@@ -37,7 +37,7 @@ def _chirps(random: np.random.Generator) -> np.ndarray:
 
 def tile_dataset(source: Path, folder: Path, count: int) -> int:
     """Links to the same shards over and over, and an index with speakers in no order."""
-    header, columns = open_sealed("dataset", source), read_index(source)
+    header, columns = open_checksummed("dataset", source), read_index(source)
     times = math.ceil(count / len(columns["frames"]))
     columns = {name: np.concatenate([column] * times) for name, column in columns.items()}
     rows = len(columns["frames"])
@@ -45,7 +45,7 @@ def tile_dataset(source: Path, folder: Path, count: int) -> int:
     columns["speakers"] = np.random.default_rng(0).integers(speakers, size=rows, dtype=np.int32)
     links = {f"{n}-{name}": source / name for n in range(times) for name in header["shards"]}
     kept = {key: header[key] for key in ("codec", "text", "languages")}
-    with sealed_folder("dataset", folder, kept | {"shards": list(links)}) as scratch:
+    with checksummed_folder("dataset", folder, kept | {"shards": list(links)}) as scratch:
         write_index(scratch, columns)
         for name, shard in links.items():
             (scratch / name).hardlink_to(shard)

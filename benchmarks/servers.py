@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from valle.errors import ValleError
-from valle.project.tools import environment
+from valle.pipeline.shell import command_environment
 
 BUCKET = "speech"
 
@@ -26,7 +26,7 @@ def free_ports(count: int) -> list[int]:
 
 
 def program(name: str) -> str:
-    if (found := shutil.which(name, path=environment()["PATH"])) is None:
+    if (found := shutil.which(name, path=command_environment()["PATH"])) is None:
         raise ValleError(f"{name} is not installed. docs/operations.md says where to get it.")
     return found
 

@@ -19,16 +19,16 @@ from valle.allocator import keep_freed_memory
 from valle.audio.clip import Audio
 from valle.bundle import Bundle, load_bundle
 from valle.errors import ValleError
+from valle.evaluate.cases import EvalCase
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.speaking import generate, prompts_of
-from valle.evaluate.trials import Trial
+from valle.evaluate.synthesis import generate, prompts_of
 from valle.hardware import best_device
-from valle.infer.narration import PAUSE_SECONDS
-from valle.infer.sampling import Sampling
+from valle.infer.config import Sampling
+from valle.infer.long_text import PAUSE_SECONDS
 from valle.infer.voice import Voice
-from valle.judge.plugins import load_recogniser
-from valle.judge.words import word_errors
-from valle.storage.memo import Memo
+from valle.judge.asr import load_recogniser
+from valle.judge.wer import word_errors
+from valle.storage.cache import Cache
 
 _DIGITS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _BESIDE_ONE = 10  # sentences in the text whose first audio is timed
@@ -76,7 +76,7 @@ def _long_text(
     listener, text, seeds = load_recogniser(recogniser), " ".join(sentences), itertools.count()
 
     def word_error(clips: Sequence[Audio]) -> float:
-        with Memo("transcripts") as memo:
+        with Cache("transcripts") as memo:
             heard = zip(itertools.cycle(sentences), listener.transcribe(clips, "en-us", memo))
             errors, words = np.sum([word_errors(*pair, "en-us") for pair in heard], axis=0)
         return round(float(errors / words), 4)
@@ -101,10 +101,10 @@ def _between_pauses(audio: Audio, count: int) -> list[Audio]:
     return [Audio(np.trim_zeros(part), audio.sample_rate) for part in parts]
 
 
-def _length_faults(bundle: Bundle, trials: list[Trial], count: int) -> Iterator[Result]:
+def _length_faults(bundle: Bundle, trials: list[EvalCase], count: int) -> Iterator[Result]:
     """Where the texts run out, they come again with other seeds."""
     pairs = zip(range(count), itertools.cycle(trials))
-    trials = [Trial(trial.target, trial.prompt, True, seed) for seed, trial in pairs]
+    trials = [EvalCase(trial.target, trial.prompt, True, seed) for seed, trial in pairs]
     prompts = prompts_of(bundle, trials)
     together = generate(bundle, trials, prompts, Sampling())
     alone = [

@@ -14,17 +14,17 @@ from valle.adapter import adapted, read_adapter
 from valle.allocator import keep_freed_memory
 from valle.bundle import Bundle, load_bundle
 from valle.corpus.manifest import manifest_rows
-from valle.corpus.noises import Noises
+from valle.corpus.noise import NoiseSampler
 from valle.corpus.records import Utterance
 from valle.data.tasks import SPEAK
+from valle.evaluate.cases import EvalCase, choose_enrolment
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.task_scores import score_tasks
 from valle.evaluate.task_trials import Panel
-from valle.evaluate.trials import Trial, choose_enrolment
 from valle.hardware import best_device
-from valle.project.presets import Preset
-from valle.stages import places
-from valle.storage.memo import Memo
+from valle.pipeline import paths
+from valle.pipeline.presets import Preset
+from valle.storage.cache import Cache
 
 RECIPE = {
     "augment.versions": 3,
@@ -82,7 +82,7 @@ def _copy_corpus(folder: Path, utterances: list[Utterance]) -> None:
             table.writerow([Path(u.audio).name, u.text, u.speaker, u.language])
 
 
-def _trials(speech: Path) -> tuple[list[Trial], list[Trial], list[Utterance]]:
+def _trials(speech: Path) -> tuple[list[EvalCase], list[EvalCase], list[Utterance]]:
     """Those of the model's speakers, those of the new one, and what the speaker judge learns."""
     trials = digit_trials(speech, EvaluateConfig(sentences=10**6))
     new = max(trial.target.speaker for trial in trials)
@@ -92,11 +92,11 @@ def _trials(speech: Path) -> tuple[list[Trial], list[Trial], list[Utterance]]:
 
 
 def _scores(
-    bundle: Bundle, trials: list[Trial], enrolment: list[Utterance], config: EvaluateConfig
+    bundle: Bundle, trials: list[EvalCase], enrolment: list[Utterance], config: EvaluateConfig
 ) -> dict[str, Any]:
     keep_freed_memory()
-    with Memo("transcripts") as memo:
-        noises = Noises(manifest_rows(places.MANIFEST), held_out=True)
+    with Cache("transcripts") as memo:
+        noises = NoiseSampler(manifest_rows(paths.MANIFEST), held_out=True)
         panel = Panel(bundle, trials[: config.task_sentences], noises, enrolment, config, memo)
         scores = score_tasks(panel)[0]
     print(json.dumps(scores), flush=True)  # with the intervals
@@ -109,7 +109,7 @@ def _only_speaking(bundle: Bundle) -> Bundle:
 
 def task_results(plan: Plan, speech: Path) -> list[Result]:
     trials, _, enrolment = _trials(speech)
-    scores = _scores(load_bundle(places.MODEL, best_device()), trials, enrolment, plan.judges)
+    scores = _scores(load_bundle(paths.MODEL, best_device()), trials, enrolment, plan.judges)
     flat = {
         f"{task}_{name}": value
         for task, own in scores.items()
@@ -151,13 +151,13 @@ def task_results(plan: Plan, speech: Path) -> list[Result]:
 
 
 def tuning_results(plan: Plan, speech: Path, corpus: Path) -> list[Result]:
-    options = ("--model", str(places.MODEL), "--corpus", str(corpus), "--no-evaluate", *plan.tuning)
+    options = ("--model", str(paths.MODEL), "--corpus", str(corpus), "--no-evaluate", *plan.tuning)
     minutes = run_module("valle", "finetune", *options)
     file, (others, own, enrolment) = (
-        places.FINETUNED / corpus.name / places.ADAPTER,
+        paths.FINETUNED / corpus.name / paths.ADAPTER,
         _trials(speech),
     )
-    base = load_bundle(places.MODEL, best_device())
+    base = load_bundle(paths.MODEL, best_device())
     tuned = adapted(base, read_adapter(file), str(file))
     fewer = plan.judges.model_copy(update={"task_sentences": plan.new_voice_sentences})
     usual = _scores(_only_speaking(base), others, enrolment, plan.judges)[SPEAK]

@@ -6,17 +6,17 @@ from collections.abc import Mapping
 from benchmarks.speed.timing import in_turns
 from valle.data.dataset import Dataset
 from valle.hardware import best_device
-from valle.job.world import World
 from valle.params import Params
-from valle.stages import places
+from valle.pipeline import paths
+from valle.train.distributed.context import DistContext
 from valle.train.feed import Feed
-from valle.train.training import Training
+from valle.train.run import TrainingRun
 
 
 class BareRun:
     def __init__(self, params: Params) -> None:
-        dataset, self._world = Dataset(places.DATASET), World(best_device())
-        self.training = Training(dataset, params.model, params.train, self._world)
+        dataset, self._world = Dataset(paths.DATASET), DistContext(best_device())
+        self.training = TrainingRun(dataset, params.model, params.train, self._world)
         self.trainer, _ = self.training.start(None)
 
     def train(self) -> float:

@@ -22,21 +22,21 @@ from benchmarks.speed.timing import in_turns
 from benchmarks.training import BareRun, step_seconds
 from valle.allocator import keep_freed_memory
 from valle.bundle import Bundle, load_bundle
-from valle.codec.clips import synthetic_audio
+from valle.codec.base import decode_audio
 from valle.corpus.recordings import read_recording
+from valle.evaluate.cases import EvalCase, choose_enrolment
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.judging import judge
+from valle.evaluate.predictions import judge
 from valle.evaluate.scores import score
-from valle.evaluate.speaking import Spoken, generate, prompts_of, request_of
-from valle.evaluate.trials import Trial, choose_enrolment
+from valle.evaluate.synthesis import SynthesisedCase, generate, prompts_of, request_of
 from valle.hardware import best_device
+from valle.infer.config import Sampling
 from valle.infer.decoding import decode
 from valle.infer.request import Request
-from valle.infer.sampling import Sampling
 from valle.params import read_params
-from valle.project.presets import Preset
-from valle.stages import places
-from valle.storage.memo import Memo
+from valle.pipeline import paths
+from valle.pipeline.presets import Preset
+from valle.storage.cache import Cache
 from valle.storage.state import state_folder
 from valle.tracking.run import Run
 from valle.tracking.tags import MODEL_TAG
@@ -74,7 +74,9 @@ def run(plan: Plan | None = None, folder: Path = FOLDER / "variants") -> list[Re
         run_module("dvc", "repro", "augment")
         rows, trials = _training_speeds(plan), digit_trials(speech, plan.judges)
         real = [
-            Spoken(t, read_recording(t.prompt), {"generated": read_recording(t.target)}, None)
+            SynthesisedCase(
+                t, read_recording(t.prompt), {"generated": read_recording(t.target)}, None
+            )
             for t in trials
         ]
         results = [Result("threads", torch.get_num_threads())]
@@ -105,7 +107,7 @@ def _training_speeds(plan: Plan) -> dict[str, dict[str, Any]]:
     rows = {}
     for name, seconds in step_seconds(runs, plan.rounds).items():
         packs, weights = runs[name].training.packs, runs[name].trainer.engine.weights().values()
-        utterances = np.mean([len(packs.fed_at(step)) for step in range(plan.timed)])
+        utterances = np.mean([len(packs.examples_at(step)) for step in range(plan.timed)])
         rows[name] = {
             "weights": sum(weight.numel() for weight in weights),
             "steps": max(round(60 * plan.minutes / seconds), 1),
@@ -120,7 +122,7 @@ def _experiment(name: str, steps: int, kept: Path) -> Bundle:
     settings = (word for key, value in changes.items() for word in ("-S", f"++{key}={value}"))
     run_module("dvc", "exp", "run", "--name", name, *settings, "train")
     Path("params.yaml").write_text(before)
-    return load_bundle(Path(shutil.copytree(places.MODEL, kept)), best_device())
+    return load_bundle(Path(shutil.copytree(paths.MODEL, kept)), best_device())
 
 
 def _minutes_of_the_last_training() -> float:
@@ -130,19 +132,23 @@ def _minutes_of_the_last_training() -> float:
     return float(round(newest["state"]["seconds"] / 60, 2))
 
 
-def spoken(bundle: Bundle, trials: Sequence[Trial], sampling: Sampling) -> list[Spoken]:
+def spoken(bundle: Bundle, trials: Sequence[EvalCase], sampling: Sampling) -> list[SynthesisedCase]:
     prompts = prompts_of(bundle, trials)
     decoded = generate(bundle, trials, prompts, sampling)
     return [
-        Spoken(trial, prompt, {"generated": synthetic_audio(bundle.codec, said.codes)}, said.fault)
+        SynthesisedCase(
+            trial, prompt, {"generated": decode_audio(bundle.codec, said.codes)}, said.fault
+        )
         for trial, prompt, said in zip(trials, prompts, decoded, strict=True)
     ]
 
 
-def scores_of(said: Sequence[Spoken], speech: Path, config: EvaluateConfig) -> dict[str, Any]:
+def scores_of(
+    said: Sequence[SynthesisedCase], speech: Path, config: EvaluateConfig
+) -> dict[str, Any]:
     trials = [each.trial for each in said]
     enrolment = choose_enrolment(utterances_of(speech / "digits"), trials, config.seed)
-    with Memo("transcripts") as memo:
+    with Cache("transcripts") as memo:
         verdicts = judge(said, enrolment, config, memo)
     metrics = score(trials, verdicts, [each.fault for each in said], config.seed)
     ends = {f"wer_{end}": x for end, x in (metrics["intervals"]["wer"] or {}).items()}
@@ -150,7 +156,7 @@ def scores_of(said: Sequence[Spoken], speech: Path, config: EvaluateConfig) -> d
 
 
 def _generation_speeds(
-    bundles: Mapping[str, Bundle], trials: Sequence[Trial], rounds: int
+    bundles: Mapping[str, Bundle], trials: Sequence[EvalCase], rounds: int
 ) -> Iterator[tuple[str, str, float]]:
     """Seconds of speech a second, as codes of all levels, one sentence at a time."""
     ways = {(name, "speech_per_second"): Sampling() for name in bundles}

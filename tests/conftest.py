@@ -15,9 +15,9 @@ from tests.projects import EVERY_TASK, run_stages, write_params
 from tests.whistling import FLOW_RECIPE, recordings
 from valle import Audio, ValleError
 from valle.allocator import collect_garbage_rarely
-from valle.corpus.synthetic import synthesise_corpus
-from valle.storage.atomic import write_bytes
-from valle.tracking.store import quieten_mlflow
+from valle.corpus.demo import synthesise_corpus
+from valle.storage.files import write_bytes
+from valle.tracking.store import configure_mlflow
 
 _SITE = Path(__file__).parent / "site"
 _NOT_INHERITED = ("AWS_", "DVC_ROOT", "DVC_STAGE", "MLFLOW_", "PREFECT_", "RANK", "VALLE_")
@@ -79,7 +79,7 @@ def corpus(tmp_path_factory):
 @pytest.fixture(scope="session")
 def empty_state(tmp_path_factory):
     """A state folder with only an empty MLflow store, which takes seconds to make. Read only."""
-    quieten_mlflow()
+    configure_mlflow()
     from mlflow import MlflowClient
 
     folder = tmp_path_factory.mktemp("state")
@@ -175,11 +175,11 @@ def bucket(s3_settings, monkeypatch):
 
 
 def available(recogniser):
-    from valle.judge.recogniser import Recogniser
+    from valle.judge.whisper import WhisperRecogniser
     from valle.pretrained import UnavailableModelError
 
     try:
-        Recogniser(recogniser)
+        WhisperRecogniser(recogniser)
     except UnavailableModelError as error:
         pytest.skip(str(error))
     return recogniser

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from valle.data.config import TaskWeights
 from valle.params import PARAMS_FILE, read_document
-from valle.project.tools import environment
-from valle.stages.running import run_stage
-from valle.storage.documents import as_yaml
+from valle.pipeline.runner import run_stage
+from valle.pipeline.shell import command_environment
+from valle.storage.text_files import as_yaml
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 NO_RECOGNISER = "./no/such/whisper"  # not a valid hub name, so it fails without the network
@@ -72,7 +72,7 @@ def run_stages(*stages):
 def run_module(module, *arguments, python=sys.executable, env=None):
     return subprocess.run(
         [python, "-m", module, *map(str, arguments)],
-        env=env or environment(),
+        env=env or command_environment(),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,

@@ -18,11 +18,10 @@ from benchmarks.voice.scoring import has_slip
 from tests.model.examples import VOCABULARY, example
 from tests.projects import NO_RECOGNISER, REPOSITORY, TINY, output_of, run_stages, write_params
 from valle.evaluate.config import EvaluateConfig
-from valle.model.batch import collate
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.layout import lay_out
-from valle.stages import places
+from valle.model.sequence import collate, tokenize
+from valle.pipeline import paths
 from valle.text import espeak
 from valle.train.config import ObjectiveConfig
 from valle.train.objective import Objective
@@ -56,7 +55,7 @@ def test_an_untrained_model_without_a_judge_meets_no_target(speech):
     write_params({"corpus.path": str(speech / "digits"), "metadata.max_utterances_per_speaker": 15})
     run_stages("metadata", "codec", "hdf5", "train")
     config = EvaluateConfig(recogniser=NO_RECOGNISER, sentences=12)
-    evaluation = score_on_digits(places.MODEL, speech, config)
+    evaluation = score_on_digits(paths.MODEL, speech, config)
     assert all("digits_test" in sentence.trial.prompt.audio for sentence in evaluation.spoken)
     assert evaluation.metrics["speaker_accuracy_real"] > 0.9
     met = verdicts(evaluation.metrics)
@@ -109,10 +108,10 @@ def test_the_serving_and_sampler_benchmarks_run(speech):
     write_params({"corpus.path": str(speech / "digits"), "metadata.max_utterances_per_speaker": 15})
     run_stages("metadata", "codec", "hdf5", "train")
     sizes = serving.Sizes(3, 1, 4, clients=3, load_seconds=12, recogniser="plugin:tones")
-    met = {result.name: result.met for result in serving.run(sizes, places.MODEL)}
+    met = {result.name: result.met for result in serving.run(sizes, paths.MODEL)}
     assert met["load_failed"] is met["load_served_by_v2"] is True
     judge = EvaluateConfig(sentences=1, recogniser="plugin:tones")
-    assert len(samplers.run(judge, places.MODEL)) == len(samplers.CHANGES)
+    assert len(samplers.run(judge, paths.MODEL)) == len(samplers.CHANGES)
 
 
 @pytest.mark.thorough
@@ -129,7 +128,7 @@ def test_the_baseline_is_the_same_network():
     torch.manual_seed(0)
     model = LanguageModel(ModelConfig(width=32, heads=4, layers=2), VOCABULARY)
     shapes = [(0, 12), (2, 9), (0, 30), (1, 14)]
-    pack = [lay_out(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
+    pack = [tokenize(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
     batch = collate(pack, VOCABULARY.levels)
     own, _ = Objective(model, ObjectiveConfig(), torch.float32)(batch, 1 / len(batch.targets))
     torch.testing.assert_close(PaddedLlama(model)(pad(pack, model.device)), own)

@@ -12,21 +12,20 @@ import torch.nn.functional as F
 from tests.model.examples import VOCABULARY, example
 from tests.projects import REPOSITORY
 from valle import ValleError
-from valle.codec import batching
+from valle.codec import base
 from valle.hardware import best_device
+from valle.infer.config import Sampling
 from valle.infer.decoding import decode
 from valle.infer.request import Request
-from valle.infer.sampling import Sampling
-from valle.job.joining import join_world
-from valle.job.launch import process_count
-from valle.model.batch import collate
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.layout import lay_out
+from valle.model.sequence import collate, tokenize
 from valle.model.stepping import Stepper
 from valle.params import Params
-from valle.project import doctor
-from valle.project.plan import plan_lines
+from valle.pipeline import doctor
+from valle.pipeline.memory_plan import plan_lines
+from valle.train.distributed.context import init_distributed
+from valle.train.distributed.launcher import process_count
 
 # In the words of c10/cuda/CUDAFunctions.cpp.
 TOO_OLD = "The NVIDIA driver on your system is too old (found version 12040). Please update"
@@ -55,7 +54,7 @@ def cuda_fails_with(monkeypatch):
 
 
 def training_device():
-    with join_world() as world:
+    with init_distributed() as world:
         return world.device
 
 
@@ -101,8 +100,8 @@ def test_attention_never_runs_with_cudnn(monkeypatch):
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", noting)
     model = LanguageModel(ModelConfig(width=32, heads=4, kv_heads=2, layers=1), VOCABULARY)
-    pack = [lay_out(example(level, level), VOCABULARY) for level in (0, 1)]
-    model(collate(pack, 3, in_grids=True))
+    pack = [tokenize(example(level, level), VOCABULARY) for level in (0, 1)]
+    model(collate(pack, 3, bucketed=True))
     assert len(calls) == 2
     prompt, random = np.ones((3, 3), np.int64), np.random.default_rng(0)
     decode(Stepper(model.eval()), [Request(np.arange(5), prompt, None, random, Sampling())])
@@ -124,12 +123,12 @@ def test_a_thread_that_ends_its_encoding_leaves_tf32_off_for_the_others(monkeypa
         assert awaited.wait(30)
         return torch.backends.cudnn.allow_tf32
 
-    monkeypatch.setattr(batching, "encode_together", encode_together)
+    monkeypatch.setattr(base, "encode_together", encode_together)
     on_gpu = (1, torch.device("cuda"), None)
     with ThreadPoolExecutor(2) as pool:
-        first = pool.submit(batching.encode_clips, (first_began, second_began), *on_gpu)
+        first = pool.submit(base.encode_clips, (first_began, second_began), *on_gpu)
         assert first_began.wait(30)
-        second = pool.submit(batching.encode_clips, (second_began, first_ended), *on_gpu)
+        second = pool.submit(base.encode_clips, (second_began, first_ended), *on_gpu)
         assert first.result() is False
         first_ended.set()
         assert second.result() is False

@@ -6,7 +6,7 @@ import pytest
 from tests.projects import REPOSITORY
 from valle import ValleError
 from valle.params import Params, param_fields, read_document, read_params
-from valle.project.presets import Preset, params_text
+from valle.pipeline.presets import Preset, params_text
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,14 @@ import torch
 from tests.projects import TINY, nested
 from valle.data.augmented import open_augmented
 from valle.data.dataset import Dataset
-from valle.job.desk import Desk
-from valle.job.inbox import Inbox
-from valle.job.joining import join_world
-from valle.job.world import World
 from valle.params import Params
-from valle.stages import places
+from valle.pipeline import paths
 from valle.train.announcing import announce
-from valle.train.training import Training
+from valle.train.distributed.context import DistContext, init_distributed
+from valle.train.distributed.control import RunControl, RunLock
+from valle.train.run import TrainingRun
 
-CPU = World(torch.device("cpu"))
+CPU = DistContext(torch.device("cpu"))
 
 
 def params_with(settings):
@@ -30,8 +28,8 @@ def params_with(settings):
 
 def training_with(world=CPU, **settings):
     params = params_with(settings)
-    augmented = open_augmented(places.AUGMENTED, dataset := Dataset(places.DATASET), params.train)
-    return Training(dataset, params.model, params.train, world, augmented, places.CODEC)
+    augmented = open_augmented(paths.AUGMENTED, dataset := Dataset(paths.DATASET), params.train)
+    return TrainingRun(dataset, params.model, params.train, world, augmented, paths.CODEC)
 
 
 @dataclass
@@ -42,21 +40,21 @@ class Record:
     shares: list = field(default_factory=list)
     rows: list = field(default_factory=list)
 
-    def saw_step(self, share, seconds):
+    def on_step_end(self, share, seconds):
         self.shares.append(share)
         if self.on_step:
             self.on_step(self)
 
-    def saw_row(self, row):
+    def on_log(self, row):
         self.rows.append(row)
 
-    def saw_checkpoint(self, folder, is_best):
+    def on_checkpoint(self, folder, is_best):
         pass
 
-    def wants_to_listen(self, step):
+    def wants_samples(self, step):
         return False
 
-    def listen(self, model, step):
+    def on_samples(self, model, step):
         pass
 
     def curve(self, name="train_loss"):
@@ -70,18 +68,18 @@ class Record:
 
 def train(on_step=None, **settings):
     record, params = Record(on_step), params_with(settings)
-    with join_world(params.train.engine == "deepspeed") as world:
+    with init_distributed(params.train.engine == "deepspeed") as world:
         record.training = training = training_with(world, **settings)
-        record.desk = Desk(training.key)
+        record.desk = RunLock(training.key)
         checkpoint = training.own_checkpoint()
-        announce(training, params.train, Dataset(places.DATASET), checkpoint, world)
+        announce(training, params.train, Dataset(paths.DATASET), checkpoint, world)
         record.trainer, record.state = training.start(checkpoint)
         record.first_step = record.state.step
-        inbox = Inbox(world, record.desk)
+        inbox = RunControl(world, record.desk)
         with ExitStack() as stack:
-            if world.is_leader:
-                stack.enter_context(record.desk.occupied())
-            stack.enter_context(inbox.catching_signals())
+            if world.is_main:
+                stack.enter_context(record.desk.held())
+            stack.enter_context(inbox.handle_signals())
             model, record.step = training.run(record.trainer, record.state, inbox, record)
         record.weights = {name: x.cpu().clone() for name, x in model.state_dict().items()}
     return record

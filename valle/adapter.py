@@ -13,16 +13,16 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from valle.bundle import Bundle, Description, load_bundle, open_bundle, save_bundle
+from valle.bundle import Bundle, ModelDescription, load_bundle, open_bundle, save_bundle
+from valle.codec.config import FOLDER_IN_BUNDLE
 from valle.codec.embedded import EmbeddedCodec
-from valle.codec.pinned import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec, load_codec, save_codec
 from valle.errors import ValleError, first_line
-from valle.model.building import TABLE, SpeechModel, model_at, model_with
 from valle.model.hypernet import PREFIX
 from valle.model.lora import is_factor
-from valle.storage.atomic import write_bytes
-from valle.storage.bases import kept_base
+from valle.recipe import EMBEDDING, SpeechModel, model_at, model_with
+from valle.storage.copies import base_model_path
+from valle.storage.files import write_bytes
 from valle.storage.formats import VERSIONS, check_version, damaged
 from valle.storage.hashing import hash_bytes, hash_values
 from valle.storage.state import project_folder
@@ -34,7 +34,7 @@ _HEADER, _NEW_ROWS, _DECODER = "valle.adapter", "embedding.new_rows", "codec.out
 
 @dataclass(frozen=True)
 class Adapter:
-    description: Description  # of the adapted model
+    description: ModelDescription  # of the adapted model
     tensors: dict[str, Tensor]
     fingerprint: str  # of the adapted model's bundle
     card: str
@@ -43,14 +43,14 @@ class Adapter:
     def base(self) -> str:
         return self.description.base.fingerprint if self.description.base else ""
 
-    def fits(self, description: Description, fingerprint: str) -> bool:
+    def fits(self, description: ModelDescription, fingerprint: str) -> bool:
         frozen = description.hypernet_base  # which such a bundle holds unchanged
         return self.base in (fingerprint, frozen and frozen.fingerprint)
 
 
 def write_adapter(
     path: Path,
-    description: Description,
+    description: ModelDescription,
     model: SpeechModel,
     codec_folder: Path,
     fingerprint: str,
@@ -59,8 +59,8 @@ def write_adapter(
     assert description.base is not None
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
     tensors = {name: tensor.contiguous() for name, tensor in weights.items() if is_factor(name)}
-    shared = len(weights[TABLE]) - len(description.symbols) + description.base.symbols
-    tensors[_NEW_ROWS] = weights[TABLE][shared:].clone()
+    shared = len(weights[EMBEDDING]) - len(description.symbols) + description.base.symbols
+    tensors[_NEW_ROWS] = weights[EMBEDDING][shared:].clone()
     if identify_codec(codec_folder).codes_of is not None:
         layer = cast(EmbeddedCodec, load_codec(codec_folder, torch.device("cpu"))).output_layer()
         tensors |= {_DECODER + name: tensor for name, tensor in layer.items()}
@@ -85,7 +85,7 @@ def read_adapter(path: Path) -> Adapter:
         check_version("adapter", header.get("format_version"), path)
         if header.pop("checksum", None) != _checksum(header, tensors):
             raise damaged("adapter", path, "its checksum differs")
-        description = Description.model_validate(header["description"])
+        description = ModelDescription.model_validate(header["description"])
         return Adapter(description, tensors, header["fingerprint"], header["card"])
     except (OSError, ValueError, TypeError, KeyError, safetensors.SafetensorError) as error:
         raise damaged("adapter", path, first_line(error)) from error
@@ -97,7 +97,7 @@ def _checksum(header: object, tensors: dict[str, Tensor]) -> str:
 
 def base_for(adapter: Adapter, model: Path) -> Path:
     """`model`, unless that is the project's and was trained again: then the copy that was kept."""
-    kept = kept_base(adapter.base)
+    kept = base_model_path(adapter.base)
     if model.resolve() != (project_folder() / "artifacts/model").resolve() or not kept.is_dir():
         return model
     with suppress(ValleError):  # it is missing while a training runs
@@ -110,7 +110,7 @@ def base_for(adapter: Adapter, model: Path) -> Path:
 def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
     """It shares the weights of `bundle`, which stays as it is."""
     if not adapter.fits(bundle.description, bundle.fingerprint):
-        where = f", in {kept}" if (kept := kept_base(adapter.base)).is_dir() else ""
+        where = f", in {kept}" if (kept := base_model_path(adapter.base)).is_dir() else ""
         raise ValleError(
             f"The adapter {name} is for the model {adapter.base[:12]}, and this is "
             f"{bundle.fingerprint[:12]}. Use that model{where}, or fine-tune this one."
@@ -119,8 +119,8 @@ def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
     weights = {name: weight for name, weight in own.items() if not name.startswith(PREFIX)}
     weights |= {key: tensor.to(bundle.model.device) for key, tensor in adapter.tensors.items()}
     new = weights.pop(_NEW_ROWS)
-    rows = len(weights[TABLE]) - len(bundle.description.symbols) + len(description.symbols)
-    weights[TABLE] = torch.cat([weights[TABLE][: rows - len(new)], new])
+    rows = len(weights[EMBEDDING]) - len(bundle.description.symbols) + len(description.symbols)
+    weights[EMBEDDING] = torch.cat([weights[EMBEDDING][: rows - len(new)], new])
     layer = {
         n.removeprefix(_DECODER): weights.pop(n) for n in adapter.tensors if n.startswith(_DECODER)
     }

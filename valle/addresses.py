@@ -10,13 +10,10 @@ import tempfile
 from pathlib import Path
 
 from valle.errors import ValleError
-from valle.storage.atomic import atomic_folder
-from valle.storage.locks import locked
-from valle.storage.mirror import mirrored
-from valle.storage.s3 import Prefix, is_s3
-from valle.storage.sealed import open_sealed
+from valle.storage.checksums import open_checksummed
+from valle.storage.files import atomic_folder, link_or_copy, list_files, locked
+from valle.storage.s3 import S3Prefix, is_s3, mirrored
 from valle.storage.state import state_folder
-from valle.storage.trees import link_or_copy, names_in
 from valle.tracking import tags
 from valle.tracking.config import NAME
 from valle.tracking.pyfunc import BUNDLE
@@ -77,10 +74,10 @@ def copy_model(address: str, target: str, with_codec: bool = False) -> None:
 
     `with_codec` adds the weights of a codec that the bundle only names. Its fingerprint stays.
     """
-    source, prefix = fetch(address), Prefix(target) if is_s3(target) else None
+    source, prefix = fetch(address), S3Prefix(target) if is_s3(target) else None
     if prefix.objects() if prefix else Path(target).exists():
         raise ValleError(f"{target} exists, and would be lost. Choose another place.")
-    files = {name: source / name for name in names_in(source)}
+    files = {name: source / name for name in list_files(source)}
     if with_codec:
         from valle.bundle import codec_weights
 
@@ -115,7 +112,7 @@ def _kept(fingerprint: str) -> Path:
 
 
 def _from_bucket(url: str) -> str:
-    prefix = Prefix(url)
+    prefix = S3Prefix(url)
     listed = prefix.objects()
     if (kind := next((kind for kind in _KINDS if f"{kind}.json" in listed), None)) is None:
         raise ValleError(f"{url}: no model there. Name the prefix that holds its bundle.json.")
@@ -132,7 +129,7 @@ def _from_registry(version: Version) -> str:
 
 
 def _keep(kind: str, folder: Path) -> str:
-    fingerprint = str(open_sealed(kind, folder)["fingerprint"])
+    fingerprint = str(open_checksummed(kind, folder)["fingerprint"])
     with locked(state_folder() / "models.lock"):
         if not _kept(fingerprint).is_dir():
             with atomic_folder(_kept(fingerprint)) as scratch:

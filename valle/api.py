@@ -9,7 +9,7 @@ from valle.addresses import fetch, fetch_adapter
 from valle.bundle import Bundle, load_bundle
 from valle.errors import ValleError, first_line
 from valle.hardware import best_device
-from valle.infer.narrator import Narrator
+from valle.infer.synthesizer import Synthesizer
 from valle.infer.voice import Voice
 
 
@@ -28,9 +28,9 @@ def load(
     return Voice(_bundle_for(model, adapter, device, int8), int8)
 
 
-def load_narrator(model: str, int8: bool, adapter: str | None = None) -> Narrator:
+def load_synthesizer(model: str, int8: bool, adapter: str | None = None) -> Synthesizer:
     """For the commands, where int8 implies the CPU."""
-    return Narrator(_bundle_for(model, adapter, "cpu" if int8 else None, int8), int8)
+    return Synthesizer(_bundle_for(model, adapter, "cpu" if int8 else None, int8), int8)
 
 
 def _bundle_for(

@@ -9,20 +9,20 @@ from typing import Any
 import torch
 
 from valle.codec import mimi
-from valle.codec.pinned import FOLDER_IN_BUNDLE
-from valle.codec.protocol import Codec
+from valle.codec.base import Codec
+from valle.codec.config import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec, load_codec
 from valle.config import Config
 from valle.corpus.training_record import TrainingRecord
 from valle.data.tasks import SPEAK
 from valle.errors import ValleError
-from valle.model.building import SpeechModel, model_with
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.decoders import Decoder, decoder_for
-from valle.storage.sealed import open_sealed, sealed_folder
+from valle.recipe import SpeechModel, model_with
+from valle.storage.checksums import checksummed_folder, open_checksummed
 from valle.storage.tensors import read_tensors, write_tensors
-from valle.text.inventory import Inventory
-from valle.text.reader import Reader
+from valle.text.frontend import TextFrontend
+from valle.text.symbols import Inventory
 
 CARD = "README.md"
 # The evaluation's copy of the card has the scores in place of this.
@@ -40,7 +40,7 @@ class Base(Config):
     symbols: int
 
 
-class Description(Config):
+class ModelDescription(Config):
     """All of a bundle but its weights and its codec."""
 
     model: ModelConfig
@@ -68,7 +68,7 @@ class Description(Config):
 
 @dataclass(frozen=True)
 class Bundle:
-    description: Description
+    description: ModelDescription
     model: SpeechModel
     codec: Codec
     fingerprint: str
@@ -80,8 +80,8 @@ class Bundle:
         return decoder_for(self.model, self.codec, self.description.can_be_guided)
 
     @cached_property
-    def reader(self) -> Reader:
-        return Reader(self.description.text.spelling)
+    def reader(self) -> TextFrontend:
+        return TextFrontend(self.description.text.spelling)
 
     def require_task(self, name: str, *or_else: str) -> None:
         if not {name, *or_else} & set(known := self.description.tasks):
@@ -95,7 +95,7 @@ class Bundle:
 
 def save_bundle(
     folder: Path,
-    description: Description,
+    description: ModelDescription,
     model: SpeechModel,
     codec_folder: Path,
     card: str,
@@ -103,23 +103,25 @@ def save_bundle(
 ) -> str:
     """Return the new bundle's fingerprint."""
     require_codec(codec_folder, description.codec_fingerprint)
-    with sealed_folder("bundle", folder, description.model_dump(mode="json")) as scratch:
+    with checksummed_folder("bundle", folder, description.model_dump(mode="json")) as scratch:
         write_tensors(scratch / _WEIGHTS, model.state_dict())
         (scratch / CARD).write_text(card, encoding="utf-8")
         if trained_on is not None:
             trained_on.write(scratch)
         shutil.copytree(codec_folder, scratch / FOLDER_IN_BUNDLE, copy_function=shutil.copyfile)
-    return str(open_sealed("bundle", folder, check_files=False)["fingerprint"])
+    return str(open_checksummed("bundle", folder, check_files=False)["fingerprint"])
 
 
-def open_bundle(folder: Path, check_files: bool = True) -> tuple[Description, str]:
+def open_bundle(folder: Path, check_files: bool = True) -> tuple[ModelDescription, str]:
     """The description and the fingerprint."""
     if not any((folder / name).is_file() for name in ("bundle.json", _WEIGHTS)):
         raise ValleError(
             f"{folder}: no model there. Name its folder or URI, or train one with `dvc repro`."
         )
-    header = open_sealed("bundle", folder, check_files)
-    description = Description(**{k: header[k] for k in Description.model_fields if k in header})
+    header = open_checksummed("bundle", folder, check_files)
+    description = ModelDescription(
+        **{k: header[k] for k in ModelDescription.model_fields if k in header}
+    )
     return description, header["fingerprint"]
 
 
@@ -141,7 +143,7 @@ def load_bundle(folder: Path, device: torch.device) -> Bundle:
 def codec_weights(folder: Path) -> dict[str, Path]:
     """The files that the bundle's codec would download, by the names that it looks for first."""
     open_bundle(folder)
-    header = open_sealed("codec", codec := folder / FOLDER_IN_BUNDLE)
+    header = open_checksummed("codec", codec := folder / FOLDER_IN_BUNDLE)
     if header["name"] != mimi.Mimi.name:
         return {}
     weights = mimi.checked_weights(codec, header["settings"])

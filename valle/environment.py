@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from valle.errors import ValleError
 
 
-def whole_number(variable: str, default: int = 0, least: int = 0) -> int:
+def env_int(variable: str, default: int = 0, least: int = 0) -> int:
     value = os.environ.get(variable)
     if not value:
         return default
@@ -17,7 +17,7 @@ def whole_number(variable: str, default: int = 0, least: int = 0) -> int:
 
 
 @contextmanager
-def environment_with(values: Mapping[str, str]) -> Iterator[None]:
+def override_environment(values: Mapping[str, str]) -> Iterator[None]:
     before = dict(os.environ)
     os.environ.update(values)
     try:
@@ -25,3 +25,9 @@ def environment_with(values: Mapping[str, str]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+def worker_count() -> int:
+    """The cores to use. It changes no output, so it is no param."""
+    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
+    return env_int("VALLE_WORKERS", len(usable) if usable else os.cpu_count() or 1, least=1)

@@ -16,7 +16,7 @@ from valle.data.config import AugmentConfig, DatasetConfig, Phase
 from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
 from valle.model.config import ModelConfig
-from valle.storage.documents import read_yaml
+from valle.storage.text_files import read_yaml
 from valle.text.config import TextConfig
 from valle.tracking.config import RegistryConfig
 from valle.train.config import MonitorConfig, TrainConfig

@@ -57,7 +57,7 @@ class Progress:
             log.info("%s", line.rstrip())
 
 
-def counted(items: Iterable[T], label: str, total: int) -> Iterator[T]:
+def with_progress(items: Iterable[T], label: str, total: int) -> Iterator[T]:
     with Progress(label, total) as progress:
         for item in items:
             yield item

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from benchmarks.projects import inside, make_project, run_module
 from benchmarks.results import Result, at_least
+from valle.corpus.demo import synthesise_corpus
 from valle.corpus.manifest import read_manifest
-from valle.corpus.synthetic import synthesise_corpus
-from valle.project.presets import Preset
-from valle.stages import places
+from valle.pipeline import paths
+from valle.pipeline.presets import Preset
 from valle.storage.hashing import hash_fraction
 
 # eSpeak's variants, without those that whisper, play a robot or are another's sibling.
@@ -43,13 +43,13 @@ def run(folder: Path, plan: Plan | None = None) -> list[Result]:
     make_project(folder / "base", Preset.DEMO, corpus, {**_SHARED, **plan.shared, **plan.base})
     with inside(folder / "base"):
         run_module("dvc", "repro", "train")
-        heard = {u.speaker for u in read_manifest(places.MANIFEST) if u.split != "test"}
+        heard = {u.speaker for u in read_manifest(paths.MANIFEST) if u.split != "test"}
     make_project(folder / "project", Preset.ADAPTERS, corpus, {**_SHARED, **plan.shared})
-    shutil.copytree(folder / "base" / places.MODEL, folder / "project" / "base")
+    shutil.copytree(folder / "base" / paths.MODEL, folder / "project" / "base")
     with inside(folder / "project"):
         run_module("dvc", "repro")
-        heard |= {u.speaker for u in read_manifest(places.MANIFEST) if u.split != "test"}
-        scores = json.loads(places.METRICS.read_bytes())["tasks"]["adapters"]
+        heard |= {u.speaker for u in read_manifest(paths.MANIFEST) if u.split != "test"}
+        scores = json.loads(paths.METRICS.read_bytes())["tasks"]["adapters"]
     print(json.dumps(scores), flush=True)
     results = [
         at_least("adapters_voices", len(pitches), 60),

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from valle.audio import mel
 from valle.audio.clip import Audio
-from valle.audio.levels import sounding_span, window_size
+from valle.audio.levels import non_silent_span, window_size
 
 _WORD_COST = 10.0  # about one frame of a wrong word
 
@@ -25,7 +25,7 @@ class TemplateListener:
     def __init__(self, templates: Iterable[tuple[str, Audio]]) -> None:
         self._words, frames = [""], [np.zeros((1, mel.BANDS), np.float32)]  # silence
         for word, audio in templates:
-            first, end = (window * window_size(audio) for window in sounding_span(audio))
+            first, end = (window * window_size(audio) for window in non_silent_span(audio))
             self._words.append(word)
             frames.append(_frames(Audio(audio.samples[first:end], audio.sample_rate)))
         self._states, sizes = torch.from_numpy(np.concatenate(frames)), list(map(len, frames))

@@ -13,22 +13,22 @@ from benchmarks.results import Result, at_least, at_most
 from valle.audio.clip import Audio, file_content, resample
 from valle.bundle import load_bundle
 from valle.corpus.layouts.pairs import COLUMNS
-from valle.corpus.noises import Noises
+from valle.corpus.noise import NoiseSampler
 from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
+from valle.evaluate.cases import EvalCase
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.scores import Ratios, summary
 from valle.evaluate.task_scores import score_tasks
 from valle.evaluate.task_trials import TRIALS, Case, Panel
-from valle.evaluate.trials import Trial
 from valle.hardware import best_device
 from valle.judge import translations
-from valle.judge.words import word_errors
-from valle.progress import counted
-from valle.project.presets import Preset
-from valle.stages import places
+from valle.judge.wer import word_errors
+from valle.pipeline import paths
+from valle.pipeline.presets import Preset
+from valle.progress import with_progress
+from valle.storage.cache import Cache
 from valle.storage.hashing import hash_fraction
-from valle.storage.memo import Memo
 from valle.text import espeak
 
 _ENGLISH = "zero one two three four five six seven eight nine"
@@ -86,12 +86,16 @@ def write_pairs(folder: Path, sources: Sequence[Utterance]) -> None:
 
 
 def results_of(folder: Path, plan: Plan) -> list[Result]:
-    bundle, pairs = load_bundle(places.MODEL, best_device()), utterances_of(folder / "digits_test")
-    trials = [Trial(pair, pair, True, seed) for seed, pair in enumerate(_shuffled(pairs))]
+    bundle, pairs = load_bundle(paths.MODEL, best_device()), utterances_of(folder / "digits_test")
+    trials = [EvalCase(pair, pair, True, seed) for seed, pair in enumerate(_shuffled(pairs))]
     bundle = replace(bundle, description=bundle.description.changed({"tasks": ("translate",)}))
-    with Memo("transcripts") as memo:
-        panel = Panel(bundle, trials[: len(WORDS) * plan.heard], Noises([]), [], plan.judges, memo)
-        cases = [TRIALS["translate"](panel, t) for t in counted(trials, "translating", len(trials))]
+    with Cache("transcripts") as memo:
+        panel = Panel(
+            bundle, trials[: len(WORDS) * plan.heard], NoiseSampler([]), [], plan.judges, memo
+        )
+        cases = [
+            TRIALS["translate"](panel, t) for t in with_progress(trials, "translating", len(trials))
+        ]
         groups = {
             "text": _text_scores(cases),
             "templates": _template_scores(cases),

@@ -7,15 +7,15 @@ from typing import cast
 
 import numpy as np
 
-from valle.codec.protocol import Codes
+from valle.codec.base import Codes
 from valle.codec.store import CodecIdentity
 from valle.corpus.manifest import write_manifest
 from valle.corpus.records import Utterance
-from valle.data.building import build_dataset
 from valle.data.config import DatasetConfig
 from valle.data.dataset import Dataset
-from valle.data.encoding import Encoder
-from valle.text.config import Spelling
+from valle.data.encoding import RecordingEncoder
+from valle.data.writer import build_dataset
+from valle.text.config import FrontendSpec
 
 CODEC = CodecIdentity("encodec", "random", frame_rate=75.0, levels=8, codebook_size=1024)
 
@@ -40,5 +40,7 @@ def dataset_like(utterances: Sequence[Utterance], count: int, folder: Path) -> D
         return replace(utterances[index], id=f"{number:08d}", speaker=speaker, split="train")
 
     write_manifest(manifest := folder.with_suffix(".jsonl"), map(row, range(count)))
-    build_dataset(manifest, Spelling(), cast(Encoder, _RandomCodes()), DatasetConfig(), folder)
+    build_dataset(
+        manifest, FrontendSpec(), cast(RecordingEncoder, _RandomCodes()), DatasetConfig(), folder
+    )
     return Dataset(folder)

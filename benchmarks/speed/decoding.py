@@ -16,10 +16,10 @@ from benchmarks.speed.llama import llama_like
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import Work, in_turns, seconds_of
 from valle.hardware import best_device
+from valle.infer.config import DEFAULT_TEMPERATURE
 from valle.infer.decoding import further_levels
 from valle.infer.first_level import draw_codes
 from valle.infer.request import Request
-from valle.infer.sampling import DEFAULT_TEMPERATURE
 from valle.infer.takes import Lanes
 from valle.model.config import Vocabulary
 from valle.model.language_model import LanguageModel
@@ -89,7 +89,7 @@ def _one_stream(
     seconds = in_turns({k: partial(rival, [frames]) for k, rival in rivals.items()}, plan.rounds)
     ratio, config = round(seconds["llama"] / seconds["valle"], 2), model.config
     cached = 2 * config.layers * config.width * (len(context) + frames / 2)
-    weights = sum(p.numel() for p in model.transformer.parameters()) + model.head_matrix().numel()
+    weights = sum(p.numel() for p in model.transformer.parameters()) + model.head_weight().numel()
     share = round(4 * (weights + cached) * frames / bandwidth / seconds["valle"], 2)
     yield Result(f"{name}_seconds", round(seconds["valle"], 2))
     if name.endswith("full"):

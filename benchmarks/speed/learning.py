@@ -21,20 +21,20 @@ from benchmarks.speed.plan import Plan
 from benchmarks.training import BareRun, step_seconds
 from valle.allocator import keep_freed_memory
 from valle.bundle import Bundle
-from valle.codec.clips import synthetic_audio
+from valle.codec.base import decode_audio
 from valle.codec.store import load_codec
 from valle.corpus.recordings import read_recording
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.speaking import generate, prompts_of
+from valle.evaluate.synthesis import generate, prompts_of
 from valle.hardware import best_device
-from valle.judge.plugins import load_recogniser
-from valle.judge.words import word_errors
-from valle.operations.overrides import change_params
+from valle.judge.asr import load_recogniser
+from valle.judge.wer import word_errors
 from valle.params import PARAMS_FILE, read_params
-from valle.project.presets import Preset, params_text
-from valle.stages import places
-from valle.stages.running import run_stage
-from valle.storage.memo import Memo
+from valle.pipeline import paths
+from valle.pipeline.overrides import change_params
+from valle.pipeline.presets import Preset, params_text
+from valle.pipeline.runner import run_stage
+from valle.storage.cache import Cache
 
 _RECIPES = {"valle": {}, "plain": {"train.optimizer": "adamw", "train.learning_rate": 0.002}}
 _TIMED_STEPS = 20
@@ -108,12 +108,12 @@ def _word_error(plan: Plan, speech: Path, recipe: str | None, steps: int, seed: 
         clips = [read_recording(trial.target) for trial in trials]
     else:
         (run := _run(recipe, steps, seed)).train()
-        codec, description = load_codec(places.CODEC, best_device()), run.training.description
-        bundle = Bundle(description, run.trainer.speaking_model(), codec, fingerprint="")
+        codec, description = load_codec(paths.CODEC, best_device()), run.training.description
+        bundle = Bundle(description, run.trainer.eval_model(), codec, fingerprint="")
         prompts = prompts_of(bundle, trials)
         decoded = generate(bundle, trials, prompts, config)
-        clips = [synthetic_audio(codec, said.codes) for said in decoded]
-    with Memo(None) as memo:
+        clips = [decode_audio(codec, said.codes) for said in decoded]
+    with Cache(None) as memo:
         heard = zip(
             trials, load_recogniser(plan.recogniser).transcribe(clips, "en-us", memo), strict=True
         )

@@ -11,12 +11,12 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import LlamaConfig, LlamaForCausalLM
 
 from valle.model.language_model import LanguageModel
-from valle.model.layout import EMPTY, NO_TARGET, Layout
+from valle.model.sequence import IGNORE_INDEX, PAD, TokenizedExample
 
 
 def llama_like(model: LanguageModel) -> Any:
     """With `model`'s weights. Its head and its own embedding are those of the AR task."""
-    config, (classes, width) = model.config, model.head_matrix().shape
+    config, (classes, width) = model.config, model.head_weight().shape
     shape = LlamaConfig(
         vocab_size=classes,
         hidden_size=width,
@@ -65,16 +65,18 @@ class Padded:
     levels: list[int]
 
 
-def pad(layouts: Sequence[Layout], device: torch.device) -> Padded:
+def pad(layouts: Sequence[TokenizedExample], device: torch.device) -> Padded:
     def stacked(name: str, filling: int) -> Tensor:
         parts = [torch.tensor(getattr(layout, name)) for layout in layouts]
         return pad_sequence(parts, batch_first=True, padding_value=filling).to(device)
 
-    rows, levels = stacked("rows", EMPTY), [layout.level for layout in layouts]
+    rows, levels = stacked("rows", PAD), [layout.level for layout in layouts]
     steps = torch.arange(rows.shape[1], device=device)
     sees_all = torch.tensor(levels, device=device)[:, None, None] > 0
-    mask = (rows[:, None, :, 0] != EMPTY) & (sees_all | (steps <= steps[:, None]))
-    return Padded(rows, stacked("times", 0), stacked("targets", NO_TARGET), mask[:, None], levels)
+    mask = (rows[:, None, :, 0] != PAD) & (sees_all | (steps <= steps[:, None]))
+    return Padded(
+        rows, stacked("times", 0), stacked("targets", IGNORE_INDEX), mask[:, None], levels
+    )
 
 
 class PaddedLlama(nn.Module):
@@ -87,14 +89,17 @@ class PaddedLlama(nn.Module):
 
     def forward(self, batch: Padded) -> Tensor:
         """The mean loss, from logits at every position."""
-        x = F.embedding(batch.rows, self.embedding, EMPTY).sum(2)
+        x = F.embedding(batch.rows, self.embedding, PAD).sum(2)
         states = self.llama(
             inputs_embeds=x, attention_mask=batch.mask, position_ids=batch.times, use_cache=False
         ).last_hidden_state
         losses = [
             F.cross_entropy(
-                F.linear(row, self.heads[level]), targets, ignore_index=NO_TARGET, reduction="sum"
+                F.linear(row, self.heads[level]),
+                targets,
+                ignore_index=IGNORE_INDEX,
+                reduction="sum",
             )
             for row, targets, level in zip(states, batch.targets, batch.levels, strict=True)
         ]
-        return torch.stack(losses).sum() / (batch.targets != NO_TARGET).sum()
+        return torch.stack(losses).sum() / (batch.targets != IGNORE_INDEX).sum()

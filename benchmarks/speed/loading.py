@@ -15,13 +15,13 @@ from benchmarks.speed.datasets import dataset_like
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import Work, in_turns
 from valle.data.dataset import Dataset
-from valle.data.packs import Packs
-from valle.model.batch import collate
+from valle.data.loader import Loader
 from valle.model.config import ModelConfig
+from valle.model.sequence import collate
 from valle.text.symbols import SymbolTable
 from valle.train.config import TrainConfig
 from valle.train.description import describe
-from valle.train.origin import Origin
+from valle.train.initial_weights import InitSource
 
 _BATCH = 16
 
@@ -102,7 +102,7 @@ def _first_batch(path: Path) -> None:
 
 def _own_first_batch(folder: Path) -> None:
     config, dataset = TrainConfig(pack_tokens=10_240, packs_per_step=2), Dataset(folder)
-    description = describe(dataset, ModelConfig(), config, Origin())
-    packs = Packs(dataset, SymbolTable(description.symbols), description.vocabulary, config)
+    description = describe(dataset, ModelConfig(), config, InitSource())
+    packs = Loader(dataset, SymbolTable(description.symbols), description.vocabulary, config)
     for pack in packs.of_step(0).packs:
         collate(pack.layouts, dataset.codec.levels)

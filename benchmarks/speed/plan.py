@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from valle.model.config import ModelConfig
-from valle.project.presets import SIZES, Preset
+from valle.pipeline.presets import SIZES, Preset
 
 
 def _size(preset: Preset) -> ModelConfig:

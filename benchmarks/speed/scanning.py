@@ -12,7 +12,7 @@ from benchmarks.recordings import speech_folder, utterances_of
 from benchmarks.results import Result, at_least
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import in_turns
-from valle.workers import worker_count
+from valle.environment import worker_count
 
 
 def run(plan: Plan, _: Path) -> Iterator[Result]:

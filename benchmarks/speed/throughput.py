@@ -17,19 +17,19 @@ from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import in_turns, seconds_of
 from valle.data.config import PromptConfig
 from valle.data.dataset import Dataset
-from valle.data.packs import Dealt, Pack, Share
+from valle.data.loader import MicroBatch, Pack, RankBatch
 from valle.hardware import best_device, has_native_bf16
-from valle.job.world import World
+from valle.kernels import linear, onednn_is_faster
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.layout import NO_TARGET
-from valle.products import linear, onednn_is_faster
+from valle.model.sequence import IGNORE_INDEX
 from valle.train.config import TrainConfig
-from valle.train.meter import ModelFlops
-from valle.train.origin import first_model
+from valle.train.distributed.context import DistContext
+from valle.train.initial_weights import initial_model
 from valle.train.precision import DTYPES
+from valle.train.run import TrainingRun
+from valle.train.throughput import ModelFlops
 from valle.train.trainer import Trainer
-from valle.train.training import Training
 
 _PROMPT = PromptConfig(min_seconds=2, max_seconds=8)  # as in the GPU presets
 
@@ -75,22 +75,22 @@ def _rates(
     dataset: Dataset, model: ModelConfig, config: TrainConfig, rounds: int
 ) -> tuple[dict[str, float], float]:
     """Each rival's real tokens a second, and the model's FLOPs for a token."""
-    world = World(best_device())
-    training = Training(dataset, model, config, world)
+    world = DistContext(best_device())
+    training = TrainingRun(dataset, model, config, world)
     steps = range(training.packs.epochs.at(0).steps)
     epoch = [training.packs.of_step(step).packs[0].layouts for step in steps]
     packs = {"valle": _typical(epoch), "sorted": _typical(_sorted(epoch, config.pack_tokens))}
     packs["padded"] = packs["valle"]
 
-    network = first_model(training.description, {}, config.seed)
+    network = initial_model(training.description, {}, config.seed)
     assert isinstance(network, LanguageModel)
     baseline, dtype = PaddedLlama(network).to(world.device), DTYPES[config.precision]
     trainer = Trainer(network, config, world, scale=None)
     adamw = torch.optim.AdamW(baseline.parameters(), 1e-4, fused=True)
 
     def own_step(pack: Pack) -> None:
-        targets = sum(int((layout.targets != NO_TARGET).sum()) for layout in pack)
-        trainer.step(0, Share([Dealt(pack, seed=0)], targets))
+        targets = sum(int((layout.targets != IGNORE_INDEX).sum()) for layout in pack)
+        trainer.step(0, RankBatch([MicroBatch(pack, seed=0)], targets))
 
     def mkl_step(pack: Pack) -> None:
         with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):

@@ -20,14 +20,14 @@ from benchmarks.voice.piper import Piper
 from benchmarks.voice.scoring import HARD_TEXTS, Judges, Scores, prepared
 from valle import Audio, ValleError
 from valle.allocator import keep_freed_memory
-from valle.codec.clips import codes_of
+from valle.codec.base import encode_audio
 from valle.codec.store import load_codec
 from valle.corpus.recordings import read_recording
 from valle.hardware import best_device, has_native_bf16
-from valle.progress import counted
-from valle.project.presets import Preset
-from valle.stages import places
-from valle.storage.memo import Memo
+from valle.pipeline import paths
+from valle.pipeline.presets import Preset
+from valle.progress import with_progress
+from valle.storage.cache import Cache
 
 _HOME = FOLDER / "voice"
 _REFERENCES = 40
@@ -45,7 +45,7 @@ _RECIPES = {"unaligned": {}, "aligned": {"model.aligned": True, "model.codec_vec
 
 
 class _Benchmark:
-    def __init__(self, speech: Path, memo: Memo) -> None:
+    def __init__(self, speech: Path, memo: Cache) -> None:
         self._speech, self._memo, self._corpus = speech, memo, speech / "kathleen"
         self._training, self._test = prepared(self._corpus), prepared(speech / "kathleen_test")
         self._texts = [utterance.text for utterance in self._test]
@@ -128,8 +128,8 @@ class _Benchmark:
             return components.encoding(self._training)
 
     def _round_trip(self, project: Path) -> Scores:
-        codec = load_codec(project / places.CODEC, best_device())
-        codes = (codes_of(codec, read_recording(utterance)) for utterance in self._test)
+        codec = load_codec(project / paths.CODEC, best_device())
+        codes = (encode_audio(codec, read_recording(utterance)) for utterance in self._test)
         clips = [Audio(codec.decode(each), codec.sample_rate) for each in codes]
         return self._judges.score(self._texts, clips)
 
@@ -138,12 +138,12 @@ class _Benchmark:
 
 
 def _speaker(project: Path) -> Callable[[str], Audio]:
-    voice, seeds = valle.load(project / places.MODEL), iter(range(10**6))
+    voice, seeds = valle.load(project / paths.MODEL), iter(range(10**6))
     return lambda text: voice.synthesize(text, seed=next(seeds))
 
 
 def _spoken(say: Callable[[str], Audio], texts: Sequence[str]) -> list[Audio]:
-    return [say(text) for text in counted(texts, "speaking", len(texts))]
+    return [say(text) for text in with_progress(texts, "speaking", len(texts))]
 
 
 @contextmanager
@@ -164,6 +164,6 @@ def run(parts: Sequence[str] = PARTS) -> list[Result]:
     if not (speech / "kathleen").is_dir():
         raise ValleError("Set VALLE_SPEECH_DIR to the recordings that docs/quality.md describes.")
     keep_freed_memory()
-    with Memo("transcripts") as memo:
+    with Cache("transcripts") as memo:
         benchmark = _Benchmark(speech, memo)
         return [result for part in parts for result in getattr(benchmark, part)()]

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from valle.audio.clip import Audio
-from valle.text.phonemes import GAP, PUNCTUATION
-from valle.text.reader import Reader
+from valle.text.frontend import TextFrontend
+from valle.text.phonemes import PUNCTUATION, WORD_GAP
 
 _VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 _LANGUAGES = {"en": "en-gb", "en-us": "en-us"}  # this American voice learnt British phonemes
@@ -21,13 +21,13 @@ class Piper:
         from huggingface_hub import hf_hub_download
 
         model, config = (hf_hub_download("rhasspy/piper-voices", _VOICE + x) for x in ("", ".json"))
-        self._config, self._reader = json.loads(Path(config).read_bytes()), Reader()
+        self._config, self._reader = json.loads(Path(config).read_bytes()), TextFrontend()
         onnxruntime.set_seed(0)
         self._session = onnxruntime.InferenceSession(model)
 
     def say(self, text: str) -> Audio:
         symbols = self._reader.symbols(text, _LANGUAGES[self._config["espeak"]["voice"]])
-        spaced = (" " if s == GAP else f"{s} " if s in PUNCTUATION else s for s in symbols)
+        spaced = (" " if s == WORD_GAP else f"{s} " if s in PUNCTUATION else s for s in symbols)
         table, settings = self._config["phoneme_id_map"], self._config["inference"]
         letters = [c for c in unicodedata.normalize("NFD", "".join(spaced).strip()) if c in table]
         ids = [table[letter][0] for letter in _BLANK.join([_START, *letters, _END])]

@@ -10,16 +10,16 @@ import numpy as np
 from benchmarks.results import Result
 from valle.audio.clip import Audio, resample
 from valle.corpus.config import CorpusConfig, MetadataConfig
+from valle.corpus.preparation import prepare_corpus
 from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
-from valle.corpus.survey import survey
-from valle.evaluate.scores import pooled
+from valle.evaluate.scores import bootstrap_ratio
+from valle.judge.asr import DEFAULT_RECOGNISER, load_recogniser, transcribe_each
 from valle.judge.mos import RATE, WINDOW, MosPredictor
-from valle.judge.plugins import DEFAULT_RECOGNISER, load_recogniser, transcribe_each
 from valle.judge.speaker import Ge2eEncoder
-from valle.judge.words import comparable_words, word_errors
-from valle.storage.memo import Memo
-from valle.text.reader import Reader
+from valle.judge.wer import normalised_words, word_errors
+from valle.storage.cache import Cache
+from valle.text.frontend import TextFrontend
 
 LANGUAGE = "en-us"
 HARD_TEXTS = Path(__file__).with_name("hard_texts.txt").read_text().splitlines()
@@ -28,7 +28,9 @@ HARD_TEXTS = Path(__file__).with_name("hard_texts.txt").read_text().splitlines()
 def prepared(corpus: Path) -> list[Utterance]:
     """Trimmed and levelled, as the voice preset has its corpus."""
     corpora = CorpusConfig(path=str(corpus), language=LANGUAGE).each()
-    return list(survey(corpora, MetadataConfig(trim="all", level="all"), Reader()).utterances)
+    return list(
+        prepare_corpus(corpora, MetadataConfig(trim="all", level="all"), TextFrontend()).utterances
+    )
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Scores:
 
 
 class Judges:
-    def __init__(self, references: Sequence[Utterance], memo: Memo) -> None:
+    def __init__(self, references: Sequence[Utterance], memo: Cache) -> None:
         """Similarity is the mean cosine with each of the `references`."""
         self._listener, self._memo = load_recogniser(DEFAULT_RECOGNISER), memo
         self._mos, self._voices = MosPredictor(), Ge2eEncoder()
@@ -55,7 +57,9 @@ class Judges:
     def words(self, texts: Sequence[str], clips: Sequence[Audio]) -> Scores:
         pairs = zip(texts, self._heard(clips), strict=True)
         spellings = self._listener.spellings
-        wer, interval = pooled([word_errors(*pair, LANGUAGE, spellings) for pair in pairs], seed=0)
+        wer, interval = bootstrap_ratio(
+            [word_errors(*pair, LANGUAGE, spellings) for pair in pairs], seed=0
+        )
         assert wer is not None
         return Scores(wer, interval or {})
 
@@ -71,7 +75,7 @@ class Judges:
         """How many texts are heard with a word skipped or repeated."""
         count = 0
         for pair in zip(texts, self._heard(clips), strict=True):
-            if has_slip(*(comparable_words(x, LANGUAGE, self._listener.spellings) for x in pair)):
+            if has_slip(*(normalised_words(x, LANGUAGE, self._listener.spellings) for x in pair)):
                 print(f"Skipped or repeated: {pair[0]!r} was heard as {pair[1]!r}.")
                 count += 1
         return count

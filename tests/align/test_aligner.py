@@ -15,12 +15,11 @@ from valle.align.aligner import Aligner
 from valle.align.config import AlignConfig
 from valle.corpus.manifest import read_manifest, write_manifest
 from valle.corpus.recordings import read_recording
-from valle.corpus.records import Fault, Reject
-from valle.data.dataset import Dataset
-from valle.data.durations import DURATIONS, Durations, steps_per_frame, write_durations
-from valle.stages import places
-from valle.stages.evaluate import fitting_rows
-from valle.storage.checked import checked_files, write_checksums
+from valle.corpus.records import Reject, RejectReason
+from valle.data.dataset import DURATIONS, Dataset, Durations, steps_per_frame, write_durations
+from valle.pipeline import paths
+from valle.pipeline.stages.evaluate import aligned_rows
+from valle.storage.checksums import checked_files, write_checksums
 
 
 def test_viterbi_finds_the_best_path_of_each_utterance_in_a_batch():
@@ -78,7 +77,7 @@ def test_five_minutes_of_real_speech_are_enough_to_catch_swapped_transcripts(spe
     rejected = {n: each for n, each in enumerate(outcomes) if isinstance(each, Reject)}
     assert rejected.keys() <= set(swapped)
     assert len(rejected) >= 9
-    assert {reject.fault for reject in rejected.values()} == {Fault.MISFIT}
+    assert {reject.fault for reject in rejected.values()} == {RejectReason.MISFIT}
 
 
 def test_a_table_whose_rows_are_all_shifted_is_refused(speech):
@@ -92,7 +91,7 @@ def test_what_cannot_be_aligned_at_all_is_rejected_unread():
     corpus, read, _ = whistled_corpus(12)
     hurried, long = replace(utterance(98), phonemes="a " * 40), utterance(99, duration=121)
     *_, first, second = outcomes_of([*corpus, hurried, long], read, max_misfit=None)
-    assert (first.fault, second.fault) == (Fault.MISFIT, Fault.TOO_LONG)
+    assert (first.fault, second.fault) == (RejectReason.MISFIT, RejectReason.TOO_LONG)
 
 
 @pytest.mark.parametrize("frame_rate", [12.5, 25, 75, 86.13])
@@ -108,25 +107,25 @@ def test_durations_fill_the_frames_of_any_codec(tmp_path, frame_rate):
 
 
 def test_a_misfit_is_listed_and_is_in_no_split(whistled_project, caplog):
-    rows = read_manifest(places.MANIFEST)
+    rows = read_manifest(paths.MANIFEST)
     bad = next(n for n, u in enumerate(rows) if u.split == "test")
     other = next(
         u for u in rows if not any(map(str.__eq__, u.text.split(), rows[bad].text.split()))
     )
     rows[bad] = replace(rows[bad], text=other.text, phonemes=other.phonemes)
-    write_manifest(places.MANIFEST, rows)
+    write_manifest(paths.MANIFEST, rows)
     with pytest.raises(ValleError, match="another manifest"):
         run_stages("hdf5")
     run_stages("align", "hdf5")
-    (reject,) = map(json.loads, (places.ALIGNMENT / "rejected.jsonl").read_text().splitlines())
-    assert (reject["path"], reject["kind"]) == (rows[bad].audio, Fault.MISFIT)
+    (reject,) = map(json.loads, (paths.ALIGNMENT / "rejected.jsonl").read_text().splitlines())
+    assert (reject["path"], reject["kind"]) == (rows[bad].audio, RejectReason.MISFIT)
     assert (
         f"Left out 1 utterance whose transcript does not fit, such as {rows[bad].id}" in caplog.text
     )
-    dataset = Dataset(places.DATASET)
+    dataset = Dataset(paths.DATASET)
     used = np.concatenate([dataset.indices(split) for split in ("train", "validation", "test")])
     assert set(range(len(rows))) - set(used.tolist()) == {bad}
-    assert set(rows) - set(fitting_rows()) == {rows[bad]}
+    assert set(rows) - set(aligned_rows()) == {rows[bad]}
 
 
 def test_a_project_without_the_stage_is_told_to_add_it(project):

@@ -9,8 +9,7 @@ from tests.samples import record, warble
 from valle import ValleError
 from valle.audio import mel
 from valle.audio.clip import resample
-from valle.audio.reading import read_audio
-from valle.audio.source import AudioError
+from valle.audio.io import AudioError, read_audio
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.samples import warble
-from valle.audio.tag import is_synthetic
+from valle.audio.io import is_synthetic
 
 
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.ogg", "a.mp3"])
@@ -17,7 +17,9 @@ def test_a_saved_file_says_whether_it_is_synthetic(name, synthetic):
 @pytest.mark.parametrize("name", ["wav", "flac", "opus", "mp3"])
 @pytest.mark.parametrize("is_whole", [False, True])
 def test_what_the_server_sends_is_synthetic(name, is_whole):
-    from valle.serve.encoding import FORMATS, Encoder
+    from valle.serve.speech import FORMATS, AudioFileEncoder
 
-    Path("sent").write_bytes(Encoder(FORMATS[name], 16000, is_whole).encode(warble(), True))
+    Path("sent").write_bytes(
+        AudioFileEncoder(FORMATS[name], 16000, is_whole).encode(warble(), True)
+    )
     assert is_synthetic(Path("sent"))

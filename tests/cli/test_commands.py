@@ -10,14 +10,14 @@ from typer.testing import CliRunner
 from tests.projects import REPOSITORY, error_of, output_of, set_params, valle, write_params
 from tests.samples import record
 from valle import ValleError, load
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.cli.main import app
 from valle.corpus.manifest import read_manifest
 from valle.params import read_params
-from valle.project.demo import run_demo
-from valle.project.presets import Preset, params_text
-from valle.project.tools import require
-from valle.stages import places
+from valle.pipeline import paths
+from valle.pipeline.demo import run_demo
+from valle.pipeline.presets import Preset, params_text
+from valle.pipeline.shell import run_command
 
 
 @pytest.mark.parametrize(
@@ -26,9 +26,11 @@ from valle.stages import places
 def test_the_demo_takes_the_voice_preset_for_recordings_unless_params_were_edited(
     edit, recipes, corpus, monkeypatch
 ):
-    monkeypatch.setattr("valle.project.demo.reproduce", lambda _: None)
-    monkeypatch.setattr("valle.project.demo._say_a_sentence", read_params)
-    committed = require(REPOSITORY, "git", "show", ":params.yaml")  # `make demo` changes the file
+    monkeypatch.setattr("valle.pipeline.demo.dvc_repro", lambda _: None)
+    monkeypatch.setattr("valle.pipeline.demo._say_a_sentence", read_params)
+    committed = run_command(
+        REPOSITORY, "git", "show", ":params.yaml"
+    )  # `make demo` changes the file
     Path("params.yaml").write_text(f"{edit}{committed}\n")
     Path("data/demo").mkdir(parents=True)
     assert [run_demo(given).model.recipe for given in (str(corpus), "data/demo")] == recipes
@@ -37,14 +39,14 @@ def test_the_demo_takes_the_voice_preset_for_recordings_unless_params_were_edite
 
 @pytest.mark.parametrize("path", ["recordings", "/mnt/away", "data/corpus"])
 def test_the_bare_demo_leaves_a_projects_corpus_alone(path, monkeypatch):
-    monkeypatch.setattr("valle.project.demo.reproduce", lambda _: None)
-    monkeypatch.setattr("valle.project.demo._say_a_sentence", read_params)
+    monkeypatch.setattr("valle.pipeline.demo.dvc_repro", lambda _: None)
+    monkeypatch.setattr("valle.pipeline.demo._say_a_sentence", read_params)
     Path("params.yaml").write_text(before := params_text(Preset.VOICE, path))
-    for folder in ("data/demo", "recordings", places.MODEL):
+    for folder in ("data/demo", "recordings", paths.MODEL):
         Path(folder).mkdir(parents=True)
     run_demo(None)
     assert Path("params.yaml").read_text() == before
-    places.MODEL.rmdir()  # a new project has nothing to lose
+    paths.MODEL.rmdir()  # a new project has nothing to lose
     assert run_demo(None).corpus.path == ("data/demo" if path == "data/corpus" else path)
 
 
@@ -129,7 +131,7 @@ def test_a_corrupt_file_is_listed_and_the_run_goes_on(corpus):
     result = valle("metadata")
     assert result.returncode == 0
     assert "1 corrupt audio (c/m1/0000.flac: cannot be decoded" in result.stderr
-    assert json.loads(places.REJECTED.read_text())["path"] == "c/m1/0000.flac"
+    assert json.loads(paths.REJECTED.read_text())["path"] == "c/m1/0000.flac"
 
 
 def test_an_unknown_param():
@@ -156,9 +158,9 @@ def test_say_gives_what_python_gives_and_refuses_a_damaged_bundle(project, corpu
         "out.wav",
     ]
     output_of(valle(*command))
-    expected = load(places.MODEL).synthesize("we found", prompt, prompt_text="we", seed=3)
+    expected = load(paths.MODEL).synthesize("we found", prompt, prompt_text="we", seed=3)
     assert read_audio(Path("out.wav")).samples == pytest.approx(expected.samples, abs=1e-4)
-    (places.MODEL / "model.safetensors").write_bytes(b"")
+    (paths.MODEL / "model.safetensors").write_bytes(b"")
     assert "model.safetensors: the bundle is damaged" in error_of(valle(*command))
 
 
@@ -203,7 +205,7 @@ def test_sample_writes_what_the_first_step_is_fed(project):
     in_process("sample", "--count", 2, "-o", "fed")
     assert len(list(Path("fed").glob("*.wav"))) == 4
     rows = [json.loads(line) for line in Path("fed/examples.jsonl").read_text().splitlines()]
-    manifest = {utterance.id: utterance for utterance in read_manifest(places.MANIFEST)}
+    manifest = {utterance.id: utterance for utterance in read_manifest(paths.MANIFEST)}
     assert len(rows) == 2
     for row in rows:
         target, prompt = (manifest[row[f"{part}_ids"][0]] for part in ("target", "prompt"))
@@ -217,6 +219,6 @@ def test_sample_writes_what_the_first_step_is_fed(project):
 def test_a_codec_can_be_tried_on_any_recording(project):
     assert "through embedded" in in_process("codec", "--try", record("a.wav", 1.5), "-o", "b.wav")
     assert read_audio(Path("b.wav")).duration == 1.5
-    shutil.rmtree(places.CODEC)
+    shutil.rmtree(paths.CODEC)
     with pytest.raises(ValleError, match="Run `dvc repro codec` first"):
         in_process("codec", "--try", "a.wav")

@@ -26,7 +26,7 @@ def run(monkeypatch):
     return ran
 
 
-@pytest.mark.parametrize("name", ["valle.text.passages", "uvicorn.error", "python_multipart.x"])
+@pytest.mark.parametrize("name", ["valle.text.chunks", "uvicorn.error", "python_multipart.x"])
 @pytest.mark.parametrize("control", ["\n", "\r", "\x0b", "\x1b", "\x85", "\u2028", "\u202e"])
 def test_a_name_stays_on_its_line(run, capsys, name, control):
     run(lambda: logging.getLogger(name).warning("%s is left out.", f"a{control}error: b"))
@@ -34,7 +34,7 @@ def test_a_name_stays_on_its_line(run, capsys, name, control):
 
 
 def test_further_lines_are_indented_and_a_table_stays_aligned(run, capsys):
-    log = logging.getLogger("valle.stages")
+    log = logging.getLogger("valle.pipeline.stages")
     run(lambda: log.warning("%d left out:\n%s", 2, "a\nerror: b"))
     run(lambda: log.info("%s", "    wer\nown 0.1"))
     run(lambda: log.warning("%s", "c:\n  indented already"))

@@ -8,14 +8,14 @@ import pytest
 from tests.projects import NO_RECOGNISER, error_of, output_of, set_params, valle
 from valle.bundle import read_weights
 from valle.params import read_params
-from valle.project.doctor import examine
-from valle.project.plan import plan_lines
-from valle.project.presets import Preset, params_text
-from valle.stages import places
+from valle.pipeline import paths
+from valle.pipeline.doctor import run_checks
+from valle.pipeline.memory_plan import plan_lines
+from valle.pipeline.presets import Preset, params_text
 
 
 def test_plan_counts_the_parameters_of_the_model_that_is_trained(project):
-    count = sum(weights.numel() for weights in read_weights(places.MODEL).values())
+    count = sum(weights.numel() for weights in read_weights(paths.MODEL).values())
     assert (
         next(plan_lines(read_params(), None, None))
         == f"Parameters: {count:,}, of which {count:,} train"
@@ -68,7 +68,7 @@ def test_doctor_finds_each_kind_of_trouble(project, monkeypatch):
         monkeypatch.setenv(
             "MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{silent.getsockname()[1]}"
         )
-        findings = {finding.subject: finding for finding in examine()}
+        findings = {finding.subject: finding for finding in run_checks()}
     faults = {name for name, finding in findings.items() if finding.verdict == "FAULT"}
     assert faults - {"valle", "dvc"} == {"eSpeak NG", "schedulefree", "codec", "state folder"}
     assert NO_RECOGNISER in findings["judge"].detail

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 from tests.samples import record
 from valle import ValleError
 from valle.cli.main import app
-from valle.stages import places
+from valle.pipeline import paths
 
 TABLE = """\
 text,output,prompt,voice,seed
@@ -25,7 +25,7 @@ def run(*arguments, **options):
 
 @pytest.fixture(autouse=True)
 def model_and_prompt(in_scratch_folder, trained, corpus):
-    shutil.copytree(trained / places.MODEL, places.MODEL)
+    shutil.copytree(trained / paths.MODEL, paths.MODEL)
     shutil.copy(corpus / "m1/0000.flac", "me.flac")
 
 

@@ -10,20 +10,18 @@ from tests.random_models import random_dac, random_encodec, random_vocos
 from valle import ValleError, load
 from valle.audio import mel
 from valle.audio.clip import resample
-from valle.audio.reading import read_audio
-from valle.codec.batching import encode_together
+from valle.audio.io import read_audio
+from valle.codec.base import encode_together
 from valle.codec.config import CodecConfig, EmbeddedConfig, EncodecConfig
 from valle.codec.embedded import EmbeddedCodec
-from valle.codec.encodec import Encodec
-from valle.codec.fitting import Lesson, fit_network
-from valle.codec.published import published_codec
-from valle.codec.store import CODECS, identify_codec, load_codec, save_codec
-from valle.codec.vocos import overlap_add
+from valle.codec.embedded_training import CodecExample, train_codec
+from valle.codec.encodec import Encodec, overlap_add
+from valle.codec.store import CODECS, identify_codec, load_codec, pretrained_codec, save_codec
 from valle.corpus.manifest import read_manifest
 from valle.corpus.recordings import read_recording
-from valle.stages import codec as stage
-from valle.stages import places
-from valle.text.phonemes import bare_sounds
+from valle.pipeline import paths
+from valle.pipeline.stages import codec as stage
+from valle.text.phonemes import sound_symbols
 
 CPU = torch.device("cpu")
 
@@ -36,10 +34,10 @@ def encodec_folder(tmp_path_factory):
 @pytest.fixture(params=CODECS)
 def codec(request, trained, encodec_folder):
     if request.param == "embedded":
-        return load_codec(trained / places.CODEC, CPU)
+        return load_codec(trained / paths.CODEC, CPU)
     models = {"encodec": encodec_folder, "vocos": random_vocos("v"), "dac": random_dac("d")}
     config = {name: {"model": folder} for name, folder in models.items()}
-    return published_codec(CodecConfig(name=request.param, **config), CPU)
+    return pretrained_codec(CodecConfig(name=request.param, **config), CPU)
 
 
 @pytest.fixture
@@ -84,7 +82,7 @@ def test_vocos_inverts_a_spectrum_whose_windows_are_centred_on_their_hops():
 def test_other_weights_are_no_vocos(encodec_folder):
     named = {"model": encodec_folder}
     with pytest.raises(ValleError, match="is no Vocos for EnCodec"):
-        published_codec(CodecConfig(name="vocos", encodec=named, vocos=named), CPU)
+        pretrained_codec(CodecConfig(name="vocos", encodec=named, vocos=named), CPU)
 
 
 def test_any_number_of_levels_decodes_to_the_right_length(codec, clips):
@@ -104,14 +102,14 @@ def test_a_saved_codec_is_the_same_codec(codec, clips):
 
 
 def test_the_embedded_codec_learns_and_its_upper_levels_add_detail(trained):
-    utterances = read_manifest(trained / places.MANIFEST)
+    utterances = read_manifest(trained / paths.MANIFEST)
     clips = [read_recording(utterance).samples for utterance in utterances]
     lessons = [
-        Lesson(mel.log_mel(clip), bare_sounds(utterance.phonemes.split()))
+        CodecExample(mel.log_mel(clip), sound_symbols(utterance.phonemes.split()))
         for clip, utterance in zip(clips, utterances, strict=True)
     ]
     config = EmbeddedConfig(steps=250, width=48, codebook_size=32, batch_seconds=12)
-    codec = EmbeddedCodec(fit_network(lessons[5:], config, lambda _: None))
+    codec = EmbeddedCodec(train_codec(lessons[5:], config, lambda _: None))
 
     def distance(levels):
         heard = [mel.log_mel(codec.decode(c[:, :levels])) for c in codec.encode(clips[:5])]
@@ -147,9 +145,7 @@ def test_the_pipeline_runs_on_encodec_and_the_bundle_carries_it(project, corpus)
     run_stages("codec", "hdf5", "train")
     Path(weights).rename("gone")
     assert (
-        load(places.MODEL)
-        .synthesize("we found", corpus / "m1/0000.flac", temperature=0)
-        .sample_rate
+        load(paths.MODEL).synthesize("we found", corpus / "m1/0000.flac", temperature=0).sample_rate
         == 24000
     )
 
@@ -167,22 +163,22 @@ def test_weights_that_cannot_be_loaded_are_an_error(project):
 
 
 def test_a_pinned_codec_is_used_and_another_is_refused(project):
-    original = identify_codec(places.CODEC)
+    original = identify_codec(paths.CODEC)
     set_params({"codec.embedded.seed": 1})
     run_stages("codec")
     with pytest.raises(ValleError, match="not the codec that made the training codes"):
         run_stages("train")
-    set_params({"codec.from": str(places.MODEL)})
+    set_params({"codec.from": str(paths.MODEL)})
     run_stages("codec")
-    assert identify_codec(places.CODEC) == original
+    assert identify_codec(paths.CODEC) == original
 
 
 def test_the_same_recordings_elsewhere_do_not_fit_the_codec_again(project, corpus, monkeypatch):
-    fits, before = [], identify_codec(places.CODEC)
-    monkeypatch.setattr(stage, "fit_network", lambda *given: fits.append(1) or fit_network(*given))
+    fits, before = [], identify_codec(paths.CODEC)
+    monkeypatch.setattr(stage, "train_codec", lambda *given: fits.append(1) or train_codec(*given))
     set_params({"corpus.path": str(shutil.copytree(corpus, "snapshot"))})
     run_stages("metadata", "codec")
-    assert (identify_codec(places.CODEC), fits) == (before, [])
+    assert (identify_codec(paths.CODEC), fits) == (before, [])
     set_params({"codec.embedded.steps": 2})
     run_stages("codec")
     assert fits == [1]

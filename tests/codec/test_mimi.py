@@ -12,16 +12,16 @@ from tests.projects import FLOW, output_of, run_stages, set_params, write_params
 from tests.projects import valle as command
 from valle import Audio, ValleError
 from valle.audio.clip import resample
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.bundle import open_bundle
 from valle.codec import mimi
 from valle.codec.config import MimiConfig
 from valle.codec.store import load_codec, save_codec
-from valle.corpus.synthetic import synthesise_corpus
+from valle.corpus.demo import synthesise_corpus
 from valle.data.dataset import Dataset
 from valle.judge.distortion import mel_distance
+from valle.pipeline import paths
 from valle.pretrained import UnavailableModelError
-from valle.stages import places
 
 CPU = torch.device("cpu")
 
@@ -82,21 +82,21 @@ def test_a_model_names_the_weights_and_an_export_holds_them(
     synthesise_corpus(Path("corpus"), sentences=5)
     write_params(FLOW | {"corpus.path": "corpus", "codec": {"name": "mimi"}, "train.steps": 2})
     run_stages("metadata", "codec", "align", "hdf5", "train")
-    assert sum(file.stat().st_size for file in places.ARTIFACTS.rglob("*")) < 2e6
-    said = valle.load(places.MODEL).synthesize("We found.", seed=0)
+    assert sum(file.stat().st_size for file in paths.ARTIFACTS.rglob("*")) < 2e6
+    said = valle.load(paths.MODEL).synthesize("We found.", seed=0)
 
     output_of(command("export", "offline"))
-    assert open_bundle(Path("offline"))[1] == open_bundle(places.MODEL)[1]
+    assert open_bundle(Path("offline"))[1] == open_bundle(paths.MODEL)[1]
     with monkeypatch.context() as offline:
         offline.setattr("transformers.utils.cached_file", None)
         again = valle.load("offline").synthesize("We found.", seed=0)
         with pytest.raises(ValleError, match="run `valle export`"):
-            valle.load(places.MODEL)
+            valle.load(paths.MODEL)
     np.testing.assert_array_equal(again.samples, said.samples)
     shutil.rmtree("offline")
 
-    every = Dataset(places.DATASET).codes(0)
+    every = Dataset(paths.DATASET).codes(0)
     set_params({"codec.mimi.levels": 8})
     run_stages("codec", "hdf5")
     assert "Encoded 0 of 5" in caplog.text
-    np.testing.assert_array_equal(Dataset(places.DATASET).codes(0), every[:, :8])
+    np.testing.assert_array_equal(Dataset(paths.DATASET).codes(0), every[:, :8])

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from valle.corpus.config import CorpusConfig, MetadataConfig
-from valle.corpus.listing import Listing
-from valle.corpus.records import Claim, Reject
-from valle.corpus.survey import survey
-from valle.text.reader import Reader
+from valle.corpus.listing import CorpusListing
+from valle.corpus.preparation import prepare_corpus
+from valle.corpus.records import RawUtterance, Reject
+from valle.text.frontend import TextFrontend
 
 
 def surveyed(path="c", language="en-us", layout="auto", others=(), **settings):
     corpora = CorpusConfig(path=str(path), language=language, layout=layout, others=others)
-    return survey(corpora.each(), MetadataConfig(**settings), Reader(), remember=True)
+    return prepare_corpus(corpora.each(), MetadataConfig(**settings), TextFrontend(), remember=True)
 
 
 def rows_of(*arguments, **settings):
@@ -20,9 +20,9 @@ def rows_of(*arguments, **settings):
 
 def listed(path="c", layout="auto"):
     """The claims, and the reasons of the rejects, with no audio decoded."""
-    entries = list(Listing(Path(path), layout).entries())
+    entries = list(CorpusListing(Path(path), layout).entries())
     reasons = [entry.row()["reason"] for entry in entries if isinstance(entry, Reject)]
-    return [entry for entry in entries if isinstance(entry, Claim)], reasons
+    return [entry for entry in entries if isinstance(entry, RawUtterance)], reasons
 
 
 def write(path, content=""):

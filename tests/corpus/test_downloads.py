@@ -12,8 +12,7 @@ import pytest
 from tests.corpus.surveys import rows_of
 from tests.samples import record
 from valle import ValleError
-from valle.corpus.downloads.catalogue import CATALOGUE
-from valle.corpus.downloads.fetching import download_corpus
+from valle.corpus.download import CATALOGUE, download_corpus
 
 
 @pytest.fixture
@@ -39,7 +38,7 @@ def mirror(monkeypatch):
         monkeypatch.setitem(CATALOGUE[name].sums, part, sha256)
         download_corpus(name, [part], Path("c"), f"http://127.0.0.1:{server.server_port}", None)
 
-    monkeypatch.setattr("valle.corpus.downloads.transfer.PAUSES", (0,))
+    monkeypatch.setattr("valle.corpus.download.PAUSES", (0,))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     served.download = download
     with HTTPServer(("127.0.0.1", 0), Handler) as server:

@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 from tests.corpus.surveys import listed, rows_of, surveyed, write
 from tests.samples import record, warble
 from valle import ValleError
-from valle.audio.source import Source
-from valle.corpus.layouts.pipes import file_behind
+from valle.audio.io import Source
+from valle.corpus.layouts.kaldi import parse_pipe_command
 from valle.corpus.manifest import manifest_rows, write_manifest
 from valle.corpus.recordings import read_recording
-from valle.corpus.records import Fault, RowError, Utterance
+from valle.corpus.records import RejectReason, RowError, Utterance
 
 in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 
@@ -46,7 +46,7 @@ def test_real_manifests_say_where_their_audio_is_absent(speech):
     assert [(u.id, u.duration) for u in lhotse.utterances][:1] == [("LJ002-0020", 1.5396)]
     assert (len(kaldi.utterances), len(lhotse.utterances)) == (0, 2)
     for found in (kaldi, lhotse):
-        assert [reject.fault for reject in found.rejects] == [Fault.NO_AUDIO] * 38
+        assert [reject.fault for reject in found.rejects] == [RejectReason.NO_AUDIO] * 38
         assert "never runs" in found.rejects[0].detail
 
 
@@ -158,10 +158,10 @@ def test_kaldi_segments_are_cut_from_the_channel_that_sox_would_take(call):
 )
 def test_only_a_plain_command_names_a_file(command, expected):
     if expected:
-        assert file_behind(command) == expected
+        assert parse_pipe_command(command) == expected
     else:
         with pytest.raises(RowError):
-            file_behind(command)
+            parse_pipe_command(command)
 
 
 RECORDING = {

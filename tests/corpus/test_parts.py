@@ -9,9 +9,8 @@ from tests.corpus.surveys import surveyed, write
 from tests.samples import record, utterance
 from valle import ValleError
 from valle.corpus.config import MetadataConfig, OneCorpus, OtherCorpus
-from valle.corpus.listing import Listing
-from valle.corpus.parts import entries_of
-from valle.corpus.records import Claim, Fault, Reject, Spare
+from valle.corpus.listing import CorpusListing, corpus_entries
+from valle.corpus.records import RawUtterance, Reject, RejectReason, UnusedFile
 from valle.corpus.splits import assign_splits
 
 PARTS = {"train": "train", "dev": "validation", "test": "test"}
@@ -25,14 +24,14 @@ CUT = (
 
 
 def entries(path="c", **settings):
-    return list(entries_of(OneCorpus(path=path, **settings), Listing(Path(path))))
+    return list(corpus_entries(OneCorpus(path=path, **settings), CorpusListing(Path(path))))
 
 
 def roles(path="c", **settings):
     return {
         claim.text.strip(): claim.role or "train"
         for claim in entries(path, **settings)
-        if isinstance(claim, Claim)
+        if isinstance(claim, RawUtterance)
     }
 
 
@@ -114,7 +113,7 @@ def test_common_voice_trains_on_no_clip_of_a_test_speaker():
         write(f"c/{name}.tsv", VOICES + "".join(own))
     expected = {"a": "train", "b": "train", "c": "test", "e": "train"}
     assert roles() == roles("c/validated.tsv") == expected
-    assert Spare("c/clips/d.mp3", "other clips of dev and test speakers") in entries()
+    assert UnusedFile("c/clips/d.mp3", "other clips of dev and test speakers") in entries()
     assert roles("c/test.tsv") == {"c": "train"}
 
 
@@ -125,7 +124,7 @@ def test_a_test_recording_is_not_trained_on_under_any_name(table):
     write("c/test.csv", "path,text\n1.wav,one")
     found = surveyed()
     assert {u.id: u.split for u in found.utterances} == {"1": "test", "2": "train"}
-    assert [reject.fault for reject in found.rejects] == [Fault.IN_OWN_PART] * 2
+    assert [reject.fault for reject in found.rejects] == [RejectReason.IN_OWN_PART] * 2
 
 
 def test_own_parts_replace_the_hashed_ones_in_their_corpus_only():

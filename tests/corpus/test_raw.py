@@ -15,15 +15,14 @@ from tests.projects import run_stages, write_params
 from tests.samples import record, warble
 from valle import ValleError
 from valle.audio.clip import Audio
-from valle.audio.pauses import joined_spans
-from valle.audio.reading import read_audio
-from valle.audio.source import Source
+from valle.audio.io import Source, read_audio
+from valle.audio.vad import merge_spans
 from valle.corpus.manifest import read_manifest
 from valle.corpus.recordings import read_recording
-from valle.corpus.records import Fault
+from valle.corpus.records import RejectReason
 from valle.data.dataset import Dataset
-from valle.judge.words import word_errors
-from valle.stages import places
+from valle.judge.wer import word_errors
+from valle.pipeline import paths
 
 SRT = (
     "1\n00:00:00,500 --> 00:00:02,000\n<i>Tom &amp;</i>\nJerry\n\n"
@@ -40,8 +39,8 @@ def test_an_audiobook_alone_becomes_a_dataset(speech, whisper):
     settings = {"corpus.language": "auto", "metadata.recogniser": whisper, "train.steps": 2}
     write_params({"corpus.path": str(book / "audio"), **settings})
     run_stages("metadata", "codec", "hdf5")
-    rows = read_manifest(places.MANIFEST)
-    assert len(Dataset(places.DATASET)) == len(rows) >= 8
+    rows = read_manifest(paths.MANIFEST)
+    assert len(Dataset(paths.DATASET)) == len(rows) >= 8
     assert all(u.machine_transcript and u.language == "en-us" for u in rows)
     assert all(a.end <= b.start for a, b in pairwise(rows) if a.audio == b.audio)
     assert max(u.duration for u in rows if u.audio.endswith("1.mp3")) < 15
@@ -67,19 +66,22 @@ def test_a_transcript_that_disagrees_is_rejected_and_a_missing_one_written(speec
     right, untold = found.utterances
     assert (right.machine_transcript, untold.machine_transcript) == (False, True)
     assert "comparatively modern" in untold.text
-    assert [reject.fault for reject in found.rejects] == [Fault.NO_SPEECH, Fault.MISHEARD]
+    assert [reject.fault for reject in found.rejects] == [
+        RejectReason.NO_SPEECH,
+        RejectReason.MISHEARD,
+    ]
 
 
 def test_without_a_recogniser_raw_audio_is_an_error_that_names_the_param(corpus):
     write("c/1.flac", (corpus / "m1/0000.flac").read_bytes())
     with pytest.raises(ValleError, match=r"cannot be loaded.*metadata\.recogniser"):
         surveyed(recogniser="./no/such/whisper")
-    assert surveyed(transcribe="never").rejects[0].fault is Fault.NO_TEXT
+    assert surveyed(transcribe="never").rejects[0].fault is RejectReason.NO_TEXT
 
 
 def test_pieces_end_at_the_longest_pauses():
     spans = [(0, 4), (4.2, 8), (8.9, 12), (12.3, 15), (18, 19), (19.2, 40)]
-    assert joined_spans(spans, 10) == [(0, 8), (8.9, 15), (18, 19), (19.2, 40)]
+    assert merge_spans(spans, 10) == [(0, 8), (8.9, 15), (18, 19), (19.2, 40)]
 
 
 @pytest.mark.parametrize(("name", "content"), [("1.srt", SRT), ("1.en.vtt", VTT)])
@@ -161,7 +163,7 @@ def test_a_very_long_file_takes_little_memory(monkeypatch):
     faults = [reject.fault for reject in surveyed().rejects]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (faults, peak < 20e6) == ([Fault.TOO_LONG], True)  # whole, it would take 77 MB
-    monkeypatch.setattr("valle.corpus.cutting.LONGEST_HOURS", 0.1)
+    assert (faults, peak < 20e6) == ([RejectReason.TOO_LONG], True)  # whole, it would take 77 MB
+    monkeypatch.setattr("valle.corpus.segmentation.LONGEST_HOURS", 0.1)
     with pytest.raises(ValleError, match=r"lasts over 0\.1 hours"):
         surveyed("d", others=[{"path": "c", "role": "noise"}])

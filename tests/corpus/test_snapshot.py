@@ -7,14 +7,14 @@ import pytest
 from tests.projects import run_stages, write_params
 from tests.samples import flip_a_bit, record
 from valle import ValleError
-from valle.corpus import contents
+from valle.corpus import recordings
 from valle.corpus.config import CorpusConfig
 from valle.corpus.manifest import read_manifest
 from valle.corpus.snapshot import corpora_hash, freeze_corpora
-from valle.operations.pruning import collect_garbage
-from valle.stages import places
+from valle.ops.cleanup import collect_garbage
+from valle.pipeline import paths
 from valle.storage import copies
-from valle.storage.atomic import write_text
+from valle.storage.files import write_text
 
 CORPORA = CorpusConfig(path="lists")
 
@@ -33,7 +33,7 @@ def test_overwriting_a_recording_changes_the_hash_and_not_the_snapshot(folder):
 
     def utterances():
         run_stages("metadata")
-        manifest = read_manifest(places.MANIFEST)
+        manifest = read_manifest(paths.MANIFEST)
         return [(u.id, u.speaker, u.split, Path(u.audio).read_bytes()) for u in manifest]
 
     before, first = utterances(), freeze_corpora(CORPORA, Path.cwd())
@@ -50,8 +50,8 @@ def test_only_touched_files_are_read_for_the_hash(monkeypatch):
     monkeypatch.setattr("valle.storage.hashing.time.time_ns", lambda: 0)  # no write is recent
     files, read = [record(f"lists/{n}.wav", 1 + n, "Hello") for n in range(2)], []
     corpora_hash(CORPORA, Path.cwd())
-    contents._hash.cache_clear()
-    monkeypatch.setattr(contents, "hash_file", lambda path: read.append(path.name) or "new")
+    recordings._hash.cache_clear()
+    monkeypatch.setattr(recordings, "hash_file", lambda path: read.append(path.name) or "new")
     record(files[1], 3)
     corpora_hash(CORPORA, Path.cwd())
     assert read == ["1.wav"]

@@ -10,7 +10,7 @@ from tests.samples import record, warble
 from valle import ValleError
 from valle.corpus import probe
 from valle.corpus.manifest import read_manifest
-from valle.stages import places
+from valle.pipeline import paths
 
 
 @pytest.fixture(autouse=True)
@@ -23,12 +23,12 @@ def recordings():
 def test_generated_audio_is_rejected_unless_the_corpus_is_synthetic():
     replace(warble(), synthetic=True).save("c/bob/one.wav")
     run_stages("metadata")
-    reject = json.loads(places.REJECTED.read_text())
+    reject = json.loads(paths.REJECTED.read_text())
     assert (reject["path"], reject["kind"]) == ("c/bob/one.wav", "synthetic audio")
-    assert len(read_manifest(places.MANIFEST)) == 5
+    assert len(read_manifest(paths.MANIFEST)) == 5
     set_params({"corpus.synthetic": True})
     run_stages("metadata")
-    assert len(read_manifest(places.MANIFEST)) == 6
+    assert len(read_manifest(paths.MANIFEST)) == 6
 
 
 @pytest.mark.parametrize("away", ["c/bob", "c/bob/one.txt"])
@@ -38,11 +38,11 @@ def test_dvc_gets_no_manifest_that_lacks_what_the_fingerprint_listed(away, monke
     Path(away).rename("away")
     with pytest.raises(ValleError, match=r"c/bob/one\.wav: it or its text has changed or gone"):
         run_stages("metadata")
-    assert not places.MANIFEST.exists()
+    assert not paths.MANIFEST.exists()
     Path("away").rename(away)
     record("c/ann/new.wav", 2, "new")  # the next fingerprint will differ anyway
     run_stages("metadata")
-    assert len(read_manifest(places.MANIFEST)) == 7
+    assert len(read_manifest(paths.MANIFEST)) == 7
 
 
 def test_a_folder_that_goes_while_it_is_decoded_is_not_called_corrupt(monkeypatch):

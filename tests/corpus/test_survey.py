@@ -10,7 +10,7 @@ from tests.samples import record
 from valle import ValleError
 from valle.corpus.config import MetadataConfig
 from valle.corpus.overview import overview
-from valle.corpus.records import Fault
+from valle.corpus.records import RejectReason
 
 
 def faults(found):
@@ -31,14 +31,14 @@ def test_every_faulty_file_gets_its_reason_and_the_rest_go_on():
     found = surveyed()
     assert [u.id for u in found.utterances] == ["good"]
     assert faults(found) == {
-        **dict.fromkeys(["empty", "garbage", "nan"], Fault.CORRUPT),
-        **dict.fromkeys(["untold", "wordless"], Fault.NO_TEXT),
-        **dict.fromkeys(["wordy", "terse"], Fault.MISFIT),
-        "silent": Fault.SILENT,
-        "kanji": Fault.UNREADABLE_TEXT,
-        "short": Fault.TOO_SHORT,
-        "long": Fault.TOO_LONG,
-        "orphan": Fault.NO_AUDIO,
+        **dict.fromkeys(["empty", "garbage", "nan"], RejectReason.CORRUPT),
+        **dict.fromkeys(["untold", "wordless"], RejectReason.NO_TEXT),
+        **dict.fromkeys(["wordy", "terse"], RejectReason.MISFIT),
+        "silent": RejectReason.SILENT,
+        "kanji": RejectReason.UNREADABLE_TEXT,
+        "short": RejectReason.TOO_SHORT,
+        "long": RejectReason.TOO_LONG,
+        "orphan": RejectReason.NO_AUDIO,
     }
     with pytest.raises(ValleError, match=r"10 of 13 .* metadata\.max_faulty_share"):
         found.require_usable(MetadataConfig())
@@ -49,7 +49,10 @@ def test_speakers_are_filtered_by_their_number_of_utterances():
         record(f"c/{name}.wav", text="hello")
     found = surveyed(min_utterances_per_speaker=2, max_utterances_per_speaker=2)
     assert [u.speaker for u in found.utterances] == ["a", "a"]
-    assert [r.fault for r in found.rejects] == [Fault.MANY_OF_SPEAKER, Fault.FEW_OF_SPEAKER]
+    assert [r.fault for r in found.rejects] == [
+        RejectReason.MANY_OF_SPEAKER,
+        RejectReason.FEW_OF_SPEAKER,
+    ]
 
 
 def test_filters_that_remove_everything_name_the_param():
@@ -73,9 +76,9 @@ def test_odd_files_are_rejects_that_can_be_written():
     Path("c/metadata.csv").write_text("file_name,text\ngood,hi\nheadless.raw,hi\ndither,hi\n")
     rows = [reject.row() for reject in surveyed().rejects]
     assert [(row["path"].encode(), row["kind"]) for row in rows] == [
-        (rb"c/caf\udce9.wav", Fault.UNLISTED),
-        (b"c/dither.wav", Fault.SILENT),
-        (b"c/headless.raw", Fault.CORRUPT),
+        (rb"c/caf\udce9.wav", RejectReason.UNLISTED),
+        (b"c/dither.wav", RejectReason.SILENT),
+        (b"c/headless.raw", RejectReason.CORRUPT),
     ]
 
 
@@ -83,7 +86,7 @@ def test_a_recording_of_the_validation_corpus_is_not_trained_on():
     record("c/a/1.wav", 1, "hello"), record("c/held/1.wav", 2, "good morning")
     found = surveyed(others=[{"path": "c/held", "role": "validation", "name": "v"}])
     assert [(u.id, u.split) for u in found.utterances] == [("a/1", "train"), ("v/1", "validation")]
-    assert faults(found) == {"1": Fault.HELD_OUT}
+    assert faults(found) == {"1": RejectReason.HELD_OUT}
 
 
 def test_one_corpus_cannot_hide_that_another_is_unusable():

@@ -1,9 +1,9 @@
 import pytest
 
 from valle.data.dataset import Dataset
-from valle.stages import places
+from valle.pipeline import paths
 
 
 @pytest.fixture
 def dataset(trained):
-    return Dataset(trained / places.DATASET)
+    return Dataset(trained / paths.DATASET)

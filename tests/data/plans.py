@@ -1,14 +1,14 @@
 import numpy as np
 
 from valle.data.config import BatchConfig
-from valle.data.packs import Packs, vocabulary_of
+from valle.data.loader import Loader, vocabulary_of
 from valle.text.symbols import SymbolTable
 
 
 def packs_of(dataset, **settings):
     symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
     config = BatchConfig(**{"pack_tokens": 600, "prompt_dropout": 0} | settings)
-    return Packs(dataset, symbols, vocabulary_of(dataset, symbols), config)
+    return Loader(dataset, symbols, vocabulary_of(dataset, symbols), config)
 
 
 def plans_of(dataset, epochs=1, **settings):

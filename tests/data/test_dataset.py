@@ -23,15 +23,15 @@ from valle.codec.embedded import EmbeddedCodec
 from valle.codec.store import load_codec
 from valle.corpus.manifest import read_manifest
 from valle.corpus.recordings import read_recording
-from valle.data.building import shard_groups
 from valle.data.dataset import Dataset
 from valle.data.encoding import length_sorted_batches
-from valle.stages import places
+from valle.data.writer import shard_groups
+from valle.pipeline import paths
 
 
 def test_the_dataset_holds_each_utterances_own_codes_and_phonemes(project):
-    dataset, codec = Dataset(places.DATASET), load_codec(places.CODEC, torch.device("cpu"))
-    utterances = read_manifest(places.MANIFEST)
+    dataset, codec = Dataset(paths.DATASET), load_codec(paths.CODEC, torch.device("cpu"))
+    utterances = read_manifest(paths.MANIFEST)
     assert len(dataset) == len(utterances) == 40
     for index, expected in enumerate(utterances):
         assert (dataset.label(index, "id"), dataset.label(index, "split")) == (
@@ -45,7 +45,7 @@ def test_the_dataset_holds_each_utterances_own_codes_and_phonemes(project):
 
 
 def test_shards_are_a_few_flat_arrays(project):
-    shards = list(places.DATASET.glob("*.h5"))
+    shards = list(paths.DATASET.glob("*.h5"))
     assert len(shards) > 1
     for shard in shards:
         with h5py.File(shard) as file:
@@ -54,11 +54,11 @@ def test_shards_are_a_few_flat_arrays(project):
 
 
 def test_neither_the_memo_nor_the_worker_count_changes_the_dataset(project, monkeypatch):
-    before = Dataset(places.DATASET).fingerprint
+    before = Dataset(paths.DATASET).fingerprint
     shutil.rmtree(".valle")
     monkeypatch.setenv("VALLE_WORKERS", "3")
     run_stages("hdf5")
-    assert Dataset(places.DATASET).fingerprint == before
+    assert Dataset(paths.DATASET).fingerprint == before
 
 
 def test_only_new_recordings_are_decoded_and_encoded(project, corpus, monkeypatch, caplog):
@@ -75,11 +75,11 @@ def test_only_new_recordings_are_decoded_and_encoded(project, corpus, monkeypatc
         EmbeddedCodec, "encode", lambda self, clips: encoded.extend(clips) or encode(self, clips)
     )
     run_stages("metadata", "hdf5")
-    assert (len(grown := Dataset(places.DATASET)), len(encoded)) == (41, 1)
+    assert (len(grown := Dataset(paths.DATASET)), len(encoded)) == (41, 1)
     assert "Decoded 1 recordings" in caplog.text
     shutil.rmtree(".valle")
     run_stages("metadata", "hdf5")
-    assert Dataset(places.DATASET).fingerprint == grown.fingerprint
+    assert Dataset(paths.DATASET).fingerprint == grown.fingerprint
 
 
 def test_a_corrected_transcript_is_used_and_nothing_is_encoded(project, corpus, caplog):
@@ -89,13 +89,13 @@ def test_a_corrected_transcript_is_used_and_nothing_is_encoded(project, corpus, 
     run_stages("metadata")
     table.write_text(re.sub(r"(?m)^(f2/0003.flac),.*,", r"\1,We ordered shoes,", table.read_text()))
     run_stages("metadata", "hdf5")
-    assert "".join(Dataset(places.DATASET).phonemes(0)).endswith("ʃˈuːz_")
+    assert "".join(Dataset(paths.DATASET).phonemes(0)).endswith("ʃˈuːz_")
     assert "Encoded 0 of 40" in caplog.text
 
 
 def test_a_build_that_dies_resumes(project, monkeypatch, caplog):
     caplog.set_level("INFO", "valle")
-    before, encode, calls = Dataset(places.DATASET).fingerprint, EmbeddedCodec.encode, [1, 1]
+    before, encode, calls = Dataset(paths.DATASET).fingerprint, EmbeddedCodec.encode, [1, 1]
     shutil.rmtree(".valle")
     with monkeypatch.context() as patch:
         patch.setenv("VALLE_WORKERS", "1")
@@ -104,7 +104,7 @@ def test_a_build_that_dies_resumes(project, monkeypatch, caplog):
             run_stages("hdf5")
     run_stages("hdf5")
     assert 0 < int(re.search(r"Encoded (\d+) of 40", caplog.text)[1]) < 40
-    assert Dataset(places.DATASET).fingerprint == before
+    assert Dataset(paths.DATASET).fingerprint == before
 
 
 def test_corpora_bring_their_languages_weights_and_roles(project, corpus):
@@ -118,7 +118,7 @@ def test_corpora_bring_their_languages_weights_and_roles(project, corpus):
     ]
     set_params({"corpus.others": others, "train.steps": 2})
     run_stages("metadata", "hdf5", "train")
-    dataset = Dataset(places.DATASET)
+    dataset = Dataset(paths.DATASET)
     assert [dataset.label(i, "id") for i in dataset.indices("validation")] == ["checks/1"]
     assert dataset.frames[dataset.indices("noise")].sum() / 25 == pytest.approx(35, abs=0.2)
     drawn = Counter(plans_of(dataset)[0].target)
@@ -126,7 +126,7 @@ def test_corpora_bring_their_languages_weights_and_roles(project, corpus):
         ("de", 3),
         ("en-us", 1),
     }
-    voice, prompt = load(places.MODEL), corpus / "m1/0000.flac"
+    voice, prompt = load(paths.MODEL), corpus / "m1/0000.flac"
     assert voice.languages == ("en-us", "de")
     assert voice.synthesize("Guten", prompt, language="German", seed=0).duration > 0
     with pytest.raises(ValleError, match=r"not trained on fr-fr\. Use one of en-us, de"):
@@ -155,18 +155,18 @@ def test_batches_are_sorted_by_length_and_bounded():
 
 
 def test_a_damaged_shard_is_named(project):
-    shard = next(places.DATASET.glob("*.h5"))
+    shard = next(paths.DATASET.glob("*.h5"))
     shard.write_bytes(shard.read_bytes()[:-100])
     with pytest.raises(ValleError, match=f"{shard.name}: the dataset is damaged"):
-        Dataset(places.DATASET)
+        Dataset(paths.DATASET)
 
 
 @pytest.mark.parametrize("array", ["codes", "phonemes", "speaker"])
 def test_one_flipped_bit_in_a_shard_is_named(project, array):
-    with h5py.File(shard := next(places.DATASET.glob("*.h5"))) as file:
+    with h5py.File(shard := next(paths.DATASET.glob("*.h5"))) as file:
         place = file[array].id.get_offset()
     flip_a_bit(shard, place)
-    dataset = Dataset(places.DATASET)
+    dataset = Dataset(paths.DATASET)
     read = {"codes": dataset.codes, "phonemes": dataset.phonemes}.get(array)
     with pytest.raises(ValleError, match=f"{shard.name}: the dataset is damaged"):
         list(map(read or (lambda index: dataset.label(index, array)), range(40)))
@@ -174,7 +174,7 @@ def test_one_flipped_bit_in_a_shard_is_named(project, array):
 
 @pytest.mark.parametrize("name", ["index.safetensors", "*.h5"])
 def test_a_damaged_dataset_does_not_train(project, name):
-    for file in places.DATASET.glob(name):
+    for file in paths.DATASET.glob(name):
         flip_a_bit(file, file.stat().st_size // 2)
     with pytest.raises(ValleError, match="the dataset is damaged"):
         run_stages("train")
@@ -182,17 +182,17 @@ def test_a_damaged_dataset_does_not_train(project, name):
 
 def test_damaged_codes_in_the_memo_are_encoded_again(project, caplog):
     caplog.set_level("INFO", "valle")
-    before = Dataset(places.DATASET)
+    before = Dataset(paths.DATASET)
     with closing(sqlite3.connect(".valle/memo/codes.sqlite")) as memo, memo:
         key, value = memo.execute("SELECT key, value FROM entries").fetchone()
         memo.execute("UPDATE entries SET value = ? WHERE key = ?", (value[:-2] + b"\0\4", key))
     run_stages("hdf5")
     assert "Encoded 1 of 40" in caplog.text
-    assert Dataset(places.DATASET).fingerprint == before.fingerprint
+    assert Dataset(paths.DATASET).fingerprint == before.fingerprint
 
 
 def test_a_recording_with_constant_codes_is_left_out(project, monkeypatch, caplog):
-    whole, encode = Dataset(places.DATASET), EmbeddedCodec.encode
+    whole, encode = Dataset(paths.DATASET), EmbeddedCodec.encode
     row, *others = whole.indices("train").tolist()
     name, codes = whole.label(row, "id"), whole.codes(row)
     monkeypatch.setattr(
@@ -203,15 +203,15 @@ def test_a_recording_with_constant_codes_is_left_out(project, monkeypatch, caplo
     Path(".valle/memo/codes.sqlite").unlink()
     set_params({"train.steps": 1})
     run_stages("hdf5", "train")
-    assert Dataset(places.DATASET).indices("train").tolist() == others
+    assert Dataset(paths.DATASET).indices("train").tolist() == others
     assert re.search(f"Left out 1 recording .*{name}", caplog.text)
     monkeypatch.setattr(EmbeddedCodec, "encode", encode)
     run_stages("hdf5")
-    assert Dataset(places.DATASET).fingerprint == whole.fingerprint
+    assert Dataset(paths.DATASET).fingerprint == whole.fingerprint
 
 
 def test_reading_ahead_asks_for_just_the_bytes_that_are_then_read(project, monkeypatch):
-    dataset, asked = Dataset(places.DATASET), []
+    dataset, asked = Dataset(paths.DATASET), []
 
     def note(file, start, size, _):
         asked.append(os.pread(file, size, start))
@@ -224,18 +224,18 @@ def test_reading_ahead_asks_for_just_the_bytes_that_are_then_read(project, monke
 
 def test_open_shards_are_few_however_many_are_read(project):
     before = psutil.Process().num_fds()
-    datasets = [Dataset(places.DATASET) for _ in range(200)]
+    datasets = [Dataset(paths.DATASET) for _ in range(200)]
     assert len({dataset.codes(0).tobytes() for dataset in datasets}) == 1
     assert psutil.Process().num_fds() <= before + 64
 
 
 def test_forks_and_threads_share_a_dataset_that_is_read_only_and_locked(project):
-    expected = [Dataset(places.DATASET).codes(index).tolist() for index in range(40)]
+    expected = [Dataset(paths.DATASET).codes(index).tolist() for index in range(40)]
     with ExitStack() as stack:
-        for shard in places.DATASET.glob("*.h5"):
+        for shard in paths.DATASET.glob("*.h5"):
             shard.chmod(0o444)
             fcntl.flock(stack.enter_context(shard.open("rb")), fcntl.LOCK_EX)  # refuses HDF5's own
-        dataset = Dataset(places.DATASET)
+        dataset = Dataset(paths.DATASET)
 
         def reads_all():
             with ThreadPoolExecutor(4) as pool:

@@ -6,7 +6,7 @@ import pytest
 from tests.data.plans import count, layouts_at, layouts_of, packs_of, plans_of
 from valle import ValleError
 from valle.data.config import BatchConfig
-from valle.model.layout import EMPTY, NO_TARGET, Kind
+from valle.model.sequence import IGNORE_INDEX, PAD, SegmentType
 
 VARIED = {"join": {"share": 0.5}, "prompt": {"pieces": 3}, "sampling": {"by": "speaker"}}
 
@@ -28,7 +28,7 @@ def test_packs_are_as_the_plan_counts_them_and_nearly_full(dataset, settings):
     steps = [layouts_at(packs, [step]) for step in range(plan.packs)]
     layouts = [layout for step in steps for layout in step]
     assert [len(layout) for layout in layouts] == plan.positions.tolist()
-    assert [(layout.targets != NO_TARGET).sum() for layout in layouts] == plan.scored.tolist()
+    assert [(layout.targets != IGNORE_INDEX).sum() for layout in layouts] == plan.scored.tolist()
     assert all(600 - plan.positions.max() < sum(map(len, step)) <= 600 for step in steps[:-1])
     assert plan.positions.max() <= packs.phases[0].longest()
 
@@ -38,7 +38,7 @@ def test_a_pack_reads_ahead_just_its_own_utterances(dataset, settings, monkeypat
     packs, asked = packs_of(dataset, **settings), set()
     monkeypatch.setattr(dataset, "read_ahead", asked.update)
     packs.of_step(1)
-    assert asked == {index for fed in packs.fed_at(1) for index in fed.spoken + fed.prompting}
+    assert asked == {index for fed in packs.examples_at(1) for index in fed.spoken + fed.prompting}
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 7])
@@ -74,9 +74,9 @@ def test_each_phase_brings_its_durations_batch_size_and_mixes(dataset):
     ]
     packs = packs_of(dataset, max_duration=1.99, nar_share=0, phases=phases)
     short, long, last = (layouts_at(packs, range(start, start + 10)) for start in (0, 10, 20))
-    assert max(count(x, Kind.AUDIO) - 1 for x in short) < 50
-    assert min(count(x, Kind.AUDIO) - 1 for x in long) >= 50
-    assert min(count(x, Kind.AUDIO) for x in last) >= 50
+    assert max(count(x, SegmentType.AUDIO) - 1 for x in short) < 50
+    assert min(count(x, SegmentType.AUDIO) - 1 for x in long) >= 50
+    assert min(count(x, SegmentType.AUDIO) for x in last) >= 50
     assert [{x.level for x in layouts} for layouts in (short, long, last)] == [{0}, {0}, {2}]
     shares = [packs.of_step(step) for step in range(30)]
     assert [max(len(s.packs) for s in shares[n : n + 10]) for n in (0, 10, 20)] == [1, 2, 2]
@@ -99,22 +99,26 @@ def test_epochs_are_counted_through_phases(dataset):
 def test_the_shares_have_their_effect(dataset, share):
     prompt = {"transcript_share": share, "max_seconds": 4}
     layouts = layouts_of(dataset, nar_share=share, code_dropout=share, prompt=prompt)
-    frames = np.concatenate([x.rows[x.rows[:, 0] == Kind.AUDIO] for x in layouts if x.level == 0])
-    with_text = [count(x, Kind.PROMPT_TEXT) > 0 for x in layouts]
+    frames = np.concatenate(
+        [x.rows[x.rows[:, 0] == SegmentType.AUDIO] for x in layouts if x.level == 0]
+    )
+    with_text = [count(x, SegmentType.PROMPT_TEXT) > 0 for x in layouts]
     assert np.mean([x.level > 0 for x in layouts]) == pytest.approx(share, abs=0.1)
     assert np.mean(with_text) == pytest.approx(share, abs=0.1)
-    assert np.mean(frames[:, 2] == EMPTY) == pytest.approx(share, abs=0.05)
+    assert np.mean(frames[:, 2] == PAD) == pytest.approx(share, abs=0.05)
 
 
 @pytest.mark.parametrize("share", [0, 0.4])
 def test_dropout_takes_prompts_and_ar_texts_and_no_target(dataset, share):
     layouts = layouts_of(dataset, prompt_dropout=share, text_dropout=share)
-    is_blank = np.array([not x.rows[x.rows[:, 0] == Kind.TEXT, 2].any() for x in layouts])
+    is_blank = np.array([not x.rows[x.rows[:, 0] == SegmentType.TEXT, 2].any() for x in layouts])
     is_ar = np.array([x.level == 0 for x in layouts])
-    assert np.mean([not count(x, Kind.PROMPT) for x in layouts]) == pytest.approx(share, rel=0.3)
+    assert np.mean([not count(x, SegmentType.PROMPT) for x in layouts]) == pytest.approx(
+        share, rel=0.3
+    )
     assert (is_blank[is_ar].mean(), is_blank[~is_ar].any()) == (pytest.approx(share, rel=0.3), 0)
     for own, whole in zip(layouts, layouts_of(dataset), strict=True):
-        assert np.array_equal(*(x.targets[x.targets != NO_TARGET] for x in (own, whole)))
+        assert np.array_equal(*(x.targets[x.targets != IGNORE_INDEX] for x in (own, whole)))
 
 
 def test_levels_are_drawn_by_their_weights(dataset):
@@ -130,11 +134,11 @@ def test_a_lone_utterance_prompts_itself_and_that_part_is_no_target(dataset):
     packs = packs_of(dataset, **VARIED)
     for layout in layouts_at(packs, [0]) + packs.validation(1)[0]:
         prompt, targets = (
-            count(layout, Kind.PROMPT),
-            layout.targets[layout.rows[:, 0] == Kind.AUDIO],
+            count(layout, SegmentType.PROMPT),
+            layout.targets[layout.rows[:, 0] == SegmentType.AUDIO],
         )
         assert 0 < prompt <= len(targets) / 3
-        assert (targets == NO_TARGET).tolist() == [i < prompt for i in range(len(targets))]
+        assert (targets == IGNORE_INDEX).tolist() == [i < prompt for i in range(len(targets))]
     assert packs.of_step(0).targets == sum((x.targets >= 0).sum() for x in layouts_at(packs, [0]))
 
 
@@ -175,10 +179,10 @@ def test_phases_must_be_in_order():
 
 
 def test_a_large_epoch_is_planned_in_stretches_that_hold_each_utterance_once(dataset, monkeypatch):
-    monkeypatch.setattr("valle.data.epochs.STRETCH", 8)
+    monkeypatch.setattr("valle.data.epochs.CHUNK_SIZE", 8)
     packs, train = packs_of(dataset), dataset.indices("train")
     steps = packs.epochs.steps_for(1, most=1000)
-    spoken = [fed.spoken for step in range(steps) for fed in packs.fed_at(step)]
+    spoken = [fed.spoken for step in range(steps) for fed in packs.examples_at(step)]
     assert sorted(index for (index,) in spoken) == train.tolist()
     assert packs.epochs.at(steps - 1).part == (len(train) - 1) // 8
     assert packs.epochs.at(steps).epoch == 1

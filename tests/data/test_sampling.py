@@ -8,8 +8,8 @@ import pytest
 from tests.data.plans import count, layouts_at, layouts_of, packs_of, plans_of
 from valle import ValleError
 from valle.data.config import PromptConfig
-from valle.data.prompting import NO_SEQUEL, Prompter
-from valle.model.layout import Kind
+from valle.data.prompts import NO_SEQUEL, PromptSampler
+from valle.model.sequence import SegmentType
 
 
 @pytest.fixture
@@ -65,7 +65,9 @@ def test_the_cap_holds_in_each_epoch_and_loses_no_utterance_over_many(lopsided):
 @pytest.mark.parametrize("pieces", [1, 3])
 def test_prompts_keep_to_their_range(dataset, pieces):
     prompt = {"min_seconds": 0.4, "max_seconds": 0.8, "pieces": pieces}
-    assert {count(x, Kind.PROMPT) for x in layouts_of(dataset, prompt=prompt)} == set(range(10, 21))
+    assert {count(x, SegmentType.PROMPT) for x in layouts_of(dataset, prompt=prompt)} == set(
+        range(10, 21)
+    )
 
 
 def test_a_prompt_is_joined_from_several_utterances_of_the_speaker(dataset):
@@ -79,7 +81,8 @@ def test_a_prompt_is_joined_from_several_utterances_of_the_speaker(dataset):
         pieces = zip(prompts.source[i], prompts.start[i], prompts.frames[i], strict=True)
         codes = np.concatenate([dataset.codes(j)[at : at + size] for j, at, size in pieces])
         assert (
-            len(np.unique(layout.rows[layout.rows[:, 0] == Kind.PROMPT, 2:] - codes, axis=0)) == 1
+            len(np.unique(layout.rows[layout.rows[:, 0] == SegmentType.PROMPT, 2:] - codes, axis=0))
+            == 1
         )
 
 
@@ -95,7 +98,7 @@ def test_the_most_similar_prompt_is_the_one_with_like_codes(dataset, monkeypatch
     monkeypatch.setattr(dataset, "codes", codes)
     none, random = np.full(20, NO_SEQUEL), np.random.default_rng(0)
     for most, share in ((1, 1), (2, 0.5), (None, 1 / 19)):
-        prompter = Prompter(dataset, train, PromptConfig(most_similar=most))
+        prompter = PromptSampler(dataset, train, PromptConfig(most_similar=most))
         chosen = np.stack([prompter.choose(train, none, random).source[:, 0] for _ in range(30)])
         assert (chosen != train).all()
         assert np.mean(chosen == list(twin.values())) == pytest.approx(share, abs=0.07)
@@ -111,15 +114,15 @@ def test_joined_targets_hold_both_utterances_and_each_is_still_seen_once(dataset
     for i in joined:
         pair = [plan.target[i], plan.sequel[i]]
         codes = np.concatenate([dataset.codes(index)[:, plan.level[i]] for index in pair])
-        spoken = layouts[i].targets[layouts[i].rows[:, 0] == Kind.AUDIO]
+        spoken = layouts[i].targets[layouts[i].rows[:, 0] == SegmentType.AUDIO]
         assert spoken[: len(codes)].tolist() == codes.tolist()
         assert len(codes) <= 4.2 * 25
-        assert count(layouts[i], Kind.TEXT) == 1 + dataset.phoneme_counts[pair].sum()
+        assert count(layouts[i], SegmentType.TEXT) == 1 + dataset.phoneme_counts[pair].sum()
         assert len(set(dataset.speakers[pair])) == 1
         assert plan.prompts.source[i, 0] not in pair
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(0.6, False), (3, True)])
 def test_prompt_texts_are_known_only_if_a_whole_utterance_fits(dataset, seconds, expected):
-    prompter = Prompter(dataset, dataset.indices("train"), PromptConfig(max_seconds=seconds))
+    prompter = PromptSampler(dataset, dataset.indices("train"), PromptConfig(max_seconds=seconds))
     assert prompter.gives_transcripts == expected

@@ -10,20 +10,20 @@ from tests.random_models import random_wavlm
 from tests.samples import utterance
 from valle.codec.embedded import EmbeddedCodec
 from valle.corpus.manifest import read_manifest, write_manifest
+from valle.evaluate.cases import EvalCase, choose_cases, choose_enrolment
 from valle.evaluate.evaluation import Evaluation
-from valle.evaluate.failures import worst_sentences
-from valle.evaluate.judging import Verdicts
-from valle.evaluate.scores import breakdown, pooled, score
-from valle.evaluate.speaking import CONDITIONS, Spoken
-from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
+from valle.evaluate.predictions import Predictions
+from valle.evaluate.report import worst_sentences
+from valle.evaluate.scores import bootstrap_ratio, breakdown, score
+from valle.evaluate.synthesis import CONDITIONS, SynthesisedCase
 from valle.infer.request import CUT_OFF, RUNAWAY
-from valle.stages import places
+from valle.pipeline import paths
 
 
 def evaluated(**changes):
     set_params({f"evaluate.{name}": value for name, value in changes.items()})
     run_stages("evaluate")
-    return json.loads((places.EVALUATION / "metrics.json").read_text())
+    return json.loads((paths.EVALUATION / "metrics.json").read_text())
 
 
 def test_a_barely_trained_model_scores_far_below_real_speech(project, demo_judge, caplog):
@@ -43,7 +43,7 @@ def test_a_barely_trained_model_scores_far_below_real_speech(project, demo_judge
         )
     assert metrics["verdict"].startswith("Not usable. The codec gets words wrong")
     assert "The model gets words wrong" not in metrics["verdict"]
-    for shown in (places.REPORT.read_text(), places.CARD.read_text(), caplog.text):
+    for shown in (paths.REPORT.read_text(), paths.CARD.read_text(), caplog.text):
         assert "Not usable. The codec gets words wrong" in shown
 
 
@@ -53,23 +53,23 @@ def test_judges_that_cannot_be_loaded_give_null_and_a_warning(project, caplog):
     assert len(scores) == 17
     assert all(metrics[name] is None for name in scores)
     assert f"No word error: {NO_RECOGNISER} cannot be loaded" in caplog.text
-    assert "No speaker similarity" in places.REPORT.read_text()
+    assert "No speaker similarity" in paths.REPORT.read_text()
 
 
 def test_dvc_evaluates_again_once_a_missing_judge_loads_and_then_rests(project):
     def dependency():
         run_stages("fingerprint")
-        return json.loads((places.FINGERPRINT / "evaluate.json").read_text())
+        return json.loads((paths.FINGERPRINT / "evaluate.json").read_text())
 
     set_params({"evaluate.recogniser": "plugin:tones", "evaluate.sentences": 1})
     before = dependency()
     with pytest.MonkeyPatch.context() as uninstalled:
-        uninstalled.setattr("valle.judge.plugins._GROUP", "valle.none")
+        uninstalled.setattr("valle.judge.asr._GROUP", "valle.none")
         assert evaluated()["missing_judges"] == {"recogniser": "plugin:tones"}
         assert dependency() == before
     after = dependency()
     assert after != before
-    places.METRICS.unlink()  # as in a new working folder, whose run cache has the old scores
+    paths.METRICS.unlink()  # as in a new working folder, whose run cache has the old scores
     assert dependency() == after
     assert evaluated()["wer"] is not None
     assert dependency() == after
@@ -85,9 +85,9 @@ def test_a_test_split_that_the_initial_weights_trained_on_is_said_so(project, tr
         "is_known": True,
     }
     swapped = {"train": "test", "test": "train", "validation": "validation"}
-    rows = [replace(u, split=swapped[u.split]) for u in read_manifest(places.MANIFEST)]
-    write_manifest(places.MANIFEST, rows)
-    start = {"from": str(trained / places.MODEL)}
+    rows = [replace(u, split=swapped[u.split]) for u in read_manifest(paths.MANIFEST)]
+    write_manifest(paths.MANIFEST, rows)
+    start = {"from": str(trained / paths.MODEL)}
     set_params({"train.warm_start": start, "train.steps": 3})
     run_stages("hdf5", "train")
     metrics = evaluated(sentences=2)
@@ -102,16 +102,16 @@ def test_wavlm_can_be_the_speaker_judge(project):
 
 
 def test_two_evaluations_agree_unless_the_seed_differs(project):
-    first, report = evaluated(), places.REPORT.read_bytes()
-    assert (evaluated(), places.REPORT.read_bytes()) == (first, report)
+    first, report = evaluated(), paths.REPORT.read_bytes()
+    assert (evaluated(), paths.REPORT.read_bytes()) == (first, report)
     assert evaluated(seed=1) != first
 
 
 def test_the_report_stands_alone_and_keeps_text_as_text(project):
-    hostile = [replace(u, text="<script>alert(1)</script>") for u in read_manifest(places.MANIFEST)]
-    write_manifest(places.MANIFEST, hostile)
+    hostile = [replace(u, text="<script>alert(1)</script>") for u in read_manifest(paths.MANIFEST)]
+    write_manifest(paths.MANIFEST, hostile)
     evaluated(report_sentences=2)
-    page = places.REPORT.read_text()
+    page = paths.REPORT.read_text()
     assert "<script" not in page
     assert "&lt;script&gt;" in page
     sources = re.findall(r'(?:src|href)="([^;"]*)', page)
@@ -121,7 +121,7 @@ def test_the_report_stands_alone_and_keeps_text_as_text(project):
 def test_trials_are_held_out_texts_with_another_recording_as_the_prompt():
     corpus = [utterance(n, "ab"[n % 2], "train" if n < 50 else "test") for n in range(70)]
     corpus += [utterance(n, "new", "test") for n in (1, 80, 81)]  # text 1 was trained on
-    trials = choose_trials(corpus, 6, seed=0)
+    trials = choose_cases(corpus, 6, seed=0)
     assert sorted(t.target.speaker for t in trials) == ["a", "a", "b", "b", "new", "new"]
     for trial in trials:
         assert int(trial.target.text.split()[1]) >= 50
@@ -134,24 +134,24 @@ def test_trials_are_held_out_texts_with_another_recording_as_the_prompt():
 def test_scores_pool_words_and_set_unseen_speakers_apart():
     texts = {"a": "red green blue", "b": "cat"}
     targets = [replace(utterance(len(text), speaker), text=text) for speaker, text in texts.items()]
-    trials = [Trial(target, target, target.speaker == "a", 0) for target in targets]
+    trials = [EvalCase(target, target, target.speaker == "a", 0) for target in targets]
     heard = dict.fromkeys(CONDITIONS, ("red green blue", "cat")) | {
         "generated": ("red green blue", "hat")
     }
-    metrics = score(trials, Verdicts(heard=heard), [None, RUNAWAY], seed=0)
+    metrics = score(trials, Predictions(heard=heard), [None, RUNAWAY], seed=0)
     assert (metrics["wer"], metrics["wer_real"], metrics["wer_shuffled"]) == (0.25, 0, 1.5)
     assert (metrics["seen_speakers"]["wer"], metrics["unseen_speakers"]["wer"]) == (0, 1)
     assert metrics["similarity"] is None
     assert (metrics["cer"], metrics["wer_sentence_mean"]) == (round(1 / 15, 4), 0.5)
     assert (metrics["runaway_rate"], metrics["cut_off_rate"]) == (0.5, 0)
-    groups = breakdown(trials, Verdicts(heard=heard), [CUT_OFF, None], seed=0)
+    groups = breakdown(trials, Predictions(heard=heard), [CUT_OFF, None], seed=0)
     by_speaker = {name: (g["wer"], g["cut_off_rate"]) for name, g in groups["speakers"].items()}
     assert by_speaker == {"a": (0, 1), "b": (1, 0)}
     assert groups["languages"]["en-us"]["wer"] == 0.25
 
 
 def test_the_bootstrap_interval_matches_the_binomial_one():
-    value, interval = pooled([(1, 1)] * 200 + [(0, 1)] * 200, seed=0)
+    value, interval = bootstrap_ratio([(1, 1)] * 200 + [(0, 1)] * 200, seed=0)
     assert value == 0.5
     assert (interval["low"], interval["high"]) == pytest.approx((0.451, 0.549), abs=0.006)
 
@@ -164,8 +164,8 @@ def test_the_worst_sentences_come_first_with_the_part_that_lost_them():
     heard = dict.fromkeys(CONDITIONS, (right,) * 4) | {"generated": texts}
     heard |= {"codec": [right, right, "dog", right], "nar": [right, right, "dog", "red green"]}
     target = replace(utterance(1), text=right)
-    spoken = [Spoken(Trial(target, target, True, 0), None, {}, None)] * 4
-    worst = worst_sentences(Evaluation(spoken, Verdicts(heard=heard), {}, {}, ""), count=5)
+    spoken = [SynthesisedCase(EvalCase(target, target, True, 0), None, {}, None)] * 4
+    worst = worst_sentences(Evaluation(spoken, Predictions(heard=heard), {}, {}, ""), count=5)
     assert [astuple(x) for x in worst] == [(2, 1, "codec"), (3, 0.5, "NAR"), (1, 0.25, "model")]
 
 
@@ -183,12 +183,12 @@ def test_the_model_card_has_the_data_the_scores_the_limits_and_the_consent(proje
     set_params({"train.card.consent": "All signed <b>form</b> 7.\n# No heading"})
     run_stages("train")
     metrics = evaluated(recogniser="plugin:tones")
-    own, scored = (places.MODEL / "README.md").read_text(), places.CARD.read_text()
-    trained = sum(u.split == "train" for u in read_manifest(places.MANIFEST))
+    own, scored = (paths.MODEL / "README.md").read_text(), paths.CARD.read_text()
+    trained = sum(u.split == "train" for u in read_manifest(paths.MANIFEST))
     for card in (own, scored):
         assert re.findall("(?m)^#+ (.*)", card)[1:5] == ["Data", "Scores", "Limits", "Consent"]
         assert f"{trained} training utterances" in card
         assert r"All signed \<b\>form" in card
         assert "AR loss" in card
     assert f"| Generated | {metrics['wer']:.1%} |" in scored
-    assert "The worst sentences" in places.REPORT.read_text()
+    assert "The worst sentences" in paths.REPORT.read_text()

@@ -12,9 +12,9 @@ from tests.samples import record, warble
 from valle import ValleError
 from valle.cli.main import app
 from valle.corpus.manifest import read_manifest
-from valle.evaluate import speaking
+from valle.evaluate import synthesis
 from valle.judge.distortion import mel_cepstral_distance, spectral_distance, warped_distance
-from valle.stages import places
+from valle.pipeline import paths
 
 SEED_LIST = """\
 one|We found.|prompt-wavs/a.wav|We found flowers.
@@ -27,15 +27,15 @@ three|We found.|prompt-wavs/a.wav|[[ʭ]]
 @pytest.fixture
 def evaluate(trained, monkeypatch):
     """Returns the metrics, the sentences and the decoder's requests."""
-    requests, decode = [], speaking.decode
+    requests, decode = [], synthesis.decode
     monkeypatch.setattr(
-        speaking, "decode", lambda s, some: requests.extend(some) or decode(s, some)
+        synthesis, "decode", lambda s, some: requests.extend(some) or decode(s, some)
     )
 
     def run(listed, *options):
         fixed = [
             "--model",
-            str(trained / places.MODEL),
+            str(trained / paths.MODEL),
             "--recogniser",
             "plugin:tones",
             "-o",
@@ -82,7 +82,7 @@ def test_a_seed_list_without_recordings_scores_generated_speech(evaluate, seed_l
 
 
 def test_scores_of_trained_recordings_and_speakers_say_so(evaluate, seed_list, trained):
-    own = [u for u in read_manifest(trained / places.MANIFEST) if u.split == "train"]
+    own = [u for u in read_manifest(trained / paths.MANIFEST) if u.split == "train"]
     record("en/real.wav", 2)
     Path(seed_list).write_text(
         f"one||{own[1].audio}|{own[0].text.upper()}|{own[0].audio}\n"

@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from valle.corpus.advice import advise
-from valle.evaluate.verdict import find_faults, verdict
+from valle.corpus.overview import recommend_preset
+from valle.evaluate.diagnosis import find_faults, verdict
 
 WORD_ERRORS = ("wer_real", "wer_codec", "wer_nar", "wer_ar", "wer")
 GOOD = {
@@ -102,6 +102,6 @@ def test_only_an_undertrained_model_is_told_to_train_longer(fit, words, wants_st
     ],
 )
 def test_a_corpus_is_told_which_preset_fits(hours, speakers, preset, words):
-    found, reason = advise(hours, speakers)
+    found, reason = recommend_preset(hours, speakers)
     assert found == preset
     assert words in reason

@@ -12,21 +12,20 @@ from tests.projects import error_of, nested, output_of, run_stages, set_params, 
 from tests.train.ranks import on_ranks, run_case
 from tests.training import train
 from valle import ValleError
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.bundle import load_bundle, read_weights
 from valle.corpus import splits
 from valle.infer.adapting import with_generated_adapter
-from valle.infer.narrator import Manner, Narrator
 from valle.infer.prompts import fit_prompt
-from valle.model.batch import collate
-from valle.model.building import model_at
+from valle.infer.synthesizer import SynthesisOptions, Synthesizer
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.layout import lay_out, speech_example, without_prompt
+from valle.model.sequence import collate, speech_example, tokenize, without_prompt
 from valle.model.voicing import factors_of, unprompted_logits
 from valle.params import parse_params
-from valle.serve.adapters import Adapters
-from valle.stages import places
+from valle.pipeline import paths
+from valle.recipe import model_at
+from valle.serve.models import AdapterPool
 
 GENERATING = {"model.hypernet.rank": 2, "warm_start.from": "base", "prompt_dropout": 0}
 PARAMS = {(k if k.startswith("model") else f"train.{k}"): v for k, v in GENERATING.items()}
@@ -34,7 +33,7 @@ PARAMS = {(k if k.startswith("model") else f"train.{k}"): v for k, v in GENERATI
 
 @pytest.fixture
 def base(project):
-    return shutil.copytree(places.MODEL, Path("base"))
+    return shutil.copytree(paths.MODEL, Path("base"))
 
 
 @pytest.mark.parametrize("gatherer", ["perceiver", "pooler"])
@@ -46,7 +45,7 @@ def test_each_example_gets_the_adapter_of_its_own_prompt(gatherer):
         weight.data.normal_()
 
     def logits(*examples):
-        batch = collate([lay_out(each, VOCABULARY) for each in examples], 3)
+        batch = collate([tokenize(each, VOCABULARY) for each in examples], 3)
         return unprompted_logits(model, batch, factors_of(model, batch))[0]
 
     first, second = example(0), example(0, prompt=np.ones((9, 3), int))
@@ -62,7 +61,7 @@ def test_only_the_hypernetwork_learns_and_its_divergence_falls(base):
     assert curve[-1] < untrained[0]
     sparse = train(**GENERATING | {"model.hypernet.l1": 100}, steps=40, learning_rate=0.01)
     batch = collate(record.shares[0].packs[0].layouts, 3)
-    made = (factors_of(each.trainer.speaking_model(), batch) for each in (sparse, record))
+    made = (factors_of(each.trainer.eval_model(), batch) for each in (sparse, record))
     small, large = (factors["blocks.0.down"][0].abs().mean() for factors in made)
     assert small < large / 2
 
@@ -70,9 +69,9 @@ def test_only_the_hypernetwork_learns_and_its_divergence_falls(base):
 def test_the_file_is_an_ordinary_adapter_that_computes_what_was_trained(base, corpus):
     set_params(PARAMS | {"train.learning_rate": 0.03})
     run_stages("train")
-    reference, bundle = next(corpus.rglob("*.flac")), load_bundle(places.MODEL, torch.device("cpu"))
+    reference, bundle = next(corpus.rglob("*.flac")), load_bundle(paths.MODEL, torch.device("cpu"))
     (codes,) = bundle.codec.encode([fit_prompt(read_audio(reference), 3, "")[0].samples])
-    layout = lay_out(speech_example(np.arange(5), codes, None, codes, 0), bundle.model.vocabulary)
+    layout = tokenize(speech_example(np.arange(5), codes, None, codes, 0), bundle.model.vocabulary)
     trained = unprompted_logits(
         bundle.model, batch := collate([layout], 3), factors_of(bundle.model, batch)
     )
@@ -82,11 +81,13 @@ def test_the_file_is_an_ordinary_adapter_that_computes_what_was_trained(base, co
 
     output_of(valle("adapt", reference, "-o", "ana.safetensors"))
     output_of(valle("merge", "ana.safetensors", "--model", base, "-o", "ana"))
-    voices = [package.load(m, adapter="ana.safetensors") for m in (base, places.MODEL)]
+    voices = [package.load(m, adapter="ana.safetensors") for m in (base, paths.MODEL)]
     first, *others = (v.synthesize("we", seed=0).samples for v in (*voices, package.load("ana")))
     assert all(np.array_equal(first, other) for other in others)
-    served = Adapters({"ana": "ana.safetensors"}, narrator := Narrator(bundle), has_versions=False)
-    narration = (own := served.on(narrator, "ana")).begin(["we. we."], Manner())
+    served = AdapterPool(
+        {"ana": "ana.safetensors"}, narrator := Synthesizer(bundle), has_versions=False
+    )
+    narration = (own := served.on(narrator, "ana")).begin(["we. we."], SynthesisOptions())
     next(own.speak(narration))
     assert not len(narration.requests(1)[0].prompt)  # it was never trained with one
     assert "generates no adapters" in error_of(
@@ -98,7 +99,7 @@ def test_the_evaluation_scores_four_ways_on_unseen_speakers(base, monkeypatch):
     monkeypatch.setattr(splits, "_unseen_speakers", lambda speakers, _: set(sorted(speakers)[:2]))
     set_params(PARAMS | {"evaluate.task_sentences": 4, "evaluate.recogniser": "plugin:tones"})
     run_stages("train", "metadata", "evaluate")
-    scores = json.loads(places.METRICS.read_text())["tasks"]["adapters"]
+    scores = json.loads(paths.METRICS.read_text())["tasks"]["adapters"]
     assert (scores["speakers"], scores["sentences"]) == (2, 4)
     for name in ("no_prompt", "other_adapter", "adapter", "prompt"):
         interval = scores["intervals"][f"similarity_{name}"]
@@ -131,7 +132,7 @@ def test_what_cannot_work_is_refused(changes, message):
 def base_with(changes):
     set_params(changes | {"train.steps": 1})
     run_stages("train")
-    shutil.copytree(places.MODEL, "base")
+    shutil.copytree(paths.MODEL, "base")
 
 
 @pytest.mark.parametrize("generation", ["masked", "delayed", "interleaved"])
@@ -139,7 +140,7 @@ def test_a_base_may_generate_in_any_way(project, generation):
     base_with({"model.generation": generation})
     set_params(PARAMS)
     run_stages("train")
-    assert load_bundle(places.MODEL, torch.device("cpu")).description.hypernet_base
+    assert load_bundle(paths.MODEL, torch.device("cpu")).description.hypernet_base
 
 
 @pytest.mark.parametrize(

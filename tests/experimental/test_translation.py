@@ -14,31 +14,29 @@ from tests.train.ranks import on_ranks, run_case
 from tests.training import training_with
 from valle import Audio, ValleError
 from valle.audio.clip import file_content
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.bundle import Bundle
 from valle.codec.store import load_codec
 from valle.corpus.config import CorpusConfig, MetadataConfig
 from valle.corpus.manifest import read_manifest
-from valle.corpus.pieces import learn_pieces
-from valle.corpus.recordings import read_original
-from valle.corpus.records import Fault
-from valle.corpus.survey import survey
+from valle.corpus.preparation import prepare_corpus
+from valle.corpus.recordings import read_translation_source
+from valle.corpus.records import RejectReason
+from valle.corpus.vocabulary import train_sentencepiece
 from valle.data import tasks
-from valle.data.packs import Dealt, Share
-from valle.infer.narrator import Narrator
+from valle.data.loader import MicroBatch, RankBatch
+from valle.infer.synthesizer import Synthesizer
 from valle.infer.translating import translate
 from valle.judge.translations import bleu, chrf
-from valle.judge.words import word_errors
-from valle.model.batch import collate
+from valle.judge.wer import word_errors
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.layout import NO_TARGET, lay_out
-from valle.stages import places
+from valle.model.sequence import IGNORE_INDEX, collate, tokenize
+from valle.pipeline import paths
 from valle.text import espeak
 from valle.text.config import TextConfig
-from valle.text.reader import Reader
-from valle.text.spelling import read_spelling
-from valle.text.writing import written
+from valle.text.frontend import TextFrontend, load_frontend_spec
+from valle.text.orthography import detokenise
 
 WORDS = {"de": ["eins", "zwei", "fünf", "acht"], "fr": ["un", "deux", "zéro", "huit"]}
 TRANSLATING = {"tasks": {"speak": 1, "translate": 9}, "loss_weights.text": 4}
@@ -72,7 +70,7 @@ def translator(tmp_path_factory, corpus, empty_state):
 @pytest.fixture
 def pairs(translator, tmp_path):
     shutil.copytree(translator, tmp_path, dirs_exist_ok=True)
-    return read_manifest(places.MANIFEST)
+    return read_manifest(paths.MANIFEST)
 
 
 def test_a_source_is_held_out_in_all_its_languages(pairs):
@@ -89,20 +87,22 @@ def test_one_source_is_learnt_in_both_languages_as_text_and_speech(pairs, source
     trainer, packs = training.start(None)[0], training.packs
     for step in range(3):
         share = packs.of_step(step)
-        assert share.targets == sum((x.targets != NO_TARGET).sum() for x in share.packs[0].layouts)
+        assert share.targets == sum(
+            (x.targets != IGNORE_INDEX).sum() for x in share.packs[0].layouts
+        )
         assert sum(map(len, share.packs[0].layouts)) <= 600
-    fed = (each for step in range(40) for each in packs.fed_at(step))
+    fed = (each for step in range(40) for each in packs.examples_at(step))
     own = {f.spoken[0]: f.example for f in fed if f.task == "translate" and not f.example.level}
     first = pairs[min(own)].original
     both = [index for index in own if pairs[index].original == first]
-    pack = [lay_out(own[index], training.description.vocabulary) for index in both]
+    pack = [tokenize(own[index], training.description.vocabulary) for index in both]
     for step in range(100):
-        trainer.step(step, Share([Dealt(pack, step)], targets=100))
-    codec = load_codec(places.CODEC, torch.device("cpu"))
-    narrator = Narrator(Bundle(training.description, trainer.speaking_model(), codec, ""))
+        trainer.step(step, RankBatch([MicroBatch(pack, step)], targets=100))
+    codec = load_codec(paths.CODEC, torch.device("cpu"))
+    narrator = Synthesizer(Bundle(training.description, trainer.eval_model(), codec, ""))
     assert len(both) == 2
     for pair in (pairs[index] for index in both):
-        done = translate(narrator, read_original(pair), pair.language, seed=0)
+        done = translate(narrator, read_translation_source(pair), pair.language, seed=0)
         assert (done.text, done.fault) == (pair.text, None)
         assert done.audio.duration == pytest.approx(pair.duration, abs=0.2)
 
@@ -112,7 +112,9 @@ def test_no_example_hears_anothers_spectrum():
     vocabulary, random = VOCABULARY.changed({"features": 6}), np.random.default_rng(0)
     model, codes = LanguageModel(ModelConfig(width=16, layers=1), vocabulary), np.ones((3, 3), int)
     sources = (random.normal(size=(frames, 6)).astype(np.float16) for frames in (5, 9))
-    layouts = [lay_out(tasks.translate(x, np.arange(2), codes, 0, 50), vocabulary) for x in sources]
+    layouts = [
+        tokenize(tasks.translate(x, np.arange(2), codes, 0, 50), vocabulary) for x in sources
+    ]
     assert layouts[0].times[:5].tolist() == [0, 2, 4, 6, 8]
     alone = torch.cat([model(collate([layout], 3))[0] for layout in layouts])
     torch.testing.assert_close(model(collate(layouts, 3))[0], alone)
@@ -127,9 +129,9 @@ def test_the_command_writes_text_and_speech_and_the_evaluation_scores_both(pairs
     assert "Use one of" in error_of(valle("translate", source, "--to", "es"))
     set_params({"evaluate.recogniser": "plugin:tones", "evaluate.task_sentences": 2})
     run_stages("evaluate")
-    scores = json.loads(places.METRICS.read_text())["tasks"]["translate"]
+    scores = json.loads(paths.METRICS.read_text())["tasks"]["translate"]
     assert None not in [scores[f"{of}_{n}"] for of in ("text", "speech") for n in ("bleu", "chrf")]
-    assert "<h3>translate" in places.REPORT.read_text()
+    assert "<h3>translate" in paths.REPORT.read_text()
 
 
 def test_a_checkpoint_that_hears_spectra_is_not_continued_on_codes(pairs):
@@ -141,7 +143,7 @@ def test_a_checkpoint_that_hears_spectra_is_not_continued_on_codes(pairs):
 
 @pytest.mark.thorough
 def test_it_trains_under_zero_from_another_bundles_blocks(pairs, trained):
-    start = {"warm_start": {"from": str(trained / places.MODEL), "blocks": ["transformer"]}}
+    start = {"warm_start": {"from": str(trained / paths.MODEL), "blocks": ["transformer"]}}
     settings = TRANSLATING | PIECES | start | {"steps": 3, "packs_per_step": 2}
     ranks = on_ranks(2, {n: settings | {"engine": "deepspeed", "zero_stage": int(n)} for n in "23"})
     alone = run_case("alone", settings)["train_loss"]
@@ -160,43 +162,43 @@ def test_each_bad_pair_has_its_reason_and_each_side_its_cap():
     sliced = f"a.zip:35:{Path('c/short.wav').stat().st_size}"
     sides = {
         ("a.zip/s.wav", sliced): None,
-        ("long.wav", "short.wav"): Fault.LONG_SOURCE,
-        ("short.wav", "long.wav"): Fault.TOO_LONG,
-        ("bad.wav", "short.wav"): Fault.CORRUPT,
-        ("bad.zip/s.wav", "short.wav"): Fault.CORRUPT,
-        ("a.zip/gone.wav", "short.wav"): Fault.NO_AUDIO,
-        ("", "short.wav"): Fault.BAD_ROW,
+        ("long.wav", "short.wav"): RejectReason.LONG_SOURCE,
+        ("short.wav", "long.wav"): RejectReason.TOO_LONG,
+        ("bad.wav", "short.wav"): RejectReason.CORRUPT,
+        ("bad.zip/s.wav", "short.wav"): RejectReason.CORRUPT,
+        ("a.zip/gone.wav", "short.wav"): RejectReason.NO_AUDIO,
+        ("", "short.wav"): RejectReason.BAD_ROW,
     }
     rows = [f"{source}\tja gut\t{target}\tde" for source, target in sides]
     Path("c/p.tsv").write_text("\n".join([HEADER, *rows]))
     caps = MetadataConfig(max_duration=2, max_source_duration=2.5)
-    found = survey([CorpusConfig(path="c")], caps, Reader())
+    found = prepare_corpus([CorpusConfig(path="c")], caps, TextFrontend())
     assert sorted(r.fault for r in found.rejects) == sorted(filter(None, sides.values()))
-    assert [read_original(pair).duration for pair in found.utterances] == [1]
+    assert [read_translation_source(pair).duration for pair in found.utterances] == [1]
     quoted = '"short.wav"\t"ja ""gut"""\t"a.zip/s.wav"\t"deu"'
     Path("c/p.tsv").write_text(
         "\n".join(["Of src_audio, tgt_text and tgt_lang", HEADER.upper(), quoted])
     )
-    (pair,) = survey([CorpusConfig(path="c")], caps, Reader()).utterances
+    (pair,) = prepare_corpus([CorpusConfig(path="c")], caps, TextFrontend()).utterances
     assert (pair.text, pair.language) == ('ja "gut"', "de")
     Path("c/p.tsv").write_text("src_audio\ttgt_text\ttgt_audio\n")
     with pytest.raises(ValleError, match="line 1: 0 columns are called tgt_lang"):
-        survey([CorpusConfig(path="c")], caps, Reader())
+        prepare_corpus([CorpusConfig(path="c")], caps, TextFrontend())
     for name in ("src_audio", "tgt_text", "tgt_audio", "tgt_lang"):
         Path("c/p.tsv").write_text("\n".join([HEADER.replace(name, name[:-1]), quoted]))
         with pytest.raises(ValleError, match=f"line 1: 0 columns are called {name}"):
-            survey([CorpusConfig(path="c")], caps, Reader())
+            prepare_corpus([CorpusConfig(path="c")], caps, TextFrontend())
     Path("c/p.tsv").write_text("audio\ttgt_text\ttgt_lang\ttgt_audio\nshort.wav\tyes sir\ten\tx")
-    (plain,) = survey([CorpusConfig(path="c")], caps, Reader()).utterances
+    (plain,) = prepare_corpus([CorpusConfig(path="c")], caps, TextFrontend()).utterances
     assert plain.original is None
 
 
 def test_learnt_pieces_write_any_text_back(corpus):
     config = TextConfig(symbols="tokenizer", pieces=400)
-    pieces = learn_pieces([CorpusConfig(path=str(corpus))], config)
-    assert pieces == learn_pieces([CorpusConfig(path=str(corpus))], config)
+    pieces = train_sentencepiece([CorpusConfig(path=str(corpus))], config)
+    assert pieces == train_sentencepiece([CorpusConfig(path=str(corpus))], config)
     text = "We found fünf Bücher, n'est ce pas?"
-    assert written(Reader(read_spelling(config, pieces)).symbols(text, "de")) == text
+    assert detokenise(TextFrontend(load_frontend_spec(config, pieces)).symbols(text, "de")) == text
 
 
 def test_the_scores_of_texts():

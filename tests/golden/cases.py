@@ -22,19 +22,19 @@ import valle
 from tests.projects import ALIGNED, EVERY_TASK, FLOW, run_stages, set_params
 from tests.training import train, training_with
 from valle.align.store import write_alignment
-from valle.api import load_narrator
-from valle.audio.reading import read_audio
+from valle.api import load_synthesizer
+from valle.audio.io import read_audio
 from valle.bundle import save_bundle
 from valle.codec.embedded import EmbeddedCodec
 from valle.corpus.manifest import read_manifest, write_manifest
-from valle.stages import places
-from valle.train.key import TRAINING_VERSION
-from valle.train.origin import first_model
+from valle.pipeline import paths
+from valle.train.checkpoints import TRAINING_VERSION
+from valle.train.initial_weights import initial_model
 
 LOSSES, OUTPUTS = (Path(__file__).with_name(f"{name}.json") for name in ("losses", "outputs"))
 RELEASE = Path(__file__).parent.parent / "released/0.1.0"  # stored, so no processor changes it
 SHORT = {"model.width": 16, "model.layers": 2, "steps": 4, "learning_rate": 0.02}
-TUNED = {"model.layers": 1, "warm_start.from": str(places.MODEL)}
+TUNED = {"model.layers": 1, "warm_start.from": str(paths.MODEL)}
 TRANSLATION = {"tasks": {"speak": 1, "translate": 3}, "loss_weights.text": 2}
 TRANSLATION |= {"text.symbols": "characters"}
 CORE = {
@@ -46,7 +46,7 @@ CORE = {
     "tasks": {"tasks": EVERY_TASK, "prompt.noisy_share": 0.3, "packs_per_step": 3},
     "lora": TUNED | {"model.lora.rank": 2},
     "token_dropout": {"token_dropout": 0.2},
-    "distilled": {"distil.teacher": str(places.MODEL), "distil.weight": 0.1},
+    "distilled": {"distil.teacher": str(paths.MODEL), "distil.weight": 0.1},
 }
 VARIANTS = {
     "masked": {"model.generation": "masked"},
@@ -80,12 +80,12 @@ def make_project(folder, translates=False):
     """The release's project with noise and even durations. Each recording translates the first."""
     shutil.copytree(RELEASE, folder, dirs_exist_ok=True)
     with chdir(folder):
-        first, *_ = rows = read_manifest(places.MANIFEST)
+        first, *_ = rows = read_manifest(paths.MANIFEST)
         rows = [replace(r, original={"path": first.audio, "sha256": first.sha256}) for r in rows]
-        write_manifest(places.MANIFEST, [*rows, replace(first, id="noise", split="noise")])
+        write_manifest(paths.MANIFEST, [*rows, replace(first, id="noise", split="noise")])
         counts = [1 + len(row.phonemes.split()) for row in rows]
         even = (np.full(n, int(100 * r.duration / n)) for r, n in zip(rows, counts, strict=True))
-        write_alignment(places.ALIGNMENT, places.MANIFEST, zip(rows, even, strict=True))
+        write_alignment(paths.ALIGNMENT, paths.MANIFEST, zip(rows, even, strict=True))
         run_stages("hdf5")
         shutil.copy("params.yaml", "released.yaml")
         set_params({"train.tasks": TRANSLATION["tasks"] if translates else EVERY_TASK})
@@ -112,10 +112,10 @@ def losses(name):
 def untrained_bundle(name):
     """With seeded noise for weights, since the rounding of a training could tip a code."""
     description = training_with(**SHORT | CASES[name]).description
-    model, random = first_model(description, {}, seed=0), np.random.default_rng(0)
+    model, random = initial_model(description, {}, seed=0), np.random.default_rng(0)
     for _, tensor in sorted(model.state_dict().items()):
         tensor += 0.1 * torch.as_tensor(random.standard_normal(tensor.shape, np.float32))
-    save_bundle(Path(name), description, model, places.CODEC, "")
+    save_bundle(Path(name), description, model, paths.CODEC, "")
     return name
 
 
@@ -147,11 +147,13 @@ def calls(name, voice):
     if name == "translation":
         from valle.infer.translating import translate
 
-        found["translate"] = lambda: translate(load_narrator(name, False), PROMPT, "en-us", 1).text
+        found["translate"] = lambda: (
+            translate(load_synthesizer(name, False), PROMPT, "en-us", 1).text
+        )
     if name == "hypernet":
         from valle.infer.adapting import with_generated_adapter
 
-        bundle = load_narrator(name, False).bundle
+        bundle = load_synthesizer(name, False).bundle
         adapted = valle.Voice(with_generated_adapter(bundle, read_audio(Path(PROMPT)), ""))
         found["adapted"] = lambda: adapted.synthesize(TEXT, seed=1, temperature=0)
     return found

@@ -6,7 +6,7 @@ import pytest
 
 from tests.golden.cases import CORE, RELEASE, check_losses, check_outputs, make_project
 from tests.projects import run_stages
-from valle.stages import places
+from valle.pipeline import paths
 
 
 @pytest.fixture(scope="module")
@@ -27,5 +27,5 @@ def test_version_1_trains_as_the_first_release_did(empty_state):
     run_stages("train")
     before = json.loads(Path("checkpoint/checkpoint.json").read_text())["state"]["history"]
     wanted = [row["validation_loss"] for row in before if "validation_loss" in row]
-    found = [row["validation_loss"] for row in json.loads(places.CURVES.read_text())]
+    found = [row["validation_loss"] for row in json.loads(paths.CURVES.read_text())]
     assert found == pytest.approx(wanted, rel=5e-4)

@@ -15,12 +15,12 @@ from tests.projects import TINY, run_stages, set_params
 from tests.random_models import random_encodec
 from valle import ValleError
 from valle.corpus.layouts.encoded import stored_codes
-from valle.corpus.listing import Listing
+from valle.corpus.listing import CorpusListing
 from valle.data.dataset import Dataset
-from valle.importing.project import CORPUS, import_project
-from valle.importing.unpickling import RefusedError, read_pickled_dict
 from valle.params import read_params
-from valle.stages import places
+from valle.pipeline import paths
+from valle.pipeline.importer.conversion import CORPUS, import_project
+from valle.pipeline.importer.safe_pickle import InvalidFileError, read_pickled_dict
 
 CODES = np.arange(8 * 90, dtype=np.uint16).reshape(1, 8, 90)
 NPY = b"\x93NUMPY\x01\x00\x00\x00"
@@ -29,8 +29,8 @@ NPY = b"\x93NUMPY\x01\x00\x00\x00"
 @pytest.fixture(autouse=True)
 def without_dvc_init(monkeypatch):
     """It takes seconds, and `valle init` has its own tests."""
-    monkeypatch.setattr("valle.project.scaffold._start_dvc", lambda _: None)
-    monkeypatch.setattr("valle.project.scaffold._first_commit", lambda _: None)
+    monkeypatch.setattr("valle.pipeline.scaffold._start_dvc", lambda _: None)
+    monkeypatch.setattr("valle.pipeline.scaffold._first_commit", lambda _: None)
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_the_fixtures_import_as_expected(ecker, source):
     }
     lines = Path("new", CORPUS, "utterances.jsonl").read_text().splitlines()
     rows = {row["id"]: row for row in map(json.loads, lines)}
-    claims = list(Listing(Path("new", CORPUS)).entries())
+    claims = list(CorpusListing(Path("new", CORPUS)).entries())
     assert ({claim.id for claim in claims}, report["rejected"]) == (expected.keys(), [])
     for claim in claims:
         item, row, codes = (
@@ -88,7 +88,7 @@ def test_each_key_of_the_config_is_carried_over_or_listed(ecker):
 
 
 def test_imported_codes_train_and_scores_of_real_audio_are_null(ecker, empty_state, monkeypatch):
-    monkeypatch.setattr("valle.judge.plugins.find_plugin", lambda _: Deaf)
+    monkeypatch.setattr("valle.judge.asr.find_plugin", lambda _: Deaf)
     import_project(ecker, Path("new"))
     shutil.copytree(empty_state, "new/.valle")
     with chdir("new"):
@@ -99,12 +99,12 @@ def test_imported_codes_train_and_scores_of_real_audio_are_null(ecker, empty_sta
             run_stages("codec")
         set_params({"codec.name": "encodec", "codec.encodec.model": random_encodec("weights")})
         run_stages("codec", "hdf5", "train", "evaluate")
-        dataset, metrics = Dataset(places.DATASET), json.loads(places.METRICS.read_text())
+        dataset, metrics = Dataset(paths.DATASET), json.loads(paths.METRICS.read_text())
         assert [dataset.codes(i).sum() for i in dataset.indices("validation")] == [404815]
-        assert "Codec round trip" in places.REPORT.read_text()
+        assert "Codec round trip" in paths.REPORT.read_text()
         set_params({"model.aligned": True, "align.max_misfit": None})
         run_stages("align", "hdf5", "train")  # which aligns what the codes sound like
-        aligned, first = Dataset(places.DATASET), dataset.indices("train")[0]
+        aligned, first = Dataset(paths.DATASET), dataset.indices("train")[0]
         assert aligned.durations(first).sum() == len(aligned.codes(first))
     assert (metrics["wer_real"], metrics["similarity"]) == (None, None)
     assert metrics["wer"] == metrics["wer_codec"] == 1
@@ -136,7 +136,7 @@ def test_what_cannot_be_imported_is_listed_and_nothing_is_run():
     assert {name: causes[name] in reason for name, reason in reasons.items()} == dict.fromkeys(
         causes, True
     )
-    texts = [claim.text for claim in Listing(Path("new", CORPUS)).entries()]
+    texts = [claim.text for claim in CorpusListing(Path("new", CORPUS)).entries()]
     assert texts == ["Hello", "Hello", "[[hˈaɪ]] [[ðˈɛɹ]]!"]
     assert "dataset.speaker_name_getter" in report["no_counterpart"]
     assert not Path("ran").exists()
@@ -164,7 +164,7 @@ def test_a_pickle_that_would_take_for_ever_is_refused():
         nested = (nested, nested)
     for body in (pickle.dumps(nested), b"Nr\xff\xff\xff\x7f."):
         Path("a.enc").write_bytes(NPY + body)
-        with pytest.raises(RefusedError, match="more intricate"):
+        with pytest.raises(InvalidFileError, match="more intricate"):
             read_pickled_dict(Path("a.enc"))
 
 
@@ -173,5 +173,5 @@ def test_a_pickle_that_would_take_for_ever_is_refused():
 def test_a_damaged_pickle_is_a_dict_or_refused(at, damage):
     path = encoded("a.enc", CODES[..., :2])
     path.write_bytes(path.read_bytes()[:at] + damage + path.read_bytes()[at + len(damage) :])
-    with suppress(RefusedError):
+    with suppress(InvalidFileError):
         assert isinstance(read_pickled_dict(path), dict)

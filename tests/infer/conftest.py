@@ -2,13 +2,13 @@ import pytest
 
 import valle
 from valle.codec.embedded import EmbeddedCodec
-from valle.infer import narration
-from valle.stages import places
+from valle.infer import long_text
+from valle.pipeline import paths
 
 
 @pytest.fixture(scope="module")
 def voice(trained):
-    return valle.load(trained / places.MODEL)
+    return valle.load(trained / paths.MODEL)
 
 
 @pytest.fixture
@@ -29,8 +29,8 @@ def decoded(monkeypatch):
 @pytest.fixture
 def batches(monkeypatch):
     """The requests of each call of the decoder."""
-    seen, decode = [], narration.decode
+    seen, decode = [], long_text.decode
     monkeypatch.setattr(
-        narration, "decode", lambda stepper, some: seen.append(some) or decode(stepper, some)
+        long_text, "decode", lambda stepper, some: seen.append(some) or decode(stepper, some)
     )
     return seen

@@ -5,16 +5,15 @@ import numpy as np
 import pytest
 import torch
 
+from valle.infer.config import Sampling
 from valle.infer.decoding import decode
 from valle.infer.first_level import search_codes
 from valle.infer.request import RUNAWAY, Request
-from valle.infer.samplers import guided, log_chances
-from valle.infer.sampling import Sampling
+from valle.infer.sampling import guided, log_softmax
 from valle.infer.takes import Lanes
-from valle.model.batch import collate
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel
-from valle.model.layout import without_prompt, without_text
+from valle.model.sequence import collate, without_prompt, without_text
 from valle.model.stepping import Stepper
 
 SETTINGS = [
@@ -46,7 +45,7 @@ def stepper_of(codes):
     torch.manual_seed(0)
     vocabulary = Vocabulary(symbols=9, levels=3, codebook_size=codes, frames_per_symbol=3)
     model = LanguageModel(ModelConfig(width=32, heads=2, layers=2), vocabulary).eval()
-    model.head_matrix().data *= 3  # as sure of itself as a trained one
+    model.head_weight().data *= 3  # as sure of itself as a trained one
     return Stepper(model)
 
 
@@ -72,7 +71,7 @@ def whole_scores(stepper, asked, first_level, pace):
     layout = asked.layout(stepper.model, audio, 0, pace)
     logits = (stepper.model(collate([x], 3))[0] for x in (layout, without_text(layout)))
     own, blind = (x[1:, : vocabulary.codebook_size + 1].double().numpy() for x in logits)
-    return log_chances(guided(own, blind, asked.sampling.guidance_or()))
+    return log_softmax(guided(own, blind, asked.sampling.guidance_or()))
 
 
 def test_requests_get_the_same_codes_together_as_alone(stepper):
@@ -98,7 +97,7 @@ def test_guided_steps_equal_two_whole_passes(stepper):
     asked = [request(seed, guidance=scale) for seed, scale in ((2, 3), (5, 0.5), (9, 2))]
     lanes = Lanes(stepper, asked)
     for frame in range(4):
-        for take, scores in zip(lanes.takes, log_chances(lanes.step()), strict=True):
+        for take, scores in zip(lanes.takes, log_softmax(lanes.step()), strict=True):
             wanted = whole_scores(stepper, take.request, take.codes, take.pace)[-1]
             np.testing.assert_allclose(scores, wanted, atol=1e-4)
             take.codes.append(frame + len(take.request.text))

@@ -13,14 +13,14 @@ import valle
 from tests.samples import warble
 from valle.audio.clip import SYNTHETIC_TAG
 from valle.bundle import load_bundle
-from valle.infer import named_voices
+from valle.infer import voices
 from valle.infer.reranking import sound_errors
 from valle.infer.takes import Lanes
-from valle.judge.plugins import load_recogniser
-from valle.stages import places
-from valle.text.arriving import whole_sentences
-from valle.text.phonemes import bare_sounds
-from valle.text.reader import Reader
+from valle.judge.asr import load_recogniser
+from valle.pipeline import paths
+from valle.text.chunks import stream_sentences
+from valle.text.frontend import TextFrontend
+from valle.text.phonemes import sound_symbols
 
 TEXT = "We found flowers. My sister found pictures! We found pictures? " * 3
 
@@ -30,11 +30,11 @@ def samples_of(clips):
 
 
 def test_nothing_of_a_long_text_is_dropped_or_repeated(voice, prompt, batches):
-    text, narrator = f"{TEXT} {'we found flowers and pictures ' * 30}", voice._narrator
+    text, narrator = f"{TEXT} {'we found flowers and pictures ' * 30}", voice._synthesizer
     voice.synthesize(text, prompt, seed=0)
     requests, description = [*chain(*batches)], narrator.bundle.description
     said = [description.symbols[i] for request in requests for i in request.text[1:]]
-    assert bare_sounds(said) == bare_sounds(Reader().symbols(text, "en-us"))
+    assert sound_symbols(said) == sound_symbols(TextFrontend().symbols(text, "en-us"))
     assert max(len(request.text) for request in requests) <= description.text.longest + 2
     assert len({request.prompt.tobytes() for request in requests}) == 1
 
@@ -83,7 +83,7 @@ def test_a_very_short_sentence_waits_for_the_next_as_it_arrives(voice, prompt):
     ],
 )
 def test_arriving_text_is_cut_only_between_sentences(sentences):
-    found = whole_sentences("".join(sentences), lambda text: Reader().symbols(text, "en-us"))
+    found = stream_sentences("".join(sentences), lambda text: TextFrontend().symbols(text, "en-us"))
     assert list(found) == sentences
 
 
@@ -113,7 +113,7 @@ def test_without_a_prompt_the_seed_picks_a_voice_that_then_stays(voice, batches,
 
 
 def test_what_a_model_was_not_trained_for_is_refused(trained, prompt):
-    bundle = load_bundle(trained / places.MODEL, torch.device("cpu"))
+    bundle = load_bundle(trained / paths.MODEL, torch.device("cpu"))
     plain = bundle.description.changed({"speaks_unprompted": False, "can_be_guided": False})
     voice = valle.Voice(replace(bundle, description=plain))
     with pytest.raises(valle.ValleError, match="prompt_dropout was 0"):
@@ -135,18 +135,23 @@ def test_best_of_keeps_the_take_that_is_heard_best(voice, prompt, monkeypatch):
 
 
 def test_the_takes_of_best_of_differ_in_pace(voice, prompt, batches, monkeypatch):
-    monkeypatch.setattr(voice._narrator, "_listener", load_recogniser)  # without its cache
+    monkeypatch.setattr(voice._synthesizer, "_listener", load_recogniser)  # without its cache
     voice.synthesize("we", prompt, best_of=3, recogniser="plugin:tones", speed=1.2)
     with torch.inference_mode():
-        asked, slower, faster = (t.pace for t in Lanes(voice._narrator.decoder, batches[0]).takes)
+        asked, slower, faster = (
+            t.pace for t in Lanes(voice._synthesizer.decoder, batches[0]).takes
+        )
     assert batches[0][0].sampling.speed == 1.2
     assert (slower, faster) == (asked + 2, asked - 2)
 
 
 def test_reranking_knows_that_a_numeral_may_be_digits(monkeypatch):
     monkeypatch.setattr(tones, "transcribe", lambda clips, language: ["427", "428"])
-    passage, listener = Reader().symbols("four two seven", "en-us"), load_recogniser("plugin:tones")
-    right, wrong = sound_errors(listener, Reader(), "en-us", passage, [warble()] * 2)
+    passage, listener = (
+        TextFrontend().symbols("four two seven", "en-us"),
+        load_recogniser("plugin:tones"),
+    )
+    right, wrong = sound_errors(listener, TextFrontend(), "en-us", passage, [warble()] * 2)
     assert right == 0 < wrong
 
 
@@ -160,7 +165,7 @@ def test_only_generated_files_are_tagged_as_synthetic(voice, prompt, suffix):
 
 def test_a_named_voice_speaks_as_its_recording_did_after_that_is_gone(voice, prompt):
     name, copy = "../<b>Zoë</b>", shutil.copy(prompt, "me.flac")
-    named_voices.add_voice(name, named_voices.read_audio(Path(copy)), None, copy, replace=False)
+    voices.add_voice(name, voices.read_audio(Path(copy)), None, copy, replace=False)
     Path(copy).unlink()
     by_name, by_file = (
         voice.synthesize("we found", seed=0, **who) for who in ({"voice": name}, {"prompt": prompt})
@@ -170,12 +175,12 @@ def test_a_named_voice_speaks_as_its_recording_did_after_that_is_gone(voice, pro
 
 
 def test_a_voice_that_was_added_can_be_used(voice, caplog):
-    named_voices.add_voice("odd", warble(), "[[ʭ]]", "odd.wav", replace=False)
+    voices.add_voice("odd", warble(), "[[ʭ]]", "odd.wav", replace=False)
     assert voice.synthesize("we", voice="odd").duration
     assert "is used without its text" in caplog.text
     click = valle.Audio(np.pad(warble(0.05).samples, 16_000), 16_000)
     with pytest.raises(valle.ValleError, match="under the minimum"):
-        named_voices.add_voice("click", click, None, "click.wav", replace=False)
+        voices.add_voice("click", click, None, "click.wav", replace=False)
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from valle import ValleError
-from valle.infer import samplers
+from valle.infer import sampling
 from valle.infer.choosing import choose
+from valle.infer.config import sampling_of
 from valle.infer.request import Request
-from valle.infer.samplers import chances
-from valle.infer.sampling import sampling_of
+from valle.infer.sampling import softmax
 from valle.infer.takes import Take
 from valle.model.config import Vocabulary
 
@@ -27,68 +27,68 @@ def close(found, wanted):
 
 
 def test_temperature():
-    assert close(chances(samplers.temperature(SCORES, 0.5))[0], np.array([16, 4, 1, 1]) / 22)
-    assert close(chances(samplers.temperature(SCORES, 0)), [[1, 0, 0, 0], [0, 0, 0, 1]])
+    assert close(softmax(sampling.temperature(SCORES, 0.5))[0], np.array([16, 4, 1, 1]) / 22)
+    assert close(softmax(sampling.temperature(SCORES, 0)), [[1, 0, 0, 0], [0, 0, 0, 1]])
 
 
 def test_dynamic_temperature_follows_the_entropy():
     # Row 0 has 1.75 of 2 bits, so its temperature is 0.2 + 0.8 * 0.875.
     scores = np.array([SCORES[0], [0, -50, -50, -50]])
-    found = samplers.dynamic_temperature(scores, lowest=0.2, highest=1.0)
+    found = sampling.dynamic_temperature(scores, lowest=0.2, highest=1.0)
     assert close(found[:, 1], [-math.log(2) / 0.9, -50 / 0.2])
 
 
 def test_truncations():
-    assert kept(samplers.top_k(SCORES, 2)) == [[0, 1], [2, 3]]
-    assert kept(samplers.top_k(SCORES, 99)) == [[0, 1, 2, 3]] * 2
-    assert kept(samplers.top_p(SCORES, 0.6)) == [[0, 1], [3]]
-    assert kept(samplers.min_p(SCORES, 0.3)) == [[0, 1], [3]]
-    assert kept(samplers.min_p(SCORES, 0.2)) == [[0, 1, 2, 3], [2, 3]]
+    assert kept(sampling.top_k(SCORES, 2)) == [[0, 1], [2, 3]]
+    assert kept(sampling.top_k(SCORES, 99)) == [[0, 1, 2, 3]] * 2
+    assert kept(sampling.top_p(SCORES, 0.6)) == [[0, 1], [3]]
+    assert kept(sampling.min_p(SCORES, 0.3)) == [[0, 1], [3]]
+    assert kept(sampling.min_p(SCORES, 0.2)) == [[0, 1, 2, 3], [2, 3]]
 
 
 def test_the_entropy_cutoff_is_lower_where_the_model_is_unsure():
     # sqrt(0.16) * exp(-entropy) is 0.119 in row 0, and 0.160 in row 1.
-    assert kept(samplers.entropy_cutoff(SCORES, 0.16)) == [[0, 1, 2, 3], [3]]
+    assert kept(sampling.entropy_cutoff(SCORES, 0.16)) == [[0, 1, 2, 3], [3]]
 
 
 def test_the_repetition_penalty_fades_with_distance():
     scores, history = np.array([[6.0, 6, -2, 6]] * 2), np.array([[0, 2, 1], [3, 3, 3]])
-    assert close(samplers.repetition_penalty(scores, history, 3, 0), [[2, 2, -6, 6], [6, 6, -2, 2]])
-    assert close(samplers.repetition_penalty(scores, history, 3, 0.5)[0], [4, 2, -4, 6])
+    assert close(sampling.repetition_penalty(scores, history, 3, 0), [[2, 2, -6, 6], [6, 6, -2, 2]])
+    assert close(sampling.repetition_penalty(scores, history, 3, 0.5)[0], [4, 2, -4, 6])
 
 
 def test_dry_penalises_what_would_extend_a_repeat():
     history = np.array([[0, 1, 2, 3, 1, 2, 4, 0, 1, 2], [4, 4, 4, 4, 4, 0, 1, 2, 3, 4]])
-    found = samplers.dry(np.zeros((2, 5)), history, loss=0.8, base=2, allowed=2)
+    found = sampling.dry(np.zeros((2, 5)), history, loss=0.8, base=2, allowed=2)
     assert close(found, [[0, 0, 0, -1.6, -0.8], [0] * 5])
 
 
 def test_the_length_penalty_moves_only_the_stop():
-    found = samplers.length_penalty(np.zeros((2, 3)), np.array([0.5, 1.2]), penalty=2)
+    found = sampling.length_penalty(np.zeros((2, 3)), np.array([0.5, 1.2]), penalty=2)
     assert close(found, [[0, 0, 1], [0, 0, 2.4]])
 
 
 def test_mirostat():
     ceilings = np.array([2.5, 0.1])
-    narrowed = samplers.mirostat(SCORES, ceilings)
+    narrowed = sampling.mirostat(SCORES, ceilings)
     assert kept(narrowed) == [[0, 1], [3]]
-    later = samplers.mirostat_ceilings(ceilings, narrowed, np.array([1, 3]), surprise=1, rate=0.1)
+    later = sampling.mirostat_ceilings(ceilings, narrowed, np.array([1, 3]), surprise=1, rate=0.1)
     assert close(later, [2.5 - 0.1 * (math.log2(3) - 1), 0.2])
 
 
 def test_repeats_count_within_the_window():
     history, drawn = np.array([[7, 1, 7, 7], [7, 7, 1, 7], [7, 1, 1, 1]]), np.full(3, 7)
-    assert samplers.repeats(drawn, history, window=3, share=0).tolist() == [True, True, False]
-    assert samplers.repeats(drawn, history, window=2, share=0.5).tolist() == [True, False, False]
+    assert sampling.repeats(drawn, history, window=3, share=0).tolist() == [True, True, False]
+    assert sampling.repeats(drawn, history, window=2, share=0.5).tolist() == [True, False, False]
 
 
 def test_guidance():
-    found = samplers.guided(np.log([[0.6, 0.4]]) + 5, np.log([[0.75, 0.25]]), scale=2)
-    assert close(chances(found), [[0.48 / 1.12, 0.64 / 1.12]])
+    found = sampling.guided(np.log([[0.6, 0.4]]) + 5, np.log([[0.75, 0.25]]), scale=2)
+    assert close(softmax(found), [[0.48 / 1.12, 0.64 / 1.12]])
 
 
 def test_beams_take_the_likeliest_continuations_of_all_rows():
-    rows, codes, totals = samplers.best_beams(np.log([0.6, 0.4]), SCORES, 3)
+    rows, codes, totals = sampling.best_beams(np.log([0.6, 0.4]), SCORES, 3)
     assert (rows.tolist(), codes.tolist()) == ([0, 1, 0], [0, 3, 1])
     assert close(np.exp(totals), [0.3, 0.28, 0.15])
 
@@ -99,12 +99,12 @@ def test_the_samplers_that_transformers_has_agree_with_it():
     random = np.random.default_rng(0)
     scores, history = random.normal(size=(8, 200)) * 3, random.integers(200, size=(8, 30))
     for ours, rival in [
-        (samplers.top_k(scores, 7), theirs.TopKLogitsWarper(7)),
-        (samplers.top_p(scores, 0.8), theirs.TopPLogitsWarper(0.8)),
-        (samplers.min_p(scores, 0.05), theirs.MinPLogitsWarper(0.05)),
-        (samplers.entropy_cutoff(scores, 0.02), theirs.EtaLogitsWarper(0.02)),
+        (sampling.top_k(scores, 7), theirs.TopKLogitsWarper(7)),
+        (sampling.top_p(scores, 0.8), theirs.TopPLogitsWarper(0.8)),
+        (sampling.min_p(scores, 0.05), theirs.MinPLogitsWarper(0.05)),
+        (sampling.entropy_cutoff(scores, 0.02), theirs.EtaLogitsWarper(0.02)),
         (
-            samplers.repetition_penalty(scores, history, 1.3, 0),
+            sampling.repetition_penalty(scores, history, 1.3, 0),
             theirs.RepetitionPenaltyLogitsProcessor(1.3),
         ),
     ]:

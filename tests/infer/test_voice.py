@@ -12,12 +12,12 @@ import valle
 from tests.projects import TINY, run_stages, set_params
 from tests.samples import warble
 from valle.audio.clip import resample
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.bundle import load_bundle
 from valle.data.dataset import Dataset
 from valle.infer.prompts import fit_prompt
 from valle.model.stepping import Streams
-from valle.stages import places
+from valle.pipeline import paths
 
 
 def test_a_tiny_model_overfits_and_reproduces_its_codes_through_load(project, corpus, decoded):
@@ -44,8 +44,8 @@ def test_a_tiny_model_overfits_and_reproduces_its_codes_through_load(project, co
         }
     )
     run_stages("metadata", "hdf5", "train")
-    dataset, voice = Dataset(places.DATASET), valle.load(places.MODEL)
-    manifest = [json.loads(line) for line in places.MANIFEST.read_text().splitlines()]
+    dataset, voice = Dataset(paths.DATASET), valle.load(paths.MODEL)
+    manifest = [json.loads(line) for line in paths.MANIFEST.read_text().splitlines()]
     train = dataset.indices("train").tolist()
     assert len(train) == 3
     for target, other in zip(train, train[1:] + train[:1], strict=True):
@@ -94,7 +94,7 @@ def test_the_seed_the_prompt_and_its_text_each_decide_the_speech(voice, prompt, 
 
 
 def test_a_bundle_speaks_with_nothing_beside_it(trained, voice, prompt):
-    shutil.copytree(trained / places.MODEL, "moved")
+    shutil.copytree(trained / paths.MODEL, "moved")
     moved, original = (
         v.synthesize("we found", prompt, seed=0) for v in (valle.load("moved"), voice)
     )
@@ -108,7 +108,7 @@ def test_a_bundle_speaks_with_nothing_beside_it(trained, voice, prompt):
 )
 @pytest.mark.parametrize("harm", ["delete", "truncate", "flip"])
 def test_a_damaged_bundle_names_the_file(trained, name, harm):
-    shutil.copytree(trained / places.MODEL, "m")
+    shutil.copytree(trained / paths.MODEL, "m")
     file = Path("m", name)
     content = bytearray(file.read_bytes())
     content[-20] ^= 1
@@ -182,8 +182,8 @@ def test_a_long_prompt_is_cut_at_a_pause():
 
 
 def test_broken_weights_give_an_error_and_no_noise(trained, prompt):
-    bundle = load_bundle(trained / places.MODEL, torch.device("cpu"))
-    bundle.model.head_matrix().data[3] = torch.nan
+    bundle = load_bundle(trained / paths.MODEL, torch.device("cpu"))
+    bundle.model.head_weight().data[3] = torch.nan
     with pytest.raises(valle.ValleError, match="not finite"):
         valle.Voice(bundle).synthesize("we", prompt)
 
@@ -196,5 +196,5 @@ def test_a_callers_autocast_does_not_break_decoding(voice, prompt):
 def test_int8_is_used_only_when_asked_for(trained, prompt):
     with mock.patch("torch._weight_int8pack_mm", wraps=torch._weight_int8pack_mm) as kernel:
         for int8 in (False, True):
-            valle.load(trained / places.MODEL, device="cpu", int8=int8).synthesize("we", prompt)
+            valle.load(trained / paths.MODEL, device="cpu", int8=int8).synthesize("we", prompt)
             assert kernel.called == int8

@@ -20,10 +20,10 @@ from benchmarks.servers import await_port, free_ports, program, s3_client
 from tests.projects import REPOSITORY, output_of, run_module, valle, write_params
 from tests.whistling import RECIPE, recordings
 from valle import ValleError, load
-from valle.operations.daemons import Daemon
-from valle.project.presets import Preset
-from valle.project.scaffold import create_project
-from valle.project.tools import environment
+from valle.ops.services import Daemon
+from valle.pipeline.presets import Preset
+from valle.pipeline.scaffold import create_project
+from valle.pipeline.shell import command_environment
 
 PASSWORDS = [f"{server}_PASSWORD" for server in ("MLFLOW", "POSTGRES", "PREFECT")]
 PASSWORDS += ["S3_ACCESS_KEY", "S3_SECRET_KEY"]
@@ -125,7 +125,10 @@ def test_the_services_commands_retrain_and_promote_without_docker(values, tmp_pa
     values["VALLE_SERVICE_HOSTS"] = "proxy.test"
     config = on_this_host(output_of(compose_config(values)), ports, tmp_path)
     services, project = config["services"], values["VALLE_PROJECT"]
-    base = environment() | {"PREFECT_HOME": str(tmp_path), "PREFECT_SERVER_ANALYTICS_ENABLED": "0"}
+    base = command_environment() | {
+        "PREFECT_HOME": str(tmp_path),
+        "PREFECT_SERVER_ANALYTICS_ENABLED": "0",
+    }
     create_project(project, Preset.DEMO, "s3://valle/corpus")
     monkeypatch.chdir(project)
     write_params(RECIPE)

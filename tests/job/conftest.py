@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.resilience import RECIPE, copy_with
 from tests.projects import output_of, run_module, run_stages
-from valle.project.presets import Preset
-from valle.project.scaffold import create_project
+from valle.pipeline.presets import Preset
+from valle.pipeline.scaffold import create_project
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from benchmarks.resilience import ENGINES, outputs_after
 from tests.projects import error_of, output_of, valle
 from tests.tracking.runs import all_runs
 from valle import load
-from valle.stages import places
+from valle.pipeline import paths
 
 ENDLESS = {"steps": 10**6, "checkpoint_every": 10**6, "validate_every": 10**6}
 
@@ -43,14 +43,14 @@ def test_after_kill_9_dvc_repro_ends_as_an_unbroken_run_does(
     assert run.info.status == "FINISHED"
     curve = client.get_metric_history(run.info.run_id, "train_loss")
     assert sorted(point.step for point in curve) == list(range(7, 71, 7))
-    assert load(places.MODEL).sample_rate == 16000
+    assert load(paths.MODEL).sample_rate == 16000
 
 
 def stopped_at(job):
     assert job.seconds_to_end() < 30
     assert "Traceback" not in job.output
     assert job.process.wait() != 0
-    assert not places.MODEL.exists()
+    assert not paths.MODEL.exists()
     step = int(re.search(r"Saved and stopped at step (\d+)", job.output)[1])
     assert job.checkpoints()[-1].name.startswith(f"step-{step:09d}")
     return step

@@ -10,7 +10,7 @@ from benchmarks.jobs import Job
 from tests.projects import set_params
 from tests.training import train
 from valle.bundle import open_bundle, read_weights
-from valle.stages import places
+from valle.pipeline import paths
 
 VALLE_TRAIN = (sys.executable, "-m", "valle", "train")
 
@@ -47,11 +47,11 @@ def test_two_launchers_with_folders_of_their_own_train_one_model(make_project, m
         follower.finish()
     assert "Resuming from step 6." in leader.output
     assert not follower.checkpoints()
-    assert open_bundle(first / places.MODEL) == open_bundle(second / places.MODEL)
+    assert open_bundle(first / paths.MODEL) == open_bundle(second / paths.MODEL)
 
     recipe = {"pack_tokens": 300, "packs_per_step": 2, "dropout": 0.1}
     alone = train(steps=12, **recipe).weights
-    for name, weights in read_weights(places.MODEL).items():
+    for name, weights in read_weights(paths.MODEL).items():
         assert weights == pytest.approx(alone[name], abs=1e-4)
 
 
@@ -88,7 +88,7 @@ def test_a_stop_saves_also_under_a_launcher_that_would_kill(make_project):
 
 def test_a_fault_on_one_node_ends_the_other_with_its_cause(make_project, port):
     first, second = (make_project(name, nodes=2) for name in ("first", "second"))
-    next((second / places.DATASET).glob("*.h5")).unlink()
+    next((second / paths.DATASET).glob("*.h5")).unlink()
     with node(first, 0, port) as leader, node(second, 1, port) as follower:
         follower.seconds_to_end()
         assert leader.seconds_to_end() < 60

@@ -11,14 +11,13 @@ import psutil
 import pytest
 
 from valle import ValleError
-from valle.job import supervisor
-from valle.job.desk import Desk, Request, running_desk
-from valle.job.launch import launch, rank_environments
-from valle.job.supervisor import supervise
+from valle.train.distributed import launcher
+from valle.train.distributed.control import ControlRequest, RunLock, find_running_job
+from valle.train.distributed.launcher import launch, rank_environments, supervise
 
 
 def test_a_rank_that_hangs_after_a_failure_is_ended(monkeypatch, tmp_path):
-    monkeypatch.setattr(supervisor, "_SECONDS_TO_FOLLOW", 0.5)
+    monkeypatch.setattr(launcher, "_SECONDS_TO_FOLLOW", 0.5)
     script = "import os, time; time.sleep(float(os.environ['NAP'])); raise SystemExit(3)"
     ranks = {"Rank 0": {"NAP": "600"}, "Rank 1": {"NAP": "0"}}
     before = set(psutil.Process().children())
@@ -61,25 +60,25 @@ def test_one_trainer_at_a_time_also_on_a_disk_that_refuses_locks(monkeypatch, re
 
     if refusal:
         monkeypatch.setattr(fcntl, "flock", refuse)
-    with Desk("run").occupied():
-        with Desk("other").occupied(), pytest.raises(ValleError, match="Several trainings"):
-            running_desk(None)
-        assert running_desk(None).key == "run"
-        with pytest.raises(ValleError, match=f"process {os.getpid()} "), Desk("run").occupied():
+    with RunLock("run").held():
+        with RunLock("other").held(), pytest.raises(ValleError, match="Several trainings"):
+            find_running_job(None)
+        assert find_running_job(None).key == "run"
+        with pytest.raises(ValleError, match=f"process {os.getpid()} "), RunLock("run").held():
             pass
-    assert not Desk("run").is_occupied()
+    assert not RunLock("run").is_held()
 
 
 def test_a_new_trainer_waits_for_one_that_is_stopping_and_ignores_its_requests():
     stopping = threading.Event()
 
     def stop_slowly():
-        with (desk := Desk("run")).occupied():
-            desk.put(Request.STOP)
+        with (desk := RunLock("run")).held():
+            desk.put(ControlRequest.STOP)
             stopping.set()
             time.sleep(2)
 
     threading.Thread(target=stop_slowly).start()
     stopping.wait()
-    with (desk := Desk("run")).occupied():
-        assert not desk.has(Request.STOP)
+    with (desk := RunLock("run")).held():
+        assert not desk.has(ControlRequest.STOP)

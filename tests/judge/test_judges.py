@@ -10,16 +10,16 @@ from tests.random_models import random_encodec, random_wavlm
 from tests.samples import warble
 from valle import Audio
 from valle.audio import mel
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.judge import hastening
 from valle.judge.mos import MosPredictor
-from valle.judge.recogniser import Recogniser
-from valle.judge.speaker import Ge2eEncoder, SpectralEncoder, WavLMEncoder, unit
+from valle.judge.speaker import Ge2eEncoder, SpectralEncoder, WavLMEncoder, l2_normalise
 from valle.judge.weights import PackagedWeights
-from valle.judge.words import comparable_words, word_errors
+from valle.judge.wer import normalised_words, word_errors
+from valle.judge.whisper import WhisperRecogniser
+from valle.kernels import has_onednn
 from valle.pretrained import UnavailableModelError, load_pretrained_model
-from valle.products import has_onednn
-from valle.storage.memo import Memo
+from valle.storage.cache import Cache
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ from valle.storage.memo import Memo
     ],
 )
 def test_spellings_that_sound_alike_are_no_errors(heard, reference):
-    assert comparable_words(heard, "en-us") == comparable_words(reference, "en-us") != []
+    assert normalised_words(heard, "en-us") == normalised_words(reference, "en-us") != []
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_each_wrong_missing_or_extra_word_counts(heard, errors):
 
 def test_british_spellings_are_no_errors(whisper):
     texts = ("Her favourite colour is grey.", "her favorite color is gray", "en-gb")
-    assert word_errors(*texts, Recogniser(whisper).spellings) == (0, 5)
+    assert word_errors(*texts, WhisperRecogniser(whisper).spellings) == (0, 5)
 
 
 def test_a_normaliser_is_built_once_for_each_spelling_map():
@@ -98,8 +98,8 @@ def test_a_wheel_with_another_checksum_is_not_opened(monkeypatch, tmp_path):
 def test_whisper_hears_real_speech_and_remembers(speech, whisper, monkeypatch):
     files = [speech / f"excerpts/HS/HS-{number}.flac" for number in ("02", "06", "02")]
     clips = [read_audio(file) for file in files]
-    recogniser = Recogniser(whisper)
-    with Memo("transcripts") as memo:
+    recogniser = WhisperRecogniser(whisper)
+    with Cache("transcripts") as memo:
         heard = list(recogniser.transcribe(clips, "en-us", memo))
         monkeypatch.setattr(recogniser._model, "generate", None)
         assert list(recogniser.transcribe(clips, "en-us", memo)) == heard
@@ -120,7 +120,7 @@ def test_the_spectral_judge_names_real_speakers(speech):
     (enrolled, speakers), (clips, truth) = read("digits", 40), read("digits_test", 20)
     encoder, names = SpectralEncoder(enrolled, speakers.tolist()), np.unique(speakers)
     vectors = encoder.embed(enrolled)
-    centroids = unit(np.stack([vectors[speakers == name].mean(0) for name in names]))
+    centroids = l2_normalise(np.stack([vectors[speakers == name].mean(0) for name in names]))
     assert (names[(encoder.embed(clips) @ centroids.T).argmax(1)] == truth).mean() >= 0.95
 
 
@@ -145,14 +145,14 @@ def test_a_model_of_another_kind_is_not_filled_with_random_weights():
 
 
 def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
-    recogniser = Recogniser(whisper)
+    recogniser = WhisperRecogniser(whisper)
     word = recogniser._processor.tokenizer.encode(" seven", add_special_tokens=False)
 
     def generate(features, num_beams, max_new_tokens, **options):
         return torch.tensor([word * (max_new_tokens if num_beams == 1 else 2)])
 
     monkeypatch.setattr(recogniser._model, "generate", generate)
-    with Memo(None) as memo:
+    with Cache(None) as memo:
         assert list(recogniser.transcribe([warble()], "en-us", memo)) == ["seven seven"]
 
 

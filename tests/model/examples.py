@@ -3,7 +3,7 @@
 import numpy as np
 
 from valle.model.config import Vocabulary
-from valle.model.layout import speech_example
+from valle.model.sequence import speech_example
 
 VOCABULARY = Vocabulary(symbols=9, levels=3, codebook_size=11, frames_per_symbol=2.0)
 

@@ -5,14 +5,13 @@ import torch
 import torch.nn.functional as F
 
 from tests.model.examples import VOCABULARY, example
-from valle.model.batch import collate
+from valle.kernels import linear, spare_rows
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.layout import lay_out
-from valle.model.norm import NORM_EPSILON, Norm
+from valle.model.norm import NORM_EPSILON, RMSNorm
+from valle.model.sequence import collate, tokenize
 from valle.model.strips import Strips
 from valle.muon import orthogonalise
-from valle.products import linear, spare_rows
 
 # Around each length at which the rounding, the strips or the keeping of weights change.
 LENGTHS = [1, 15, 16, 17, 20, 31, 241, 256, 257, 300, 481, 512, 513, 700]
@@ -51,7 +50,7 @@ def test_strips_give_plain_attentions_values_and_gradients(dtype, bound, kv_head
 @pytest.mark.parametrize("autocast", [False, True])
 def test_the_norm_gives_torchs_values_and_gradients(autocast):
     torch.manual_seed(0)
-    norm, x, mix = Norm(24), torch.randn(50, 24) + 1, torch.randn(50, 24)
+    norm, x, mix = RMSNorm(24), torch.randn(50, 24) + 1, torch.randn(50, 24)
     norm.weight.data.uniform_(0.5, 2)
     x[3] = 0  # as at a position that only fills the batch
     given = (x.requires_grad_(), norm.weight)
@@ -78,17 +77,17 @@ def test_spare_rows_leave_a_bf16_product_as_it_was():
 
 
 @pytest.mark.parametrize("recompute", [False, True])
-def test_a_bf16_step_is_near_the_fp32_one_in_grids(recompute):
+def test_a_bf16_step_is_near_the_fp32_one_bucketed(recompute):
     torch.manual_seed(0)
     model = LanguageModel(ModelConfig(width=32, heads=4, kv_heads=2, layers=2), VOCABULARY)
     model.transformer.recompute = recompute
     shapes = [(0, 12), (2, 9), (0, 600), (1, 14), (0, 10), (1, 300), (2, 570)]
-    pack = [lay_out(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
+    pack = [tokenize(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
     assert spare_rows(sum(map(len, pack)))
     results = []
     for fast in (True, False):
         with torch.autocast("cpu", enabled=fast):
-            logits = [x.float() for x in model(collate(pack, 3, in_grids=not fast))]
+            logits = [x.float() for x in model(collate(pack, 3, bucketed=not fast))]
         loss = sum(x.square().mean() for x in logits)
         results.append([*logits, *torch.autograd.grad(loss, list(model.parameters()))])
     assert 1e-4 < max(map(error, *results)) < 0.03

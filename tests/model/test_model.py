@@ -5,16 +5,16 @@ import pytest
 import torch
 
 from tests.model.examples import VOCABULARY, example
-from valle.model.batch import collate
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.layout import (
-    NO_TARGET,
-    Kind,
+from valle.model.sequence import (
+    IGNORE_INDEX,
+    SegmentType,
+    collate,
+    embedding_rows,
     frame_position,
     hide_frames,
-    lay_out,
-    table_rows,
+    tokenize,
 )
 from valle.model.stepping import Stepper, Streams
 
@@ -29,14 +29,14 @@ def model(request):
 
 @torch.no_grad()
 def logits(model, *examples):
-    return model(collate([lay_out(e, VOCABULARY) for e in examples], 3, model.device))
+    return model(collate([tokenize(e, VOCABULARY) for e in examples], 3, model.device))
 
 
 @torch.no_grad()
 def stepped(model, wholes, int8=False):
     """Each example's logits, as streams that end at different steps."""
-    layouts = [lay_out(whole, VOCABULARY) for whole in wholes]
-    starts = [int(np.flatnonzero(x.rows[:, 0] == Kind.AUDIO)[0]) for x in layouts]
+    layouts = [tokenize(whole, VOCABULARY) for whole in wholes]
+    starts = [int(np.flatnonzero(x.rows[:, 0] == SegmentType.AUDIO)[0]) for x in layouts]
     streams = Streams(Stepper(model, int8), [x[:n] for x, n in zip(layouts, starts, strict=True)])
     streams.reserve(50)
     found, running = [[row] for row in streams.first_logits], list(range(len(wholes)))
@@ -74,7 +74,7 @@ def test_int8_decoding_is_near_the_exact_one(width):
 
 def test_a_decoded_frame_is_placed_as_in_training():
     whole = replace(example(0, frames=3), pace=30)
-    layout, codes = lay_out(whole, VOCABULARY)[-4:], [0, *whole.segments[-1].values[:, 0]]
+    layout, codes = tokenize(whole, VOCABULARY)[-4:], [0, *whole.segments[-1].values[:, 0]]
     rows, times = zip(
         *(frame_position(c, n - 1, 30, VOCABULARY) for n, c in enumerate(codes)), strict=True
     )
@@ -82,13 +82,13 @@ def test_a_decoded_frame_is_placed_as_in_training():
     assert times == pytest.approx(layout.times)
 
 
-def test_attention_in_grids_equals_attention_one_by_one(model):
+def test_attention_bucketed_equals_attention_one_by_one(model):
     shapes = [(0, 12), (2, 9), (0, 60), (1, 14), (0, 10), (1, 11), (2, 70)]
-    pack = [lay_out(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
+    pack = [tokenize(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
     results = []
-    for in_grids in (False, True):
-        batch = collate(pack, 3, in_grids=in_grids)
-        assert bool(batch.grids) == in_grids
+    for bucketed in (False, True):
+        batch = collate(pack, 3, bucketed=bucketed)
+        assert bool(batch.buckets) == bucketed
         loss = sum(x.square().mean() for x in model(batch))
         results.append((loss, torch.autograd.grad(loss, list(model.parameters()))))
     torch.testing.assert_close(*results)
@@ -139,32 +139,32 @@ def test_nar_sees_the_whole_of_the_levels_below(model):
 
 
 def test_every_parameter_gets_a_gradient_even_from_one_task(model):
-    batch = collate([lay_out(example(0), VOCABULARY)], 3)
+    batch = collate([tokenize(example(0), VOCABULARY)], 3)
     torch.cat([logits.flatten() for logits in model(batch)]).sum().backward()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
 
 
 @pytest.mark.parametrize("frames", [5, 10, 27])
 def test_text_and_audio_end_at_the_same_time(frames):
-    layout = lay_out(example(0, frames=frames), VOCABULARY)
+    layout = tokenize(example(0, frames=frames), VOCABULARY)
     assert layout.times[-1] == pytest.approx(5 * VOCABULARY.frames_per_symbol, rel=0.03)
-    assert layout.rows.max() < table_rows(VOCABULARY)
+    assert layout.rows.max() < embedding_rows(VOCABULARY)
 
 
 def test_unfinished_audio_is_laid_out_as_the_start_of_the_finished():
-    whole = lay_out(example(0, frames=10), VOCABULARY)
+    whole = tokenize(example(0, frames=10), VOCABULARY)
     begun = example(0, audio=example(0, frames=10).segments[-1].values[:4])
-    start = lay_out(replace(begun, pace=24), VOCABULARY)
+    start = tokenize(replace(begun, pace=24), VOCABULARY)
     assert np.array_equal(start.rows, whole.rows[: len(start)])
     assert np.array_equal(start.times, whole.times[: len(start)])
 
 
 def test_hiding_frames_spares_the_context_the_pace_and_the_targets():
-    layout = lay_out(example(1), VOCABULARY)
+    layout = tokenize(example(1), VOCABULARY)
     hidden = hide_frames(layout, np.ones(len(layout), bool))
     differs = (hidden.rows != layout.rows).any(axis=1)
     assert (
         np.flatnonzero(differs).tolist()
-        == np.flatnonzero(layout.rows[:, 0] == Kind.AUDIO)[1:].tolist()
+        == np.flatnonzero(layout.rows[:, 0] == SegmentType.AUDIO)[1:].tolist()
     )
-    assert (hidden.targets != NO_TARGET).sum() == 1 + 12 + 1
+    assert (hidden.targets != IGNORE_INDEX).sum() == 1 + 12 + 1

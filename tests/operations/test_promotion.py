@@ -12,12 +12,12 @@ from tests.projects import NO_RECOGNISER, run_stages, set_params, write_params
 from tests.whistling import RECIPE, recordings
 from valle import ValleError
 from valle.corpus.manifest import read_manifest
-from valle.operations import inputs
-from valle.operations.promotion import apply_verdict, judge_version
-from valle.operations.publishing import register
+from valle.ops import inputs
+from valle.ops.promotion import apply_gate_result, run_gate
+from valle.ops.registration import register
 from valle.params import read_params
-from valle.stages import places
-from valle.storage.atomic import write_bytes
+from valle.pipeline import paths
+from valle.storage.files import write_bytes
 from valle.tracking.registry import Registry
 from valle.tracking.store import connect
 
@@ -28,7 +28,7 @@ def train_and_register(changes):
     set_params(changes)
     run_stages("metadata", "hdf5", "train")
     params = read_params()
-    facts = {"commit": "c", "inputs": "i", "shapes": inputs.shapes_of(params)}
+    facts = {"commit": "c", "inputs": "i", "shapes": inputs.compatibility_tags(params)}
     return register(SimpleNamespace(params=params, recall=facts.get, branch="b", root=Path.cwd()))
 
 
@@ -43,7 +43,7 @@ def registered(tmp_path_factory, empty_state):
         set_params({"registry.sentences": 4, "registry.min_sentences": 4})
         run_stages("metadata", "codec")
         train_and_register({"metadata.test_share": 0.1})
-        new_to_all = {u.id for u in read_manifest(places.MANIFEST) if u.split == "test"}
+        new_to_all = {u.id for u in read_manifest(paths.MANIFEST) if u.split == "test"}
         train_and_register({"metadata.test_share": 0.3, "train.warm_start.from": "models:/valle/1"})
     return folder, new_to_all
 
@@ -56,8 +56,8 @@ def new_to_all(registered, tmp_path):
 
 def judged(number, changes=None):
     set_params(changes or {})
-    verdict = judge_version(REGISTRY.get(str(number)), read_params())
-    apply_verdict(verdict, "these inputs")
+    verdict = run_gate(REGISTRY.get(str(number)), read_params())
+    apply_gate_result(verdict, "these inputs")
     return REGISTRY.get(str(number))
 
 
@@ -65,7 +65,7 @@ def test_no_sentence_is_scored_that_a_model_or_its_parent_has_seen(new_to_all):
     version = judged(2, {"registry.sentences": 200})
     record = Path(connect()[0].download_artifacts(version.run_id, "gate/2.json", "."))
     assert {row["id"] for row in json.loads(record.read_text())["sentences"]} == new_to_all
-    assert sum(u.split == "test" for u in read_manifest(places.MANIFEST)) > len(new_to_all) + 5
+    assert sum(u.split == "test" for u in read_manifest(paths.MANIFEST)) > len(new_to_all) + 5
     assert version.aliases == ("champion",)
 
 
@@ -86,10 +86,10 @@ def test_a_refusal_is_recorded_and_only_a_scored_one_counts_as_judged(changes, v
 
 
 def test_the_gate_gives_way_to_what_a_person_has_decided():
-    verdict = judge_version(REGISTRY.get("2"), read_params())
+    verdict = run_gate(REGISTRY.get("2"), read_params())
     REGISTRY.promote(REGISTRY.get("1"), "By hand, meanwhile.")
     with pytest.raises(ValleError, match="The champion changed"):
-        apply_verdict(verdict, "inputs")
+        apply_gate_result(verdict, "inputs")
     REGISTRY.promote(REGISTRY.get("2"), "")
     REGISTRY.roll_back()
     assert judged(2).tags["valle.verdict"] == "rolled back"
@@ -108,9 +108,9 @@ def test_the_champion_gives_only_what_the_params_still_ask_for(changes, taken):
     REGISTRY.promote(champion := REGISTRY.get("1"), "")
     set_params(changes | {"train.warm_start.from": None})
     params, written = read_params(), {}
-    facts = {"shapes": inputs.shapes_of(params)}
+    facts = {"shapes": inputs.compatibility_tags(params)}
     work = SimpleNamespace(
         params=params, recall=facts.get, remember=facts.update, change_params=written.update
     )
-    inputs.fix_models(work, codec=True, weights=True)
+    inputs.pin_models_once(work, codec=True, weights=True)
     assert written == dict.fromkeys(taken, f"models:/valle/1#{champion.fingerprint}")

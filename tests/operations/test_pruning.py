@@ -12,9 +12,9 @@ from tests.tracking.test_registry import register
 from valle import load
 from valle.cli import stages
 from valle.cli.main import app
-from valle.operations.pruning import collect_garbage
-from valle.storage.checkpoint_store import note_project, pin_checkpoint
-from valle.storage.memo import Memo
+from valle.ops.cleanup import collect_garbage
+from valle.storage.cache import Cache
+from valle.storage.checkpoint_store import pin_checkpoint, record_project
 from valle.tracking.registry import Registry
 from valle.tracking.store import connect
 
@@ -35,7 +35,7 @@ def training(key, days, project="."):
     state = Path(".valle").resolve()
     with pytest.MonkeyPatch.context() as patch, chdir(project):
         patch.setenv("VALLE_STATE_DIR", str(state))
-        note_project(folder.parent)
+        record_project(folder.parent)
     if key == "continued":
         pin_checkpoint(folder)
     return aged(f"checkpoints/{key}", days)
@@ -83,7 +83,7 @@ def test_of_mlflows_artifacts_it_spares_versions_and_the_bases_of_adapters():
 
 
 def test_a_training_prunes_and_survives_a_failure_to(monkeypatch, caplog):
-    monkeypatch.setattr("valle.job.launch.launch", lambda *_: None)
+    monkeypatch.setattr("valle.train.distributed.launcher.launch", lambda *_: None)
     old = aged("models/0a0a", 15)
     stages._train()
     assert not old.exists()
@@ -94,9 +94,9 @@ def test_a_training_prunes_and_survives_a_failure_to(monkeypatch, caplog):
 
 def test_of_the_caches_it_spares_what_each_stages_latest_run_used(caplog):
     caplog.set_level("INFO", "valle")
-    with Memo("codes") as memo:
+    with Cache("codes") as memo:
         memo.update({"old": bytes(2 * 10**6)})
-    with Memo("codes"):
+    with Cache("codes"):
         pass
     file = Path(".valle/memo/codes.sqlite")
     assert "cache entries" not in gc()

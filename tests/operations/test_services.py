@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from valle.operations.services import Services
+from valle.ops.services import Services
 
 
 @pytest.fixture
 def worker(monkeypatch):
     """The process of the project `first`, which only sleeps."""
     monkeypatch.setattr(
-        "valle.operations.services.PREFECT", (sys.executable, "-c", "import time; time.sleep(60)")
+        "valle.ops.services.PREFECT", (sys.executable, "-c", "import time; time.sleep(60)")
     )
     Path("first").mkdir()
     with chdir("first"):

@@ -13,25 +13,24 @@ from tests.projects import output_of, run_module, set_params
 from tests.samples import flip_a_bit
 from tests.webhooks import webhook
 from valle import ValleError
-from valle.job.desk import Desk
-from valle.job.orphans import is_alive
-from valle.operations import inputs
-from valle.operations.checkout import origin_of
-from valle.operations.commands import run_dvc
-from valle.operations.daemons import Daemon
-from valle.operations.pruning import prune
-from valle.operations.publishing import push
-from valle.operations.sweeping import grid_points, run_point
-from valle.operations.webhook import notify
-from valle.operations.workspace import Workspace
+from valle.ops import inputs
+from valle.ops.cleanup import prune
+from valle.ops.dvc import run_dvc
+from valle.ops.registration import push
+from valle.ops.services import Daemon
+from valle.ops.sweep import grid_points, run_point
+from valle.ops.webhook import notify
+from valle.ops.workspace import Workspace, find_repo
 from valle.orchestration.summary import table
-from valle.project.presets import Preset
-from valle.project.scaffold import create_project
-from valle.project.tools import environment, require
+from valle.pipeline.presets import Preset
+from valle.pipeline.scaffold import create_project
+from valle.pipeline.shell import command_environment, run_command
+from valle.train.distributed.control import RunLock
+from valle.train.distributed.process import is_alive
 
 
 def git(*arguments):
-    return require(
+    return run_command(
         Path.cwd(), "git", "-c", "user.name=t", "-c", "user.email=t@example.org", *arguments
     )
 
@@ -44,7 +43,7 @@ def work(corpus, monkeypatch):
     git("add", "."), git("commit", "-qm", "Start")
     monkeypatch.chdir("my voice")
     monkeypatch.setenv("VALLE_STATE_DIR", str(Path(".valle").resolve()))
-    return Workspace(origin_of(Path.cwd()), "run")
+    return Workspace(find_repo(Path.cwd()), "run")
 
 
 def test_a_run_shares_cache_and_remote_and_commits_only_to_its_branch(work, monkeypatch):
@@ -70,7 +69,7 @@ def test_a_run_shares_cache_and_remote_and_commits_only_to_its_branch(work, monk
 def test_params_and_code_are_inputs_and_comments_and_monitoring_are_not(work, monkeypatch):
     def hashed(overrides):
         with work.entered(overrides):
-            inputs.fix_corpus(work)
+            inputs.snapshot_corpus(work)
             return work.recall("inputs")
 
     first = hashed({})
@@ -129,11 +128,13 @@ def test_a_run_that_keeps_dying_is_given_up_until_somebody_retries_it(work):
 
 
 def test_a_stage_ends_with_the_flow_run_that_started_its_dvc(work):
-    watching = "from valle.job.orphans import stop_with_starter as s; s(); open('up', 'w')"
+    watching = (
+        "from valle.train.distributed.process import stop_with_parent as s; s(); open('up', 'w')"
+    )
     command = f'{sys.executable} -c "{watching}; import time; time.sleep(120)"'
     Path("dvc.yaml").write_text(f"stages:\n  nap:\n    cmd: {command}\n")
-    script = "from valle.operations.commands import run_dvc; run_dvc('repro')"
-    with subprocess.Popen([sys.executable, "-c", script], env=environment()) as flow:
+    script = "from valle.ops.dvc import run_dvc; run_dvc('repro')"
+    with subprocess.Popen([sys.executable, "-c", script], env=command_environment()) as flow:
         while not Path("up").exists():
             assert flow.poll() is None
             time.sleep(0.1)
@@ -149,7 +150,7 @@ def test_pruning_spares_what_is_recent_in_use_or_the_newest(work):
     ages = {"workspaces/old": 15, "workspaces/recent": 13, "models/old": 15}
     ages |= {"checkpoints/old": 30, "checkpoints/busy": 30, "checkpoints/newest": 20}
     state = Path(".valle").resolve()
-    with work.entered({}), Desk("busy").occupied():
+    with work.entered({}), RunLock("busy").held():
         for name, days in (ages | {"workspaces/run": 99}).items():
             (state / name).mkdir(parents=True, exist_ok=True)
             os.utime(state / name, (time.time() - days * 86400,) * 2)

@@ -8,9 +8,9 @@ from benchmarks.servers import BUCKET, s3_client
 from tests.projects import output_of, run_module, write_params
 from tests.webhooks import webhook
 from tests.whistling import RECIPE, recordings
-from valle.project.presets import Preset
-from valle.project.scaffold import create_project
-from valle.project.tools import require
+from valle.pipeline.presets import Preset
+from valle.pipeline.scaffold import create_project
+from valle.pipeline.shell import run_command
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +39,7 @@ def team(tmp_path_factory, s3_settings):
             RECIPE | {"train.engine": "deepspeed", "train.zero_stage": 2, "train.processes": 2}
         )
         output_of(run_module("dvc", "remote", "add", "-d", "store", f"{root}/dvc"))
-        head = require(folder, "git", "rev-parse", "HEAD")
+        head = run_command(folder, "git", "rev-parse", "HEAD")
         with running_platform(most_seconds=420) as platform:
             for name, value in platform.services.logins().items():
                 if name.startswith("MLFLOW_"):

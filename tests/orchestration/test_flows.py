@@ -17,12 +17,12 @@ from benchmarks.servers import BUCKET
 from tests.projects import error_of, output_of, run_module, valle
 from valle.bundle import open_bundle
 from valle.corpus.manifest import read_manifest
-from valle.job.orphans import is_alive
 from valle.params import read_params
-from valle.project.tools import environment, require
-from valle.stages import places
+from valle.pipeline import paths
+from valle.pipeline.shell import command_environment, run_command
 from valle.tracking.registry import Registry
 from valle.tracking.store import connect
+from valle.train.distributed.process import is_alive
 
 RETRAIN, POOL = "retrain/nightly", "valle-gpu"
 STAGES = ["fingerprint", "metadata", "codec", "align", "hdf5", "augment", "train", "evaluate"]
@@ -38,7 +38,7 @@ FOREIGN = [
 
 
 def git(*arguments):
-    return require(Path.cwd(), "git", *arguments)
+    return run_command(Path.cwd(), "git", *arguments)
 
 
 def version(reference):
@@ -120,7 +120,7 @@ def test_commands_find_the_password_and_other_users_do_not(platform, monkeypatch
         monkeypatch.delenv(name)
     assert output_of(valle("registry", "list"))
     script = ["sh", "-c", f". .valle/services/env && prefect work-pool inspect {POOL}"]
-    env = environment() | {"PREFECT_HOME": services.settings()["PREFECT_HOME"]}
+    env = command_environment() | {"PREFECT_HOME": services.settings()["PREFECT_HOME"]}
     assert POOL in output_of(subprocess.run(script, env=env, capture_output=True, text=True))
 
     for private in ("prefect", "services", "services/env", "services/password"):
@@ -133,7 +133,9 @@ def test_commands_find_the_password_and_other_users_do_not(platform, monkeypatch
 
 def test_a_copy_of_the_project_leaves_the_services_of_the_original_alone(platform, tmp_path):
     services = platform.services
-    require(Path.cwd(), "cp", "-a", "--parents", "params.yaml", ".valle/services", str(tmp_path))
+    run_command(
+        Path.cwd(), "cp", "-a", "--parents", "params.yaml", ".valle/services", str(tmp_path)
+    )
     with chdir(tmp_path):
         output_of(valle("down"))
     assert all(daemon.process() for daemon in (services.prefect, services.mlflow, services.worker))
@@ -219,14 +221,14 @@ def test_a_fresh_clone_pulls_the_model_and_trains_nothing(team, platform, tmp_pa
     git("clone", "-q", "--branch", champion.tags["valle.branch"], ".", str(tmp_path / "clone"))
     monkeypatch.chdir(tmp_path / "clone")
     output_of(run_module("dvc", "pull"))
-    assert open_bundle(places.MODEL)[1] == champion.fingerprint
+    assert open_bundle(paths.MODEL)[1] == champion.fingerprint
     assert re.findall(r"Running stage '(\w+)'", output_of(run_module("dvc", "repro"))) == STAGES[:1]
 
     output_of(valle("reproduce", 1, "--into", "first"))
     monkeypatch.chdir("first")
     assert git("rev-parse", "HEAD") == version(1).tags["valle.commit"]
-    assert (read_params().train.steps, len(read_manifest(places.MANIFEST))) == (12, 100)
-    assert open_bundle(places.MODEL)[1] == version(1).fingerprint
+    assert (read_params().train.steps, len(read_manifest(paths.MANIFEST))) == (12, 100)
+    assert open_bundle(paths.MODEL)[1] == version(1).fingerprint
 
 
 def test_rollback_restores_the_previous_champion(platform):

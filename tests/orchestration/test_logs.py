@@ -1,6 +1,6 @@
 import logging
 
-from valle.orchestration.logs import _in_plain_words
+from valle.orchestration.lifecycle import _in_plain_words
 
 
 def test_a_foreign_traceback_is_shown_but_masked(monkeypatch, caplog):

@@ -14,10 +14,10 @@ import pytest
 
 from tests.projects import REPOSITORY, output_of, run_module, set_params, write_params
 from valle import ValleError
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.bundle import open_bundle
-from valle.operations.promotion import add_model
-from valle.stages import places
+from valle.ops.promotion import add_model
+from valle.pipeline import paths
 from valle.tracking.registry import Registry
 
 ALL_STAGES = ["fingerprint", "metadata", "codec", "align", "hdf5", "augment", "train", "evaluate"]
@@ -110,10 +110,10 @@ def test_from_a_wheel_the_demo_speaks_and_each_change_reruns_only_what_depends_o
         "evaluate",
     ]
 
-    printed = installed.valle("registry", "add", places.MODEL)
+    printed = installed.valle("registry", "add", paths.MODEL)
     assert "Registered models:/valle/1.\nIt is not promoted." in printed
     (version,) = Registry("valle").versions()
-    assert version.fingerprint == open_bundle(places.MODEL)[1]
+    assert version.fingerprint == open_bundle(paths.MODEL)[1]
     assert {"valle.similarity", "valle.verdict"} <= version.tags.keys()
     set_params({"train.steps": 13})
     with pytest.raises(ValleError, match="the stage train is out of date"):
@@ -129,7 +129,7 @@ def test_from_a_wheel_the_demo_speaks_and_each_change_reruns_only_what_depends_o
     table = recordings / "metadata.csv"
     table.write_text(table.read_text().replace(".,m1", " today.,m1", 1))
     assert installed.repro("repro", "metadata") == ["fingerprint", "metadata"]
-    assert " today." in places.MANIFEST.read_text()
+    assert " today." in paths.MANIFEST.read_text()
 
 
 def test_a_git_url_installs_the_same_files_as_the_wheel(clone, wheel, tmp_path):

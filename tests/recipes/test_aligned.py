@@ -9,19 +9,18 @@ import torch
 
 import valle
 from tests.projects import ALIGNED, run_stages, set_params
+from valle.infer.config import Sampling
 from valle.infer.request import Request
-from valle.infer.samplers import guided
-from valle.infer.sampling import Sampling
+from valle.infer.sampling import guided
 from valle.infer.takes import Lanes
-from valle.model.batch import collate
 from valle.model.codec_vectors import CodecVectors
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel
-from valle.model.layout import without_text
+from valle.model.sequence import collate, without_text
 from valle.model.stepping import Stepper
 from valle.params import read_document
-from valle.project.presets import Preset, params_file
-from valle.stages import places
+from valle.pipeline import paths
+from valle.pipeline.presets import Preset, params_file
 
 
 @pytest.fixture
@@ -64,7 +63,7 @@ def test_it_learns_to_say_a_text_at_any_speed(whistled_project):
     set_params({"model": {"width": 32, "heads": 2, "layers": 1}})
     set_params(ALIGNED | {"train.steps": 150, "train.join.share": 0.3})
     run_stages("train", "evaluate")
-    voice, text = valle.load(places.MODEL), "two five one four"
+    voice, text = valle.load(paths.MODEL), "two five one four"
     usual, slow = (voice.synthesize(text, "corpus/low/0.flac", seed=0, speed=x) for x in (1, 0.8))
     assert tones.transcribe([usual, slow], "en-us") == [text] * 2
     assert slow.duration == pytest.approx(usual.duration / 0.8, abs=0.06)
@@ -76,7 +75,7 @@ def test_it_learns_from_the_prompts_and_tasks_of_the_gpu_presets(whistled_projec
     prompt = preset["prompt"] | {"min_seconds": 0.3, "max_seconds": 0.6}
     set_params(ALIGNED | {"train.steps": 150, "train.prompt": prompt})
     run_stages("augment", "train")
-    voice, text = valle.load(places.MODEL), "two five one four"
+    voice, text = valle.load(paths.MODEL), "two five one four"
     said = voice.synthesize(text, "corpus/low/0.flac", seed=0)
     assert tones.transcribe([said], "en-us") == [text]
     opening = replace(said, samples=said.samples[: len(said.samples) // 3])

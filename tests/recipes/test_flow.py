@@ -17,12 +17,12 @@ from tests.training import training_with
 from tests.whistling import FLOW_RECIPE, recordings
 from valle import ValleError
 from valle.corpus.manifest import read_manifest
-from valle.operations.promotion import apply_verdict, judge_version
-from valle.operations.publishing import register_outputs
+from valle.ops.promotion import apply_gate_result, run_gate
+from valle.ops.registration import register_outputs
 from valle.params import read_params
-from valle.project.plan import plan_lines
-from valle.stages import places
-from valle.storage.atomic import write_bytes
+from valle.pipeline import paths
+from valle.pipeline.memory_plan import plan_lines
+from valle.storage.files import write_bytes
 from valle.tracking.registry import Registry
 
 TEXT = "one three five two"
@@ -30,7 +30,7 @@ TEXT = "one three five two"
 
 @pytest.fixture(scope="module")
 def voice(whistled):
-    return valle.load(whistled / places.MODEL)
+    return valle.load(whistled / paths.MODEL)
 
 
 def heard(audio):
@@ -51,7 +51,7 @@ def write_corpus(folder, numbers, speakers):
 
 
 def test_it_says_new_texts_in_the_voice_of_the_prompt(voice, whistled):
-    texts = [u.text for u in read_manifest(whistled / places.MANIFEST) if u.split == "test"]
+    texts = [u.text for u in read_manifest(whistled / paths.MANIFEST) if u.split == "test"]
     for text, prompt in zip(texts[:6], ["low/0.flac", "high/1.flac"] * 3, strict=True):
         audio = voice.synthesize(text, whistled / "corpus" / prompt, seed=0)
         assert (heard(audio), hum_of(audio)) == (text, prompt.partition("/")[0])
@@ -74,7 +74,7 @@ def test_what_only_a_language_model_can_do_is_refused(voice, whistled):
     with pytest.raises(ValleError, match="top_k does nothing for a model with recipe: flow"):
         voice.synthesize(TEXT, top_k=5)
     with pytest.raises(ValleError, match="int8 is for the ar"):
-        valle.load(whistled / places.MODEL, int8=True)
+        valle.load(whistled / paths.MODEL, int8=True)
     with pytest.raises(ValleError, match="not trained for denoise"):
         voice.denoise(whistled / "corpus/low/0.flac")
 
@@ -95,7 +95,7 @@ def test_no_example_of_a_pack_sees_another(whistled_project):
     )
     trainer, _ = training.start(None)
     model, pack = (
-        valle.load(places.MODEL)._narrator.bundle.model,
+        valle.load(paths.MODEL)._synthesizer.bundle.model,
         training.packs.of_step(0).packs[0],
     )
     together = trainer.validate(model, [pack.layouts])
@@ -106,16 +106,16 @@ def test_no_example_of_a_pack_sees_another(whistled_project):
 def test_the_evaluation_has_no_rows_for_ar_and_nar(whistled_project):
     set_params({"evaluate.sentences": 4})
     run_stages("evaluate")
-    metrics = json.loads(places.METRICS.read_text())
+    metrics = json.loads(paths.METRICS.read_text())
     assert (metrics["wer"], metrics["wer_codec"], metrics["wer_ar"]) == (0, 0, None)
-    assert "level 1" not in places.REPORT.read_text() + places.CARD.read_text()
-    assert "A flow-matching text-to-speech model" in places.CARD.read_text()
+    assert "level 1" not in paths.REPORT.read_text() + paths.CARD.read_text()
+    assert "A flow-matching text-to-speech model" in paths.CARD.read_text()
     assert "Parameters: " in next(plan_lines(read_params(), None, None))
 
 
 def test_an_adapter_for_one_speaker_needs_no_prompt(whistled_project, whistled, caplog):
     write_corpus("hi", range(100, 130), ["high"])
-    base = whistled / places.MODEL
+    base = whistled / paths.MODEL
     output_of(command("finetune", "--model", base, "--corpus", "hi", "--no-evaluate"))
     tuned = valle.load(base, adapter="models:/hi/1")
     said = tuned.synthesize(TEXT, seed=0)
@@ -134,7 +134,7 @@ def test_the_gate_promotes_and_refuses_models_of_one_speaker(whistled_project):
         set_params({"train.steps": steps})
         run_stages("train")
         version = register_outputs(read_params(), {}, is_scored=False)
-        apply_verdict(judge_version(version, read_params()), "inputs")
+        apply_gate_result(run_gate(version, read_params()), "inputs")
     verdicts = [version.tags["valle.verdict"] for version in Registry("valle").versions()]
     assert verdicts == ["promoted", "promoted", "refused"]
     assert heard(valle.load("models:/valle@champion").synthesize(TEXT, seed=0)) == TEXT
@@ -143,4 +143,4 @@ def test_the_gate_promotes_and_refuses_models_of_one_speaker(whistled_project):
 @pytest.mark.gpu
 def test_a_gpu_says_what_a_cpu_does(whistled):
     assert torch.cuda.is_available()
-    assert heard(valle.load(whistled / places.MODEL, device="cuda").synthesize(TEXT)) == TEXT
+    assert heard(valle.load(whistled / paths.MODEL, device="cuda").synthesize(TEXT)) == TEXT

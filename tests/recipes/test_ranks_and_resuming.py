@@ -11,7 +11,7 @@ from tests.train.ranks import on_ranks, run_case
 from tests.train.test_engines import LAYOUTS, assert_alike
 from tests.train.test_resuming import assert_resumes_exactly
 from tests.training import train
-from valle.stages import places
+from valle.pipeline import paths
 
 BASE = {"steps": 6, "packs_per_step": 3, "pack_tokens": 200, "validate_every": 19, "dropout": 0.2}
 BASE |= {"optimizer": "muon", "learning_rate": 0.01, "text_dropout": 0.5, "prompt_dropout": 0.5}
@@ -26,7 +26,7 @@ CASES = {
 @pytest.fixture(scope="module")
 def results(whistled, tmp_path_factory):
     with chdir(tmp_path_factory.mktemp("ranks")):
-        shutil.copytree(whistled / places.ARTIFACTS, places.ARTIFACTS)
+        shutil.copytree(whistled / paths.ARTIFACTS, paths.ARTIFACTS)
         return {name: run_case(name, own) for name, own in RECIPES.items()}, on_ranks(2, CASES)
 
 

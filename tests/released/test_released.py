@@ -14,19 +14,19 @@ import torch
 import valle
 from tests.projects import run_stages, set_params
 from tests.released.write import TEXT
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.bundle import open_bundle, read_weights
 from valle.corpus.manifest import read_manifest
 from valle.corpus.recordings import read_recording
 from valle.data.dataset import Dataset
-from valle.infer.named_voices import list_voices
+from valle.infer.voices import list_voices
 from valle.judge.distortion import mel_distance
-from valle.operations.publishing import texts_seen_by
+from valle.ops.registration import texts_seen_by
 from valle.params import read_document, read_params
-from valle.stages import places
+from valle.pipeline import paths
 from valle.tracking.registry import Registry
 from valle.tracking.store import connect
-from valle.train.key import course_until
+from valle.train.checkpoints import schedule_hash
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/params.yaml"))
 
@@ -46,7 +46,7 @@ def assert_speaks_as_before(model, recording="said.flac", adapter=None):
 
 
 def test_the_manifest_and_the_dataset_hold_the_same_utterances():
-    utterances, dataset = read_manifest(places.MANIFEST), Dataset(places.DATASET)
+    utterances, dataset = read_manifest(paths.MANIFEST), Dataset(paths.DATASET)
     assert len(utterances) == len(dataset) == 8
     for index, utterance in enumerate(utterances):
         assert read_recording(utterance).duration == pytest.approx(utterance.duration, abs=1e-3)
@@ -57,20 +57,20 @@ def test_the_manifest_and_the_dataset_hold_the_same_utterances():
 
 def test_the_bundle_speaks_in_the_named_voice():
     assert [voice.name for voice in list_voices()] == ["ana"]
-    assert_speaks_as_before(places.MODEL)
+    assert_speaks_as_before(paths.MODEL)
 
 
 def test_the_adapter_changes_the_speech_as_it_did():
-    assert_speaks_as_before(places.MODEL, "said_adapted.flac", "adapter.safetensors")
+    assert_speaks_as_before(paths.MODEL, "said_adapted.flac", "adapter.safetensors")
     with pytest.raises(AssertionError):
-        assert_speaks_as_before(places.MODEL, "said_adapted.flac")
+        assert_speaks_as_before(paths.MODEL, "said_adapted.flac")
 
 
 def test_training_goes_on_from_the_checkpoint():
     before = json.loads(Path("checkpoint/checkpoint.json").read_text())["state"]["history"][-1]
     set_params({"train.resume_from": "checkpoint", "train.steps": 11, "train.learning_rate": 1e-9})
     run_stages("train")
-    (after,) = json.loads(places.CURVES.read_text())
+    (after,) = json.loads(paths.CURVES.read_text())
     assert (before["step"], after["step"]) == (10, 11)
     assert after["validation_loss"] == pytest.approx(before["validation_loss"], rel=1e-4)
 
@@ -78,7 +78,7 @@ def test_training_goes_on_from_the_checkpoint():
 @pytest.mark.parametrize("place", ["state folder", "bucket"])
 def test_an_upgraded_project_finds_and_resumes_its_checkpoint(place, request, monkeypatch, caplog):
     caplog.set_level(logging.INFO, "valle")
-    name = "0123456789abcdef/step-000000010-" + course_until(10, read_params().train)
+    name = "0123456789abcdef/step-000000010-" + schedule_hash(10, read_params().train)
     if place == "bucket":
         monkeypatch.setenv("VALLE_CHECKPOINT_STORE", (store := request.getfixturevalue(place)).url)
         for file in Path("checkpoint").iterdir():
@@ -86,10 +86,10 @@ def test_an_upgraded_project_finds_and_resumes_its_checkpoint(place, request, mo
     else:
         shutil.copytree("checkpoint", f".valle/checkpoints/{name}")
         run_stages("metadata", "hdf5")  # as an upgrade makes DVC do
-    before = read_weights(places.MODEL)
+    before = read_weights(paths.MODEL)
     run_stages("train")
     assert "Resuming from step 10." in caplog.text
-    torch.testing.assert_close(read_weights(places.MODEL), before, rtol=0, atol=0)
+    torch.testing.assert_close(read_weights(paths.MODEL), before, rtol=0, atol=0)
 
 
 def test_the_registered_model_loads_in_valle_and_in_mlflow():
@@ -115,5 +115,5 @@ def test_the_project_still_runs_its_own_stages():
     shutil.rmtree("artifacts")
     assert "align" not in read_document(Path("params.yaml"))
     run_stages(*read_document(Path("dvc.yaml"))["stages"])
-    assert open_bundle(places.MODEL)[0].provenance["step"] == 10
-    assert json.loads(places.METRICS.read_text())["sentences"] > 0
+    assert open_bundle(paths.MODEL)[0].provenance["step"] == 10
+    assert json.loads(paths.METRICS.read_text())["sentences"] > 0

@@ -14,8 +14,8 @@ from pathlib import Path
 import valle
 from tests.projects import REPOSITORY, output_of, run_stages, set_params, write_params
 from tests.projects import valle as command
-from valle.corpus.synthetic import synthesise_corpus
-from valle.operations.publishing import register_outputs
+from valle.corpus.demo import synthesise_corpus
+from valle.ops.registration import register_outputs
 from valle.params import read_params
 from valle.tracking.registry import Registry
 

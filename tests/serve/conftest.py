@@ -7,10 +7,10 @@ import httpx
 import pytest
 
 from benchmarks.versions import register_scaled
+from valle.pipeline import paths
 from valle.serve.app import create_app
 from valle.serve.connections import Server
-from valle.serve.options import Options
-from valle.stages import places
+from valle.serve.options import ServerOptions
 from valle.tracking.registry import Registry
 
 
@@ -33,8 +33,8 @@ def serve(trained):
     """Starts a real server in this process, and returns a client of it."""
     with ExitStack() as servers:
 
-        def start(model=str(trained / places.MODEL), key=None, **options):
-            return servers.enter_context(_running(Options(model, **options), key))
+        def start(model=str(trained / paths.MODEL), key=None, **options):
+            return servers.enter_context(_running(ServerOptions(model, **options), key))
 
         yield start
 
@@ -43,6 +43,6 @@ def serve(trained):
 def registry(trained, empty_state):
     """Two versions, of which the first is the champion."""
     shutil.copytree(empty_state, ".valle")
-    first, _ = (register_scaled(trained / places.MODEL, factor) for factor in (1, 5))
+    first, _ = (register_scaled(trained / paths.MODEL, factor) for factor in (1, 5))
     Registry("valle").promote(first, "The first.")
     return Registry("valle")

@@ -18,7 +18,7 @@ from tests.projects import output_of
 from tests.samples import warble
 from tests.serve.asking import LONG, SPEECH, VOICES, ask
 from valle.audio.clip import SYNTHETIC_TAG, file_content, resample
-from valle.stages import places
+from valle.pipeline import paths
 
 
 @pytest.fixture
@@ -45,7 +45,7 @@ def decoded(content):
 @pytest.mark.parametrize("text", ["we found flowers", LONG], ids=["whole", "streamed"])
 def test_the_openai_client_gets_the_models_speech_in_each_format(serve, trained, prompt, text):
     add(client := serve(), "me", prompt.read_bytes())
-    wanted = valle.load(trained / places.MODEL).synthesize(text, prompt, seed=1, top_k=9, speed=1.2)
+    wanted = valle.load(trained / paths.MODEL).synthesize(text, prompt, seed=1, top_k=9, speed=1.2)
     for kind in ("wav", "flac", "mp3", "opus", "pcm"):
         extra = {"seed": 1, "top_k": 9}
         with official(client).audio.speech.with_streaming_response.create(
@@ -68,7 +68,7 @@ def test_the_openai_client_gets_the_models_speech_in_each_format(serve, trained,
 
 
 def test_a_flow_model_is_served(serve, whistled):
-    reply = ask(serve(str(whistled / places.MODEL)), "one three five two", stream=False)
+    reply = ask(serve(str(whistled / paths.MODEL)), "one three five two", stream=False)
     clip = valle.Audio(*soundfile.read(io.BytesIO(reply.content), dtype="float32"))
     assert tones.transcribe([clip], "en-us") == ["one three five two"]
 
@@ -126,7 +126,7 @@ def test_no_request_can_name_a_file_or_a_url(serve, trained, prompt):
     for place in (str(prompt), prompt.as_uri(), f"{client.base_url}/health", "../voices"):
         statuses = [ask(client, **{field: place}).status_code for field in ("prompt", "voice")]
         assert statuses == [400, 404]
-    for model in (str(trained / places.MODEL), "models:/valle/1", ".."):
+    for model in (str(trained / paths.MODEL), "models:/valle/1", ".."):
         assert ask(client, model=model).status_code == 400
     assert ask(client, recogniser=str(trained)).status_code == 400
 
@@ -178,7 +178,7 @@ def test_without_a_key_other_sites_pages_are_refused(serve):
 
 
 def test_the_command_serves_on_loopback_and_finishes_its_requests_when_stopped(trained):
-    command = [sys.executable, "-m", "valle", "serve", "--model", trained / places.MODEL, "--port"]
+    command = [sys.executable, "-m", "valle", "serve", "--model", trained / paths.MODEL, "--port"]
     with subprocess.Popen([*command, "0"], stderr=subprocess.PIPE, text=True) as server:
         try:
             url = server.stderr.readline().split()[-1]

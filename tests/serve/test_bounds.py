@@ -15,8 +15,8 @@ import httpx
 import pytest
 
 from tests.serve.asking import LONG, SPEECH, VOICES, ask, eventually, metric
-from valle.serve import app, bodies, connections, guard
-from valle.stages import places
+from valle.pipeline import paths
+from valle.serve import app, connections, middleware
 
 JSON, FORM = "application/json", "multipart/form-data; boundary=b"
 HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
@@ -82,7 +82,7 @@ def test_bodies_of_many_values_are_refused_before_they_are_parsed(serve, monkeyp
 
 
 def test_unfinished_uploads_make_room_for_one_that_goes_on(serve, connect, corpus, monkeypatch):
-    monkeypatch.setattr(bodies, "_MOST_HELD_BYTES", 2 << 20)
+    monkeypatch.setattr(middleware, "_MOST_HELD_BYTES", 2 << 20)
     client, content = serve(max_upload_mb=1), b" " * (512 << 10)
     beginnings = [head(1 << 20), head(1 << 20, VOICES, FORM), head(None) + b"fffff\r\n"]
     stalled = [connect(client, beginning + content) for beginning in beginnings * 4]
@@ -94,8 +94,8 @@ def test_unfinished_uploads_make_room_for_one_that_goes_on(serve, connect, corpu
 
 
 def test_waiting_requests_are_bounded_and_leave_the_health(serve, connect, monkeypatch):
-    monkeypatch.setattr(bodies, "_MOST_HELD_BYTES", 2 << 20)
-    monkeypatch.setattr(guard, "_SPARE_REQUESTS", 49)
+    monkeypatch.setattr(middleware, "_MOST_HELD_BYTES", 2 << 20)
+    monkeypatch.setattr(middleware, "_SPARE_REQUESTS", 49)
     free = threading.Event()
     monkeypatch.setattr(app, "list_voices", lambda: free.wait(60) and [])
     client = serve(max_requests=1, max_upload_mb=1)
@@ -183,7 +183,7 @@ def test_unread_replies_keep_no_place_and_are_dropped(serve, connect, monkeypatc
 def test_more_silent_connections_than_descriptors_keep_nobody_out(trained, connect):
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
-    command = [sys.executable, "-m", "valle", "serve", "--model", trained / places.MODEL]
+    command = [sys.executable, "-m", "valle", "serve", "--model", trained / paths.MODEL]
     limited = ["sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh", *command, "--port", "0"]
     with subprocess.Popen(limited, stderr=subprocess.PIPE, text=True) as server:
         try:

@@ -11,7 +11,7 @@ import pytest
 from benchmarks.versions import register_scaled
 from tests.serve.asking import CHAMPION, LONG, SPEECH, ask, eventually, metric
 from valle.model.stepping import Streams
-from valle.stages import places
+from valle.pipeline import paths
 
 
 @pytest.fixture
@@ -101,7 +101,7 @@ def test_a_promotion_swaps_the_model_and_drops_no_request(registry, serve, gate)
 @pytest.mark.parametrize("harm", ["weights", "files"])
 def test_a_version_that_fails_to_load_leaves_the_old_one(registry, serve, trained, caplog, harm):
     client = serve(CHAMPION, poll_seconds=0.1)
-    broken = register_scaled(trained / places.MODEL, math.nan if harm == "weights" else 2)
+    broken = register_scaled(trained / paths.MODEL, math.nan if harm == "weights" else 2)
     if harm == "files":
         shutil.rmtree(broken.source.removeprefix("file://"))
     registry.promote(broken, "A mistake.")

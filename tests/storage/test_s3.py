@@ -20,18 +20,16 @@ from valle.bundle import open_bundle
 from valle.corpus.config import CorpusConfig
 from valle.corpus.manifest import read_manifest
 from valle.corpus.snapshot import corpora_hash, freeze_corpora, readable_corpora
-from valle.operations.pruning import collect_garbage, prune
-from valle.stages import places
+from valle.ops.cleanup import collect_garbage, prune
+from valle.pipeline import paths
 from valle.storage import s3
-from valle.storage.atomic import write_bytes
-from valle.storage.mirror import mirrored
-from valle.storage.s3 import Prefix, S3Object
-from valle.storage.trees import names_in, storable
+from valle.storage.files import list_files, storable_names, write_bytes
+from valle.storage.s3 import S3Object, S3Prefix, mirrored
 
 
 def synced(url):
-    with mirrored(Prefix(url)) as mirror:
-        return {name: (mirror.folder / name).read_bytes() for name in names_in(mirror.folder)}
+    with mirrored(S3Prefix(url)) as mirror:
+        return {name: (mirror.folder / name).read_bytes() for name in list_files(mirror.folder)}
 
 
 def test_a_sync_is_paged_and_fetches_only_what_changed(bucket, monkeypatch, caplog):
@@ -55,7 +53,7 @@ def test_a_sync_is_paged_and_fetches_only_what_changed(bucket, monkeypatch, capl
 
 def test_an_object_that_changes_during_a_sync_is_listed_again(bucket, monkeypatch):
     bucket.put("a", b"old")
-    objects, changes = Prefix.objects, [b"new"]
+    objects, changes = S3Prefix.objects, [b"new"]
 
     def listing(self):
         listed = objects(self)
@@ -63,18 +61,20 @@ def test_an_object_that_changes_during_a_sync_is_listed_again(bucket, monkeypatc
             bucket.put("a", changes.pop())
         return listed
 
-    monkeypatch.setattr(Prefix, "objects", listing)
-    with mirrored(Prefix(bucket.url)) as mirror:
-        assert mirror.objects == objects(Prefix(bucket.url))
+    monkeypatch.setattr(S3Prefix, "objects", listing)
+    with mirrored(S3Prefix(bucket.url)) as mirror:
+        assert mirror.objects == objects(S3Prefix(bucket.url))
         assert (mirror.folder / "a").read_bytes() == b"new"
 
 
 def test_keys_that_would_leave_the_folder_are_named_and_left_out(bucket, monkeypatch, caplog):
     """SeaweedFS refuses such keys, and Amazon's S3 takes them."""
     bucket.put("a/b", b"fine")
-    listed = Prefix(bucket.url).objects()
+    listed = S3Prefix(bucket.url).objects()
     hostile = ["../../../../out", f"{Path.cwd()}/out", "a/../../out", "a//b", "./a", "a", "x" * 300]
-    monkeypatch.setattr(Prefix, "objects", lambda _: listed | dict.fromkeys(hostile, listed["a/b"]))
+    monkeypatch.setattr(
+        S3Prefix, "objects", lambda _: listed | dict.fromkeys(hostile, listed["a/b"])
+    )
     assert synced(bucket.url) == {"a/b": b"fine"}
     assert all(f"left out {key!r}" in caplog.text for key in hostile)
 
@@ -82,7 +82,7 @@ def test_keys_that_would_leave_the_folder_are_named_and_left_out(bucket, monkeyp
 @given(st.sets(st.lists(st.sampled_from(["a", "b", ".", "..", "", "\0"])).map("/".join)))
 def test_a_storable_name_lies_below_the_folder(names):
     root = Path("/no/such/root")
-    for name in storable(names):
+    for name in storable_names(names):
         assert (root / name).resolve().relative_to(root).as_posix() == name
 
 
@@ -100,7 +100,7 @@ def test_a_download_survives_an_error_and_a_reply_that_breaks_off(bucket, monkey
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
-        Prefix("s3://bucket").download("key", S3Object(4, "etag"), Path("file"))
+        S3Prefix("s3://bucket").download("key", S3Object(4, "etag"), Path("file"))
         server.shutdown()
     assert (Path("file").read_bytes(), replies) == (b"half", [])
 
@@ -128,7 +128,7 @@ def test_the_stages_read_a_corpus_or_a_table_in_a_bucket(bucket):
     for address, count in [(bucket.url, 6), (f"{bucket.url}/few.csv", 4)]:
         write_params({"corpus.path": address})
         run_stages("fingerprint", "metadata")
-        assert len(read_manifest(places.MANIFEST)) == count
+        assert len(read_manifest(paths.MANIFEST)) == count
 
 
 @pytest.mark.parametrize("where", ["bucket", "folder"])
@@ -162,7 +162,7 @@ def test_an_old_mirror_is_pruned_unless_a_param_names_it_or_it_is_in_use(bucket)
         count = sum(g.kind == "mirror" for g in collect_garbage(days, dry_run))
         return count, {file.read_text() for file in Path(".valle/mirrors").rglob("a.txt")}
 
-    with mirrored(Prefix(f"{bucket.url}/busy")):
+    with mirrored(S3Prefix(f"{bucket.url}/busy")):
         assert left_after(1) == (0, {"named", "busy", "unused"})
         assert left_after(0, dry_run=True) == (1, {"named", "busy", "unused"})
         assert left_after(0) == (1, {"named", "busy"})
@@ -180,11 +180,11 @@ def test_a_mirror_without_its_records_is_checked_and_not_downloaded(bucket, capl
 
 
 def test_a_bundle_in_a_bucket_loads_and_a_pin_holds_its_content(bucket, project):
-    copy_model(str(places.MODEL), bucket.url)
+    copy_model(str(paths.MODEL), bucket.url)
     assert load(bucket.url).sample_rate == 16_000
-    assert (pinned := pin(bucket.url)) == f"{bucket.url}#{open_bundle(places.MODEL)[1]}"
+    assert (pinned := pin(bucket.url)) == f"{bucket.url}#{open_bundle(paths.MODEL)[1]}"
     with pytest.raises(ValleError, match="would be lost"):
-        copy_model(str(places.MODEL), bucket.url)
+        copy_model(str(paths.MODEL), bucket.url)
     with pytest.raises(ValleError, match="no longer holds"):
         fetch(f"{bucket.url}#{'0' * 64}")
     bucket.put("model.safetensors", b"torn")
@@ -198,23 +198,27 @@ def test_another_machine_resumes_from_the_checkpoint_store(bucket, project, monk
     monkeypatch.setenv("VALLE_CHECKPOINT_STORE", bucket.url)
     set_params({"train.schedule": "constant", "train.checkpoint_every": 2})
     run_stages("train")
-    assert Prefix(bucket.url).objects().keys() == set(names_in(Path(".valle/checkpoints")))
+    assert S3Prefix(bucket.url).objects().keys() == set(list_files(Path(".valle/checkpoints")))
     (last,) = Path(".valle/checkpoints").glob("*/step-000000010-*")
     bucket.delete(f"{last.parent.name}/{last.name}/checkpoint.json")  # as if its upload broke off
-    weights = (places.MODEL / "model.safetensors").read_bytes()
+    weights = (paths.MODEL / "model.safetensors").read_bytes()
     shutil.rmtree(".valle/checkpoints")
     run_stages("train")
     assert "Resuming from step 8." in caplog.text
-    assert (places.MODEL / "model.safetensors").read_bytes() == weights
+    assert (paths.MODEL / "model.safetensors").read_bytes() == weights
 
     address = f"{bucket.url}/{last.parent.name}/{last.name}"
     set_params({"train.resume_from": address, "train.steps": 11, "train.learning_rate": 0.002})
     run_stages("fingerprint", "train")
-    assert [row["step"] for row in json.loads(places.CURVES.read_text())] == [11]
+    assert [row["step"] for row in json.loads(paths.CURVES.read_text())] == [11]
     os.utime(last.parent, (0, 0))
     prune()
     assert last.exists()
     set_params({"train.resume_from": None})
     prune()
     assert not last.parent.exists()
-    assert Prefix(bucket.url).objects().keys() == set(names_in(Path(".valle/checkpoints"))) != set()
+    assert (
+        S3Prefix(bucket.url).objects().keys()
+        == set(list_files(Path(".valle/checkpoints")))
+        != set()
+    )

@@ -9,11 +9,10 @@ from dvc.cli import main as dvc_main
 
 from tests.samples import flip_a_bit
 from valle import ValleError
-from valle.storage.atomic import atomic_file, write_text
-from valle.storage.checked import checked_files
-from valle.storage.memo import Memo
-from valle.storage.sealed import open_sealed, sealed_folder
-from valle.storage.source import PACKAGE, source_hash
+from valle.storage.cache import Cache
+from valle.storage.checksums import checked_files, checksummed_folder, open_checksummed
+from valle.storage.code_hash import PACKAGE, source_hash
+from valle.storage.files import atomic_file, write_text
 from valle.storage.state import state_folder, used_by
 
 STAGES = ("metadata", "codec", "hdf5", "train", "evaluate")
@@ -33,25 +32,25 @@ def test_a_failed_write_leaves_the_old_file():
 
 
 def test_a_failed_write_leaves_the_old_folder():
-    with sealed_folder("checkpoint", Path("c"), {"step": 1}) as scratch:
+    with checksummed_folder("checkpoint", Path("c"), {"step": 1}) as scratch:
         (scratch / "weights").write_text("old")
     with pytest.raises(OSError, match="no space"):
-        fill_the_disk(sealed_folder("checkpoint", Path("c"), {"step": 2}), "weights")
-    assert open_sealed("checkpoint", Path("c"))["step"] == 1
+        fill_the_disk(checksummed_folder("checkpoint", Path("c"), {"step": 2}), "weights")
+    assert open_checksummed("checkpoint", Path("c"))["step"] == 1
     assert [file.name for file in Path().iterdir()] == ["c"]
 
 
 def test_a_newer_format_asks_for_an_upgrade():
     write_text(Path("b/bundle.json"), json.dumps({"format_version": 99}))
     with pytest.raises(ValleError, match="Upgrade valle"):
-        open_sealed("bundle", Path("b"))
+        open_checksummed("bundle", Path("b"))
 
 
 def test_the_memo_lives_in_the_state_folder(monkeypatch):
     monkeypatch.setenv("VALLE_STATE_DIR", "elsewhere")
-    with Memo("topic") as memo:
+    with Cache("topic") as memo:
         memo.update({"key": b"value"})
-    with Memo("topic") as memo:
+    with Cache("topic") as memo:
         assert (memo.get("key"), memo.get("other")) == (b"value", None)
     assert [file.name for file in Path().iterdir()] == ["elsewhere"]
 
@@ -60,7 +59,7 @@ def test_the_memo_lives_in_the_state_folder(monkeypatch):
     ("changed", "stages"),
     [
         ("corpus/layouts/tables.py", {"metadata"}),
-        ("codec/fitting.py", {"codec"}),
+        ("codec/embedded_training.py", {"codec"}),
         ("data/building.py", {"hdf5"}),
         ("train/schedule.py", {"train"}),
         ("train/config.py", {"train"}),
@@ -74,7 +73,7 @@ def test_changed_code_changes_the_hash_of_the_stages_that_use_it(changed, stages
     package = Path(shutil.copytree(PACKAGE, "valle"))
     with (package / changed).open("a") as file:
         file.write("\nCHANGED = True\n")
-    modules = {stage: f"valle.stages.{stage}" for stage in STAGES}
+    modules = {stage: f"valle.pipeline.stages.{stage}" for stage in STAGES}
     assert {s for s, m in modules.items() if source_hash(m, package) != source_hash(m)} == stages
 
 
@@ -82,7 +81,9 @@ def test_comments_docstrings_and_formatting_change_no_hash():
     package = Path(shutil.copytree(PACKAGE, "valle"))
     file = package / "train/schedule.py"
     file.write_text("# A note.\n" + file.read_text().replace('"""', '"""Reworded. ', 1) + "\n\n")
-    assert source_hash("valle.stages.train", package) == source_hash("valle.stages.train")
+    assert source_hash("valle.pipeline.stages.train", package) == source_hash(
+        "valle.pipeline.stages.train"
+    )
 
 
 def test_a_queued_experiment_shares_its_projects_state(monkeypatch, tmp_path):
@@ -91,31 +92,31 @@ def test_a_queued_experiment_shares_its_projects_state(monkeypatch, tmp_path):
 
 
 def test_entries_that_wait_for_a_commit_are_seen_and_outlast_an_error(monkeypatch):
-    monkeypatch.setattr("valle.storage.memo._WORK_PER_COMMIT", 1e9)
-    with suppress(KeyboardInterrupt), Memo("a") as memo, Memo("a") as other:
+    monkeypatch.setattr("valle.storage.cache._WORK_PER_COMMIT", 1e9)
+    with suppress(KeyboardInterrupt), Cache("a") as memo, Cache("a") as other:
         memo.update({"first": b"1"}), memo.update({"second": b"2"})
         assert (memo.get("second"), other.get("first"), other.get("second")) == (b"2", b"1", None)
         raise KeyboardInterrupt
-    with Memo("a") as memo:
+    with Cache("a") as memo:
         assert memo.get("second") == b"2"
 
 
 def test_a_damaged_memo_says_that_it_can_go():
     write_text(Path(".valle/memo/topic.sqlite"), "not a database" * 99)
     with pytest.raises(ValleError, match="delete it"):
-        Memo("topic")
+        Cache("topic")
 
 
 def test_a_damaged_value_counts_as_missing_until_it_is_written_again(caplog):
-    with Memo("topic") as memo:
+    with Cache("topic") as memo:
         memo.update({"a": b"first value", "b": b"second value"})
     file = Path(".valle/memo/topic.sqlite")
     flip_a_bit(file, file.read_bytes().index(b"first value"))
-    with Memo("topic") as memo:
+    with Cache("topic") as memo:
         assert memo.get_all("ab") == {"b": b"second value"}
         memo.update({"a": b"first value"})
     assert "damaged values were not used (1)" in caplog.text
-    with Memo("topic") as memo:
+    with Cache("topic") as memo:
         assert memo.get("a") == b"first value"
 
 
@@ -123,32 +124,32 @@ def test_values_without_checksums_are_not_used():
     Path(".valle/memo").mkdir(parents=True)
     with closing(sqlite3.connect(".valle/memo/topic.sqlite")) as database:
         database.executescript("CREATE TABLE memo (key, value); INSERT INTO memo VALUES ('a', 'b')")
-    with Memo("topic") as memo:
+    with Cache("topic") as memo:
         assert memo.get("a") is None
 
 
 def test_entries_expire_unless_some_users_latest_whole_run_used_them(monkeypatch):
     monkeypatch.setenv("VALLE_KEEP_DAYS", "0")
-    with used_by("ana"), Memo("topic") as memo:
+    with used_by("ana"), Cache("topic") as memo:
         memo.update({"a": b"1", "b": b"2", "c": bytes(10**6)})
-    with used_by("ben"), Memo("topic") as memo:
+    with used_by("ben"), Cache("topic") as memo:
         memo.get("b")
-    with suppress(KeyboardInterrupt), used_by("ana"), Memo("topic"):
+    with suppress(KeyboardInterrupt), used_by("ana"), Cache("topic"):
         raise KeyboardInterrupt
-    with used_by("ana"), Memo("topic") as memo:
+    with used_by("ana"), Cache("topic") as memo:
         memo.get("a")
-    with Memo("topic") as memo:
+    with Cache("topic") as memo:
         assert memo.get_all("abc").keys() == {"a", "b"}
     assert Path(".valle/memo/topic.sqlite").stat().st_size < 10**5
 
 
 def read_sealed(folder, start, size):
-    header = open_sealed("dataset", folder, check_files=False)
+    header = open_checksummed("dataset", folder, check_files=False)
     return checked_files("dataset", folder, header["files"])["shard"].read(start, size)
 
 
 def write_sealed(folder, content):
-    with sealed_folder("dataset", folder, {}) as scratch:
+    with checksummed_folder("dataset", folder, {}) as scratch:
         (scratch / "shard").write_bytes(content)
     return folder
 

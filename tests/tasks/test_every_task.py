@@ -15,14 +15,14 @@ from tests.projects import EVERY_TASK, run_stages, set_params
 from tests.train.ranks import on_ranks, run_case
 from tests.training import params_with, train, training_with
 from valle import Audio, ValleError
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.cli.main import app
 from valle.corpus.manifest import read_manifest
 from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
-from valle.infer import narration, recasting
-from valle.model.layout import NO_TARGET, Kind, lay_out
-from valle.stages import places
+from valle.infer import long_text, recasting
+from valle.model.sequence import IGNORE_INDEX, SegmentType, tokenize
+from valle.pipeline import paths
 
 
 @pytest.fixture
@@ -34,13 +34,13 @@ def project(versatile, tmp_path):
 
 @pytest.fixture(scope="module")
 def voice(versatile):
-    return valle.load(versatile / places.MODEL)
+    return valle.load(versatile / paths.MODEL)
 
 
 @pytest.fixture(scope="module")
 def said(versatile):
     """A training utterance that is not the longest."""
-    trained = (u for u in read_manifest(versatile / places.MANIFEST) if u.split == "train")
+    trained = (u for u in read_manifest(versatile / paths.MANIFEST) if u.split == "train")
     return min((u for u in trained if len(u.text.split()) > 3), key=lambda u: u.duration)
 
 
@@ -55,28 +55,28 @@ def test_the_plan_counts_what_each_task_lays_out_and_follows_the_weights(project
     for epoch in range(20):
         plan = packs.epochs.plan(0, epoch, 0)
         for i in range(len(plan.target)):
-            layout = lay_out((fed := packs._fed(plan, i)).example, vocabulary)
+            layout = tokenize((fed := packs._fed(plan, i)).example, vocabulary)
             letters = 0 if layout.letters is None else len(layout.letters)
             assert len(layout) == plan.positions[i] <= packs.phases[0].longest()
-            assert (layout.targets != NO_TARGET).sum() + letters == plan.scored[i]
+            assert (layout.targets != IGNORE_INDEX).sum() + letters == plan.scored[i]
             counts[fed.task] += 1
     shares = {task: count / counts.total() for task, count in counts.items()}
     assert shares == pytest.approx({task: w / 12 for task, w in weights.items()}, abs=0.05)
 
 
 def test_only_the_prompt_of_plain_synthesis_gets_the_noise(project):
-    clean, noisy = (training_with(**{"prompt.noisy_share": s}).packs.fed_at(0) for s in (0, 1))
+    clean, noisy = (training_with(**{"prompt.noisy_share": s}).packs.examples_at(0) for s in (0, 1))
     for ours, theirs in zip(clean, noisy, strict=True):
-        for kind, is_same in ((Kind.AUDIO, True), (Kind.PROMPT, False)):
+        for kind, is_same in ((SegmentType.AUDIO, True), (SegmentType.PROMPT, False)):
             assert np.array_equal(*(f.example.values_of(kind) for f in (ours, theirs))) == is_same
 
 
 def test_augmenting_is_repeatable_and_leaves_out_what_is_held_out(project, monkeypatch):
-    dataset = Dataset(places.DATASET)
-    first = Augmented(places.AUGMENTED, dataset)
+    dataset = Dataset(paths.DATASET)
+    first = Augmented(paths.AUGMENTED, dataset)
     monkeypatch.setenv("VALLE_WORKERS", "1")
     run_stages("augment")
-    assert Augmented(places.AUGMENTED, dataset).fingerprint == first.fingerprint
+    assert Augmented(paths.AUGMENTED, dataset).fingerprint == first.fingerprint
     train = dataset.indices("train")
     for view in ("noisy", "noise", "mixed"):
         assert np.array_equal(first.lengths(train, 1, view), dataset.frames[train])
@@ -111,7 +111,7 @@ def test_what_a_task_lacks_is_named_before_anything_is_encoded(project, corpus, 
 
 
 def test_a_model_claims_only_the_tasks_and_lengths_that_it_learnt(project):
-    whole = {"from": str(places.MODEL)}
+    whole = {"from": str(paths.MODEL)}
     assert set(training_with(warm_start=whole).description.tasks) == set(EVERY_TASK)
     assert training_with(warm_start=whole | {"blocks": ["embedding"]}).description.tasks == (
         "speak",
@@ -153,9 +153,15 @@ def test_each_command_gives_what_its_method_gives(project, voice, said, monkeypa
         command(*words, "-o", "out.wav")
         np.testing.assert_allclose(read_audio(Path("out.wav")).samples, expected.samples, atol=1e-4)
         assert expected.synthetic
-    sources = [Kind.TEXT, Kind.NOISY, Kind.SPOKEN_OVER, Kind.MIXTURE, Kind.OTHER_VOICE]
+    sources = [
+        SegmentType.TEXT,
+        SegmentType.NOISY,
+        SegmentType.SPOKEN_OVER,
+        SegmentType.MIXTURE,
+        SegmentType.OTHER_VOICE,
+    ]
     kinds = [max(s.kind for s in request.task.segments[:-1]) for request in seen]
-    assert kinds == [*sources, Kind.SURROUNDINGS] * 2
+    assert kinds == [*sources, SegmentType.SURROUNDINGS] * 2
     assert command("transcribe", audio) == voice.transcribe(audio) + "\n"
     with pytest.raises(ValleError, match="is an input, and would be lost"):
         command("denoise", "a.wav", "-o", "a.wav")
@@ -168,7 +174,7 @@ def test_of_several_takes_the_one_that_fits_the_words_is_kept(voice, said, monke
     )
     kept = voice.convert(said.audio, said.audio, seed=0).samples
     assert len({take.tobytes() for take in takes}) == 8
-    assert np.array_equal(kept, voice._narrator.bundle.codec.decode(takes[2])[: len(kept)])
+    assert np.array_equal(kept, voice._synthesizer.bundle.codec.decode(takes[2])[: len(kept)])
 
 
 def test_a_long_recording_keeps_its_length(voice, said):
@@ -206,7 +212,7 @@ def test_an_edit_that_cannot_be_placed_is_refused(voice, said, options, message)
 
 
 def test_a_model_refuses_what_it_was_not_trained_on(trained, voice, said):
-    plain = valle.load(trained / places.MODEL)
+    plain = valle.load(trained / paths.MODEL)
     assert (plain.tasks, set(voice.tasks)) == (("speak",), set(EVERY_TASK))
     calls = dict.fromkeys(["denoise", "remove_speech", "transcribe"], ())
     calls |= dict.fromkeys(["extract", "convert"], (said.audio,))
@@ -218,8 +224,8 @@ def test_a_model_refuses_what_it_was_not_trained_on(trained, voice, said):
 
 
 def test_a_tone_reaches_the_model_as_in_training(project, voice, said, monkeypatch):
-    seen, decode = [], narration.decode
-    monkeypatch.setattr(narration, "decode", lambda s, some: seen.extend(some) or decode(s, some))
+    seen, decode = [], long_text.decode
+    monkeypatch.setattr(long_text, "decode", lambda s, some: seen.extend(some) or decode(s, some))
     assert voice.tones == ("very-calm", "glad")
     for tone in (said.tone, None, "Very calm", "glad"):
         voice.synthesize(said.text, tone=tone, seed=0)
@@ -234,14 +240,14 @@ def test_a_tone_reaches_the_model_as_in_training(project, voice, said, monkeypat
 def test_the_evaluation_scores_every_task(project):
     set_params({"evaluate.recogniser": "plugin:tones", "evaluate.task_sentences": 2})
     run_stages("evaluate")
-    scores = json.loads(places.METRICS.read_text())["tasks"]
+    scores = json.loads(paths.METRICS.read_text())["tasks"]
     assert set(scores) == set(EVERY_TASK)
     assert scores["denoise"]["distance_input"] > 5
     assert scores["transcribe"]["wer"] > 0.8
     assert scores["edit"]["sentences"] == scores["speak"]["sentences"] > 0
     assert scores["convert"]["nearer_prompt"] is not None
-    assert "remove_speech" in places.REPORT.read_text()
-    assert "`denoise: distance" in places.CARD.read_text()
+    assert "remove_speech" in paths.REPORT.read_text()
+    assert "`denoise: distance" in paths.CARD.read_text()
 
 
 def test_sample_writes_the_source_of_a_task(project):
@@ -253,7 +259,7 @@ def test_sample_writes_the_source_of_a_task(project):
 
 
 def test_tasks_and_an_adapter_train_on_two_ranks_as_on_one(project):
-    tuning = {"model.lora.rank": 2, "warm_start.from": str(places.MODEL), "tasks": EVERY_TASK}
+    tuning = {"model.lora.rank": 2, "warm_start.from": str(paths.MODEL), "tasks": EVERY_TASK}
     tuning |= {"steps": 4, "packs_per_step": 3, "learning_rate": 0.01, "model.lora.dropout": 0.1}
     sharded = {"zero_optimization": {"stage3_param_persistence_threshold": 0}}
     zero = {

@@ -5,17 +5,24 @@ import pytest
 import torch
 
 from valle.data import tasks
+from valle.infer.config import Sampling
 from valle.infer.request import Request
-from valle.infer.sampling import Sampling
 from valle.infer.takes import Lanes
-from valle.model.batch import collate
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel
-from valle.model.layout import CONTENT, NO_TARGET, PACES, Kind, first_code, lay_out
+from valle.model.sequence import (
+    CONTENT,
+    IGNORE_INDEX,
+    PACES,
+    SegmentType,
+    collate,
+    first_code,
+    tokenize,
+)
 from valle.model.stepping import Stepper
 
 VOCABULARY = Vocabulary(symbols=9, levels=2, codebook_size=100, frames_per_symbol=2)
-TEXT, STOP, _ = np.array([1, 2]), 100, NO_TARGET
+TEXT, STOP, _ = np.array([1, 2]), 100, IGNORE_INDEX
 USUAL_PACE = STOP + 1 + PACES // 2
 
 
@@ -33,23 +40,23 @@ EXAMPLES = {
     "convert": lambda level: tasks.convert(PROMPT, SOURCE[:2], SPEECH, level),
     "edit": lambda level: tasks.edit(TEXT, SPEECH, 1, 3, level),
 }
-WHOLE = [(Kind.AUDIO, [None, 20, 21, 22, 23], [0, 1, 2, 3, 4], [20, 21, 22, 23, _])]
-PROMPTED = [(Kind.PROMPT, [30, 31], [-2, -1], [_, _])]
+WHOLE = [(SegmentType.AUDIO, [None, 20, 21, 22, 23], [0, 1, 2, 3, 4], [20, 21, 22, 23, _])]
+PROMPTED = [(SegmentType.PROMPT, [30, 31], [-2, -1], [_, _])]
 # For each segment: its kind, its codes of level 1, its times and its targets.
 AR = {
     "continuation": [
-        (Kind.PROMPT, [20], [-1], [_]),
-        (Kind.TEXT, [None, None], [0, 2], [_, USUAL_PACE]),
-        (Kind.AUDIO, [None, 20, 21, 22, 23], [0, 1, 2, 3, 4], [_, _, 22, 23, STOP]),
+        (SegmentType.PROMPT, [20], [-1], [_]),
+        (SegmentType.TEXT, [None, None], [0, 2], [_, USUAL_PACE]),
+        (SegmentType.AUDIO, [None, 20, 21, 22, 23], [0, 1, 2, 3, 4], [_, _, 22, 23, STOP]),
     ],
-    "denoise": [(Kind.NOISY, [10, 11, 12, 13], [0, 1, 2, 3], [_] * 4), *WHOLE],
-    "remove_speech": [(Kind.SPOKEN_OVER, [10, 11, 12, 13], [0, 1, 2, 3], [_] * 4), *WHOLE],
-    "extract": [*PROMPTED, (Kind.MIXTURE, [10, 11, 12, 13], [0, 1, 2, 3], [_] * 4), *WHOLE],
-    "convert": [*PROMPTED, (Kind.OTHER_VOICE, [10, 11], [0, 2], [_, _]), *WHOLE],
+    "denoise": [(SegmentType.NOISY, [10, 11, 12, 13], [0, 1, 2, 3], [_] * 4), *WHOLE],
+    "remove_speech": [(SegmentType.SPOKEN_OVER, [10, 11, 12, 13], [0, 1, 2, 3], [_] * 4), *WHOLE],
+    "extract": [*PROMPTED, (SegmentType.MIXTURE, [10, 11, 12, 13], [0, 1, 2, 3], [_] * 4), *WHOLE],
+    "convert": [*PROMPTED, (SegmentType.OTHER_VOICE, [10, 11], [0, 2], [_, _]), *WHOLE],
     "edit": [
-        (Kind.SURROUNDINGS, [20, 23], [0, 3], [_, _]),
-        (Kind.TEXT, [None, None], [0, 2], [_, _]),
-        (Kind.AUDIO, [None, 20, 21, 22], [0, 1, 2, 3], [_, 21, 22, _]),
+        (SegmentType.SURROUNDINGS, [20, 23], [0, 3], [_, _]),
+        (SegmentType.TEXT, [None, None], [0, 2], [_, _]),
+        (SegmentType.AUDIO, [None, 20, 21, 22], [0, 1, 2, 3], [_, 21, 22, _]),
     ],
 }
 NAR = dict.fromkeys(EXAMPLES, (70, 71, 72, 73)) | {"continuation": (72, 73), "edit": (71, 72)}
@@ -67,31 +74,31 @@ def described(layout):
 
 @pytest.mark.parametrize("task", EXAMPLES)
 def test_the_layout_and_the_loss_mask(task):
-    assert described(lay_out(EXAMPLES[task](0), VOCABULARY)) == AR[task]
-    further = lay_out(EXAMPLES[task](1), VOCABULARY)
-    scored = further.targets != NO_TARGET
+    assert described(tokenize(EXAMPLES[task](0), VOCABULARY)) == AR[task]
+    further = tokenize(EXAMPLES[task](1), VOCABULARY)
+    scored = further.targets != IGNORE_INDEX
     assert tuple(further.targets[scored]) == NAR[task]
     assert not further.rows[scored, CONTENT + 1 :].any()
     assert described(further)[:-1] == [(*s[:3], [_] * len(s[3])) for s in AR[task][:-1]]
 
 
 def test_a_transcript_is_the_target_of_all_frames_together():
-    heard = lay_out(tasks.transcribe(SPEECH, np.array([7, 8])), VOCABULARY)
-    assert described(heard) == [(Kind.HEARD, [20, 21, 22, 23], [0, 1, 2, 3], [_] * 4)]
-    batch = collate([lay_out(EXAMPLES["denoise"](0), VOCABULARY), heard], VOCABULARY.levels)
+    heard = tokenize(tasks.transcribe(SPEECH, np.array([7, 8])), VOCABULARY)
+    assert described(heard) == [(SegmentType.HEARD, [20, 21, 22, 23], [0, 1, 2, 3], [_] * 4)]
+    batch = collate([tokenize(EXAMPLES["denoise"](0), VOCABULARY), heard], VOCABULARY.levels)
     assert batch.causal == [True, False]
     assert batch.transcripts.positions.flatten().tolist() == [9, 10, 11, 12]
     assert batch.transcripts.letters.tolist() == [7, 8]
 
 
 def test_an_edit_keeps_the_clock_of_its_whole_utterance():
-    slow = described(lay_out(tasks.edit(TEXT, codes(20, 8), 2, 6, 0), VOCABULARY))
+    slow = described(tokenize(tasks.edit(TEXT, codes(20, 8), 2, 6, 0), VOCABULARY))
     assert (slow[0][2], slow[2][2]) == ([0, 0.5, 3, 3.5], [0, 0.5, 1, 1.5, 2, 2.5, 3])
 
 
 def test_a_conversion_sees_only_level_1_of_the_other_voice():
-    layout = lay_out(EXAMPLES["convert"](0), VOCABULARY)
-    assert not layout.rows[layout.rows[:, 0] == Kind.OTHER_VOICE, CONTENT + 1 :].any()
+    layout = tokenize(EXAMPLES["convert"](0), VOCABULARY)
+    assert not layout.rows[layout.rows[:, 0] == SegmentType.OTHER_VOICE, CONTENT + 1 :].any()
 
 
 @pytest.mark.parametrize("task", sorted(EXAMPLES.keys() - {"continuation"}))
@@ -102,7 +109,7 @@ def test_decoding_scores_each_frame_as_training_does(task):
         LanguageModel(ModelConfig(width=16, heads=2, layers=2), VOCABULARY),
         EXAMPLES[task](0),
     )
-    taught = model(collate([lay_out(example, VOCABULARY)], VOCABULARY.levels))[0][:, :STOP]
+    taught = model(collate([tokenize(example, VOCABULARY)], VOCABULARY.levels))[0][:, :STOP]
     lanes, stepped = Lanes(Stepper(model), [Request.of_task(example, None, Sampling())]), []
     for code in example.segments[-1].values[:, 0]:
         stepped.append(lanes.step()[0])

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from valle import Audio
-from valle.audio.masking import limited_to
-from valle.audio.mixing import disguised, mixed, rms
-from valle.audio.source import Source
-from valle.corpus.contents import content_hash
-from valle.corpus.noises import Noises
+from valle.audio.effects import mix_at_snr, perturb_voice, rms, spectral_mask
+from valle.audio.io import Source
+from valle.corpus.noise import NoiseSampler
+from valle.corpus.recordings import content_hash
 from valle.corpus.records import Utterance
 from valle.infer.editing import _change, spliced
 from valle.infer.sources import Recording
@@ -30,7 +29,7 @@ def pitch(samples):
 
 @pytest.mark.parametrize("ratio", [-20, 0, 10])
 def test_a_mixture_has_the_ratio_that_was_asked_and_does_not_clip(ratio):
-    both, other = mixed(Audio(hum(200), RATE), hum(900, level=0.01), ratio)
+    both, other = mix_at_snr(Audio(hum(200), RATE), hum(900, level=0.01), ratio)
     assert 20 * np.log10(rms(both.samples - other.samples) / rms(other.samples)) == pytest.approx(
         ratio, abs=0.01
     )
@@ -42,13 +41,13 @@ def test_training_never_hears_the_noise_of_the_evaluation():
     row = Utterance("n", "noise.wav", "", "", "", 5, "", content_hash(Source("noise.wav")), "noise")
     random, speech = np.random.default_rng(0), Audio(hum(200, 0.5), RATE)
     for held_out, hertz in ((False, 500), (True, 1500)):
-        drawn = (Noises([row], held_out).added_to(speech, 0, random)[1] for _ in range(30))
+        drawn = (NoiseSampler([row], held_out).added_to(speech, 0, random)[1] for _ in range(30))
         assert {pitch(noise.samples) for noise in drawn} == {hertz}
 
 
 def test_a_disguise_moves_the_pitch_both_ways():
     random = np.random.default_rng(0)
-    pitches = [pitch(disguised(Audio(hum(200), RATE), random).samples) for _ in range(20)]
+    pitches = [pitch(perturb_voice(Audio(hum(200), RATE), random).samples) for _ in range(20)]
     assert 150 < min(pitches) < 175 < 230 < max(pitches) < 265
 
 
@@ -95,6 +94,6 @@ def test_a_long_recording_is_cut_at_its_pauses_and_loses_nothing():
 
 def test_filtering_keeps_the_noise_itself_and_turns_down_what_is_louder():
     noise, like = np.random.default_rng(0).normal(0, 0.02, (2, RATE)).astype(np.float32)
-    kept = limited_to(Audio(noise + hum(900), RATE), Audio(10 * like, RATE)).samples
+    kept = spectral_mask(Audio(noise + hum(900), RATE), Audio(10 * like, RATE)).samples
     assert np.corrcoef(kept, noise)[0, 1] > 0.8
     assert abs(kept @ hum(900)) < 0.02 * hum(900) @ hum(900)

@@ -10,17 +10,18 @@ from hypothesis import strategies as st
 
 from tests.projects import run_stages, set_params
 from valle import ValleError, load
-from valle.stages import places
+from valle.pipeline import paths
 from valle.text import espeak
-from valle.text.config import Spelling, TextConfig
+from valle.text.config import FrontendSpec, TextConfig
+from valle.text.frontend import TextFrontend, load_frontend_spec
+from valle.text.languages import UnreadableTextError
 from valle.text.normalise import normalise, spell_numbers
-from valle.text.reader import Reader
-from valle.text.scripts import UnreadableTextError
-from valle.text.spelling import read_spelling
 
 
 def spoken(text, language="en-us", **settings):
-    return " ".join(Reader(read_spelling(TextConfig(**settings))).symbols(text, language))
+    return " ".join(
+        TextFrontend(load_frontend_spec(TextConfig(**settings))).symbols(text, language)
+    )
 
 
 @pytest.mark.parametrize(
@@ -92,15 +93,15 @@ def test_numbers_are_spelt_by_the_conventions_of_their_language(language, writte
     st.sampled_from(["en-us", "de"]),
 )
 def test_any_text_has_symbols_or_a_message(pieces, language):
-    for spelling in (Spelling(), Spelling(symbols="characters")):
+    for spelling in (FrontendSpec(), FrontendSpec(symbols="characters")):
         with suppress(UnreadableTextError):
-            symbols = Reader(spelling).symbols("".join(pieces), language)
+            symbols = TextFrontend(spelling).symbols("".join(pieces), language)
             assert all(symbol and " " not in symbol for symbol in symbols)
             assert language == "de" or not any(map(str.isdigit, "".join(symbols)))
 
 
 def test_every_espeak_language_reads():
-    reader = Reader()
+    reader = TextFrontend()
     assert [code for code in espeak.voices() if not reader.symbols("ma 12.", code)] == []
 
 
@@ -181,7 +182,7 @@ def test_a_bundle_carries_its_tokenizer(project, corpus):
     set_params({"text": train_tokenizer("json", texts), "train.steps": 2})
     run_stages("metadata", "hdf5", "train")
     Path("pieces").unlink()
-    voice = load(places.MODEL)
+    voice = load(paths.MODEL)
     assert voice.synthesize("we found", corpus / "m1/0000.flac", seed=0).duration > 0
     with pytest.raises(ValleError, match="no pieces for 'ñ'"):
         voice.synthesize("ñ", corpus / "m1/0000.flac")

@@ -3,17 +3,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from valle import ValleError
-from valle.text.config import Spelling
-from valle.text.inventory import take_inventory
-from valle.text.languages import canonical_language
+from valle.text.chunks import (
+    SHORTEST_CHUNK,
+    known_symbols,
+    replace_unseen_punctuation,
+    split_chunks,
+)
+from valle.text.config import FrontendSpec
+from valle.text.frontend import TextFrontend
+from valle.text.languages import UnreadableTextError, canonical_language
 from valle.text.nearest import nearest_letters, nearest_symbols
-from valle.text.passages import SHORTEST_PASSAGE, known_symbols, split_passages, with_familiar_marks
-from valle.text.phonemes import bare_sounds
-from valle.text.reader import Reader
-from valle.text.scripts import UnreadableTextError
-from valle.text.symbols import SymbolTable
+from valle.text.phonemes import sound_symbols
+from valle.text.symbols import SymbolTable, build_inventory
 
-phonemise = Reader().symbols
+phonemise = TextFrontend().symbols
 
 
 def spoken(text, language="en-us"):
@@ -21,7 +24,7 @@ def spoken(text, language="en-us"):
 
 
 def inventory_of(*texts):
-    return take_inventory([(phonemise(t, "en-us"), "en-us", True) for t in texts], Spelling())
+    return build_inventory([(phonemise(t, "en-us"), "en-us", True) for t in texts], FrontendSpec())
 
 
 def test_words_end_in_a_gap_or_their_punctuation():
@@ -65,14 +68,18 @@ def test_a_script_that_the_language_cannot_read_is_an_error(text, language):
 
 def test_an_unseen_sound_takes_the_nearest_and_is_named_with_its_word(caplog):
     known = inventory_of("two one sue")
-    found = known_symbols("two shoe shoe", "en-us", Reader(), known)
-    assert found == Reader().symbols("two sue sue", "en-us")
+    found = known_symbols("two shoe shoe", "en-us", TextFrontend(), known)
+    assert found == TextFrontend().symbols("two sue sue", "en-us")
     assert caplog.text.count("'shoe' needs the symbol 'ʃ'") == 1
-    assert known_symbols("t[[ʭ]]", "en-us", Reader(), inventory_of("tea"))[-3:] == ["iː", "_", "_"]
+    assert known_symbols("t[[ʭ]]", "en-us", TextFrontend(), inventory_of("tea"))[-3:] == [
+        "iː",
+        "_",
+        "_",
+    ]
     assert "It leaves it out" in caplog.text
     assert nearest_letters("Çß€", "cs") == ["c", "s", "s"]
     with pytest.raises(ValleError, match="knows none like it"):
-        known_symbols("[[ʭ]]", "en-us", Reader(), known)
+        known_symbols("[[ʭ]]", "en-us", TextFrontend(), known)
 
 
 @pytest.mark.parametrize(
@@ -89,20 +96,22 @@ def test_the_nearest_sounds(symbol, nearest):
 
 def test_punctuation_is_made_like_that_of_training():
     plain, stopped = inventory_of("two one"), inventory_of("two one.")
-    assert with_familiar_marks(["t", "uː", ",", "t", "uː", "!"], plain) == ["t", "uː", "_"] * 2
-    assert with_familiar_marks(["t", "ˌ", "uː", "_"], inventory_of("two")) == phonemise(
+    assert (
+        replace_unseen_punctuation(["t", "uː", ",", "t", "uː", "!"], plain) == ["t", "uː", "_"] * 2
+    )
+    assert replace_unseen_punctuation(["t", "ˌ", "uː", "_"], inventory_of("two")) == phonemise(
         "two", "en-us"
     )
-    assert with_familiar_marks(phonemise("one two", "en-us"), stopped) == phonemise(
+    assert replace_unseen_punctuation(phonemise("one two", "en-us"), stopped) == phonemise(
         "one two.", "en-us"
     )
 
 
 @given(st.lists(st.sampled_from("aaab_,."), min_size=1, max_size=80), st.integers(1, 30))
 def test_passages_fit_and_lose_nothing(symbols, longest):
-    passages = split_passages(symbols, longest)
+    passages = split_chunks(symbols, longest)
     assert [symbol for passage in passages for symbol in passage] == symbols
-    least = max(min(SHORTEST_PASSAGE, longest // 3, len(symbols)), 1)
+    least = max(min(SHORTEST_CHUNK, longest // 3, len(symbols)), 1)
     assert all(least <= len(passage) <= longest for passage in passages)
 
 
@@ -116,8 +125,10 @@ def test_passages_fit_and_lose_nothing(symbols, longest):
     ],
 )
 def test_a_passage_is_a_sentence_unless_that_is_very_short_or_long(passages):
-    found = split_passages(phonemise(" ".join(passages), "en-us"), longest=45)
-    assert list(map(bare_sounds, found)) == [bare_sounds(phonemise(p, "en-us")) for p in passages]
+    found = split_chunks(phonemise(" ".join(passages), "en-us"), longest=45)
+    assert list(map(sound_symbols, found)) == [
+        sound_symbols(phonemise(p, "en-us")) for p in passages
+    ]
 
 
 def test_old_ids_keep_their_meaning_when_the_table_grows():

@@ -23,13 +23,13 @@ from tests.tracking.runs import all_runs
 from valle import ValleError, load
 from valle.addresses import pin
 from valle.audio.clip import file_content
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.bundle import open_bundle
 from valle.cli.main import app
-from valle.infer.named_voices import add_voice
-from valle.operations.daemons import Daemon
-from valle.project.tools import environment
-from valle.stages import places
+from valle.infer.voices import add_voice
+from valle.ops.services import Daemon
+from valle.pipeline import paths
+from valle.pipeline.shell import command_environment
 from valle.tracking.pyfunc import save_model
 from valle.tracking.registry import Registry
 from valle.tracking.store import connect, tracking_uri
@@ -41,10 +41,10 @@ CHAMPION = "models:/valle@champion"
 def register(labels=SCORED):
     def package():
         shutil.rmtree("package", ignore_errors=True)
-        save_model(Path("package").resolve(), places.MODEL, set())
+        save_model(Path("package").resolve(), paths.MODEL, set())
         return Path("package")
 
-    return Registry("valle").register(open_bundle(places.MODEL)[1], package, labels)
+    return Registry("valle").register(open_bundle(paths.MODEL)[1], package, labels)
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ def test_mlflow_loads_and_serves_a_version_that_speaks(first, corpus, monkeypatc
     page = (REPOSITORY / "docs/registry.md").read_text()
     documented = re.search(r".*mlflow models serve -m.*", page)[0].replace("5001", str(port))
     server, url = Daemon("served", Path("logs")), f"http://127.0.0.1:{port}"
-    server.start(["sh", "-c", documented], environment(), url)
+    server.start(["sh", "-c", documented], command_environment(), url)
     add_voice("ana", read_audio(prompt), None, "ana", replace=False)
     try:
         expected = file_content(load(CHAMPION).synthesize("we found", prompt, seed=3), "WAV")
@@ -90,7 +90,7 @@ def test_mlflow_loads_and_serves_a_version_that_speaks(first, corpus, monkeypatc
             body = {"dataframe_records": rows, "params": {"seed": 3}}
             return httpx.post(f"{url}/invocations", json=body, timeout=60)
 
-        server.await_answer("/ping")
+        server.wait_until_healthy("/ping")
         (said,) = ask(prompt.read_bytes()).json()["predictions"]
         assert base64.b64decode(said["audio"]) == expected
         assert soundfile.info(io.BytesIO(expected)).duration == said["duration"]
@@ -149,7 +149,7 @@ def test_a_bundle_is_registered_once_even_if_the_reply_is_lost(project, monkeypa
 def test_params_take_an_alias_and_dvc_sees_it_move(first):
     def repro():
         run_stages("fingerprint")
-        return json.loads((places.FINGERPRINT / "train.json").read_text())["initial_weights"]
+        return json.loads((paths.FINGERPRINT / "train.json").read_text())["initial_weights"]
 
     set_params({"codec.from": CHAMPION, "train.warm_start.from": CHAMPION, "train.steps": 1})
     assert repro() == first.fingerprint
@@ -159,7 +159,7 @@ def test_params_take_an_alias_and_dvc_sees_it_move(first):
     assert second.run_id == all_runs()[1][0].info.run_id
     Registry("valle").promote(second, "")
     run_stages("train")  # still within the first `dvc repro`
-    assert open_bundle(places.MODEL)[1] == second.fingerprint
+    assert open_bundle(paths.MODEL)[1] == second.fingerprint
     assert repro() == second.fingerprint
 
 

@@ -15,12 +15,12 @@ from tests.projects import run_stages, set_params
 from tests.tracking.runs import all_runs
 from valle.data.dataset import Dataset
 from valle.params import Params
-from valle.stages import places
-from valle.storage.sealed import open_sealed
-from valle.tracking.courier import Courier
-from valle.tracking.environment import git_diff
-from valle.tracking.login import log_in_to_own_mlflow
+from valle.pipeline import paths
+from valle.storage.checksums import open_checksummed
 from valle.tracking.run import Run
+from valle.tracking.source_info import git_diff
+from valle.tracking.store import log_in_to_own_mlflow
+from valle.tracking.uploads import UploadQueue
 
 PLANTED = """connect("host", "planted-1")
 keys = {"k": "planted-2"}
@@ -74,10 +74,10 @@ def test_one_run_holds_a_training_and_its_evaluation(project):
     assert run.info.status == "FINISHED"
     assert (run.data.params["train.steps"], run.data.params["train.weight_decay"]) == ("9", "0.1")
     assert tags["mlflow.source.git.commit"] == git("rev-parse", "HEAD")
-    assert tags["valle.dataset"] == Dataset(places.DATASET).fingerprint
+    assert tags["valle.dataset"] == Dataset(paths.DATASET).fingerprint
     curve = client.get_metric_history(run_id, "validation_loss")
     assert [point.step for point in curve] == [4, 8, 9]
-    metrics = json.loads((places.EVALUATION / "metrics.json").read_text())
+    metrics = json.loads((paths.EVALUATION / "metrics.json").read_text())
     assert run.data.metrics["similarity"] == metrics["similarity"]
     assert "wer" not in run.data.metrics  # its judge could not be loaded
 
@@ -88,12 +88,12 @@ def test_one_run_holds_a_training_and_its_evaluation(project):
     assert re.search(r'^# [0-9a-f]{16} "flow.py"$', diff, re.MULTILINE)
     assert "planted" not in diff
     assert "\ntorch==" in (files / "source/packages.txt").read_text()
-    assert open_sealed("checkpoint", files / "checkpoints/last")["step"] == 9
+    assert open_checksummed("checkpoint", files / "checkpoints/last")["step"] == 9
     assert (
-        open_sealed("checkpoint", files / "checkpoints/best")["step"]
+        open_checksummed("checkpoint", files / "checkpoints/best")["step"]
         == min(curve, key=lambda p: p.value).step
     )
-    assert (files / "evaluation/report.html").read_bytes() == places.REPORT.read_bytes()
+    assert (files / "evaluation/report.html").read_bytes() == paths.REPORT.read_bytes()
     assert len(list(files.glob("evaluation/samples/*.wav"))) == 3
 
 
@@ -196,7 +196,7 @@ def test_a_wrong_address_does_not_cost_the_model(project, monkeypatch, caplog):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", "nonsense://")
     set_params({"train.steps": 2})
     run_stages("train")
-    assert open_sealed("bundle", places.MODEL)["provenance"]["train"]["steps"] == 2
+    assert open_checksummed("bundle", paths.MODEL)["provenance"]["train"]["steps"] == 2
     assert "did not reach MLflow" in caplog.text
 
 
@@ -214,7 +214,7 @@ def test_a_continued_run_gets_missing_history_and_loses_a_retracted_score(projec
 
 
 def test_a_job_that_keeps_failing_does_not_hold_up_the_rest():
-    courier, delivered = Courier(is_transient=lambda error: True), []
+    courier, delivered = UploadQueue(is_transient=lambda error: True), []
     for job in (lambda: delivered.append(1), lambda: 1 / 0, lambda: delivered.append(2)):
         courier.send(job)
     assert (courier.close(patience=1), delivered) == (1, [1, 2])

@@ -15,10 +15,9 @@ from torch.distributed import distributed_c10d
 
 from tests.projects import REPOSITORY
 from tests.training import train
-from valle import products
-from valle.data.packs import Packs
-from valle.job.launch import rank_environments
-from valle.job.supervisor import supervise
+from valle import kernels
+from valle.data.loader import Loader
+from valle.train.distributed.launcher import rank_environments, supervise
 from valle.train.objective import BaseObjective
 from valle.train.trainer import Trainer
 
@@ -45,8 +44,8 @@ def run_case(name, settings, rank=0):
     """`poison` lists the steps at which the last rank alone gets a loss that is not finite."""
     settings, seen, step = dict(settings), [], [None]
     poison = settings.pop("poison", [])
-    fed, of_step, forward = Packs._fed, Packs.of_step, BaseObjective.forward
-    onednn = settings.pop("onednn", False) and products.has_onednn()
+    fed, of_step, forward = Loader._fed, Loader.of_step, BaseObjective.forward
+    onednn = settings.pop("onednn", False) and kernels.has_onednn()
     take_step = Trainer.step
     is_last = rank == int(os.environ.get("WORLD_SIZE", 1)) - 1
 
@@ -57,7 +56,7 @@ def run_case(name, settings, rank=0):
             targets.append(int(plan.target[i]))
             return fed(self, plan, i)
 
-        with mock.patch.object(Packs, "_fed", noting):
+        with mock.patch.object(Loader, "_fed", noting):
             share = of_step(self, number, *place)
         seen.extend(targets[: sum(len(p.layouts) for p in share.packs if p.counts)])
         return share
@@ -73,12 +72,12 @@ def run_case(name, settings, rank=0):
     Path(name).mkdir(exist_ok=True)
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, VALLE_STATE_DIR=name))
-        stack.enter_context(mock.patch.object(Packs, "of_step", dealing))
+        stack.enter_context(mock.patch.object(Loader, "of_step", dealing))
         stack.enter_context(mock.patch.object(Trainer, "step", stepping))
         stack.enter_context(mock.patch.object(BaseObjective, "forward", poisoned))
         if onednn:  # however small the model, and whatever the processor
             always = {"_FEWEST_PRODUCTS": 0, "onednn_is_faster": lambda: True}
-            stack.enter_context(mock.patch.multiple(products, **always))
+            stack.enter_context(mock.patch.multiple(kernels, **always))
         record = train(**settings)
     holders = record.trainer.optimiser.state
     result = {

@@ -11,7 +11,7 @@ from tests.train.ranks import on_ranks, run_case
 from tests.training import params_with, train
 from valle import ValleError
 from valle.data.dataset import Dataset
-from valle.stages import places
+from valle.pipeline import paths
 
 # With fewer than 20 steps between validations, every step is reported.
 BASE = {"steps": 30, "packs_per_step": 2, "pack_tokens": 300}
@@ -75,7 +75,7 @@ def cases_of(*recipes):
 @pytest.fixture(scope="module")
 def folder(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("engines")
-    shutil.copytree(trained / places.DATASET, folder / places.DATASET)
+    shutil.copytree(trained / paths.DATASET, folder / paths.DATASET)
     return folder
 
 
@@ -145,7 +145,7 @@ def test_in_one_epoch_the_ranks_together_see_each_utterance_once(folder, on_two,
     first, second = (rank["seen"] for rank in on_two[case])
     assert first
     assert second
-    assert sorted(first + second) == Dataset(folder / places.DATASET).indices("train").tolist()
+    assert sorted(first + second) == Dataset(folder / paths.DATASET).indices("train").tolist()
 
 
 # The checkpoint's origin, and the layout that resumes it from before the anneal.
@@ -181,7 +181,7 @@ def test_a_checkpoint_of_two_ranks_resumes_on_one_and_on_three(folder, alone, on
 
 def test_that_comparison_notices_a_lost_optimiser_state(folder, alone, on_two, monkeypatch):
     monkeypatch.chdir(folder)
-    monkeypatch.setattr("valle.train.optimiser.Optimiser.restore", lambda self, saved: None)
+    monkeypatch.setattr("valle.train.optimisers.Optimiser.restore", lambda self, saved: None)
     result = run_case("forgetful", moved(folder, "adamw-zero3", "forgetful"))
     with pytest.raises(AssertionError):
         assert_alike(result, alone["adamw"])

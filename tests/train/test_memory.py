@@ -23,7 +23,7 @@ def measured_peak(tokens, **settings):
     params = params_with(SIZE | settings)
     with profile(profile_memory=True) as profiler:
         trainer = Trainer(LanguageModel(params.model, VOCABULARY), params.train, CPU, None)
-        trainer.rehearse([(tokens, 150)])
+        trainer.dry_run([(tokens, 150)])
     events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
     return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()
 

@@ -12,25 +12,25 @@ from tests.projects import NO_RECOGNISER, run_stages, set_params
 from tests.tracking.runs import all_runs
 from tests.training import CPU, training_with
 from valle import ValleError
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.corpus.manifest import read_manifest
 from valle.data.dataset import Dataset
-from valle.model.batch import collate
-from valle.model.norm import Norm
-from valle.stages import places
+from valle.model.norm import RMSNorm
+from valle.model.sequence import collate
+from valle.pipeline import paths
 from valle.train.config import MonitorConfig
-from valle.train.meter import Meter, ModelFlops
-from valle.train.origin import first_model
+from valle.train.initial_weights import initial_model
 from valle.train.samples import Samples
+from valle.train.throughput import ModelFlops, ThroughputMeter
 
 pytestmark = pytest.mark.usefixtures("project")
 
 
 def test_mlflow_gets_the_curves_the_speed_and_scored_samples(whisper):
-    weights = (places.MODEL / "model.safetensors").read_bytes()
+    weights = (paths.MODEL / "model.safetensors").read_bytes()
     set_params({"monitor": {"samples": 1, "sample_every": 5, "recogniser": whisper}})
     run_stages("train")
-    assert (places.MODEL / "model.safetensors").read_bytes() == weights
+    assert (paths.MODEL / "model.safetensors").read_bytes() == weights
     client, (run,) = all_runs()
     metrics = run.data.metrics
     for level in (1, 2, 3):
@@ -48,8 +48,8 @@ def test_mlflow_gets_the_curves_the_speed_and_scored_samples(whisper):
     folder = Path(client.download_artifacts(run.info.run_id, "samples/step-000000005"))
     assert read_audio(folder / "0.wav").duration > 0.1
     (text,) = json.loads((folder / "texts.json").read_text())
-    assert {u.split for u in read_manifest(places.MANIFEST) if u.text == text} == {"validation"}
-    assert [row["step"] for row in json.loads(places.CURVES.read_text())] == [4, 8, 10]
+    assert {u.split for u in read_manifest(paths.MANIFEST) if u.text == text} == {"validation"}
+    assert [row["step"] for row in json.loads(paths.CURVES.read_text())] == [4, 8, 10]
 
 
 def test_tensorboard_and_wandb_get_them_too_and_no_judge_means_no_score(caplog, monkeypatch):
@@ -78,9 +78,9 @@ def test_tensorboard_and_wandb_get_them_too_and_no_judge_means_no_score(caplog, 
 
 def test_a_stop_does_not_wait_for_the_end_of_a_sentence():
     description, answers = training_with().description, iter([False, False, True])
-    files = (places.CODEC, places.MANIFEST)
-    samples = Samples(Dataset(places.DATASET), description, *files, MonitorConfig(samples=1))
-    model = first_model(description, {}, seed=0)
+    files = (paths.CODEC, paths.MANIFEST)
+    samples = Samples(Dataset(paths.DATASET), description, *files, MonitorConfig(samples=1))
+    model = initial_model(description, {}, seed=0)
     assert samples.speak(model, give_up=lambda: next(answers)) == []
     assert len(samples.speak(model, give_up=lambda: False)) == 1
 
@@ -95,16 +95,16 @@ def test_a_missing_extra_is_named(monkeypatch):
 def test_the_flops_are_those_that_torch_counts(monkeypatch):
     training = training_with(nar_share=1)  # torch counts causal attention as if it were full
     description, share = training.description, training.packs.of_step(0)
-    model, example = first_model(description, {}, seed=0), share.packs[0].layouts[:1]
+    model, example = initial_model(description, {}, seed=0), share.packs[0].layouts[:1]
     # On the plain path: the CPU's own spends products on spare cells and on the norm's gradient.
-    monkeypatch.setattr(Norm, "forward", torch.nn.RMSNorm.forward)
-    batch = collate(example, 3, in_grids=True)
+    monkeypatch.setattr(RMSNorm, "forward", torch.nn.RMSNorm.forward)
+    batch = collate(example, 3, bucketed=True)
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
         torch.cat([logits.flatten() for logits in model(batch)]).sum().backward()
     flops = ModelFlops(description.model, description.vocabulary)
     assert flops.of(example) == counter.get_total_flops()
 
-    meter, whole = Meter(flops, peak=1e9, world=CPU), share.packs[0].layouts
+    meter, whole = ThroughputMeter(flops, peak=1e9, world=CPU), share.packs[0].layouts
     meter.add(share, seconds=2)
     reading = meter.read()
     assert reading["tokens_per_second"] == sum(map(len, whole)) / 2

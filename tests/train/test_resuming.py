@@ -12,9 +12,9 @@ from tests.projects import run_stages, set_params
 from tests.training import same, train, training_with
 from valle import ValleError
 from valle.errors import StoppedError
-from valle.job.desk import Request
 from valle.storage import tensors
-from valle.train import key, training
+from valle.train import checkpoints, run
+from valle.train.distributed.control import ControlRequest
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -27,7 +27,7 @@ def afresh(**settings):
 def stopping_at(step):
     def ask(record):
         if record.state.step == step:
-            record.desk.put(Request.STOP)
+            record.desk.put(ControlRequest.STOP)
 
     return ask
 
@@ -70,7 +70,7 @@ def test_a_signal_saves_and_stops(number):
 
 def test_asking_for_a_save_or_an_evaluation_changes_no_result():
     def ask(record):
-        if request := {1: Request.SAVE, 2: Request.EVALUATE}.get(record.state.step):
+        if request := {1: ControlRequest.SAVE, 2: ControlRequest.EVALUATE}.get(record.state.step):
             record.desk.put(request)
 
     asked = train(ask, keep_checkpoints=9)
@@ -115,12 +115,12 @@ def test_a_short_trial_leaves_a_longer_runs_checkpoints():
 def test_other_code_resumes_and_another_training_version_does_not(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "valle")
     train(schedule="constant", steps=4)
-    monkeypatch.setattr(training, "source_hash", lambda module: "upgraded")
+    monkeypatch.setattr(run, "source_hash", lambda module: "upgraded")
     resumed = train(schedule="constant", steps=6)
     assert resumed.first_step == 4
     header = json.loads((resumed.training.checkpoints.folder_of(6) / "checkpoint.json").read_text())
     assert header["code"] == "upgraded"
-    monkeypatch.setattr(key, "TRAINING_VERSION", key.TRAINING_VERSION + 1)
+    monkeypatch.setattr(checkpoints, "TRAINING_VERSION", checkpoints.TRAINING_VERSION + 1)
     assert train(schedule="constant", steps=6).first_step == 0
     assert "the training version changed" in caplog.text
 

@@ -13,14 +13,13 @@ from schedulefree import AdamWScheduleFree
 from tests.projects import run_stages
 from tests.training import CPU, same, train, training_with
 from valle import ValleError
-from valle.data.packs import Dealt
-from valle.job.exhaustion import explained_exhaustion
-from valle.model.batch import collate
-from valle.model.layout import Kind
+from valle.data.loader import MicroBatch
+from valle.model.sequence import SegmentType, collate
 from valle.muon import orthogonalise
 from valle.train import precision as precision_module
+from valle.train.distributed.process import explain_out_of_memory
+from valle.train.initial_weights import initial_model
 from valle.train.objective import Objective, means
-from valle.train.origin import first_model
 from valle.train.precision import LossScale, resolve_precision
 from valle.train.trainer import Trainer
 
@@ -30,7 +29,7 @@ pytestmark = pytest.mark.usefixtures("project")
 def first_step(share=None, scale=None, **settings):
     """The outcome, and the gradient as the optimiser gets it."""
     training = training_with(**{"max_grad_norm": 1e9} | settings)
-    model = first_model(training.description, {}, seed=0)
+    model = initial_model(training.description, {}, seed=0)
     trainer, gradient = Trainer(model, training.config, CPU, scale), {}
     trainer.optimiser.register_step_pre_hook(
         lambda *_: gradient.update({n: p.grad.clone() for n, p in model.named_parameters()})
@@ -42,7 +41,7 @@ def first_step(share=None, scale=None, **settings):
 def objective_and_batch(**settings):
     training = training_with(**settings)
     (pack,) = training.packs.of_step(0).packs
-    model = first_model(training.description, {}, seed=0)
+    model = initial_model(training.description, {}, seed=0)
     return Objective(model, training.config, torch.float32), collate(pack.layouts, 3), pack.layouts
 
 
@@ -56,7 +55,7 @@ def test_muon_evens_out_singular_values(shape):
 def test_accumulating_two_packs_equals_one_pack_of_both():
     share = training_with(packs_per_step=2, pack_tokens=300).packs.of_step(0)
     first, second = (pack.layouts for pack in share.packs)
-    joined = replace(share, packs=[Dealt(first + second, 0)])
+    joined = replace(share, packs=[MicroBatch(first + second, 0)])
     (outcome, split), (_, whole) = first_step(share), first_step(joined)
     torch.testing.assert_close(split, whole, atol=1e-6, rtol=1e-4)
     assert outcome.tally[:, 2].sum() == share.targets
@@ -116,7 +115,10 @@ def test_each_segment_counts_by_its_weight():
     )
     sizes = np.array([np.bincount(x.rows[:, 0], minlength=5) for x in layouts if x.level == 0])
     targets = (sizes - 1).clip(min=0).sum(0)
-    expected = [targets[Kind.PROMPT_TEXT] + targets[Kind.TEXT], targets[Kind.PROMPT]]
+    expected = [
+        targets[SegmentType.PROMPT_TEXT] + targets[SegmentType.TEXT],
+        targets[SegmentType.PROMPT],
+    ]
     assert tally[3:, 2].tolist() == [*expected, 0, 0]
 
 
@@ -131,7 +133,7 @@ def test_weighted_text_and_prompts_are_learnt():
 
 def test_frozen_parameters_keep_their_values():
     record = train(freeze=["embedding", "*.qkv"], optimizer="muon")
-    before = first_model(record.training.description, {}, seed=0).state_dict()
+    before = initial_model(record.training.description, {}, seed=0).state_dict()
     unchanged = {name for name, x in record.weights.items() if torch.equal(x, before[name])}
     assert unchanged == {"embedding.weight", "transformer.blocks.0.qkv.weight"}
     with pytest.raises(ValleError, match="no parameter matches 'embeding'"):
@@ -172,13 +174,13 @@ def test_the_worst_batch_of_any_phase_is_tried_before_the_first_step(monkeypatch
     forward, sizes = Objective.forward, []
 
     def measured(self, batch, weight):
-        cells = sum(grid.positions.numel() for grid in batch.grids)
-        longest = max(grid.positions.shape[1] for grid in batch.grids)
+        cells = sum(grid.positions.numel() for grid in batch.buckets)
+        longest = max(grid.positions.shape[1] for grid in batch.buckets)
         sizes.append((weight > 0, len(batch.rows), len(batch.targets), cells, longest))
         return forward(self, batch, weight)
 
     monkeypatch.setattr(Objective, "forward", measured)
-    monkeypatch.setattr("valle.train.recipes.collate", partial(collate, in_grids=True))  # a GPU's
+    monkeypatch.setattr("valle.train.recipes.collate", partial(collate, bucketed=True))  # a GPU's
     train(steps=30, phases=[{"from_step": 20, "pack_tokens": 1500}])
     learning, sizes = np.array(sizes)[:, 0] == 1, np.array(sizes)[:, 1:]
     assert not learning[:6].any()
@@ -190,7 +192,7 @@ def test_a_real_failure_to_allocate_names_the_setting_to_lower(project, monkeypa
     monkeypatch.setattr(Objective, "forward", lambda *_: torch.empty(2**50))
     with pytest.raises(ValleError, match=r"Lower train\.pack_tokens"):
         run_stages("train")
-    with pytest.raises(RuntimeError, match="size"), explained_exhaustion():
+    with pytest.raises(RuntimeError, match="size"), explain_out_of_memory():
         torch.ones(2) @ torch.ones(3)
 
 

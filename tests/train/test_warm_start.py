@@ -9,14 +9,14 @@ from tests.projects import run_stages, set_params
 from tests.training import train, training_with
 from valle import ValleError, load
 from valle.bundle import open_bundle, read_weights
-from valle.stages import places
+from valle.pipeline import paths
 
 BARELY = {"steps": 1, "learning_rate": 1e-9}
 
 
 @pytest.fixture
 def parent(project):
-    return Path(shutil.copytree(places.MODEL, "parent"))
+    return Path(shutil.copytree(paths.MODEL, "parent"))
 
 
 def taken(parent, **settings):
@@ -37,7 +37,7 @@ def test_fine_tuning_adds_symbols_and_a_language_and_old_ids_keep_their_meaning(
     set_params({"corpus.language": "de", "codec.from": "parent", "train.warm_start.from": "parent"})
     set_params({f"train.{name}": value for name, value in BARELY.items()})
     run_stages("metadata", "codec", "hdf5", "train")
-    (old, _), (new, _) = open_bundle(parent), open_bundle(places.MODEL)
+    (old, _), (new, _) = open_bundle(parent), open_bundle(paths.MODEL)
     added = new.symbols[len(old.symbols) :]
     assert new.symbols[: len(old.symbols)] == old.symbols
     assert "<de>" in added
@@ -46,23 +46,23 @@ def test_fine_tuning_adds_symbols_and_a_language_and_old_ids_keep_their_meaning(
     assert set(new.text.trained) > set(old.text.trained)
     assert new.vocabulary.frames_per_symbol == old.vocabulary.frames_per_symbol
 
-    before, after = (read_weights(folder)["embedding.weight"] for folder in (parent, places.MODEL))
+    before, after = (read_weights(folder)["embedding.weight"] for folder in (parent, paths.MODEL))
     assert len(after) == len(before) + len(added)
     torch.testing.assert_close(after[: len(before)], before)
     assert after[len(before) :].std() > 0.05
-    assert load(places.MODEL).synthesize("finden", corpus / "m1/0000.flac", seed=0).duration > 0
+    assert load(paths.MODEL).synthesize("finden", corpus / "m1/0000.flac", seed=0).duration > 0
 
 
 def test_dvc_and_the_key_see_the_bundles_content_and_not_its_place(parent):
     def seen(name):
         set_params({"train.warm_start.from": name})
         run_stages("fingerprint")
-        stamp = json.loads((places.FINGERPRINT / "train.json").read_text())
+        stamp = json.loads((paths.FINGERPRINT / "train.json").read_text())
         return stamp, training_with(**{"warm_start.from": name}).key
 
     set_params({"train.steps": 2})
     run_stages("train")
-    shutil.copytree(parent, "copy"), shutil.copytree(places.MODEL, "other")
+    shutil.copytree(parent, "copy"), shutil.copytree(paths.MODEL, "other")
     assert seen("parent") == seen("copy")
     assert all(a != b for a, b in zip(seen("parent"), seen("other"), strict=True))
     with pytest.raises(ValleError, match="Pin a copy"):

@@ -9,24 +9,24 @@ import valle
 from tests.infer.test_decoding import SETTINGS, plain, request
 from tests.projects import run_stages, set_params
 from valle.infer import unmasking
+from valle.infer.config import Sampling
 from valle.infer.decoding import decode
 from valle.infer.drafting import DraftingLanes
 from valle.infer.first_level import draw_codes
-from valle.infer.narration import joined
-from valle.infer.sampling import Sampling
+from valle.infer.long_text import joined
 from valle.infer.takes import Lanes
 from valle.judge.distortion import mel_distance
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel
 from valle.model.stepping import Stepper
-from valle.stages import places
+from valle.pipeline import paths
 
 
 def stepper_of(**config):
     torch.manual_seed(0)
     vocabulary = Vocabulary(symbols=9, levels=3, codebook_size=16, frames_per_symbol=3)
     model = LanguageModel(ModelConfig(width=32, heads=2, layers=3, **config), vocabulary).eval()
-    model.head_matrix().data *= 3
+    model.head_weight().data *= 3
     return Stepper(model)
 
 
@@ -88,7 +88,10 @@ def test_one_pass_streams_within_a_sentence(project, corpus, monkeypatch):
     set_params({"model.generation": "delayed", "train.steps": 2})
     run_stages("train")
     voice, frames = valle.load("artifacts/model"), []
-    codec, how = voice._narrator.bundle.codec, {"seed": 0, "length_penalty": -100, "temperature": 0}
+    codec, how = (
+        voice._synthesizer.bundle.codec,
+        {"seed": 0, "length_penalty": -100, "temperature": 0},
+    )
     whole, decode_codes = voice.synthesize(text, prompt, **how), codec.decode
     monkeypatch.setattr(
         codec, "decode", lambda codes: frames.append(len(codes)) or decode_codes(codes)
@@ -107,7 +110,7 @@ def test_a_one_pass_model_is_evaluated_without_a_nar_row(project):
         {"model.generation": "delayed", "train.steps": 2, "evaluate.recogniser": "plugin:tones"}
     )
     run_stages("train", "evaluate")
-    metrics = json.loads(places.METRICS.read_text())
+    metrics = json.loads(paths.METRICS.read_text())
     assert (metrics["wer_nar"], metrics["wer"] > 0) == (None, True)
 
 

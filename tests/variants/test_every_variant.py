@@ -9,12 +9,12 @@ import valle
 from tests.train.ranks import on_ranks, run_case
 from tests.training import same, train, training_with
 from valle.bundle import load_bundle, save_bundle
-from valle.data.packs import Dealt, Share
+from valle.data.loader import MicroBatch, RankBatch
+from valle.infer.config import Sampling
 from valle.infer.decoding import decode
 from valle.infer.request import Request
-from valle.infer.sampling import Sampling
-from valle.model.layout import speech_example
-from valle.stages import places
+from valle.model.sequence import speech_example
+from valle.pipeline import paths
 
 VARIANTS = {
     "masked": {"model.generation": "masked"},
@@ -30,7 +30,7 @@ VARIANTS = {
     "segment": {"model.positions": "segment"},
     "running": {"model.positions": "running"},
     "token_dropout": {"token_dropout": 0.2},
-    "distilled": {"distil.teacher": str(places.MODEL), "distil.weight": 0.1},
+    "distilled": {"distil.teacher": str(paths.MODEL), "distil.weight": 0.1},
     "eight_bits": {"optimizer": "adamw_8bit"},
 }
 VARIANTS["many"] = {
@@ -67,9 +67,9 @@ def overfitted(settings):
     examples = [speech_example(text, prompt, None, audio, level) for level in levels]
     for step in range(120):
         pack = [training.packs._arranged(example, random) for example in examples]
-        trainer.step(step, Share([Dealt(pack, step)], targets=len(audio) * len(levels)))
+        trainer.step(step, RankBatch([MicroBatch(pack, step)], targets=len(audio) * len(levels)))
     request = Request(text, prompt, None, random, Sampling(temperature=0, guidance=1))
-    return training.description, trainer.speaking_model(), request, audio
+    return training.description, trainer.eval_model(), request, audio
 
 
 @pytest.mark.parametrize("name", VARIANTS)
@@ -78,7 +78,7 @@ def test_a_variant_learns_is_saved_resumes_shards_and_speaks(
 ):
     settings = SHORT | VARIANTS[name]
     description, model, request, audio = overfitted(settings)
-    save_bundle(project / "saved", description, model, places.CODEC, "")
+    save_bundle(project / "saved", description, model, paths.CODEC, "")
     (said,) = decode(load_bundle(project / "saved", torch.device("cpu")).decoder, [request])
     assert said.codes.tolist() == audio.tolist()
     prompt = next(corpus.rglob("*.flac"))

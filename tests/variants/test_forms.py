@@ -5,10 +5,17 @@ import pytest
 import torch
 
 from tests.model.examples import VOCABULARY, example
-from valle.model.batch import collate
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.layout import CONTENT, EMPTY, NO_TARGET, Kind, first_code, lay_out
+from valle.model.sequence import (
+    CONTENT,
+    IGNORE_INDEX,
+    PAD,
+    SegmentType,
+    collate,
+    first_code,
+    tokenize,
+)
 from valle.model.stepping import Stepper
 from valle.model.variants import masked
 from valle.model.variants.arranging import arrange
@@ -17,7 +24,7 @@ from valle.model.variants.layer_skip import exit_weights, skip_rates
 from valle.model.variants.streams import streams_for
 from valle.model.variants.switches import with_token_dropout
 from valle.model.variants.ternary import in_8_bits, ternary
-from valle.train.distilling import divergence
+from valle.train.distillation import divergence
 
 BLOCKS = [
     {"mixer": "retention"},
@@ -34,14 +41,14 @@ def model_of(**config):
 
 
 def batch_of(*examples, **options):
-    return collate([lay_out(each, VOCABULARY) for each in examples], 3, **options)
+    return collate([tokenize(each, VOCABULARY) for each in examples], 3, **options)
 
 
 @pytest.mark.parametrize("config", BLOCKS, ids=str)
 @torch.inference_mode()
 def test_steps_equal_one_pass(config):
     """For retention, the recurrent form and the parallel one."""
-    model, layouts = model_of(**config).eval(), [lay_out(example(n), VOCABULARY) for n in (0, 1)]
+    model, layouts = model_of(**config).eval(), [tokenize(example(n), VOCABULARY) for n in (0, 1)]
     streams = streams_for(Stepper(model), [layout[:-13] for layout in layouts])
     streams.reserve(13)
     stepped = [
@@ -52,12 +59,12 @@ def test_steps_equal_one_pass(config):
     torch.testing.assert_close(torch.stack([streams.first_logits, *stepped], 1), whole)
 
 
-@pytest.mark.parametrize("in_grids", [False, True])
+@pytest.mark.parametrize("bucketed", [False, True])
 @pytest.mark.parametrize("config", BLOCKS, ids=str)
-def test_no_example_sees_another(config, in_grids):
+def test_no_example_sees_another(config, bucketed):
     model = model_of(**config).eval()
     examples = [example(0, 0), example(1, 1, 10), example(2, 1, 13), example(3, 0, 9)]
-    together, alone = model(batch_of(*examples, in_grids=in_grids)), map(batch_of, examples)
+    together, alone = model(batch_of(*examples, bucketed=bucketed)), map(batch_of, examples)
     for logits, *parts in zip(together, *map(model, alone), strict=True):
         torch.testing.assert_close(logits, torch.cat(parts))
 
@@ -104,17 +111,17 @@ def test_later_layers_are_skipped_more_and_count_more():
 
 def test_a_masked_frame_predicts_its_own_code_and_a_given_one_stays():
     whole = example(0, frames=2000, given_frames=3)
-    random, plain = np.random.default_rng(0), lay_out(whole, VOCABULARY)
+    random, plain = np.random.default_rng(0), tokenize(whole, VOCABULARY)
     layouts = [masked.drawn(plain, 0.8, random) for _ in range(100)]
     assert not any(layout.is_causal for layout in layouts)
-    durations = [layout for layout in layouts if Kind.AUDIO not in layout.rows[:, 0]]
+    durations = [layout for layout in layouts if SegmentType.AUDIO not in layout.rows[:, 0]]
     assert 3 < len(durations) < 20
     assert durations[0].targets[-5:].tolist() == [plain.targets[-2002]] * 5
     frames = max(layouts, key=len)[-2000:]
-    is_hidden = frames.rows[:, CONTENT] == EMPTY
+    is_hidden = frames.rows[:, CONTENT] == PAD
     assert (is_hidden.mean(), is_hidden[:3].any()) == (pytest.approx(0.8, abs=0.03), False)
     codes = whole.segments[-1].values[:, 0]
-    assert (frames.targets == np.where(is_hidden, codes, NO_TARGET)).all()
+    assert (frames.targets == np.where(is_hidden, codes, IGNORE_INDEX)).all()
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,10 @@ from tests.training import train, training_with
 from valle import ValleError
 from valle.addresses import fetch
 from valle.bundle import open_bundle
-from valle.operations.inputs import shapes_of
-from valle.operations.publishing import register_outputs
+from valle.ops.inputs import compatibility_tags
+from valle.ops.registration import register_outputs
 from valle.params import Params, parse_params, read_params
-from valle.stages import places
+from valle.pipeline import paths
 from valle.storage.hashing import hash_values
 from valle.tracking import tags
 
@@ -52,7 +52,7 @@ def test_what_cannot_work_is_refused_as_params_are_read(changes, message):
 
 def test_a_registered_model_keeps_its_tag_until_a_variant_is_on():
     def tag(changes):
-        return shapes_of(Params.model_validate(nested(changes)))[tags.MODEL_PARAMS]
+        return compatibility_tags(Params.model_validate(nested(changes)))[tags.MODEL_PARAMS]
 
     assert tag({}) == hash_values({"width": 128, "heads": 4, "kv_heads": None, "layers": 4})
     assert tag(MASKED) != tag({})
@@ -60,15 +60,15 @@ def test_a_registered_model_keeps_its_tag_until_a_variant_is_on():
 
 def test_a_teacher_must_read_as_its_student_does(project):
     with pytest.raises(ValleError, match=r"Set model\.positions to clock"):
-        training_with(**{"distil.teacher": str(places.MODEL), "model.positions": "running"})
+        training_with(**{"distil.teacher": str(paths.MODEL), "model.positions": "running"})
 
 
 def test_a_small_student_follows_a_registered_teacher(project):
     version = register_outputs(read_params(), {}, is_scored=False)
     set_params({"train.distil.teacher": version.uri, "model.width": 16})
-    shutil.rmtree(places.MODEL)
+    shutil.rmtree(paths.MODEL)
     run_stages("fingerprint", "train")
-    assert open_bundle(places.MODEL)[0].provenance["teacher"] == version.fingerprint
+    assert open_bundle(paths.MODEL)[0].provenance["teacher"] == version.fingerprint
     settings = {"distil.teacher": str(fetch(version.uri)), "loss_weights.audio": 1e-9, "seed": 1}
     curve = train(**settings, steps=30, learning_rate=0.01).curve("train_loss_variants")
     assert curve[-1] < curve[0] / 2

@@ -9,12 +9,12 @@ from itertools import islice, pairwise
 import numpy as np
 
 from valle.align.config import AlignConfig
-from valle.align.hmm import STEPS_PER_SECOND, Features, Hmm, Integers, features_of, fewest_steps
+from valle.align.hmm import STEPS_PER_SECOND, Features, Hmm, Integers, mfcc_features, min_steps
 from valle.audio.clip import Audio
-from valle.corpus.records import Fault, Reject, Utterance
+from valle.corpus.records import Reject, RejectReason, Utterance
+from valle.environment import worker_count
 from valle.errors import ValleError
 from valle.storage.hashing import hash_fraction
-from valle.workers import worker_count
 
 LONGEST_SECONDS = 120  # an utterance's memory grows with the square of its length
 _CHUNK = 256  # utterances
@@ -67,7 +67,7 @@ class Aligner:
         def features(utterance: Utterance) -> Features:
             if utterance.id in self._features:
                 return self._features[utterance.id]
-            return features_of(self._read(utterance))
+            return mfcc_features(self._read(utterance))
 
         with ThreadPoolExecutor(worker_count()) as pool:
             return list(pool.map(features, utterances))
@@ -75,7 +75,7 @@ class Aligner:
     def _calibrate(self, sample: Sequence[Utterance]) -> tuple[float, float] | None:
         """The median costs with right and with swapped transcripts, if there are enough texts."""
         by_text = list({utterance.spoken_form: utterance for utterance in sample}.values())
-        by_length = sorted(by_text[:_MOST_SWAPS], key=lambda u: fewest_steps(u.phonemes.split()))
+        by_length = sorted(by_text[:_MOST_SWAPS], key=lambda u: min_steps(u.phonemes.split()))
         if len(swaps := list(pairwise(by_length))) < _FEWEST_SWAPS:
             return None
         recordings = self._features_of([longer for _, longer in swaps])
@@ -101,22 +101,20 @@ class Aligner:
             f"its misfit is {misfit:.2f}, where another sentence's transcript gives about 1 and "
             f"align.max_misfit is {self._max_misfit:g}; check that it says {utterance.text!r}"
         )
-        return Reject(str(utterance.source), Fault.MISFIT, detail)
+        return Reject(str(utterance.source), RejectReason.MISFIT, detail)
 
 
 def _can_fit(utterance: Utterance) -> bool:
     steps = int(utterance.duration * STEPS_PER_SECOND) - 1  # the duration is rounded
-    return utterance.duration <= LONGEST_SECONDS and steps >= fewest_steps(
-        utterance.phonemes.split()
-    )
+    return utterance.duration <= LONGEST_SECONDS and steps >= min_steps(utterance.phonemes.split())
 
 
 def _impossible(utterance: Utterance) -> Reject:
     if utterance.duration > LONGEST_SECONDS:
         detail = f"the aligner takes up to {LONGEST_SECONDS} s; cut it at a pause"
-        return Reject(str(utterance.source), Fault.TOO_LONG, detail)
+        return Reject(str(utterance.source), RejectReason.TOO_LONG, detail)
     detail = f"{utterance.duration:.1f} s is too short to say {utterance.text!r}"
-    return Reject(str(utterance.source), Fault.MISFIT, detail)
+    return Reject(str(utterance.source), RejectReason.MISFIT, detail)
 
 
 def _sample(corpus: Iterable[Utterance], seconds: float) -> list[Utterance]:

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from valle.audio import mel
 from valle.audio.clip import Audio
-from valle.text.ipa import STRESS
-from valle.text.phonemes import GAP, PUNCTUATION, bare_sounds
+from valle.text.phonemes import PUNCTUATION, STRESS, WORD_GAP, sound_symbols
 
 Features = NDArray[np.float32]  # (steps, features)
 Integers = NDArray[np.int64]
@@ -30,7 +29,7 @@ _ITERATIONS = 14
 _CELLS_PER_BATCH = 8_000_000  # steps times states
 
 
-def features_of(audio: Audio) -> Features:
+def mfcc_features(audio: Audio) -> Features:
     """Mel cepstra less their mean, with their first and second differences."""
     bands, orders = torch.arange(mel.BANDS) + 0.5, torch.arange(_CEPSTRA)
     cepstra = (mel.of(audio) @ torch.cos(math.pi * bands[:, None] * orders / mel.BANDS)).numpy()
@@ -39,8 +38,8 @@ def features_of(audio: Audio) -> Features:
     return np.concatenate([cepstra, deltas, np.gradient(deltas, axis=0)], axis=1)
 
 
-def fewest_steps(symbols: Sequence[str]) -> int:
-    return STATES_PER_SOUND * len(bare_sounds(symbols)) + 2
+def min_steps(symbols: Sequence[str]) -> int:
+    return STATES_PER_SOUND * len(sound_symbols(symbols)) + 2
 
 
 @dataclass(frozen=True)
@@ -74,8 +73,8 @@ class Hmm:
 
     @classmethod
     def fit(cls, recordings: Sequence[Features], texts: Sequence[Sequence[str]]) -> Self:
-        """Each recording needs the `fewest_steps` of its text."""
-        hmm = cls({s for text in texts for s in bare_sounds(text)}, recordings[0].shape[1])
+        """Each recording needs the `min_steps` of its text."""
+        hmm = cls({s for text in texts for s in sound_symbols(text)}, recordings[0].shape[1])
         chains = [hmm._chain(text) for text in texts]
         paths = [_even_path(*pair) for pair in zip(recordings, chains, strict=True)]
         for iteration in range(_ITERATIONS):
@@ -98,7 +97,7 @@ class Hmm:
     def _chain(self, symbols: Sequence[str]) -> _Chain:
         states, owners = [_SILENCE], [0]
         for place, symbol in enumerate(symbols, start=1):
-            if symbol == GAP or symbol in PUNCTUATION:
+            if symbol == WORD_GAP or symbol in PUNCTUATION:
                 own = [] if states[-1] == _SILENCE else [_SILENCE]
             elif symbol in set(STRESS):
                 own = []

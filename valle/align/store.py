@@ -7,9 +7,9 @@ from typing import Any
 
 from valle.corpus.records import Reject, Utterance
 from valle.errors import ValleError
-from valle.storage.atomic import write_json_lines
+from valle.storage.checksums import checksummed_folder, open_checksummed
+from valle.storage.files import write_json_lines
 from valle.storage.hashing import hash_file
-from valle.storage.sealed import open_sealed, sealed_folder
 
 REJECTED = "rejected.jsonl"
 _KIND, _DURATIONS = "alignment", "durations.jsonl"
@@ -27,14 +27,16 @@ def write_alignment(
                 rejects.append({"id": utterance.id} | outcome.row())
             yield {"id": utterance.id, "durations": None if is_rejected else outcome.tolist()}
 
-    with sealed_folder(_KIND, folder, {"manifest": manifest and hash_file(manifest)}) as scratch:
+    with checksummed_folder(
+        _KIND, folder, {"manifest": manifest and hash_file(manifest)}
+    ) as scratch:
         write_json_lines(scratch / _DURATIONS, rows())
         write_json_lines(scratch / REJECTED, rejects)
 
 
 def is_aligned(folder: Path, manifest: Path) -> bool:
     """A project that trains no aligned model may have no such folder."""
-    if not folder.is_dir() or (made_from := open_sealed(_KIND, folder)["manifest"]) is None:
+    if not folder.is_dir() or (made_from := open_checksummed(_KIND, folder)["manifest"]) is None:
         return False
     if made_from != hash_file(manifest):
         raise ValleError(f"{folder} was made from another manifest. Run `dvc repro`.")

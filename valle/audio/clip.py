@@ -11,7 +11,7 @@ import soxr
 from numpy.typing import NDArray
 
 from valle.errors import ValleError
-from valle.storage.atomic import write_bytes
+from valle.storage.files import write_bytes
 
 Samples = NDArray[np.float32]
 

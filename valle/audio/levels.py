@@ -25,7 +25,7 @@ def is_silent(audio: Audio) -> bool:
     return bool(window_levels(audio).max(initial=0) < _SILENCE)
 
 
-def sounding_span(audio: Audio) -> tuple[int, int]:
+def non_silent_span(audio: Audio) -> tuple[int, int]:
     """The windows from a little before the first sound to a little after the last."""
     levels = window_levels(audio)
     loud = np.flatnonzero(levels >= _QUIET * levels.max())

@@ -27,20 +27,20 @@ def translate(
 ) -> None:
     """Translate speech: write the text, in a .txt beside the output, and say it."""
     from valle.audio.clip import file_content, file_format
-    from valle.audio.tag import mark_of
-    from valle.text.languages import canonical_language, of_translation_tag
+    from valle.audio.io import read_album_tag
+    from valle.text.languages import canonical_language, language_from_tag
 
-    canonical_language(language := of_translation_tag(to))  # before it becomes part of a name
+    canonical_language(language := language_from_tag(to))  # before it becomes part of a name
     require_fresh_output(output := output or Path(f"{audio.stem}.{to}.wav"), audio)
-    if (text := output.with_suffix(".txt")).exists() and mark_of(output) != _mark(
+    if (text := output.with_suffix(".txt")).exists() and read_album_tag(output) != _mark(
         text.read_bytes()
     ):
         raise ValleError(f"{text} exists, and would be lost. Move it, or name another output.")
-    from valle.api import load_narrator
+    from valle.api import load_synthesizer
     from valle.infer.translating import translate
-    from valle.storage.atomic import write_bytes
+    from valle.storage.files import write_bytes
 
-    done = translate(load_narrator(model, int8=False), audio, language, seed)
+    done = translate(load_synthesizer(model, int8=False), audio, language, seed)
     if done.fault:
         log.warning("The model %s.", done.fault)
     written = f"{done.text}\n".encode()
@@ -66,7 +66,7 @@ def adapt(
     from valle.adapter import read_adapter, write_adapter
     from valle.addresses import fetch
     from valle.bundle import load_bundle
-    from valle.codec.pinned import FOLDER_IN_BUNDLE
+    from valle.codec.config import FOLDER_IN_BUNDLE
     from valle.hardware import best_device
     from valle.infer.adapting import with_generated_adapter
     from valle.infer.prompts import read_prompt

@@ -12,30 +12,7 @@ import typer
 
 from valle import __version__
 from valle.allocator import collect_garbage_rarely
-from valle.cli import (
-    codec,
-    demo,
-    doctor,
-    download,
-    evaluate,
-    experimental,
-    export,
-    finetune,
-    gc,
-    importing,
-    init,
-    inspect,
-    plan,
-    registry,
-    sample,
-    say,
-    serve,
-    services,
-    signal,
-    stages,
-    tasks,
-    voices,
-)
+from valle.cli import data, experimental, model, project, registry, say, services, stages, tasks
 from valle.errors import StoppedError, ValleError, explain
 from valle.redaction import log_entry, redact
 
@@ -46,22 +23,22 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    init.init,
-    inspect.inspect,
-    download.download,
-    sample.sample,
+    project.init,
+    data.inspect,
+    data.download,
+    data.sample,
     say.say,
-    serve.serve,
-    finetune.finetune,
-    finetune.merge,
-    export.export,
+    services.serve,
+    model.finetune,
+    model.merge,
+    model.export,
     experimental.translate,
     experimental.adapt,
-    demo.demo,
-    plan.plan,
-    doctor.doctor,
-    gc.gc,
-    signal.signal,
+    project.demo,
+    project.plan,
+    project.doctor,
+    project.gc,
+    stages.signal,
     services.up,
     services.down,
     services.deploy,
@@ -70,13 +47,13 @@ for command in (
     app.command()(command)
 for name, task in tasks.COMMANDS.items():
     app.command(name)(task)
-app.command("import")(importing.import_project)
+app.command("import")(project.import_project)
 app.add_typer(registry.app, name="registry")
-app.add_typer(voices.app, name="voices")
+app.add_typer(say.app, name="voices")
 for name, summary in stages.SUMMARIES.items():
     app.command(name, help=f"DVC stage: {summary}")(stages.command_for(name))
-app.command()(codec.codec)
-app.command()(evaluate.evaluate)
+app.command()(stages.codec)
+app.command()(stages.evaluate)
 
 
 def _show_version(asked: bool) -> None:

@@ -29,7 +29,7 @@ Settings = Annotated[
 
 def require_fresh_output(output: Path, *inputs: Path | None, role: str = "an input") -> None:
     from valle.audio.clip import file_format
-    from valle.audio.tag import require_replaceable
+    from valle.audio.io import require_replaceable
 
     file_format(output)
     if output.exists() and any(x is not None and x.exists() and x.samefile(output) for x in inputs):

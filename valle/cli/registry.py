@@ -31,7 +31,7 @@ def list_versions(
 ) -> None:
     """List the versions, with their scores and verdicts."""
     from valle.tracking.registry import Registry
-    from valle.tracking.store import shown_uri
+    from valle.tracking.store import redacted_uri
 
     registry = Registry(_name(name))
     versions = registry.versions()
@@ -39,7 +39,7 @@ def list_versions(
         rows = [{"version": v.number, "aliases": v.aliases, "tags": v.tags} for v in versions]
         return print(json.dumps(rows, indent=2))
     if not versions:
-        return print(f"{registry.name} has no versions in {shown_uri()}.")
+        return print(f"{registry.name} has no versions in {redacted_uri()}.")
     print(f"{'Version':9}{'Alias':12}{'WER':8}{'Similarity':12}{'MOS':8}{'Commit':10}Verdict")
     for version in versions:
         shown = ("wer", "similarity", "mos")
@@ -58,7 +58,7 @@ def add(
     name: Name = None,
 ) -> None:
     """Register the model that `dvc repro` made, and run the gate on it."""
-    from valle.operations.promotion import add_model
+    from valle.ops.promotion import add_model
 
     version, decision = add_model(path or project_folder(), name and _name(name))
     print(f"Registered {version.uri}.")
@@ -117,8 +117,8 @@ def reproduce(
     name: Name = None,
 ) -> None:
     """Restore a version's commit, params, dataset and model, in a clone of this project."""
-    from valle.operations.reproducing import reproduce
-    from valle.stages.places import ARTIFACTS
+    from valle.ops.reproduce import reproduce
+    from valle.pipeline.paths import ARTIFACTS
 
     version = _version(reference, name)
     folder = reproduce(version, into or ARTIFACTS / "reproduced" / str(version.number))

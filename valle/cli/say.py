@@ -1,4 +1,4 @@
-"""valle say"""
+"""Commands for synthesis: say and voices."""
 
 import logging
 import os
@@ -23,6 +23,7 @@ from valle.errors import ValleError
 from valle.redaction import printable
 
 log = logging.getLogger(__name__)
+
 
 _LONGEST_TEXT = 1 << 20  # characters: about 20 hours of speech
 
@@ -57,7 +58,7 @@ def say(
     int8: Int8 = False,
 ) -> None:
     """Say a text in the voice of a prompt, a named voice, or one that the model picks."""
-    from valle.infer.sampling import sampling_of
+    from valle.infer.config import sampling_of
 
     # All that can be refused before the slow part.
     if sum(source is not None for source in (text, file, batch)) > 1:
@@ -72,15 +73,23 @@ def say(
         require_fresh_output(output, prompt, role="the prompt")
         text = _text_of(text, file)
 
-    from valle.api import load_narrator
-    from valle.infer.narration import joined
-    from valle.infer.narrator import Manner
+    from valle.api import load_synthesizer
+    from valle.infer.long_text import joined
+    from valle.infer.synthesizer import SynthesisOptions
     from valle.infer.table import read_table, speak_table
 
-    how = (language, seed, context, best_of, recogniser or Manner.recogniser, sampling, tone)
-    manner = Manner(prompt, prompt_text, voice, *how)
+    how = (
+        language,
+        seed,
+        context,
+        best_of,
+        recogniser or SynthesisOptions.recogniser,
+        sampling,
+        tone,
+    )
+    manner = SynthesisOptions(prompt, prompt_text, voice, *how)
     rows = [] if batch is None else read_table(batch, output or batch.parent, manner)
-    narrator = load_narrator(model, int8, adapter)
+    narrator = load_synthesizer(model, int8, adapter)
     if batch is not None:
         written = speak_table(narrator, rows)
         print(f"Wrote {written} files; {len(rows) - written} were done before.")
@@ -91,7 +100,7 @@ def say(
 
 
 def _text_of(text: str | None, file: Path | None) -> str:
-    from valle.storage.lines import read_text
+    from valle.storage.text_files import read_text
 
     if file is not None:
         return read_text(file, _LONGEST_TEXT)
@@ -108,3 +117,41 @@ def _text_of(text: str | None, file: Path | None) -> str:
         return content.decode("utf-8-sig")
     except UnicodeError as error:
         raise ValleError("Standard input: not UTF-8. Convert it, as iconv does.") from error
+
+
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep prompts under names.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+
+
+@app.command()
+def add(
+    name: Name,
+    recording: Annotated[Path, typer.Argument(metavar="REF", help="A few seconds of the voice.")],
+    text: Annotated[str | None, typer.Option(help="What the recording says.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="If the name is taken.")] = False,
+) -> None:
+    """Keep a copy of a recording, for `valle say --voice` and the server."""
+    from valle.infer.prompts import read_prompt
+    from valle.infer.voices import add_voice
+
+    voice = add_voice(name, read_prompt(recording), text, str(recording), replace)
+    print(f"Added {name} ({voice.seconds:.1f} s).")
+
+
+@app.command("list")
+def list_all() -> None:
+    """List the voices."""
+    from valle.infer.voices import list_voices
+
+    rows = [f"{v.name:24} {v.seconds:5.1f} s  {v.text or ''}".rstrip() for v in list_voices()]
+    print(printable("\n".join(rows) or "No voices yet. `valle voices add NAME REF` adds one."))
+
+
+@app.command()
+def remove(name: Name) -> None:
+    """Delete a voice, and valle's copy of its recording."""
+    from valle.infer.voices import remove_voice
+
+    remove_voice(name)
+    print(f"Removed {name}.")

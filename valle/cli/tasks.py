@@ -94,11 +94,13 @@ def edit(
     if (start is None) != (end is None):
         raise ValleError("Give both --start and --end, or neither.")
     require_fresh_output(output, audio)
-    from valle.api import load_narrator
+    from valle.api import load_synthesizer
     from valle.infer.editing import edit
 
     span = None if start is None or end is None else (start, end)
-    done = edit(load_narrator(model, False, adapter), audio, text, old_text, span, language, seed)
+    done = edit(
+        load_synthesizer(model, False, adapter), audio, text, old_text, span, language, seed
+    )
     _write(done.audio, output)
     rate = done.audio.sample_rate
     print(f"Replaced {done.start / rate:.2f} to {done.end / rate:.2f} s.")

@@ -1,10 +1,12 @@
-"""The `codec` section of params.yaml."""
+"""The `codec` section of params.yaml, and finding the codec that `codec.from` names."""
 
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
 from valle.config import Config
+from valle.errors import ValleError
 
 WITH_VECTORS = ("mimi", "embedded")  # the codecs that are a `VectorCodec`
 
@@ -87,3 +89,14 @@ class CodecConfig(Config):
         needs = {"encodec": [encodec], "vocos": [encodec, vocos], "dac": [dac]}
         needs["mimi"] = [self.mimi.model]
         return [] if self.source else needs.get(self.name, [])
+
+
+FOLDER_IN_BUNDLE = "codec"
+
+
+def find_codec_folder(source: Path) -> Path:
+    for folder in (source, source / FOLDER_IN_BUNDLE):
+        if (folder / "codec.json").is_file():
+            return folder
+    fault = "holds no codec" if source.exists() else "does not exist"
+    raise ValleError(f"{source}: {fault}. Set codec.from to a codec folder or a model bundle.")

@@ -11,9 +11,8 @@ from torch import Tensor, nn
 
 from valle.audio.clip import Audio, Samples
 from valle.audio.levels import levelling_gain
-from valle.codec.batching import encode_clips
+from valle.codec.base import Codes, encode_clips
 from valle.codec.config import DacConfig
-from valle.codec.protocol import Codes
 from valle.errors import ValleError
 from valle.pretrained import load_pretrained_model
 

@@ -1,19 +1,20 @@
-"""A codec's folder, and the table of codecs."""
+"""The table of codecs: building a pretrained one, and saving and loading a codec folder."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from valle.codec.base import Codec
+from valle.codec.config import CodecConfig
 from valle.codec.dac import Dac
 from valle.codec.embedded import EmbeddedCodec
-from valle.codec.encodec import Encodec
+from valle.codec.encodec import Encodec, Vocos
 from valle.codec.mimi import Mimi
-from valle.codec.protocol import Codec
-from valle.codec.vocos import Vocos
 from valle.errors import ValleError
+from valle.pretrained import UnavailableModelError
+from valle.storage.checksums import checksummed_folder, open_checksummed
 from valle.storage.hashing import hash_values
-from valle.storage.sealed import open_sealed, sealed_folder
 
 CODECS: dict[str, type[Codec]] = {
     "embedded": EmbeddedCodec,
@@ -50,14 +51,14 @@ def save_codec(codec: Codec, folder: Path, codes_of: str | None = None) -> None:
         "settings": codec.settings(),
         **({"codes_of": codes_of} if codes_of else {}),
     }
-    with sealed_folder("codec", folder, header) as scratch:
+    with checksummed_folder("codec", folder, header) as scratch:
         codec.save(scratch)
 
 
 def identify_codec(folder: Path) -> CodecIdentity:
     if not folder.is_dir():
         raise ValleError(f"{folder}: no such codec. Run `dvc repro`, or check codec.from.")
-    header = open_sealed("codec", folder)
+    header = open_checksummed("codec", folder)
     return CodecIdentity(
         **{k: header[k] for k in CodecIdentity.__dataclass_fields__ if k in header}
     )
@@ -65,12 +66,25 @@ def identify_codec(folder: Path) -> CodecIdentity:
 
 def encoder_identity(folder: Path) -> str:
     """The same for two codecs if the codes of one are the first levels of the other's."""
-    header = open_sealed("codec", folder, check_files=False)
+    header = open_checksummed("codec", folder, check_files=False)
     return hash_values(header["settings"].get("sha256") or header["fingerprint"])
 
 
 def load_codec(folder: Path, device: torch.device) -> Codec:
-    header = open_sealed("codec", folder)
+    header = open_checksummed("codec", folder)
     if header["name"] not in CODECS:
         raise ValleError(f"{folder}: this valle has no codec {header['name']!r}. Upgrade valle.")
     return CODECS[header["name"]].load(folder, header["settings"], device)
+
+
+def pretrained_codec(config: CodecConfig, device: torch.device) -> Codec:
+    try:
+        if config.name == "mimi":
+            return Mimi.from_pretrained(config.mimi, device)
+        if config.name == "dac":
+            return Dac(config.dac, device)
+        if config.name == "vocos":
+            return Vocos.from_pretrained(config.encodec, config.vocos.model, device)
+        return Encodec(config.encodec, device)
+    except UnavailableModelError as error:
+        raise ValleError(f"{error} With codec.name: embedded, nothing is downloaded.") from error

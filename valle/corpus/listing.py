@@ -1,43 +1,52 @@
-"""Telling a corpus's layout, and reading what the corpus says of itself."""
+"""Detecting a corpus's layout, and listing its entries with their train, dev or test parts."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from valle.corpus.config import AUTO, OneCorpus, OtherCorpus
 from valle.corpus.layouts import encoded, folders, kaldi, lhotse, pairs, published, tables
 from valle.corpus.layouts.subtitles import SUBTITLES
-from valle.corpus.records import Claim, Entry, Fault, Reject
-from valle.corpus.tree import Tree, corpus_root, is_audio
+from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, Split, UnusedFile
+from valle.corpus.tree import FileTree, corpus_root, file_of, folder_of, is_audio
 from valle.errors import ValleError
 
-Finder = Callable[[Tree], list[str]]  # gives the files from which its reader starts
+Finder = Callable[[FileTree], list[str]]  # gives the files from which its reader starts
 
 
 @dataclass(frozen=True)
-class Importer:
+class LayoutReader:
     find: Finder
-    read: Callable[[Tree, list[str]], Iterator[Entry]]
+    read: Callable[[FileTree, list[str]], Iterator[Entry]]
     needs: str
     names_paths: bool = False  # which may lead out of the folder
 
 
-IMPORTERS = {
-    "table": Importer(tables.find, tables.read, "a CSV, TSV or JSON Lines table", True),
-    "ljspeech": Importer(tables.find, partial(tables.read, ljspeech=True), "metadata.csv", True),
-    "common_voice": Importer(tables.of_common_voice, tables.read, "validated.tsv and clips/", True),
-    "librispeech": Importer(published.librispeech_lists, published.read_librispeech, "*.trans.txt"),
-    "libritts": Importer(published.libritts_texts, published.read_libritts, "*.normalized.txt"),
-    "mls": Importer(published.mls_lists, published.read_mls, "transcripts.txt and audio/"),
-    "vctk": Importer(published.vctk_texts, published.read_vctk, "txt/ and wav48*/"),
-    "kaldi": Importer(kaldi.find, kaldi.read, "a wav.scp", True),
-    "lhotse": Importer(lhotse.find, lhotse.read, "cuts, or recordings and supervisions", True),
-    "folders": Importer(folders.paired, folders.read, "a .txt, .lab, .srt or .vtt per recording"),
-    "raw": Importer(lambda tree: tree.recordings, folders.read_raw, "recordings"),
-    "encoded": Importer(encoded.find, encoded.read, encoded.HEADER),
-    "pairs": Importer(pairs.find, pairs.read, f"a TSV of {', '.join(pairs.COLUMNS)}", True),
+LAYOUT_READERS = {
+    "table": LayoutReader(tables.find, tables.read, "a CSV, TSV or JSON Lines table", True),
+    "ljspeech": LayoutReader(
+        tables.find, partial(tables.read, ljspeech=True), "metadata.csv", True
+    ),
+    "common_voice": LayoutReader(
+        tables.of_common_voice, tables.read, "validated.tsv and clips/", True
+    ),
+    "librispeech": LayoutReader(
+        published.librispeech_lists, published.read_librispeech, "*.trans.txt"
+    ),
+    "libritts": LayoutReader(published.libritts_texts, published.read_libritts, "*.normalized.txt"),
+    "mls": LayoutReader(published.mls_lists, published.read_mls, "transcripts.txt and audio/"),
+    "vctk": LayoutReader(published.vctk_texts, published.read_vctk, "txt/ and wav48*/"),
+    "kaldi": LayoutReader(kaldi.find, kaldi.read, "a wav.scp", True),
+    "lhotse": LayoutReader(lhotse.find, lhotse.read, "cuts, or recordings and supervisions", True),
+    "folders": LayoutReader(
+        folders.paired, folders.read, "a .txt, .lab, .srt or .vtt per recording"
+    ),
+    "raw": LayoutReader(lambda tree: tree.recordings, folders.read_raw, "recordings"),
+    "encoded": LayoutReader(encoded.find, encoded.read, encoded.HEADER),
+    "pairs": LayoutReader(pairs.find, pairs.read, f"a TSV of {', '.join(pairs.COLUMNS)}", True),
 }
 _SURE_SIGNS = (
     "encoded",
@@ -53,27 +62,27 @@ _SURE_SIGNS = (
 _SIGNS: list[tuple[str, Finder]] = [
     ("pairs", pairs.find),
     ("table", tables.at_the_top),
-    *((name, IMPORTERS[name].find) for name in _SURE_SIGNS),
+    *((name, LAYOUT_READERS[name].find) for name in _SURE_SIGNS),
     ("table", tables.usually_named),
     ("folders", folders.mostly_paired),
     ("table", tables.any_named),
     ("folders", folders.paired),
-    ("raw", IMPORTERS["raw"].find),
+    ("raw", LAYOUT_READERS["raw"].find),
 ]
 
 
-class Listing:
+class CorpusListing:
     def __init__(self, corpus: Path, layout: str = AUTO) -> None:
         """`corpus` is a folder, or the table or manifest to read."""
         self._corpus = corpus = Path(os.path.normpath(corpus))
         root = corpus_root(corpus)
         if corpus != root and (is_audio(corpus.name) or corpus.name.endswith(SUBTITLES)):
             raise ValleError(f"{corpus}: one recording is no corpus. Name its folder.")
-        self.tree = Tree(root)
+        self.tree = FileTree(root)
         if corpus != root:
             self.layout, self.starts = _of_file(corpus, layout), [corpus.name]
             return
-        signs = _SIGNS if layout == AUTO else [(layout, IMPORTERS[layout].find)]
+        signs = _SIGNS if layout == AUTO else [(layout, LAYOUT_READERS[layout].find)]
         for self.layout, find in signs:
             if starts := find(self.tree):
                 self.starts = starts
@@ -82,19 +91,21 @@ class Listing:
 
     @property
     def names_paths(self) -> bool:
-        return IMPORTERS[self.layout].names_paths
+        return LAYOUT_READERS[self.layout].names_paths
 
     def entries(self) -> Iterator[Entry]:
         """Every recording in the folder is in at least one."""
         mentioned = set()
-        for entry in IMPORTERS[self.layout].read(self.tree, self.starts):
+        for entry in LAYOUT_READERS[self.layout].read(self.tree, self.starts):
             mentioned.update(
-                [s.path for s in entry.sources] if isinstance(entry, Claim) else [entry.path]
+                [s.path for s in entry.sources] if isinstance(entry, RawUtterance) else [entry.path]
             )
             yield entry
         for path in map(self.tree.path, self.tree.recordings):
             if path not in mentioned:
-                yield Reject(path, Fault.UNLISTED, f"the {self.layout} layout has no row for it")
+                yield Reject(
+                    path, RejectReason.UNLISTED, f"the {self.layout} layout has no row for it"
+                )
         if not mentioned and not self.tree.recordings:
             raise ValleError(f"{self._corpus}: the corpus is empty. Add recordings, and list them.")
 
@@ -105,14 +116,14 @@ def _of_file(file: Path, layout: str) -> str:
     if layout == AUTO:
         by_name = {"wav.scp": "kaldi", encoded.HEADER: "encoded"}
         return "lhotse" if lhotse.kind_of(file.name) else by_name.get(file.name, "table")
-    if not IMPORTERS[layout].names_paths:
+    if not LAYOUT_READERS[layout].names_paths:
         raise ValleError(f"{file}: the {layout} layout is that of a folder. Name the folder.")
     return layout
 
 
-def _lack(tree: Tree, layout: str) -> str:
+def _lack(tree: FileTree, layout: str) -> str:
     if layout != AUTO:
-        return f"the {layout} layout needs {IMPORTERS[layout].needs}. Choose another, or auto."
+        return f"the {layout} layout needs {LAYOUT_READERS[layout].needs}. Choose another, or auto."
     if any(name.endswith((".enc", ".dac", ".qnt.pt", "data.h5")) for name in tree.others):
         return "it holds the codes of e-c-k-e-r/vall-e, and no audio. Use `valle import`."
     if archives := [name for name in tree.others if name.endswith((".zip", ".tar", ".gz", "bz2"))]:
@@ -122,7 +133,7 @@ def _lack(tree: Tree, layout: str) -> str:
     return "the corpus is empty. Add recordings."
 
 
-def within(corpus: OneCorpus, claim: Claim) -> Claim:
+def apply_corpus_config(corpus: OneCorpus, claim: RawUtterance) -> RawUtterance:
     """The claim with what its corpus's params say of it."""
     if corpus.synthetic:
         claim = replace(claim, may_be_synthetic=True)
@@ -136,3 +147,119 @@ def within(corpus: OneCorpus, claim: Claim) -> Claim:
         text=None if role == "noise" else claim.text,
         role=role,
     )
+
+
+_WORDS: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("dev", "devel", "development", "val", "valid", "validation"), "validation"),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
+}
+_OF_LIBRISPEECH = re.compile(r"(?i)(train|dev|test)[-_](clean|other)([-_]\d+)?")
+_OF_KALDI = {"train_dev": "dev", "train_no_dev": "train", "tr_no_dev": "train"}
+
+
+def split_named(name: str) -> Split | None:
+    """By a word of it, as in `dev-clean`, `eval92` or `cuts_test.jsonl`."""
+    words = re.findall(r"[^\W\d_]+", _OF_KALDI.get(name, name).lower())
+    named = {_WORDS[word] for word in words if word in _WORDS}
+    if len(named) > 1:
+        return None if "train" in named else "test"
+    return next(iter(named), None)
+
+
+def corpus_entries(corpus: OneCorpus, listing: CorpusListing) -> Iterator[Entry]:
+    """Each claim with all that its part and its corpus's params say of it."""
+    has_parts = corpus.own_splits and getattr(corpus, "role", None) != "noise"
+    for entry in _Parts(listing).entries() if has_parts else listing.entries():
+        yield apply_corpus_config(corpus, entry) if isinstance(entry, RawUtterance) else entry
+
+
+class _Parts:
+    def __init__(self, listing: CorpusListing) -> None:
+        self._listing, self._tree = listing, listing.tree
+        lists = listing.starts if listing.names_paths else []
+        folders = {*map(folder_of, self._tree.recordings), *map(folder_of, lists)}
+        self._common = folder_of(os.path.commonprefix(list(folders)))  # noqa: RUF071
+        self._beside_train = {
+            "/".join(names[:depth])
+            for names in (folder.removeprefix(self._common).split("/") for folder in folders)
+            for depth, name in enumerate(names)
+            if split_named(name) == "train"
+        }
+        self._of_folder, self._of_list = cache(self._folder_part), cache(self._list_part)
+        self._by_id, self._held_speakers = dict[str, str](), set[str]()
+        if listing.layout in ("table", "ljspeech", "common_voice"):
+            self._read_tables_beside()
+
+    def entries(self) -> Iterator[Entry]:
+        is_only_part: bool | None = None
+        for entry in self._listing.entries():
+            if not isinstance(entry, RawUtterance) or entry.role:
+                yield entry
+            elif entry.part and not split_named(entry.part):
+                remedy = "write train, dev or test, or set corpus.own_splits to false"
+                detail = f"{entry.place}: the split is {entry.part!r}; {remedy}"
+                yield Reject(str(entry.source), RejectReason.BAD_ROW, detail)
+            elif not (part := self._part(entry)) and entry.speaker in self._held_speakers:
+                yield UnusedFile(entry.source.path, "other clips of dev and test speakers")
+            else:
+                split = split_named(part) or "train"
+                if is_only_part is None:
+                    is_only_part = split != "train" and self._is_only(part)
+                is_trained = split == "train" or is_only_part
+                yield entry if is_trained else replace(entry, part=part, role=split)
+
+    def _is_only(self, part: str) -> bool:
+        """Whoever names a folder that holds nothing else means to train on it."""
+        claims = (entry for entry in self._listing.entries() if isinstance(entry, RawUtterance))
+        return all(self._part(claim).lower() == part.lower() for claim in claims)
+
+    def _part(self, claim: RawUtterance) -> str:
+        """Empty where nothing names one."""
+        return (
+            claim.part
+            or self._by_id.get(claim.id)
+            or self._of_list(claim.listing)
+            or self._of_folder(folder_of(claim.source.path))
+        )
+
+    def _list_part(self, listing: str) -> str:
+        if split_named(name := file_of(listing)):
+            return name
+        return self._of_folder(self._tree.path(folder_of(listing)))
+
+    def _folder_part(self, folder: str) -> str:
+        """The outermost that names one. `dev_patel` is a speaker, unless `train` lies beside it."""
+        root = self._tree.path("")
+        inside = folder.removeprefix(root)
+        if not folder.startswith(root) or inside.startswith(("/", ".")):  # as /home/dev/ may be
+            return next(filter(_OF_LIBRISPEECH.fullmatch, folder.split("/")), "")
+        names = inside.removeprefix(self._common).split("/")
+        for depth, name in enumerate(names):
+            is_plain = name.lower() in _WORDS or _OF_LIBRISPEECH.fullmatch(name)
+            if split_named(name) and (is_plain or "/".join(names[:depth]) in self._beside_train):
+                return name
+        return ""
+
+    def _read_tables_beside(self) -> None:
+        """A table of everything, such as validated.tsv, has its parts in tables beside it."""
+        whole = [name for name in self._listing.starts if not split_named(file_of(name))]
+        is_common_voice = any(file_of(name) == "validated.tsv" for name in whole)
+        trained = set()
+        for table in tables.beside(self._tree, whole):
+            split = split_named(part := file_of(table))
+            if split is None or (split == "train" and not is_common_voice):
+                continue
+            try:
+                for claim in tables.claims(self._tree, table):
+                    if split == "train":
+                        trained.add(claim.speaker)
+                        continue
+                    self._by_id[claim.id] = part
+                    if is_common_voice:  # whose parts share no speaker
+                        self._held_speakers.add(claim.speaker)
+            except ValleError:
+                stem, _, suffix = part.lower().partition(".")
+                if stem in _WORDS and suffix in ("csv", "tsv"):  # others may be anything
+                    raise
+        self._held_speakers -= trained

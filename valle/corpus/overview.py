@@ -1,14 +1,53 @@
-"""What a corpus holds, in figures."""
+"""A corpus's statistics, and the preset that fits its size."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from valle.corpus.advice import advise
 from valle.corpus.records import Utterance
 from valle.storage.hashing import hash_values
-from valle.text.phonemes import bare_sounds
+from valle.text.counting import format_hours
+from valle.text.phonemes import sound_symbols
+
+LITTLE_HOURS, ENOUGH_HOURS, HOURS_FOR_CODES = 0.3, 0.9, 100.0
+
+
+def recommend_preset(hours: float, speakers: int, has_recordings: bool = True) -> tuple[str, str]:
+    """A preset's name, and the reason."""
+    if hours < HOURS_FOR_CODES and not has_recordings:
+        return "quarter", (
+            f"These codes suit only VALL-E's AR and NAR models, for which {hours:.1f} hours are "
+            "little: set model.aligned to true. The voice preset needs the recordings."
+        )
+    if hours >= HOURS_FOR_CODES:
+        preset = "quarter" if hours < 300 else "half" if hours < 1000 else "full"
+        return preset, (
+            f"{hours:,.0f} hours are enough for VALL-E's AR and NAR models, which need GPUs. The "
+            f"{preset} preset is sized for that, and has never been trained. The voice preset "
+            "needs no GPU, but is too small to use all of this speech."
+        )
+    amount = format_hours(hours)
+    if hours < LITTLE_HOURS:
+        outcome = (
+            "is too little to learn a clear voice from scratch: expect wrong words and a rough "
+            "sound. Record about an hour, or, if you have a trained model, use `valle finetune`"
+        )
+    elif hours < ENOUGH_HOURS:
+        outcome = "can give a voice that reads any sentence; an hour gives a clearer one"
+    else:
+        outcome = "can give a natural voice that reads any sentence"
+    voices = (
+        "It will speak in this one voice, with no prompt."
+        if speakers == 1
+        else f"A prompt will choose among the {speakers:,} voices; expect other voices to sound "
+        "like one of them."
+    )
+    return (
+        "voice",
+        f"With the voice preset, which needs no GPU, {amount} of speech {outcome}. {voices}",
+    )
+
 
 RARE = 5  # a symbol in fewer utterances can hardly be learned
 _MOST_BINS = 15
@@ -29,13 +68,15 @@ def overview(utterances: Iterable[Utterance]) -> dict[str, Any]:
         lengths[int(u.duration)] += 1
         machine += u.machine_transcript
         has_codes |= u.codec is not None
-        symbols.update(sounds := set(bare_sounds(u.phonemes.split())))
+        symbols.update(sounds := set(sound_symbols(u.phonemes.split())))
         first_with |= dict.fromkeys(sounds - first_with.keys(), u.id)
         same_audio.note(u.content, u.id)
         same_text.note(hash_values(u.speaker, u.spoken_form), u.id)
     rare = sorted((count, symbol) for symbol, count in symbols.items() if count < RARE)
     hours = sum(speakers.values())
-    preset, advice = advise(hours, len(speakers), not has_codes) if speakers else (None, None)
+    preset, advice = (
+        recommend_preset(hours, len(speakers), not has_codes) if speakers else (None, None)
+    )
     return {
         "utterances": lengths.total(),
         "speakers": len(speakers),

@@ -1,22 +1,22 @@
-"""Decoding each recording once, to learn its true length and whether it is whole."""
+"""Decoding each recording once, to measure its length and find damage or silence."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from typing import NamedTuple
 
 from valle.audio.clip import Audio
-from valle.audio.levels import is_silent, levelling_gain, sounding_span, window_size
-from valle.audio.reading import read_audio
-from valle.audio.source import AudioError, Source
-from valle.audio.tag import is_synthetic
+from valle.audio.io import AudioError, Source, is_synthetic, read_audio
+from valle.audio.levels import is_silent, levelling_gain, non_silent_span, window_size
 from valle.corpus.config import MetadataConfig
-from valle.corpus.contents import content_hash
-from valle.corpus.records import Claim, Fault, Reject
+from valle.corpus.recordings import content_hash, content_hashes
+from valle.corpus.records import RawUtterance, Reject, RejectReason, TranslationSource
+from valle.environment import worker_count
 from valle.errors import ValleError
+from valle.storage.cache import Cache
+from valle.storage.code_hash import source_hash
 from valle.storage.hashing import hash_values
-from valle.storage.memo import Memo
-from valle.workers import worker_count
 
 
 class Probe(NamedTuple):
@@ -35,12 +35,12 @@ class _Job(NamedTuple):
 
 
 class Prober:
-    def __init__(self, config: MetadataConfig, memo: Memo, code: str) -> None:
+    def __init__(self, config: MetadataConfig, memo: Cache, code: str) -> None:
         """`code` identifies the installed code, so that the memo never outlives a change to it."""
         self._config, self._memo, self._code = config, memo, code
         self.decoded = 0  # recordings that the memo did not have
 
-    def probe(self, claims: Sequence[Claim], hashes: Sequence[str]) -> list[Probe]:
+    def probe(self, claims: Sequence[RawUtterance], hashes: Sequence[str]) -> list[Probe]:
         keys = [self._key(claim, digest) for claim, digest in zip(claims, hashes, strict=True)]
         known = {k: Probe(*json.loads(value)) for k, value in self._memo.get_all(keys).items()}
         new = {key: claim for key, claim in zip(keys, claims, strict=True) if key not in known}
@@ -55,17 +55,17 @@ class Prober:
         known |= probes
         return [known[key] for key in keys]
 
-    def _job(self, claim: Claim) -> _Job:
+    def _job(self, claim: RawUtterance) -> _Job:
         config, scopes = self._config, ("all", "raw") if claim.raw else ("all",)
         trim, level = (s in scopes and claim.role != "noise" for s in (config.trim, config.level))
         return _Job(config.max_duration * (1 + trim), trim, config.loudness if level else None)
 
-    def _key(self, claim: Claim, digest: str) -> str:
+    def _key(self, claim: RawUtterance, digest: str) -> str:
         at = claim.source
         what = (digest or str(at), at.path.rpartition(".")[2], at.start, at.end, at.channel)
         return hash_values(what, claim.duration, self._job(claim), self._code)
 
-    def _probe(self, claim: Claim, digest: str) -> Probe:
+    def _probe(self, claim: RawUtterance, digest: str) -> Probe:
         if claim.duration is not None:
             return Probe(claim.duration)
         try:
@@ -75,11 +75,11 @@ class Prober:
             fault = error.cause
         except OSError as error:
             fault = f"cannot be opened ({error.strerror})"
-        require_still_there(claim.source, digest)
+        require_unchanged_file(claim.source, digest)
         return Probe(fault=fault)
 
 
-def require_still_there(source: Source, digest: str) -> None:
+def require_unchanged_file(source: Source, digest: str) -> None:
     """A recording that is only away must not be recorded as corrupt."""
     if digest and content_hash(source) != digest:
         raise ValleError(
@@ -88,9 +88,11 @@ def require_still_there(source: Source, digest: str) -> None:
         )
 
 
-def synthetic_reject(claim: Claim, probe: Probe) -> Reject | None:
+def synthetic_reject(claim: RawUtterance, probe: Probe) -> Reject | None:
     if probe.synthetic and not claim.may_be_synthetic:
-        return Reject(str(claim.source), Fault.SYNTHETIC, "its tag says that valle generated it")
+        return Reject(
+            str(claim.source), RejectReason.SYNTHETIC, "its tag says that valle generated it"
+        )
     return None
 
 
@@ -99,10 +101,40 @@ def _listen(source: Source, job: _Job) -> Probe:
     if (silent := is_silent(audio)) or audio.duration > job.max_seconds:
         return Probe(audio.duration, silent)
     if job.trim:
-        first, end = (window * window_size(audio) for window in sounding_span(audio))
+        first, end = (window * window_size(audio) for window in non_silent_span(audio))
         if first or end < len(audio.samples):
             audio = Audio(audio.samples[first:end], audio.sample_rate)
             start = source.start + first / audio.sample_rate
             trimmed = round(start, 5), round(start + audio.duration, 5)
     gain = 1.0 if job.loudness is None else float(f"{levelling_gain(audio, job.loudness):.4g}")
     return Probe(audio.duration, trimmed=trimmed, gain=gain)
+
+
+def check_translation_sources(
+    claims: Sequence[RawUtterance], config: MetadataConfig, hashes: Cache, probes: Cache
+) -> Iterator[RawUtterance | Reject]:
+    yield from (claim for claim in claims if claim.original is None)
+    if not (paired := [claim for claim in claims if claim.original]):
+        return
+    most, heard = config.max_source_duration, [replace(c, source=c.sources[1]) for c in paired]
+    as_they_are = config.changed({"max_duration": most, "trim": "none", "level": "none"})
+    prober = Prober(as_they_are, probes, source_hash("valle.corpus.probe"))
+    digests = content_hashes([claim.source for claim in heard], hashes)
+    for claim, digest, probe in zip(paired, digests, prober.probe(heard, digests), strict=True):
+        path, seconds = str(source := claim.sources[1]), probe.duration
+        if probe.fault or not digest:
+            yield Reject(
+                path, RejectReason.CORRUPT, f"{claim.place}: {probe.fault or 'cannot be read'}"
+            )
+        elif reject := synthetic_reject(replace(claim, source=source), probe):
+            yield reject
+        elif seconds > most:
+            yield Reject(path, RejectReason.LONG_SOURCE, f"over {most:g} s")
+        elif seconds < config.min_duration:
+            yield Reject(
+                path, RejectReason.TOO_SHORT, f"{seconds:.2f} s, under {config.min_duration:g} s"
+            )
+        elif probe.silent:
+            yield Reject(path, RejectReason.SILENT, "nothing above -80 dB")
+        else:
+            yield replace(claim, original=TranslationSource(source, digest))

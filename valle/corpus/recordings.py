@@ -1,20 +1,64 @@
-"""The audio, or the codes, that a row of the manifest describes."""
+"""The content hashes of recordings, and reading the audio or codes of a manifest row."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from valle.audio.clip import Audio
-from valle.audio.reading import read_audio
-from valle.audio.source import Source
-from valle.corpus.contents import content_hash
+from valle.audio.io import AudioError, Source, archived_bytes, read_audio
 from valle.corpus.layouts.encoded import require_family, stored_codes
-from valle.corpus.records import Original, Utterance
+from valle.corpus.records import TranslationSource, Utterance
+from valle.environment import worker_count
 from valle.errors import ValleError
+from valle.storage.cache import Cache
+from valle.storage.hashing import FileStamp, file_stamp, hash_bytes, hash_file, hash_values
 
 if TYPE_CHECKING:  # the metadata stage must not import torch
-    from valle.codec.protocol import Codec
+    from valle.codec.base import Codec
+
+
+_FILES_AT_ONCE = 5000
+
+
+def content_hash(source: Source) -> str:
+    """Of the whole file, or of its bytes in an archive. Empty where it cannot be read."""
+    return _hash(source.path, source.byte_range, file_stamp(source.path))
+
+
+def content_hashes(sources: Sequence[Source], memo: Cache) -> list[str]:
+    files = {(s.path, s.byte_range): Source(s.path, byte_range=s.byte_range) for s in sources}
+    keys = {file: hash_values(*file, file_stamp(file[0])) for file in files}
+    known = memo.get_all(keys.values())
+    new = [file for file, key in keys.items() if key not in known]
+    with ThreadPoolExecutor(worker_count()) as pool:
+        digests = pool.map(content_hash, (files[file] for file in new))
+        read = {keys[file]: digest.encode() for file, digest in zip(new, digests, strict=True)}
+    memo.update({key: digest for key, digest in read.items() if digest})  # a failure is tried again
+    known |= read
+    return [known[keys[source.path, source.byte_range]].decode() for source in sources]
+
+
+def file_hashes(paths: Iterable[str], memo: Cache) -> Iterator[str]:
+    """Of any number of whole files."""
+    sources = map(Source, paths)
+    while chunk := list(islice(sources, _FILES_AT_ONCE)):
+        yield from content_hashes(chunk, memo)
+
+
+@lru_cache(maxsize=4096)  # a long recording has many segments
+def _hash(path: str, byte_range: tuple[int, int] | None, _stamp: FileStamp) -> str:
+    try:
+        if byte_range is not None:
+            return hash_bytes(archived_bytes(Source(path), *byte_range))
+        return hash_file(Path(path)) if Path(path).is_file() else ""
+    except (OSError, AudioError):
+        return ""
 
 
 def read_recording(utterance: Utterance) -> Audio:
@@ -40,11 +84,11 @@ def read_or_decode(utterance: Utterance, codec: "Codec") -> Audio:
     return Audio(codec.decode(read_codes(utterance)[:, : codec.levels]), codec.sample_rate)
 
 
-def read_original(utterance: Utterance) -> Audio:
+def read_translation_source(utterance: Utterance) -> Audio:
     """The speech that it translates."""
     if utterance.original is None:
         raise ValleError(f"{utterance.id} is no translation. Use a corpus of the layout pairs.")
-    original = Original.of_row(utterance.original)
+    original = TranslationSource.of_row(utterance.original)
     _require_unchanged(original.source, original.sha256)
     return read_audio(original.source)
 

@@ -4,15 +4,15 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, Self
 
-from valle.audio.source import Source
+from valle.audio.io import Source
 from valle.storage.hashing import hash_values
-from valle.text.phonemes import bare_sounds
+from valle.text.phonemes import sound_symbols
 
 Split = Literal["train", "validation", "test", "noise"]
 
 
 @dataclass(frozen=True, slots=True)
-class Original:
+class TranslationSource:
     """The speech in another language of which an utterance is the translation."""
 
     source: Source
@@ -30,7 +30,7 @@ class Original:
 
 
 @dataclass(frozen=True, slots=True)
-class Claim:
+class RawUtterance:
     """What a layout says of one utterance, before anything is checked."""
 
     id: str
@@ -44,7 +44,7 @@ class Claim:
     duration: float | None = None  # of those codes
     raw: bool = False  # cut from a long recording, or without a text of its own
     tone: str | None = None
-    original: Original | None = None
+    original: TranslationSource | None = None
     listing: str = ""  # the name in its tree of the table or manifest that makes it
     part: str = ""  # of its corpus, such as dev-clean
     may_be_synthetic: bool = False
@@ -82,7 +82,9 @@ class Utterance:
     weight: float = 1.0
     codec: str | None = None
     tone: str | None = None
-    original: dict[str, Any] | None = field(default=None, hash=False)  # an `Original`'s row
+    original: dict[str, Any] | None = field(
+        default=None, hash=False
+    )  # an `TranslationSource`'s row
 
     @property
     def source(self) -> Source:
@@ -100,10 +102,10 @@ class Utterance:
     @property
     def spoken_form(self) -> str:
         """The same for two texts that differ only in spelling or punctuation."""
-        return " ".join(bare_sounds(self.phonemes.split()))
+        return " ".join(sound_symbols(self.phonemes.split()))
 
 
-class Fault(StrEnum):
+class RejectReason(StrEnum):
     BAD_ROW = "bad row"
     NO_TEXT = "no transcript"
     UNREADABLE_TEXT = "unreadable transcript"
@@ -127,21 +129,21 @@ class Fault(StrEnum):
 
 # Rejects that the user asked for, with the param that asks.
 FILTERS = {
-    Fault.HELD_OUT: "corpus.others",
-    Fault.IN_OWN_PART: "corpus.own_splits",
-    Fault.MISHEARD: "metadata.max_word_error",
-    Fault.TOO_SHORT: "metadata.min_duration",
-    Fault.TOO_LONG: "metadata.max_duration",
-    Fault.LONG_SOURCE: "metadata.max_source_duration",
-    Fault.FEW_OF_SPEAKER: "metadata.min_utterances_per_speaker",
-    Fault.MANY_OF_SPEAKER: "metadata.max_utterances_per_speaker",
+    RejectReason.HELD_OUT: "corpus.others",
+    RejectReason.IN_OWN_PART: "corpus.own_splits",
+    RejectReason.MISHEARD: "metadata.max_word_error",
+    RejectReason.TOO_SHORT: "metadata.min_duration",
+    RejectReason.TOO_LONG: "metadata.max_duration",
+    RejectReason.LONG_SOURCE: "metadata.max_source_duration",
+    RejectReason.FEW_OF_SPEAKER: "metadata.min_utterances_per_speaker",
+    RejectReason.MANY_OF_SPEAKER: "metadata.max_utterances_per_speaker",
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Reject:
     path: str
-    fault: Fault
+    fault: RejectReason
     detail: str
 
     def row(self) -> dict[str, str]:
@@ -151,20 +153,22 @@ class Reject:
 
 
 @dataclass(frozen=True, slots=True)
-class Spare:
+class UnusedFile:
     """A file that its layout has no use for. Such files are counted, and are no fault."""
 
     path: str
     kind: str
 
 
-Entry = Claim | Reject | Spare
+Entry = RawUtterance | Reject | UnusedFile
 
 
 class RowError(Exception):
     """What is wrong with one entry of a listing."""
 
-    def __init__(self, detail: str, fault: Fault = Fault.BAD_ROW, path: str = "") -> None:
+    def __init__(
+        self, detail: str, fault: RejectReason = RejectReason.BAD_ROW, path: str = ""
+    ) -> None:
         self._detail, self._fault, self._path = detail, fault, path
 
     def reject(self, listing: str, place: str) -> Reject:

@@ -7,18 +7,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from valle.corpus.config import CorpusConfig, OneCorpus
-from valle.corpus.contents import file_hashes
-from valle.corpus.listing import Listing
-from valle.corpus.records import Claim
-from valle.corpus.tree import note_origin, place_in_snapshot, require_apart
+from valle.corpus.listing import CorpusListing
+from valle.corpus.recordings import file_hashes
+from valle.corpus.records import RawUtterance
+from valle.corpus.tree import record_origin, require_outside_project, snapshot_path
 from valle.errors import ValleError
-from valle.storage.atomic import write_json
+from valle.storage.cache import Cache
 from valle.storage.copies import copy_through_store
+from valle.storage.files import keep_only, storable_names, write_json
 from valle.storage.hashing import hash_values
-from valle.storage.memo import Memo
-from valle.storage.mirror import mirrored
-from valle.storage.s3 import Prefix, S3Object, is_s3
-from valle.storage.trees import keep_only, storable
+from valle.storage.s3 import S3Object, S3Prefix, is_s3, mirrored
 
 _TRIES = 3
 
@@ -30,7 +28,7 @@ def readable_corpora(corpora: CorpusConfig, refresh: bool) -> CorpusConfig:
 
 def corpora_hash(corpora: CorpusConfig, project: Path) -> str:
     """Of their content. Only touched files are read. A relative path starts at `project`."""
-    with Memo("hashes") as memo:
+    with Cache("hashes") as memo:
         return hash_values(
             [
                 _bucket_hash(bucket_corpus(corpus.path)[0].objects())
@@ -43,7 +41,7 @@ def corpora_hash(corpora: CorpusConfig, project: Path) -> str:
 
 def freeze_corpora(corpora: CorpusConfig, project: Path) -> str:
     """Return the `corpora_hash` of what the snapshots hold."""
-    with Memo("hashes") as memo:
+    with Cache("hashes") as memo:
         return hash_values(
             [
                 _link_bucket(corpus, folder, frozen=True)
@@ -63,13 +61,13 @@ def local_copy(address: str) -> str:
         return str(mirror.folder / table)
 
 
-def bucket_corpus(url: str) -> tuple[Prefix, str]:
+def bucket_corpus(url: str) -> tuple[S3Prefix, str]:
     """The prefix that holds the corpus, and the name of its table if the URL names one."""
-    prefix = Prefix(url)
+    prefix = S3Prefix(url)
     if not prefix.is_object():
         return prefix, ""
     folder, _, table = prefix.url.rpartition("/")
-    return Prefix(folder), table
+    return S3Prefix(folder), table
 
 
 def _with_folders(corpora: CorpusConfig) -> list[tuple[OneCorpus, Path]]:
@@ -115,10 +113,10 @@ def _link(source: Path, target: Path, frozen: bool) -> None:
 
 
 def _bucket_hash(objects: Mapping[str, S3Object]) -> str:
-    return hash_values({name: objects[name].etag for name in storable(objects)})
+    return hash_values({name: objects[name].etag for name in storable_names(objects)})
 
 
-def _copy_local(corpus: OneCorpus, folder: Path, project: Path, memo: Memo) -> str:
+def _copy_local(corpus: OneCorpus, folder: Path, project: Path, memo: Cache) -> str:
     folder.with_suffix(".json").unlink(missing_ok=True)
     for _ in range(_TRIES):
         local = _Local(corpus, project, memo)
@@ -131,13 +129,13 @@ def _copy_local(corpus: OneCorpus, folder: Path, project: Path, memo: Memo) -> s
 class _Local:
     """Its files are those of its folder, and the recordings that its table names elsewhere."""
 
-    def __init__(self, corpus: OneCorpus, project: Path, memo: Memo) -> None:
+    def __init__(self, corpus: OneCorpus, project: Path, memo: Cache) -> None:
         self._path, self._layout = Path(os.path.normpath(project / corpus.path)), corpus.layout
-        require_apart(self._path, project)
-        tree = (listing := Listing(self._path, corpus.layout)).tree
+        require_outside_project(self._path, project)
+        tree = (listing := CorpusListing(self._path, corpus.layout)).tree
         self._root, self._listed = tree.root, _listed(listing)
         paths = sorted(filter(os.path.isfile, {*map(tree.path, tree.names), *self._listed}))
-        self._paths = {place_in_snapshot(self._root, path): path for path in paths}
+        self._paths = {snapshot_path(self._root, path): path for path in paths}
         self.digests = dict(zip(self._paths, file_hashes(paths, memo), strict=True))
 
     def copied(self, folder: Path) -> Path | None:
@@ -146,10 +144,10 @@ class _Local:
         keep_only(folder, self._paths)
         if not copy_through_store(files, len(self._paths)):
             return None
-        note_origin(folder, self._root)
+        record_origin(folder, self._root)
         copy = folder / self._path.relative_to(self._root)
-        found = _listed(Listing(copy, self._layout)) if self._listed else set()
-        if found != {f"{folder}/{place_in_snapshot(self._root, path)}" for path in self._listed}:
+        found = _listed(CorpusListing(copy, self._layout)) if self._listed else set()
+        if found != {f"{folder}/{snapshot_path(self._root, path)}" for path in self._listed}:
             raise ValleError(
                 f"{self._path}: a copy of it names other recordings than it does. Give each by "
                 "its path from the table's folder, or by its absolute path."
@@ -157,7 +155,7 @@ class _Local:
         return copy
 
 
-def _listed(listing: Listing) -> set[str]:
+def _listed(listing: CorpusListing) -> set[str]:
     """The recordings that its table names, if it has one."""
     entries = listing.entries() if listing.names_paths else ()
-    return {s.path for entry in entries if isinstance(entry, Claim) for s in entry.sources}
+    return {s.path for entry in entries if isinstance(entry, RawUtterance) for s in entry.sources}

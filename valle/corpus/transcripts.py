@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from valle.corpus.records import Fault, Reject, Utterance
+from valle.corpus.records import Reject, RejectReason, Utterance
+from valle.storage.cache import Cache
 from valle.storage.hashing import hash_values
-from valle.storage.memo import Memo
-from valle.text.reader import Reader, library_versions
-from valle.text.scripts import UnreadableTextError
+from valle.text.frontend import TextFrontend, library_versions
+from valle.text.languages import UnreadableTextError
 
 LONGEST_TEXT = 10_000  # characters
 
@@ -20,8 +20,8 @@ _SILENCE_ALLOWED = 2.0  # seconds around the words
 _GARBLED = re.compile("\ufffd|\u00c3[\u00a0-\u00bf]|\u00e2\u20ac")  # UTF-8 that was read as Latin-1
 
 
-class Transcripts:
-    def __init__(self, reader: Reader, memo: Memo, code: str) -> None:
+class TranscriptChecker:
+    def __init__(self, reader: TextFrontend, memo: Cache, code: str) -> None:
         self._reader, self._memo = reader, memo
         self._identity = hash_values(reader.spelling.model_dump(), library_versions(), code)
 
@@ -50,10 +50,10 @@ class Transcripts:
     def _judged(self, utterance: Utterance, symbols: str, fault: str | None) -> Utterance | Reject:
         path, seconds, count = str(utterance.source), utterance.duration, symbols.count(" ") + 1
         if fault:
-            return Reject(path, Fault.UNREADABLE_TEXT, fault)
+            return Reject(path, RejectReason.UNREADABLE_TEXT, fault)
         if not symbols:
-            return Reject(path, Fault.NO_TEXT, "the text holds nothing to say")
+            return Reject(path, RejectReason.NO_TEXT, "the text holds nothing to say")
         fewest = _SLOWEST_PACE[self._reader.spelling.symbols] * (seconds - _SILENCE_ALLOWED)
         if not fewest <= count <= _FASTEST_PACE * seconds:
-            return Reject(path, Fault.MISFIT, f"{count} symbols in {seconds:.1f} s")
+            return Reject(path, RejectReason.MISFIT, f"{count} symbols in {seconds:.1f} s")
         return replace(utterance, phonemes=symbols)

@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from valle.audio.decoders import DEMUXERS
+from valle.audio.io import DEMUXERS
 from valle.errors import ValleError
-from valle.storage.atomic import write_bytes
+from valle.storage.files import write_bytes
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", *DEMUXERS)
 ONLY_SPEAKER = "speaker"
@@ -22,7 +22,7 @@ _USES = frozenset({"data", "dev", "test", "train", "val", "valid", "validation",
 _ORIGIN, _OUTSIDE = ".valle-origin", ".valle-outside"  # of a snapshot: hidden, and so not listed
 
 
-class Tree:
+class FileTree:
     def __init__(self, root: Path) -> None:
         self.root, self._prefix = root, "" if root == Path() else f"{root}/"
         self.origin = origin_of(root)  # the folder of which it is a snapshot
@@ -34,7 +34,7 @@ class Tree:
         """`name` starts at the root, unless it is absolute."""
         if name.startswith(("/", "..")):
             if self.origin:
-                return self._prefix + place_in_snapshot(self.origin, name)
+                return self._prefix + snapshot_path(self.origin, name)
             return os.path.normpath(self.root / name)
         return self._prefix + name
 
@@ -51,7 +51,7 @@ def corpus_root(path: Path) -> Path:
     return path if path.is_dir() else path.parent
 
 
-def require_apart(corpus: Path, project: Path) -> None:
+def require_outside_project(corpus: Path, project: Path) -> None:
     """Otherwise the project's own audio would be read as part of the corpus."""
     if project.resolve().is_relative_to(corpus_root(corpus).resolve()):
         raise ValleError(f"{corpus}: the corpus holds the project itself. Give it its own folder.")
@@ -61,11 +61,11 @@ def is_audio(name: str) -> bool:
     return name.lower().endswith(AUDIO_SUFFIXES)
 
 
-def is_notice(name: str) -> bool:
+def is_readme_or_licence(name: str) -> bool:
     return file_of(name).upper().startswith(("README", "LICENSE", "LICENCE", "COPYING"))
 
 
-def bare(name: str) -> str:
+def strip_audio_suffix(name: str) -> str:
     """Without an audio suffix. Any other dot may be part of an id."""
     return name.rpartition(".")[0] if is_audio(name) else name
 
@@ -79,14 +79,14 @@ def file_of(name: str) -> str:
     return name[name.rfind("/") + 1 :]
 
 
-def without_kinds(name: str) -> str:
+def strip_type_folders(name: str) -> str:
     """The same for wav/ann/1 and txt/ann/1."""
     *folders, file = name.split("/")
     return "/".join([*(folder for folder in folders if folder.lower() not in _KINDS), file])
 
 
 def speaker_of(name: str) -> str:
-    folders = [f for f in without_kinds(name).split("/")[:-1] if f.lower() not in _USES]
+    folders = [f for f in strip_type_folders(name).split("/")[:-1] if f.lower() not in _USES]
     return "/".join(folders[-1:] if name.startswith("/") else folders) or ONLY_SPEAKER
 
 
@@ -107,7 +107,7 @@ def _visible_names(root: Path) -> Iterator[str]:
         yield from (inside + file for file in files if not file.startswith("."))
 
 
-def note_origin(snapshot: Path, origin: Path) -> None:
+def record_origin(snapshot: Path, origin: Path) -> None:
     """So that the paths in the snapshot's table mean what they meant at `origin`."""
     write_bytes(snapshot / _ORIGIN, os.fsencode(origin))
 
@@ -118,7 +118,7 @@ def origin_of(root: Path) -> Path | None:
     return Path(os.fsdecode(note.read_bytes())) if note.is_file() else None
 
 
-def place_in_snapshot(origin: Path, name: str) -> str:
+def snapshot_path(origin: Path, name: str) -> str:
     """`name` starts at `origin`, unless it is absolute."""
     path = os.path.normpath(os.path.join(origin, name))  # noqa: PTH118 - a Path would be slow
     inside = path.removeprefix(f"{origin}/")

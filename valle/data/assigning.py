@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 from valle.data.augmented import Augmented
 from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
-from valle.data.prompting import openings, prompt_range
+from valle.data.prompts import openings, prompt_range
 from valle.data.tasks import SPEAK, TASKS, Sizes, View
-from valle.model.layout import Ids
+from valle.model.sequence import Ids
 
 _EDITED_SECONDS = (0.2, 1.0)  # in a long utterance, up to a quarter of it
 _NOISY_HEARING = 0.25

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from valle.data.config import BatchConfig
 from valle.data.tasks import SPECTRUM_SIZE, View, needed_views
 from valle.errors import ValleError
-from valle.model.layout import Ids
-from valle.storage.checked import CheckedFile, checked_files
-from valle.storage.sealed import open_sealed, sealed_folder
+from valle.model.sequence import Ids
+from valle.storage.checksums import CheckedFile, checked_files, checksummed_folder, open_checksummed
 
 if TYPE_CHECKING:  # which imports torch, and a stage without work should end at once
     from valle.data.dataset import Dataset
@@ -41,13 +40,13 @@ class Writer:
 
 @contextmanager
 def writing(folder: Path, header: dict[str, Any]) -> Iterator[Writer]:
-    with sealed_folder(KIND, folder, header) as scratch, ExitStack() as files:
+    with checksummed_folder(KIND, folder, header) as scratch, ExitStack() as files:
         yield Writer(scratch, header["views"], files)
 
 
 class Augmented:
     def __init__(self, folder: Path, dataset: "Dataset") -> None:
-        header = open_sealed(KIND, folder, check_files=False)
+        header = open_checksummed(KIND, folder, check_files=False)
         self.fingerprint: str = header["fingerprint"]
         self.views: list[View] = header["views"] if header["dataset"] == dataset.fingerprint else []
         self.versions: int = header["versions"]

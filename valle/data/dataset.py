@@ -1,31 +1,126 @@
 """Reading the dataset: all shards as one table of utterances."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import accumulate
 from pathlib import Path
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save
 
-from valle.codec.protocol import Codes
+from valle.align.hmm import STEPS_PER_SECOND
+from valle.codec.base import Codes
 from valle.codec.store import CodecIdentity
-from valle.corpus.records import Split
-from valle.data.durations import DURATIONS, Durations
-from valle.data.index import INDEX, SPLITS, read_index
-from valle.data.shard import Shard, ShardMap
-from valle.errors import ValleError
-from valle.storage.checked import checked_files
-from valle.storage.sealed import open_sealed
-from valle.text.inventory import Inventory
+from valle.corpus.records import Split, Utterance
+from valle.data.shard import Shard, ShardMap, symbol_counts
+from valle.errors import ValleError, first_line
+from valle.storage.checksums import CheckedFile, checked_files, open_checksummed
+from valle.storage.files import write_bytes
+from valle.storage.formats import damaged
+from valle.text.symbols import Inventory
+
+# The symbols' durations in a dataset.
+#
+# They lie beside the shards and not in them, because a few new recordings change all durations a
+# little, and must still change few shards.
+DURATIONS = "durations.u16"
+_TYPE = np.dtype("<u2")
+
+
+def steps_per_frame(frame_rate: float) -> int:
+    """A model counts durations in whole parts of a frame, of about 10 ms."""
+    return max(1, round(STEPS_PER_SECOND / frame_rate))
+
+
+def write_durations(
+    folder: Path, utterances: Iterable[Utterance], durations: Iterator[list[int] | None]
+) -> NDArray[np.bool_]:
+    """Return which utterances were rejected. Their tones are among their symbols."""
+    rejected = []
+    with (folder / DURATIONS).open("wb") as file:
+        for utterance in utterances:
+            own = [] if utterance.split == "noise" else next(durations)
+            row = np.zeros(1 + len(utterance.phonemes.split()), _TYPE)
+            if own:  # the language symbol has the leading silence, and a tone has nothing
+                row[0], row[len(row) - len(own) + 1 :] = own[0], own[1:]
+            file.write(row.tobytes())
+            rejected.append(own is None)
+    return np.array(rejected)
+
+
+class Durations:
+    def __init__(
+        self, file: CheckedFile, symbol_counts: NDArray[np.int32], frame_rate: float
+    ) -> None:
+        self._offsets = np.append(0, np.cumsum(symbol_counts + 1, dtype=np.int64))
+        file.require_size(int(self._offsets[-1]) * _TYPE.itemsize)
+        self._file, self._frame_rate = file, frame_rate
+
+    def read(self, index: int, frames: int) -> NDArray[np.int64]:
+        """For the language and each symbol, in `steps_per_frame`. They fill the `frames`."""
+        per_frame = steps_per_frame(self._frame_rate)
+        ends = self._file.items(_TYPE, *self._offsets[index : index + 2]).cumsum()
+        ends = np.round(ends * per_frame * self._frame_rate / STEPS_PER_SECOND).astype(np.int64)
+        ends[-1] = frames * per_frame
+        return np.asarray(np.diff(ends.clip(max=ends[-1]), prepend=0))
+
+
+INDEX = "index.safetensors"
+SPLITS: tuple[str, ...] = get_args(Split)
+
+Columns = dict[str, NDArray[Any]]
+
+
+class IndexBuilder:
+    def __init__(self) -> None:
+        self._parts: dict[str, list[NDArray[Any]]] = defaultdict(list)
+        self._speakers: dict[str, int] = {}
+        self.languages: dict[str, int] = {}
+
+    def add(self, utterances: Sequence[Utterance], frames: Sequence[int], shard: ShardMap) -> None:
+        def numbered(names: dict[str, int], label: str) -> list[int]:
+            return [names.setdefault(getattr(u, label), len(names)) for u in utterances]
+
+        columns: Columns = {
+            "shards": np.array([shard], np.int64),
+            "frames": np.array(frames, np.int32),
+            "phoneme_counts": symbol_counts(utterances),
+            "speakers": np.array(numbered(self._speakers, "speaker"), np.int32),
+            "languages": np.array(numbered(self.languages, "language"), np.uint8),
+            "splits": np.array([SPLITS.index(u.split) for u in utterances], np.uint8),
+            "weights": np.array([u.weight for u in utterances], np.float32),
+        }
+        for name, column in columns.items():
+            self._parts[name].append(column)
+
+    def columns(self) -> Columns:
+        """Speakers are numbered in the order of their names."""
+        columns = {name: np.concatenate(parts) for name, parts in self._parts.items()}
+        order = [self._speakers[name] for name in sorted(self._speakers)]
+        return columns | {"speakers": np.argsort(order).astype(np.int32)[columns["speakers"]]}
+
+
+def write_index(folder: Path, columns: Columns) -> None:
+    write_bytes(folder / INDEX, save(columns))
+
+
+def read_index(folder: Path) -> Columns:
+    try:
+        return load_file(folder / INDEX)
+    except (OSError, SafetensorError) as error:
+        raise damaged("dataset", folder / INDEX, first_line(error)) from error
 
 
 class Dataset:
     def __init__(self, folder: Path) -> None:
         if not folder.is_dir():
             raise ValleError(f"{folder}: no dataset yet. Run `dvc repro`.")
-        header = open_sealed("dataset", folder, check_files=False)
+        header = open_checksummed("dataset", folder, check_files=False)
         files = checked_files("dataset", folder, header["files"])
         files[INDEX].check_whole()
         index = read_index(folder)

@@ -11,16 +11,16 @@ import numpy as np
 import torch
 
 from valle.audio.clip import Samples, resample
-from valle.codec.protocol import Codec, Codes
+from valle.codec.base import Codec, Codes
 from valle.codec.store import encoder_identity, identify_codec, load_codec
 from valle.corpus.layouts.encoded import require_family
 from valle.corpus.recordings import read_codes, read_recording
 from valle.corpus.records import Utterance
+from valle.environment import worker_count
 from valle.errors import ValleError
 from valle.hardware import gpu_count
+from valle.storage.cache import Cache
 from valle.storage.hashing import hash_values
-from valle.storage.memo import Memo
-from valle.workers import worker_count
 
 _CPU_BATCH_SECONDS, _GPU_BATCH_SECONDS = 30.0, 120.0
 _MOST_CONSTANT_SHARE, _CONSTANT_TO_STOP_EARLY = 0.1, 100
@@ -76,8 +76,8 @@ class CodecPool:
             self._idle.put(codec)
 
 
-class Encoder:
-    def __init__(self, codec_folder: Path, memo: Memo, code: str) -> None:
+class RecordingEncoder:
+    def __init__(self, codec_folder: Path, memo: Cache, code: str) -> None:
         """`code` identifies the installed code, so that the memo never outlives a change to it."""
         self.identity, self._memo, self._code = identify_codec(codec_folder), memo, code
         self.encoded = 0  # recordings that the memo did not have

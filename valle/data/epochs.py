@@ -14,13 +14,13 @@ from itertools import pairwise
 import numpy as np
 
 from valle.data.plan import Plan, Planner
-from valle.model.layout import Ids
+from valle.model.sequence import Ids
 
-STRETCH = 200_000  # the most utterances that are planned at once
+CHUNK_SIZE = 200_000  # the most utterances that are planned at once
 
 
 @dataclass(frozen=True)
-class Stretch:
+class EpochChunk:
     phase: int  # the step at which its phase began
     epoch: int  # within its phase
     part: int  # within its epoch
@@ -48,7 +48,7 @@ class Epochs:
         self.plan = lru_cache(maxsize=2)(self._plan)
         self._known = [self._stretch(phase=0, epoch=0, part=0, step=0, pack=0, before=0.0)]
 
-    def at(self, step: int) -> Stretch:
+    def at(self, step: int) -> EpochChunk:
         """The stretch of the update that follows `step` finished ones."""
         while self._end(self._known[-1]) <= step:
             self._known.append(self._after(self._known[-1]))
@@ -73,7 +73,7 @@ class Epochs:
     def _draw(self, phase: int, epoch: int) -> tuple[list[Ids], np.random.Generator]:
         random = np.random.default_rng([self._seed, epoch, 0, phase])
         drawn = self._planners[phase].draw(random)
-        return np.array_split(drawn, math.ceil(len(drawn) / STRETCH)), random
+        return np.array_split(drawn, math.ceil(len(drawn) / CHUNK_SIZE)), random
 
     def _plan(self, phase: int, epoch: int, part: int) -> Plan:
         parts, random = self._drawn(phase, epoch)
@@ -82,16 +82,16 @@ class Epochs:
 
     def _stretch(
         self, phase: int, epoch: int, part: int, step: int, pack: int, before: float
-    ) -> Stretch:
+    ) -> EpochChunk:
         packs, parts = self.plan(phase, epoch, part).packs, len(self._drawn(phase, epoch)[0])
         steps = math.ceil(packs / self._planners[phase].config.packs_per_step)
-        return Stretch(phase, epoch, part, parts, step, pack, packs, steps, before)
+        return EpochChunk(phase, epoch, part, parts, step, pack, packs, steps, before)
 
-    def _end(self, stretch: Stretch) -> int:
+    def _end(self, stretch: EpochChunk) -> int:
         later_phases = (start for start in self._planners if start > stretch.phase)
         return min([stretch.first_step + stretch.steps, *later_phases])
 
-    def _after(self, last: Stretch) -> Stretch:
+    def _after(self, last: EpochChunk) -> EpochChunk:
         step = self._end(last)
         if step in self._planners:
             return self._stretch(step, 0, 0, step, 0, last.epochs_done(step))

@@ -9,11 +9,11 @@ import numpy as np
 from valle.data.augmented import Augmented
 from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
-from valle.data.packs import Fed, Pack, Packs
+from valle.data.loader import Loader, Pack, SampledExample
 from valle.data.plan import Plan
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.flow import FlowExample
-from valle.model.layout import Example
+from valle.model.sequence import Example
 from valle.text.symbols import SymbolTable
 
 _VALIDATION_TIMES = (1 / 8, 3 / 8, 5 / 8, 7 / 8)
@@ -25,13 +25,13 @@ def needs_no_prompt(dataset: Dataset, model: ModelConfig) -> bool:
     return model.recipe == "flow" and bool((speakers == speakers[0]).all())
 
 
-class FlowPacks(Packs):
+class FlowPacks(Loader):
     @cached_property
     def _is_prompted(self) -> bool:
         return not needs_no_prompt(self.dataset, self._model)
 
-    def fed_at(self, step: int) -> list[Fed]:
-        fed = super().fed_at(step)
+    def examples_at(self, step: int) -> list[SampledExample]:
+        fed = super().examples_at(step)
         return fed if self._is_prompted else [_unprompted(each) for each in fed]
 
     def validation(self, most: int, rank: int = 0, ranks: int = 1) -> list[Pack]:
@@ -39,7 +39,9 @@ class FlowPacks(Packs):
         packs = super().validation(most, rank, ranks)
         return [[replace(x, time=t) for x in pack] for pack in packs for t in _VALIDATION_TIMES]
 
-    def _for_training(self, examples: Sequence[Fed], random: np.random.Generator) -> Pack:
+    def _for_training(
+        self, examples: Sequence[SampledExample], random: np.random.Generator
+    ) -> Pack:
         count, config = len(examples), self._config
         times = (random.permutation(count) + random.random(count)) / count  # spread evenly
         return [
@@ -60,7 +62,7 @@ class FlowPacks(Packs):
         ]
 
 
-def _unprompted(fed: Fed) -> Fed:
+def _unprompted(fed: SampledExample) -> SampledExample:
     return replace(fed, example=replace(fed.example, segments=fed.example.segments[-2:]))
 
 
@@ -81,6 +83,6 @@ def packs_for(
     config: BatchConfig,
     augmented: Augmented | None,
     model: ModelConfig,
-) -> Packs:
-    kind = FlowPacks if model.recipe == "flow" else Packs
+) -> Loader:
+    kind = FlowPacks if model.recipe == "flow" else Loader
     return kind(dataset, symbols, vocabulary, config, augmented, model)

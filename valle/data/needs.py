@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from valle.corpus.layouts.pairs import COLUMNS
-from valle.corpus.records import Claim, Entry, Reject
+from valle.corpus.records import Entry, RawUtterance, Reject
 from valle.data.tasks import View
 from valle.errors import ValleError
 
@@ -19,7 +19,7 @@ class Stock:
     def count(self, entry: Entry) -> None:
         if isinstance(entry, Reject):
             self.first_reject = self.first_reject or entry
-        if not isinstance(entry, Claim):
+        if not isinstance(entry, RawUtterance):
             return
         role = entry.role or "train"
         self.has_noise |= role == "noise" and entry.codec is None

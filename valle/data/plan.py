@@ -9,10 +9,10 @@ from valle.data.assigning import Assigner, Assignments
 from valle.data.augmented import Augmented
 from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
-from valle.data.prompting import NO_SEQUEL, Prompter, Prompts
-from valle.data.sampling import Sampler, turns
+from valle.data.prompts import NO_SEQUEL, Prompts, PromptSampler
+from valle.data.sampler import Sampler, occurrence_numbers
 from valle.errors import ValleError
-from valle.model.layout import Ids
+from valle.model.sequence import Ids
 from valle.model.variants.one_pass import Pattern
 
 _FEWEST_TO_JOIN = 3  # of one speaker: the pair, and its prompt
@@ -42,7 +42,7 @@ class Planner:
         self,
         dataset: Dataset,
         utterances: Ids,
-        prompter: Prompter,
+        prompter: PromptSampler,
         config: BatchConfig,
         augmented: Augmented | None = None,
         pattern: Pattern | None = None,
@@ -109,7 +109,7 @@ class Planner:
         willing = random.random(len(drawn)) < config.join.share
         offered = np.flatnonzero(willing & (self._prompter.company(drawn) >= _FEWEST_TO_JOIN))
         offered = offered[np.argsort(dataset.speakers[drawn[offered]], kind="stable")]
-        seconds = np.flatnonzero(turns(dataset.speakers[drawn[offered]]) % 2)
+        seconds = np.flatnonzero(occurrence_numbers(dataset.speakers[drawn[offered]]) % 2)
         pairs = np.stack([offered[seconds - 1], offered[seconds]], 1)
 
         most_seconds = min(config.join.max_seconds, config.max_duration or math.inf)

@@ -9,9 +9,9 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from valle.codec.protocol import Codes
+from valle.codec.base import Codes
 from valle.corpus.records import Utterance
-from valle.storage.checked import CheckedFile
+from valle.storage.checksums import CheckedFile
 from valle.storage.formats import VERSIONS
 
 _LABELS = ("id", "speaker", "language", "split")

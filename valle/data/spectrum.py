@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from valle.audio import mel
 from valle.audio.clip import Audio
-from valle.codec.network import MELS_PER_FRAME, stacked_frames
+from valle.codec.embedded import MELS_PER_FRAME, stacked_frames
 
 
 def spectrum_of(audio: Audio) -> NDArray[np.float16]:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from valle.data.config import BatchConfig
-from valle.model.layout import Example, Ids, Kind, Segment, speech_example
+from valle.model.sequence import Example, Ids, Segment, SegmentType, speech_example
 
 Codes = Ids  # (frames, levels)
 # What the augment stage makes of an utterance.
@@ -28,34 +28,40 @@ def continuation(text: Ids, speech: Codes, given: int, most_prompt: int, level: 
 
 
 def denoise(noisy: Codes, speech: Codes, level: int) -> Example:
-    return _recast((Segment(Kind.NOISY, noisy),), speech, level)
+    return _recast((Segment(SegmentType.NOISY, noisy),), speech, level)
 
 
 def remove_speech(noisy: Codes, noise: Codes, level: int) -> Example:
-    return _recast((Segment(Kind.SPOKEN_OVER, noisy),), noise, level)
+    return _recast((Segment(SegmentType.SPOKEN_OVER, noisy),), noise, level)
 
 
 def extract(prompt: Codes, mixture: Codes, speech: Codes, level: int) -> Example:
-    return _recast((Segment(Kind.PROMPT, prompt), Segment(Kind.MIXTURE, mixture)), speech, level)
+    return _recast(
+        (Segment(SegmentType.PROMPT, prompt), Segment(SegmentType.MIXTURE, mixture)), speech, level
+    )
 
 
 def convert(prompt: Codes, other: Codes, speech: Codes, level: int) -> Example:
     """Of the `other` voice it sees level 1 alone, which has the words and least of the voice."""
     places = np.arange(len(other)) * len(speech) / len(other)
-    source = Segment(Kind.OTHER_VOICE, other[:, :1], places=places)
-    return _recast((Segment(Kind.PROMPT, prompt), source), speech, level)
+    source = Segment(SegmentType.OTHER_VOICE, other[:, :1], places=places)
+    return _recast((Segment(SegmentType.PROMPT, prompt), source), speech, level)
 
 
 def edit(text: Ids, speech: Codes, start: int, end: int, level: int) -> Example:
     """The frames from `start` to `end` are hidden, and are all that is predicted."""
     outside = np.r_[:start, end : len(speech)]
-    around = Segment(Kind.SURROUNDINGS, speech[outside], places=outside.astype(np.float64))
-    segments = (around, Segment(Kind.TEXT, text), Segment(Kind.AUDIO, speech[:end], start))
+    around = Segment(SegmentType.SURROUNDINGS, speech[outside], places=outside.astype(np.float64))
+    segments = (
+        around,
+        Segment(SegmentType.TEXT, text),
+        Segment(SegmentType.AUDIO, speech[:end], start),
+    )
     return Example(segments, level, frames=len(speech))
 
 
 def transcribe(speech: Codes, letters: Ids) -> Example:
-    return Example((Segment(Kind.HEARD, speech),), HEARING_LEVEL, letters=letters)
+    return Example((Segment(SegmentType.HEARD, speech),), HEARING_LEVEL, letters=letters)
 
 
 def translate(
@@ -63,12 +69,16 @@ def translate(
 ) -> Example:
     """`source` is codes or a `spectrum_of`. `text` has its end. `frame_rate` is the codec's."""
     spacing = frame_rate / SPECTRUM_RATE if source.dtype.kind == "f" else 1.0
-    heard = Segment(Kind.FOREIGN, source, places=np.arange(len(source), dtype=np.float64) * spacing)
-    return Example((heard, Segment(Kind.TEXT, text), Segment(Kind.AUDIO, speech)), level)
+    heard = Segment(
+        SegmentType.FOREIGN, source, places=np.arange(len(source), dtype=np.float64) * spacing
+    )
+    return Example(
+        (heard, Segment(SegmentType.TEXT, text), Segment(SegmentType.AUDIO, speech)), level
+    )
 
 
 def _recast(context: tuple[Segment, ...], target: Codes, level: int) -> Example:
-    return Example((*context, Segment(Kind.AUDIO, target)), level, frames=len(target))
+    return Example((*context, Segment(SegmentType.AUDIO, target)), level, frames=len(target))
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from valle.data.packs import Pack
-from valle.model.batch import SHORTEST_IN_GRID
+from valle.data.loader import Pack
 from valle.model.config import Vocabulary
 from valle.model.flow import FlowExample
-from valle.model.layout import NO_TARGET, Example, Kind, Layout, lay_out, speech_example
+from valle.model.sequence import (
+    IGNORE_INDEX,
+    SHORTEST_IN_BUCKET,
+    Example,
+    SegmentType,
+    TokenizedExample,
+    speech_example,
+    tokenize,
+)
 
 SHORTEST_EXAMPLE = 4  # a symbol, a frame of prompt, the pace and a frame
 
@@ -18,7 +25,7 @@ def worst_pack(
     vocabulary: Vocabulary, tokens: int, longest: int, level: int, is_delayed: bool = False
 ) -> Pack:
     """Full, nearly all targets, and with the most empty cells that attention's rows can have."""
-    lengths, shorter = [min(longest, tokens)], math.ceil(SHORTEST_IN_GRID * longest)
+    lengths, shorter = [min(longest, tokens)], math.ceil(SHORTEST_IN_BUCKET * longest)
     while (room := tokens - sum(lengths)) >= SHORTEST_EXAMPLE:
         lengths.append(max(min(shorter, room), SHORTEST_EXAMPLE))
     lengths[-1] += room
@@ -32,14 +39,16 @@ def worst_flow_pack(vocabulary: Vocabulary, tokens: int) -> Pack:
     return [FlowExample.of(example, time=0.5, seed=0)]
 
 
-def _on_all_levels(layout: Layout, levels: int) -> Layout:
+def _on_all_levels(layout: TokenizedExample, levels: int) -> TokenizedExample:
     """As in a real example, the prompt predicts nothing."""
-    targets = np.where(layout.rows[:, :1] == Kind.PROMPT, NO_TARGET, np.zeros(levels, np.int64))
+    targets = np.where(
+        layout.rows[:, :1] == SegmentType.PROMPT, IGNORE_INDEX, np.zeros(levels, np.int64)
+    )
     return replace(layout, targets=targets)
 
 
-def _example(vocabulary: Vocabulary, positions: int, level: int) -> Layout:
-    return lay_out(_aligned_example(vocabulary, positions - 2 - (level == 0), level), vocabulary)
+def _example(vocabulary: Vocabulary, positions: int, level: int) -> TokenizedExample:
+    return tokenize(_aligned_example(vocabulary, positions - 2 - (level == 0), level), vocabulary)
 
 
 def _aligned_example(vocabulary: Vocabulary, frames: int, level: int) -> Example:

@@ -10,19 +10,19 @@ import numpy as np
 
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
-from valle.codec.clips import synthetic_audio
+from valle.codec.base import decode_audio
 from valle.corpus.splits import SPEAKERS_FOR_UNSEEN
-from valle.evaluate.judging import KnownVoices
+from valle.evaluate.cases import EvalCase
+from valle.evaluate.predictions import SpeakerCentroids
 from valle.evaluate.scores import Ratios, summary
-from valle.evaluate.speaking import prompt_of, request_of
+from valle.evaluate.synthesis import prompt_of, request_of
 from valle.evaluate.task_trials import Panel
-from valle.evaluate.trials import Trial
 from valle.infer.adapting import with_generated_adapter
 from valle.infer.decoding import decode
-from valle.judge.plugins import load_recogniser, transcribe_each
-from valle.judge.words import word_errors
+from valle.judge.asr import load_recogniser, transcribe_each
+from valle.judge.wer import word_errors
 from valle.pretrained import UnavailableModelError
-from valle.progress import counted
+from valle.progress import with_progress
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ def score_adapters(panel: Panel) -> dict[str, Any]:
             SPEAKERS_FOR_UNSEEN,
         )
         return summary({}, 0, panel.config.seed)
-    said = [_versions(panel, trial) for trial in counted(trials, "adapting", len(trials))]
+    said = [_versions(panel, trial) for trial in with_progress(trials, "adapting", len(trials))]
     clips = {name: [each[name] for each in said] for name in CONDITIONS}
     for judge in (_similarities, _word_errors):
         try:
@@ -51,14 +51,14 @@ def score_adapters(panel: Panel) -> dict[str, Any]:
     return summary(ratios, len(trials), panel.config.seed) | speakers
 
 
-def _versions(panel: Panel, trial: Trial) -> dict[str, Audio]:
+def _versions(panel: Panel, trial: EvalCase) -> dict[str, Audio]:
     bundle, seconds = panel.bundle, panel.bundle.description.max_prompt_seconds
     own, other = (prompt_of(t, bundle.codec, seconds) for t in (trial, panel.rival(trial)))
 
     def say(speaker: Bundle, is_prompted: bool = False) -> Audio:
         request = request_of(bundle, trial, own, panel.config)
         request = request if is_prompted else replace(request, prompt=request.prompt[:0])
-        return synthetic_audio(bundle.codec, decode(speaker.decoder, [request])[0].codes)
+        return decode_audio(bundle.codec, decode(speaker.decoder, [request])[0].codes)
 
     adapted = (with_generated_adapter(bundle, audio, trial.prompt.id) for audio in (other, own))
     versions = (say(bundle), *map(say, adapted), say(bundle, is_prompted=True))
@@ -67,9 +67,9 @@ def _versions(panel: Panel, trial: Trial) -> dict[str, Audio]:
 
 def _similarities(panel: Panel, clips: dict[str, list[Audio]]) -> Iterator[tuple[str, Ratios]]:
     """To the centre of the speaker's real recordings."""
-    voices, likeness = KnownVoices(panel.enrolment, panel.config.speaker_judge), {}
+    voices, likeness = SpeakerCentroids(panel.enrolment, panel.config.speaker_judge), {}
     for name, own in clips.items():
-        pairs = zip(panel.trials, voices.likeness(own), strict=True)
+        pairs = zip(panel.trials, voices.similarities(own), strict=True)
         likeness[name] = np.array([to[trial.target.speaker] for trial, to in pairs])
         yield f"similarity_{name}", [(value, 1) for value in likeness[name]]
     for name in CONDITIONS[:2]:
@@ -90,6 +90,6 @@ def _word_errors(panel: Panel, clips: dict[str, list[Audio]]) -> Iterator[tuple[
         )
 
 
-def _by_speaker(trials: Sequence[Trial], ratios: Ratios) -> Ratios:
+def _by_speaker(trials: Sequence[EvalCase], ratios: Ratios) -> Ratios:
     speakers, pairs = np.array([trial.target.speaker for trial in trials]), np.array(ratios)
     return [tuple(pairs[speakers == name].sum(0)) for name in np.unique(speakers)]

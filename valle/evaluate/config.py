@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from valle.config import Config
-from valle.infer.sampling import Sampling
+from valle.infer.config import Sampling
 
 SPECTRAL, RESEMBLYZER = "spectral", "resemblyzer"
 

@@ -5,29 +5,35 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from valle.bundle import Bundle
-from valle.corpus.noises import Noises
+from valle.corpus.noise import NoiseSampler
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.evaluate.adapter_scores import score_adapters
-from valle.evaluate.comparison import as_read_by, fair_trials
+from valle.evaluate.cases import (
+    EvalCase,
+    choose_cases,
+    choose_enrolment,
+    overlap,
+    overlap_caveat,
+    with_seen_speakers,
+)
+from valle.evaluate.comparison import phonemise_for, unseen_cases
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.judging import Verdicts, judge, speaker_judge_for
-from valle.evaluate.overlap import overlap, overlap_caveat, with_seen_speakers
+from valle.evaluate.diagnosis import verdict
+from valle.evaluate.predictions import Predictions, judge, speaker_judge_for
 from valle.evaluate.scores import breakdown, score
-from valle.evaluate.speaking import Spoken, speak
+from valle.evaluate.synthesis import SynthesisedCase, synthesise_cases
 from valle.evaluate.task_scores import score_tasks
 from valle.evaluate.task_trials import Case, Panel
-from valle.evaluate.trials import Trial, choose_enrolment, choose_trials
-from valle.evaluate.verdict import verdict
-from valle.progress import counted
+from valle.progress import with_progress
+from valle.storage.cache import Cache
 from valle.storage.formats import VERSIONS
-from valle.storage.memo import Memo
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    spoken: list[Spoken]
-    verdicts: Verdicts
+    spoken: list[SynthesisedCase]
+    predictions: Predictions
     metrics: dict[str, Any]
     breakdown: dict[str, dict[str, Any]]
     card: str  # the bundle's
@@ -35,34 +41,34 @@ class Evaluation:
 
 
 def evaluate(
-    bundle: Bundle, rows: Sequence[Utterance], config: EvaluateConfig, memo: Memo
+    bundle: Bundle, rows: Sequence[Utterance], config: EvaluateConfig, memo: Cache
 ) -> Evaluation:
     """`rows` are those of the manifest, noise included."""
     utterances = [row for row in rows if row.split != "noise"]
-    trials = choose_trials(utterances, config.sentences, config.seed)
+    trials = choose_cases(utterances, config.sentences, config.seed)
     if not trials:
         raise ValleError("The manifest has no test sentence. Run `dvc repro` to make it again.")
-    return evaluate_whole(bundle, trials, rows, config, memo)
+    return evaluate_all_tasks(bundle, trials, rows, config, memo)
 
 
-def evaluate_whole(
+def evaluate_all_tasks(
     bundle: Bundle,
-    trials: Sequence[Trial],
+    trials: Sequence[EvalCase],
     rows: Sequence[Utterance],
     config: EvaluateConfig,
-    memo: Memo,
+    memo: Cache,
 ) -> Evaluation:
     """Synthesis, and whatever else the model was trained for."""
     utterances = [row for row in rows if row.split != "noise"]
     enrolment = choose_enrolment(utterances, trials, config.seed)
-    evaluation = evaluate_trials(bundle, trials, enrolment, config, memo)
-    noises, scores, cases = Noises(rows, held_out=True), dict[str, Any](), dict[str, Case]()
+    evaluation = evaluate_cases(bundle, trials, enrolment, config, memo)
+    noises, scores, cases = NoiseSampler(rows, held_out=True), dict[str, Any](), dict[str, Case]()
     panel = Panel(bundle, trials[: config.task_sentences], noises, enrolment, config, memo)
     if len(bundle.description.tasks) > 1:
         scores, cases = score_tasks(panel)
     if bundle.description.hypernet_base is not None:
-        every = fair_trials(utterances, [bundle], set(), len(utterances), config.seed)
-        unseen = [as_read_by(bundle, t) for t in every if not t.seen_speaker][
+        every = unseen_cases(utterances, [bundle], set(), len(utterances), config.seed)
+        unseen = [phonemise_for(bundle, t) for t in every if not t.seen_speaker][
             : config.task_sentences
         ]
         references = {trial.prompt.id for trial in unseen}  # which must not define their voice
@@ -74,17 +80,17 @@ def evaluate_whole(
     return replace(evaluation, metrics=evaluation.metrics | {"tasks": scores}, task_cases=cases)
 
 
-def evaluate_trials(
+def evaluate_cases(
     bundle: Bundle,
-    trials: Sequence[Trial],
+    trials: Sequence[EvalCase],
     enrolment: Sequence[Utterance],
     config: EvaluateConfig,
-    memo: Memo,
+    memo: Cache,
     warnings: Sequence[str] = (),
     protocol: str | None = None,
 ) -> Evaluation:
     trials = with_seen_speakers(trials, bundle.trained_on)
-    spoken = list(counted(speak(bundle, trials, config), "speaking", len(trials)))
+    spoken = list(with_progress(synthesise_cases(bundle, trials, config), "speaking", len(trials)))
     verdicts = judge(spoken, enrolment, config, memo)
     verdicts.warnings += warnings
     faults = [sentence.fault for sentence in spoken]

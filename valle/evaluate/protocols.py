@@ -1,28 +1,93 @@
-"""The evaluation of a bundle on a published test set."""
+"""Evaluation on published test sets: Seed-TTS-eval, and LibriSpeech under VALL-E's protocols."""
 
 import logging
+import os
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from valle.audio.reading import read_audio
-from valle.audio.source import Source
+from valle.audio.io import Source, read_audio
 from valle.bundle import Bundle
-from valle.corpus.contents import content_hash
-from valle.corpus.records import Utterance
+from valle.corpus.layouts.published import librispeech_lists, read_librispeech
+from valle.corpus.recordings import content_hash
+from valle.corpus.records import RawUtterance, Reject, Utterance
+from valle.corpus.tree import FileTree
 from valle.errors import ValleError
+from valle.evaluate.cases import EvalCase, PromptUse, choose_enrolment
 from valle.evaluate.choices import Protocol
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.evaluation import Evaluation, evaluate_trials
-from valle.evaluate.lists import Pair, Sentence, read_librispeech_speakers, read_seed_list
-from valle.evaluate.trials import PromptUse, Trial, choose_enrolment
+from valle.evaluate.evaluation import Evaluation, evaluate_cases
 from valle.infer.prompts import fit_prompt
+from valle.storage.cache import Cache
 from valle.storage.hashing import hash_fraction
-from valle.storage.memo import Memo
-from valle.text.passages import known_symbols, with_familiar_marks
+from valle.storage.text_files import numbered_lines
+from valle.text.chunks import known_symbols, replace_unseen_punctuation
 
 log = logging.getLogger(__name__)
+
+
+_SEED_ROW = "id|prompt's text|prompt's file|text, and perhaps |the real recording's file"
+
+
+@dataclass(frozen=True)
+class Sentence:
+    id: str
+    text: str
+    audio: Path | None
+    speaker: str
+    place: str
+
+
+@dataclass(frozen=True)
+class Pair:
+    target: Sentence
+    prompt: Sentence
+
+
+def read_seed_list(path: Path) -> list[Pair]:
+    """The lists name no speakers, so each prompt is taken for one."""
+    pairs: dict[str, Pair] = {}
+    for number, line in numbered_lines(path):
+        place, cells = f"{path}, line {number}", [cell.strip() for cell in line.split("|")]
+        if cells == [""]:
+            continue
+        if len(cells) not in (4, 5) or not all(cells[index] for index in (0, 2, 3)):
+            raise ValleError(f"{place}: not a row of Seed-TTS-eval. Write {_SEED_ROW}.")
+        name, prompt_text, prompt, text, named = [*cells, ""][:5]
+        name = name.removesuffix(".wav")
+        if name in pairs:
+            raise ValleError(f"{place}: {name} is listed twice. Give each row its own id.")
+        real = path.parent / (named or f"wavs/{name}.wav")
+        has_real = bool(named) or os.path.isfile(real)  # noqa: PTH113 - a name may be too long
+        pairs[name] = Pair(
+            Sentence(name, text, real if has_real else None, prompt, place),
+            Sentence(prompt, prompt_text, path.parent / prompt, prompt, place),
+        )
+    if not pairs:
+        raise ValleError(f"{path}: the list is empty. Write rows of {_SEED_ROW}.")
+    return list(pairs.values())
+
+
+def read_librispeech_speakers(folder: Path) -> dict[str, list[Sentence]]:
+    speakers = defaultdict(list)
+    for sentence in sorted(_librispeech_sentences(folder), key=lambda sentence: sentence.id):
+        speakers[sentence.speaker].append(sentence)
+    if not speakers:
+        raise ValleError(f"{folder}: no .trans.txt in it. Name a part of LibriSpeech, or a list.")
+    return speakers
+
+
+def _librispeech_sentences(folder: Path) -> Iterator[Sentence]:
+    tree = FileTree(folder)
+    for entry in read_librispeech(tree, librispeech_lists(tree)):
+        if isinstance(entry, Reject):
+            raise ValleError(f"{entry.path}: {entry.fault}, {entry.detail}. Unpack it again.")
+        if isinstance(entry, RawUtterance):
+            audio = Path(entry.source.path)
+            yield Sentence(audio.stem, entry.text or "", audio, entry.speaker, entry.place)
+
 
 _SHORTEST, _LONGEST, _PROMPT_SECONDS = 4, 10, 3  # Wang et al., 2023
 _LONGEST_RECORDING = 600
@@ -34,7 +99,7 @@ def evaluate_list(
     protocol: Protocol,
     language: str,
     config: EvaluateConfig,
-    memo: Memo,
+    memo: Cache,
 ) -> Evaluation:
     if protocol is Protocol.CONTINUATION and bundle.description.model.is_aligned:
         bundle.require_task("continuation")  # an aligned text cannot begin with given speech
@@ -66,7 +131,7 @@ def evaluate_list(
         log.warning("%s", note)
     recorded = dict.fromkeys(u for t in trials for u in (t.prompt, t.target) if u.audio)
     enrolment = choose_enrolment(list(recorded), trials, config.seed)
-    evaluation = evaluate_trials(bundle, trials, enrolment, config, memo, notes, str(protocol))
+    evaluation = evaluate_cases(bundle, trials, enrolment, config, memo, notes, str(protocol))
     evaluation.metrics.update(left_out=unsayable)
     return evaluation
 
@@ -105,9 +170,9 @@ class _Reader:
     def symbols(self, text: str) -> str:
         inventory = self._bundle.description.text
         symbols = known_symbols(text, self._language, self._bundle.reader, inventory)
-        return " ".join(with_familiar_marks(symbols, inventory))
+        return " ".join(replace_unseen_punctuation(symbols, inventory))
 
-    def trial(self, pair: Pair, symbols: str, protocol: Protocol, seed: int) -> Trial:
+    def trial(self, pair: Pair, symbols: str, protocol: Protocol, seed: int) -> EvalCase:
         target, prompt = self.utterance(pair.target), self.utterance(pair.prompt)
         if protocol is Protocol.SEED:
             prompt = replace(prompt, phonemes=self._transcript(prompt, pair.prompt.place))
@@ -115,7 +180,7 @@ class _Reader:
             prompt = replace(prompt, end=min(_PROMPT_SECONDS, prompt.duration))
         own_seed = int(hash_fraction("seed", seed, target.id) * 2**48)
         use: PromptUse = "opening" if protocol is Protocol.CONTINUATION else "with text"
-        return Trial(replace(target, phonemes=symbols), prompt, None, own_seed, use)
+        return EvalCase(replace(target, phonemes=symbols), prompt, None, own_seed, use)
 
     def _transcript(self, prompt: Utterance, place: str) -> str:
         """Empty where the model cannot use it."""

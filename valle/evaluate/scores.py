@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from valle.evaluate.judging import Verdicts
-from valle.evaluate.speaking import CONDITIONS
-from valle.evaluate.trials import Trial
+from valle.evaluate.cases import EvalCase
+from valle.evaluate.predictions import Predictions
+from valle.evaluate.synthesis import CONDITIONS
 from valle.infer.request import CUT_OFF, RUNAWAY
-from valle.judge.words import character_errors, word_errors
+from valle.judge.wer import character_errors, word_errors
 
 SCORES = {
     "wer": "Word error",
@@ -46,7 +46,7 @@ def shown(score: str, value: float | None) -> str:
     return f"{value:.1%}" if is_share else f"{value:.2f}"
 
 
-def pooled(ratios: Ratios, seed: int) -> tuple[float | None, dict[str, float] | None]:
+def bootstrap_ratio(ratios: Ratios, seed: int) -> tuple[float | None, dict[str, float] | None]:
     """The ratio of the sums, and its 95% percentile interval."""
     pairs = np.array(ratios, float).reshape(-1, 2)
     if not pairs[:, 1].sum():
@@ -61,7 +61,7 @@ def pooled(ratios: Ratios, seed: int) -> tuple[float | None, dict[str, float] | 
 
 
 def score(
-    trials: Sequence[Trial], verdicts: Verdicts, faults: Sequence[str | None], seed: int
+    trials: Sequence[EvalCase], verdicts: Predictions, faults: Sequence[str | None], seed: int
 ) -> dict[str, Any]:
     ratios = _ratios(trials, verdicts) | _fault_ratios(faults)
     metrics = _summary(ratios, range(len(trials)), seed)
@@ -73,7 +73,7 @@ def score(
 
 
 def breakdown(
-    trials: Sequence[Trial], verdicts: Verdicts, faults: Sequence[str | None], seed: int
+    trials: Sequence[EvalCase], verdicts: Predictions, faults: Sequence[str | None], seed: int
 ) -> dict[str, dict[str, Any]]:
     """The scores of generated speech, by speaker and by language."""
     ratios = ratios_of(trials, verdicts, "generated") | _fault_ratios(faults)
@@ -98,7 +98,7 @@ def _summary(ratios: dict[str, Ratios], members: Sequence[int], seed: int) -> di
 
 
 def summary(ratios: dict[str, Ratios], sentences: int, seed: int) -> dict[str, Any]:
-    results = {name: pooled(each, seed) for name, each in ratios.items()}
+    results = {name: bootstrap_ratio(each, seed) for name, each in ratios.items()}
     return {
         **{name: value for name, (value, _) in results.items()},
         "sentences": sentences,
@@ -106,10 +106,12 @@ def summary(ratios: dict[str, Ratios], sentences: int, seed: int) -> dict[str, A
     }
 
 
-def ratios_of(trials: Sequence[Trial], verdicts: Verdicts, condition: str) -> dict[str, Ratios]:
+def ratios_of(
+    trials: Sequence[EvalCase], verdicts: Predictions, condition: str
+) -> dict[str, Ratios]:
     """By score. Empty where the judge gave no verdict."""
     targets = [trial.target for trial in trials]
-    heard = list(zip(targets, verdicts.heard.get(condition, []), strict=False))
+    heard = list(zip(targets, verdicts.transcripts.get(condition, []), strict=False))
     named = zip(targets, verdicts.nearest_speaker.get(condition, []), strict=False)
     return {
         "wer": [word_errors(u.text, text, u.language, verdicts.spellings) for u, text in heard],
@@ -123,7 +125,7 @@ def ratios_of(trials: Sequence[Trial], verdicts: Verdicts, condition: str) -> di
     }
 
 
-def _ratios(trials: Sequence[Trial], verdicts: Verdicts) -> dict[str, Ratios]:
+def _ratios(trials: Sequence[EvalCase], verdicts: Predictions) -> dict[str, Ratios]:
     targets = [trial.target for trial in trials]
     ratios = {
         metric_name(score, condition): per_sentence
@@ -134,7 +136,7 @@ def _ratios(trials: Sequence[Trial], verdicts: Verdicts) -> dict[str, Ratios]:
     # The control: scored against another sentence's text, speech that follows its text must fail.
     texts = {target.spoken_form: target for target in targets}
     following = dict(zip(texts, [*list(texts.values())[1:], targets[0]], strict=True))
-    transcripts = verdicts.heard.get("generated", []) if len(texts) > 1 else []
+    transcripts = verdicts.transcripts.get("generated", []) if len(texts) > 1 else []
     shuffled = zip((following[u.spoken_form] for u in targets), transcripts, strict=False)
     ratios["wer_shuffled"] = [
         word_errors(u.text, h, u.language, verdicts.spellings) for u, h in shuffled

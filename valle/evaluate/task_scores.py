@@ -7,15 +7,15 @@ from typing import Any
 
 from valle.audio.clip import Audio
 from valle.errors import ValleError
-from valle.evaluate.judging import KnownVoices
+from valle.evaluate.predictions import SpeakerCentroids
 from valle.evaluate.scores import Ratios, summary
 from valle.evaluate.task_trials import TRIALS, Case, Panel, UntriableError
+from valle.judge.asr import Recogniser, load_recogniser, transcribe_each
 from valle.judge.distortion import mel_distance
-from valle.judge.plugins import Listener, load_recogniser, transcribe_each
 from valle.judge.translations import bleu, chrf
-from valle.judge.words import Spellings, comparable_words, edits, word_errors
+from valle.judge.wer import Spellings, edit_distance, normalised_words, word_errors
 from valle.pretrained import UnavailableModelError
-from valle.progress import counted
+from valle.progress import with_progress
 
 log = logging.getLogger(__name__)
 
@@ -27,12 +27,12 @@ class _Judges:
         self._panel = panel
 
     @cached_property
-    def _listener(self) -> Listener:
+    def _listener(self) -> Recogniser:
         return load_recogniser(self._panel.config.recogniser)
 
     @cached_property
-    def _voices(self) -> KnownVoices:
-        return KnownVoices(self._panel.enrolment, self._panel.config.speaker_judge)
+    def _voices(self) -> SpeakerCentroids:
+        return SpeakerCentroids(self._panel.enrolment, self._panel.config.speaker_judge)
 
     def _heard(self, cases: Cases, clips: Sequence[Audio]) -> list[str]:
         return transcribe_each(
@@ -56,11 +56,11 @@ class _Judges:
         return _distances(cases, [case.input for case in cases])
 
     def right_speaker(self, cases: Cases) -> Ratios:
-        likeness = zip(cases, self._voices.likeness(_outputs(cases)), strict=True)
+        likeness = zip(cases, self._voices.similarities(_outputs(cases)), strict=True)
         return [(max(own, key=own.__getitem__) == c.wanted_speaker, 1) for c, own in likeness]
 
     def nearer_prompt(self, cases: Cases) -> Ratios:
-        likeness = zip(cases, self._voices.likeness(_outputs(cases)), strict=True)
+        likeness = zip(cases, self._voices.similarities(_outputs(cases)), strict=True)
         return [
             (own[c.wanted_speaker or ""] > own[c.trial.target.speaker], 1) for c, own in likeness
         ]
@@ -97,7 +97,7 @@ class _Judges:
         """Without case and punctuation, which cannot be heard."""
 
         def plain(texts: Sequence[str]) -> list[str]:
-            return list(map(" ".join, map(comparable_words, texts, _languages(cases))))
+            return list(map(" ".join, map(normalised_words, texts, _languages(cases))))
 
         return plain(self._heard(cases, _outputs(cases))), plain([case.text for case in cases])
 
@@ -140,7 +140,7 @@ def score_tasks(panel: Panel) -> tuple[dict[str, dict[str, Any]], dict[str, Case
 
 def _tried(task: str, panel: Panel) -> list[Case]:
     cases, refusals = [], []
-    for trial in counted(panel.trials, f"trying {task}", len(panel.trials)):
+    for trial in with_progress(panel.trials, f"trying {task}", len(panel.trials)):
         try:
             cases.append(TRIALS[task](panel, trial))
         except (UntriableError, ValleError) as error:
@@ -172,6 +172,6 @@ def _distances(cases: Cases, clips: Sequence[Audio]) -> Ratios:
 def _has_new_word(case: Case, transcript: str) -> bool:
     """It is heard more often than the old text had it, and all is nearer the new text than that."""
     texts = (case.trial.target.text, case.text, transcript, case.new_word)
-    old, new, heard, word = (comparable_words(t, case.trial.target.language) for t in texts)
+    old, new, heard, word = (normalised_words(t, case.trial.target.language) for t in texts)
     is_there = all(heard.count(part) > old.count(part) for part in word)
-    return is_there and edits(new, heard) < edits(old, heard)
+    return is_there and edit_distance(new, heard) < edit_distance(old, heard)

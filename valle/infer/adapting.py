@@ -7,17 +7,16 @@ import torch
 
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
-from valle.codec.clips import codes_of
+from valle.codec.base import encode_audio
 from valle.errors import ValleError
 from valle.infer.prompts import fit_prompt
-from valle.model.batch import collate
-from valle.model.building import model_with
 from valle.model.hypernet import PREFIX
 from valle.model.language_model import LanguageModel
-from valle.model.layout import speech_example
 from valle.model.lora import named_factors
+from valle.model.sequence import collate, speech_example
 from valle.model.variants.arranging import arrange
 from valle.model.voicing import factors_of
+from valle.recipe import model_with
 from valle.storage.hashing import hash_values
 
 
@@ -31,7 +30,7 @@ def with_generated_adapter(bundle: Bundle, reference: Audio, name: str) -> Bundl
             "use `valle finetune`."
         )
     audio, _ = fit_prompt(reference, description.max_prompt_seconds, name)
-    codes = codes_of(codec, audio)
+    codes = encode_audio(codec, audio)
     example = speech_example(np.zeros(1, np.int64), codes, None, codes[:1], level=0)
     batch = collate([arrange(example, model.config, model.vocabulary)], codec.levels, model.device)
     weights = {key: x for key, x in model.state_dict().items() if not key.startswith(PREFIX)}

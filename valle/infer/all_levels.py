@@ -7,9 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from valle.infer.first_level import draw_frame
-from valle.infer.request import Decoded, Request
+from valle.infer.request import Generation, Request
 from valle.infer.takes import Lanes, Take
-from valle.model.layout import Ids, head_size
+from valle.model.sequence import Ids, head_size
 from valle.model.stepping import Stepper
 from valle.model.variants.arranging import pattern_of, time_of
 
@@ -44,7 +44,7 @@ class OnePassLanes(Lanes):
             if frames[-1] >= 0:
                 yield frames[-1] + 1
 
-    def results(self) -> list[Decoded]:
+    def results(self) -> list[Generation]:
         """So far."""
         return [
             replace(t.result(), codes=codes[: len(t.codes)]) for t, codes in self._codes.items()
@@ -81,7 +81,7 @@ class OnePassLanes(Lanes):
         return np.array(rows), times
 
 
-def draw_all_levels(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
+def draw_all_levels(stepper: Stepper, requests: Sequence[Request]) -> list[Generation]:
     lanes = OnePassLanes(stepper, requests)
     for _ in lanes.run():
         pass

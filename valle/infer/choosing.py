@@ -4,21 +4,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from valle.infer import samplers
-from valle.infer.samplers import Scores
-from valle.infer.sampling import Sampling
+from valle.infer import sampling as samplers
+from valle.infer.config import Sampling
+from valle.infer.sampling import Logits
 from valle.infer.takes import Take
-from valle.model.layout import Ids
+from valle.model.sequence import Ids
 
 
-def choose(scores: Scores, takes: Sequence[Take], sampling: Sampling) -> Ids:
+def choose(scores: Logits, takes: Sequence[Take], sampling: Sampling) -> Ids:
     scores, randoms = penalised(scores, takes, sampling), [take.request.random for take in takes]
     if sampling.temperature == 0:
         return np.asarray(scores.argmax(1))
     kept = sharpened(scores, sampling)
     if sampling.mirostat:
         kept = samplers.mirostat(kept, ceilings := np.array([take.ceiling for take in takes]))
-    drawn = samplers.draw(kept, randoms)
+    drawn = samplers.sample_from(kept, randoms)
     if sampling.mirostat:
         settings = (sampling.mirostat, sampling.mirostat_rate)
         ceilings = samplers.mirostat_ceilings(ceilings, kept, drawn, *settings)
@@ -30,11 +30,11 @@ def choose(scores: Scores, takes: Sequence[Take], sampling: Sampling) -> Ids:
         (stuck,) = samplers.repeats(drawn, recent, window, sampling.repeat_share).nonzero()
         if len(stuck):
             plain = _truncated(scores[stuck] / max(sampling.temperature, 1), sampling)
-            drawn[stuck] = samplers.draw(plain, [randoms[row] for row in stuck])
+            drawn[stuck] = samplers.sample_from(plain, [randoms[row] for row in stuck])
     return drawn
 
 
-def penalised(scores: Scores, takes: Sequence[Take], sampling: Sampling) -> Scores:
+def penalised(scores: Logits, takes: Sequence[Take], sampling: Sampling) -> Logits:
     if sampling.repetition_penalty != 1 or sampling.dry:
         history = np.array([take.codes for take in takes], np.int64)
     if sampling.repetition_penalty != 1:
@@ -50,7 +50,7 @@ def penalised(scores: Scores, takes: Sequence[Take], sampling: Sampling) -> Scor
     return scores
 
 
-def sharpened(scores: Scores, sampling: Sampling) -> Scores:
+def sharpened(scores: Logits, sampling: Sampling) -> Logits:
     if sampling.min_temperature is None:
         scores = samplers.temperature(scores, sampling.temperature)
     else:
@@ -60,7 +60,7 @@ def sharpened(scores: Scores, sampling: Sampling) -> Scores:
     return samplers.top_p(scores, sampling.top_p) if sampling.top_p < 1 else scores
 
 
-def _truncated(scores: Scores, sampling: Sampling) -> Scores:
+def _truncated(scores: Logits, sampling: Sampling) -> Logits:
     if sampling.top_k:
         scores = samplers.top_k(scores, sampling.top_k)
     if sampling.min_p:

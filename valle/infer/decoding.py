@@ -11,15 +11,14 @@ from valle.infer.all_levels import draw_all_levels
 from valle.infer.drafting import DraftingLanes
 from valle.infer.first_level import draw_codes, search_codes
 from valle.infer.flow import generate_flow
-from valle.infer.request import Decoded, Request
+from valle.infer.request import Generation, Request
 from valle.infer.takes import Lanes, for_take
 from valle.infer.unmasking import unmask
-from valle.model.batch import collate
-from valle.model.building import model_at
 from valle.model.decoders import Decoder, FlowDecoder
 from valle.model.language_model import LanguageModel
-from valle.model.layout import Ids
+from valle.model.sequence import Ids, collate
 from valle.model.stepping import Stepper
+from valle.recipe import model_at
 
 MOST_AT_ONCE, _MOST_POSITIONS = 16, 16_000  # about 2 GB of KV cache at size full
 _TRIES = 3
@@ -34,12 +33,12 @@ def plainly(decoder: Decoder) -> Iterator[None]:
         yield
 
 
-def decode(decoder: Decoder, requests: Sequence[Request]) -> list[Decoded]:
+def decode(decoder: Decoder, requests: Sequence[Request]) -> list[Generation]:
     """All together, which is faster than one by one. Only rounding can tell the two apart.
 
     A request that is no longer wanted is left unfinished.
     """
-    decoded: dict[int, Decoded] = {}
+    decoded: dict[int, Generation] = {}
     with plainly(decoder):
         if isinstance(decoder, FlowDecoder):  # its frames are a batch already
             return [generate_flow(decoder, request) for request in requests]
@@ -75,8 +74,8 @@ def _fitting_batches(requests: Sequence[Request], model: LanguageModel) -> Itera
     yield from filling.values()
 
 
-def _together(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
-    decoded: dict[int, Decoded] = {}
+def _together(stepper: Stepper, requests: Sequence[Request]) -> list[Generation]:
+    decoded: dict[int, Generation] = {}
     due = list(range(len(requests)))
     for tries in range(1, _TRIES + 1):
         asked = [for_take(requests[number], tries - 1) for number in due]
@@ -91,7 +90,7 @@ def _together(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
     return list(decoded.values())
 
 
-def _first_levels(stepper: Stepper, requests: Sequence[Request]) -> list[Decoded]:
+def _first_levels(stepper: Stepper, requests: Sequence[Request]) -> list[Generation]:
     if stepper.model.config.generation == "masked":
         return unmask(stepper.model, requests)
     if stepper.model.config.is_one_pass:

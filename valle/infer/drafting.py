@@ -13,7 +13,7 @@ import torch
 
 from valle.infer.first_level import draw_frame
 from valle.infer.request import Request
-from valle.infer.samplers import Scores
+from valle.infer.sampling import Logits
 from valle.infer.takes import Lanes
 from valle.model.stepping import Stepper
 from valle.model.variants.streams import RevisableStreams
@@ -24,10 +24,10 @@ class DraftingLanes(Lanes):
 
     def __init__(self, stepper: Stepper, request: Request) -> None:
         super().__init__(stepper, [request])
-        self._checked: deque[tuple[int, Scores]] = deque()  # a drafted code, and what follows it
+        self._checked: deque[tuple[int, Logits]] = deque()  # a drafted code, and what follows it
         self.drafted = self.accepted = 0
 
-    def step(self) -> Scores:
+    def step(self) -> Logits:
         self._reserve()
         (take,), streams = self.takes, cast(RevisableStreams, self._streams)
         if self._checked and self._checked[0][0] == take.codes[-1]:

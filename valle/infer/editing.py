@@ -8,14 +8,14 @@ from numbers import Real
 import numpy as np
 
 from valle.audio.clip import Audio, Samples, resample
-from valle.audio.mixing import rms
+from valle.audio.effects import rms
 from valle.data import tasks
 from valle.errors import ValleError
-from valle.infer.narrator import Narrator, Prompt, seeded
 from valle.infer.recasting import takes_of
 from valle.infer.sources import Recording, recording_of
+from valle.infer.synthesizer import Prompt, Synthesizer, seeded
 from valle.infer.transcribing import misfit, word_edges, words_in
-from valle.text.letters import written_words
+from valle.text.orthography import written_words
 
 FADE_SECONDS = 0.01
 _SHORTEST_SECONDS = 0.2  # of new words
@@ -33,7 +33,7 @@ class Edit:
 
 
 def edit(
-    narrator: Narrator,
+    narrator: Synthesizer,
     audio: Prompt,
     text: str,
     old_text: str | None = None,

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from valle.infer.choosing import choose, penalised, sharpened
-from valle.infer.request import CUT_OFF, RUNAWAY, Decoded
-from valle.infer.samplers import Scores, best_beams
+from valle.infer.request import CUT_OFF, RUNAWAY, Generation
+from valle.infer.sampling import Logits, best_beams
 from valle.infer.takes import Lanes, Take
 
 
-def draw_codes(lanes: Lanes) -> list[Decoded]:
+def draw_codes(lanes: Lanes) -> list[Generation]:
     everyone = list(lanes.takes)
     while lanes.takes:
         for row in reversed(draw_frame(lanes.takes, lanes.step())):
@@ -20,7 +20,7 @@ def draw_codes(lanes: Lanes) -> list[Decoded]:
     return [take.result() for take in everyone]
 
 
-def draw_frame(takes: Sequence[Take], scores: Scores) -> list[int]:
+def draw_frame(takes: Sequence[Take], scores: Logits) -> list[int]:
     """Return the rows of the takes that end."""
     alike, drawn = defaultdict(list), np.empty(len(scores), np.int64)
     for row, take in enumerate(takes):
@@ -31,7 +31,7 @@ def draw_frame(takes: Sequence[Take], scores: Scores) -> list[int]:
     return [row for row, code in codes if not _advance(takes[row], code, scores[row : row + 1])]
 
 
-def _advance(take: Take, code: int, scores: Scores) -> bool:
+def _advance(take: Take, code: int, scores: Logits) -> bool:
     """Return whether it goes on."""
     length, stop = len(take.codes), scores.shape[1] - 1
     if length < len(take.given):
@@ -47,7 +47,7 @@ def _advance(take: Take, code: int, scores: Scores) -> bool:
     return length + 1 < take.most and take.request.is_wanted()
 
 
-def search_codes(lanes: Lanes) -> Decoded:
+def search_codes(lanes: Lanes) -> Generation:
     """The lanes are the beams. Of those that end, the best mean log-probability wins."""
     beams, first = lanes.takes, lanes.takes[0]
     for code in first.given:

@@ -6,25 +6,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from valle.codec.vectors import dequantise, quantise
+from valle.codec.base import dequantise, quantise
 from valle.errors import ValleError
-from valle.infer.request import Decoded, Request
-from valle.infer.sampling import Sampling
+from valle.infer.config import Sampling
+from valle.infer.request import Generation, Request
 from valle.model.alignment import AlignedBatch
 from valle.model.convolution import Packing
 from valle.model.decoders import FlowDecoder
 from valle.model.flow import FlowModel
-from valle.model.layout import AlignedText
+from valle.model.sequence import AlignedText
 
 DEFAULT_GUIDANCE = 2.5
 _GUIDED_UNTIL = 0.3  # the words are settled by then, and later guidance only roughens the sound
 _NOISE_PER_TEMPERATURE = 1 / 3  # so that the default temperature suits both recipes
 
 
-def generate_flow(decoder: FlowDecoder, request: Request) -> Decoded:
+def generate_flow(decoder: FlowDecoder, request: Request) -> Generation:
     model, device, sampling = decoder.model, decoder.model.device, request.sampling
     if not request.is_wanted():
-        return Decoded(request.prompt[:0], None)
+        return Generation(request.prompt[:0], None)
     prompt = dequantise(torch.as_tensor(request.prompt, device=device), decoder.codebooks)
     voices = model.voices(prompt, Packing.of([len(prompt)], device), examples=1)
     ids, steps = torch.as_tensor(request.text, device=device), model.vocabulary.steps_per_frame
@@ -39,7 +39,7 @@ def generate_flow(decoder: FlowDecoder, request: Request) -> Decoded:
     vectors = model.basis.expand(_integrate(model, start, conditions, voices, sampling, guidance))
     if not vectors.isfinite().all():
         raise ValleError("The model's output is not finite: its weights are broken. Retrain it.")
-    return Decoded(quantise(vectors, decoder.codebooks).cpu().numpy(), None, vectors=vectors)
+    return Generation(quantise(vectors, decoder.codebooks).cpu().numpy(), None, vectors=vectors)
 
 
 def _integrate(

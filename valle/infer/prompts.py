@@ -6,8 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from valle.audio.clip import Audio
-from valle.audio.levels import WINDOW_SECONDS, is_silent, sounding_span, window_levels, window_size
-from valle.audio.reading import read_audio, read_upload
+from valle.audio.io import read_audio, read_upload
+from valle.audio.levels import (
+    WINDOW_SECONDS,
+    is_silent,
+    non_silent_span,
+    window_levels,
+    window_size,
+)
 from valle.errors import ValleError
 
 SHORTEST_SECONDS = 0.3
@@ -47,7 +53,7 @@ def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool
     Also returns whether all of the speech was kept.
     """
     audio = usable(audio, name, "prompt")
-    window, levels, (start, end) = window_size(audio), window_levels(audio), sounding_span(audio)
+    window, levels, (start, end) = window_size(audio), window_levels(audio), non_silent_span(audio)
     most = max(2, int(max_seconds / WINDOW_SECONDS))
     whole = bool(min(end, len(levels)) - start <= most)
     if not whole:

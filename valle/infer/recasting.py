@@ -7,19 +7,19 @@ from functools import partial
 import numpy as np
 
 from valle.audio.clip import Audio
-from valle.audio.masking import limited_to
-from valle.codec.protocol import Codes
+from valle.audio.effects import spectral_mask
+from valle.codec.base import Codes
 from valle.data import tasks
 from valle.errors import ValleError
+from valle.infer.config import Sampling
 from valle.infer.decoding import decode
-from valle.infer.named_voices import RANDOM
-from valle.infer.narrator import Manner, Narrator, Prompt, seeded
-from valle.infer.request import Decoded, Request
-from valle.infer.sampling import Sampling
+from valle.infer.request import Generation, Request
 from valle.infer.sources import Recording, recording_of
+from valle.infer.synthesizer import Prompt, SynthesisOptions, Synthesizer, seeded
 from valle.infer.transcribing import misfit, words_of
-from valle.model.layout import Example
-from valle.text.letters import written_words
+from valle.infer.voices import RANDOM
+from valle.model.sequence import Example
+from valle.text.orthography import written_words
 
 log = logging.getLogger(__name__)
 
@@ -27,27 +27,29 @@ _LIKELIEST = Sampling(temperature=0)
 _TAKES = 8
 
 
-def denoise(narrator: Narrator, audio: Prompt) -> Audio:
+def denoise(narrator: Synthesizer, audio: Prompt) -> Audio:
     narrator.bundle.require_task("denoise")
     source = recording_of(audio, narrator.bundle)
     return _recast(narrator, source, lambda noisy, new: tasks.denoise(noisy, new, 0), True)
 
 
-def remove_speech(narrator: Narrator, audio: Prompt) -> Audio:
+def remove_speech(narrator: Synthesizer, audio: Prompt) -> Audio:
     narrator.bundle.require_task("remove_speech")
     source = recording_of(audio, narrator.bundle)
     noise = _recast(narrator, source, lambda noisy, new: tasks.remove_speech(noisy, new, 0))
-    return limited_to(source.audio, noise)  # codes hold the colour of a noise, and not its grain
+    return spectral_mask(source.audio, noise)  # codes hold the colour of a noise, and not its grain
 
 
-def extract(narrator: Narrator, audio: Prompt, prompt: Prompt | None, voice: str | None) -> Audio:
+def extract(
+    narrator: Synthesizer, audio: Prompt, prompt: Prompt | None, voice: str | None
+) -> Audio:
     narrator.bundle.require_task("extract")
     wanted, source = _voice(narrator, prompt, voice), recording_of(audio, narrator.bundle)
     return _recast(narrator, source, lambda mixture, new: tasks.extract(wanted, mixture, new, 0))
 
 
 def convert(
-    narrator: Narrator, audio: Prompt, prompt: Prompt | None, voice: str | None, seed: int | None
+    narrator: Synthesizer, audio: Prompt, prompt: Prompt | None, voice: str | None, seed: int | None
 ) -> Audio:
     narrator.bundle.require_task("convert")
     wanted, source = _voice(narrator, prompt, voice), recording_of(audio, narrator.bundle)
@@ -62,7 +64,7 @@ def convert(
 
 
 def continuation(
-    narrator: Narrator, audio: Prompt, text: str, language: str | None, seed: int | None
+    narrator: Synthesizer, audio: Prompt, text: str, language: str | None, seed: int | None
 ) -> Audio:
     (bundle := narrator.bundle).require_task("continuation")
     description, codec = bundle.description, bundle.codec
@@ -85,7 +87,9 @@ def continuation(
     return Audio(rest, codec.sample_rate, synthetic=True)
 
 
-def takes_of(narrator: Narrator, example: Example, random: np.random.Generator) -> list[Decoded]:
+def takes_of(
+    narrator: Synthesizer, example: Example, random: np.random.Generator
+) -> list[Generation]:
     """Several, if the model can hear which of them has the right words."""
     count = _TAKES if "transcribe" in narrator.bundle.description.tasks else 1
     requests = [Request.of_task(example, own, Sampling()) for own in random.spawn(count)]
@@ -93,7 +97,7 @@ def takes_of(narrator: Narrator, example: Example, random: np.random.Generator) 
 
 
 def _recast(
-    narrator: Narrator,
+    narrator: Synthesizer,
     source: Recording,
     example: Callable[[Codes, Codes], Example],
     keeps_words: bool = False,
@@ -119,8 +123,8 @@ def _recast(
     return Audio(samples, codec.sample_rate, synthetic=True)
 
 
-def _voice(narrator: Narrator, prompt: Prompt | None, voice: str | None) -> Codes:
+def _voice(narrator: Synthesizer, prompt: Prompt | None, voice: str | None) -> Codes:
     if prompt is None and voice in (None, RANDOM):
         raise ValleError("Which voice is wanted? Give a recording of it as the prompt (--prompt).")
     language = narrator.bundle.description.text.languages[0]
-    return narrator.reference(Manner(prompt, voice=voice), language)[0]
+    return narrator.reference(SynthesisOptions(prompt, voice=voice), language)[0]

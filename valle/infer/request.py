@@ -8,12 +8,17 @@ import numpy as np
 from torch import Tensor
 
 from valle.audio.clip import Audio
-from valle.codec.clips import synthetic_audio
-from valle.codec.protocol import Codec
-from valle.codec.vectors import require_vectors
-from valle.infer.sampling import Sampling
+from valle.codec.base import Codec, decode_audio, require_vectors
+from valle.infer.config import Sampling
 from valle.model.language_model import LanguageModel
-from valle.model.layout import Example, Ids, Kind, Layout, Segment, speech_example
+from valle.model.sequence import (
+    Example,
+    Ids,
+    Segment,
+    SegmentType,
+    TokenizedExample,
+    speech_example,
+)
 from valle.model.variants.arranging import arrange
 
 RUNAWAY, CUT_OFF = "did not stop", "tried to stop too early"
@@ -32,25 +37,27 @@ class Request:
 
     @classmethod
     def of_task(cls, task: Example, random: np.random.Generator, sampling: Sampling) -> Self:
-        text, prompt = (task.values_of(kind) for kind in (Kind.TEXT, Kind.PROMPT))
+        text, prompt = (task.values_of(kind) for kind in (SegmentType.TEXT, SegmentType.PROMPT))
         text = np.zeros(0, np.int64) if text is None else text
         prompt = task.segments[-1].values[:0] if prompt is None else prompt
         return cls(text, prompt, None, random, sampling, task=task)
 
     def layout(
         self, model: LanguageModel, audio: Ids, level: int, pace: int | None = None
-    ) -> Layout:
+    ) -> TokenizedExample:
         example = speech_example(self.text, self.prompt, self.prompt_text, audio, level)
         if self.task is not None:
-            segments = (*self.task.segments[:-1], Segment(Kind.AUDIO, audio))
+            segments = (*self.task.segments[:-1], Segment(SegmentType.AUDIO, audio))
             example = replace(self.task, segments=segments, level=level)
             pace = None if self.length else pace  # the length tells it
         return arrange(replace(example, pace=pace), model.config, model.vocabulary)
 
-    def context(self, model: LanguageModel) -> Layout:
+    def context(self, model: LanguageModel) -> TokenizedExample:
         """All that precedes the audio."""
         layout = self.layout(model, self.prompt[:0], level=0, pace=0)
-        return replace(layout[: int((layout.rows[:, 0] == Kind.AUDIO).argmax())], aligned=None)
+        return replace(
+            layout[: int((layout.rows[:, 0] == SegmentType.AUDIO).argmax())], aligned=None
+        )
 
     def with_durations(self, model: LanguageModel) -> Self:
         """For an aligned model, plain synthesis is a task whose length is known."""
@@ -76,7 +83,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Decoded:
+class Generation:
     codes: Ids  # (frames, levels)
     fault: str | None  # what went wrong, if every try did
     tries: int = 1
@@ -84,5 +91,5 @@ class Decoded:
 
     def audio(self, codec: Codec) -> Audio:
         if self.vectors is None:
-            return synthetic_audio(codec, self.codes)
+            return decode_audio(codec, self.codes)
         return Audio(require_vectors(codec).decode_vectors(self.vectors), codec.sample_rate, True)

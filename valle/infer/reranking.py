@@ -3,28 +3,32 @@
 from collections.abc import Sequence
 
 from valle.audio.clip import Audio
-from valle.judge.plugins import Listener
-from valle.storage.memo import Memo
-from valle.text.phonemes import bare_sounds
-from valle.text.reader import Reader
-from valle.text.scripts import UnreadableTextError
+from valle.judge.asr import Recogniser
+from valle.storage.cache import Cache
+from valle.text.frontend import TextFrontend
+from valle.text.languages import UnreadableTextError
+from valle.text.phonemes import sound_symbols
 
 
 def sound_errors(
-    listener: Listener, reader: Reader, language: str, passage: list[str], clips: Sequence[Audio]
+    listener: Recogniser,
+    reader: TextFrontend,
+    language: str,
+    passage: list[str],
+    clips: Sequence[Audio],
 ) -> list[int]:
     """In sounds, since a passage has no spelling, and a homophone is no error."""
-    from valle.judge.words import comparable_words, edits
+    from valle.judge.wer import edit_distance, normalised_words
 
-    wanted = bare_sounds(passage)
+    wanted = sound_symbols(passage)
 
     def errors(text: str) -> int:
         try:
-            return edits(wanted, bare_sounds(reader.symbols(text, language)))
+            return edit_distance(wanted, sound_symbols(reader.symbols(text, language)))
         except UnreadableTextError:
             return len(wanted)
 
-    with Memo(None) as memo:
+    with Cache(None) as memo:
         heard = list(listener.transcribe(clips, language, memo))
     # "427" may have been a number, or three digits.
-    return [min(errors(h), errors(" ".join(comparable_words(h, language)))) for h in heard]
+    return [min(errors(h), errors(" ".join(normalised_words(h, language)))) for h in heard]

@@ -1,164 +1,139 @@
-"""The settings of decoding, which Python, the command line, the server and params.yaml share."""
+"""The samplers. Each maps a batch of scores to another, in which a dropped code has -inf.
 
-import difflib
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Self
+scores: (rows, codes); history: (rows, frames). On so few numbers, NumPy is faster than torch.
+"""
 
-from pydantic import Field, ValidationError, model_validator
+from collections.abc import Sequence
 
-from valle.config import Config
-from valle.errors import ValleError
-from valle.model.config import ModelConfig
+import numpy as np
+from numpy.typing import NDArray
 
-if TYPE_CHECKING:  # reading params must not import torch
-    from valle.bundle import Description
+from valle.model.sequence import Ids
 
-DEFAULT_TEMPERATURE = 0.6
+Logits = NDArray[np.float64]
 
-
-class Sampling(Config):
-    temperature: float = Field(default=DEFAULT_TEMPERATURE, ge=0, le=100)
-    """Of level 1, where 0 always takes the likeliest code; or of a flow model's noise."""
-    min_temperature: float | None = Field(default=None, ge=0)
-    """Makes the temperature dynamic: it falls towards this as the model grows sure."""
-    top_k: int = Field(default=0, ge=0)
-    """Keep only this many codes. 0: all."""
-    top_p: float = Field(default=0.9, gt=0, le=1)
-    """Keep the likeliest codes that together have this probability."""
-    min_p: float = Field(default=0.0, ge=0, le=1)
-    """Drop codes under this share of the likeliest one's probability."""
-    entropy_cutoff: float = Field(default=0.0, ge=0, le=1)
-    """Drop codes under this probability, and fewer where the entropy is high (eta sampling)."""
-    mirostat: float = Field(default=0.0, ge=0, le=100)
-    """The surprise, in bits, at which mirostat 2 holds the codes. 0: off."""
-    mirostat_rate: float = Field(default=0.1, gt=0, le=1)
-    """How fast mirostat corrects itself."""
-    repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
-    """Divides the logit of a code that has occurred, or multiplies a negative one."""
-    repetition_decay: float = Field(default=0.0, ge=0, le=1)
-    """The share of that penalty which fades with each frame."""
-    dry: float = Field(default=0.0, ge=0, le=100)
-    """DRY: what a code loses for extending a repeat of `dry_allowed` frames. 0: off."""
-    dry_base: float = Field(default=1.75, ge=1, le=10)
-    """The factor on that loss for each further frame of the repeat."""
-    dry_allowed: int = Field(default=2, ge=1, le=32)
-    """Shorter repeats are free."""
-    length_penalty: float = Field(default=0.0, ge=-100, le=100)
-    """Added to the stop's logit, times the share of the expected length that is done."""
-    repeat_window: int = Field(default=2, ge=0, le=1000)
-    """Repetition-aware sampling: a code that occurs in so many last frames is drawn again,
-    without sharpening. 0: off."""
-    repeat_share: float = Field(default=0.0, ge=0, lt=1)
-    """Only if it fills more than this share of them."""
-    beams: int = Field(default=1, ge=1, le=16)
-    """Above 1, a beam search takes the place of all drawing."""
-    guidance: float | None = Field(default=None, ge=0, le=100)
-    """Classifier-free guidance: above 1, the text counts for more. Needs `train.text_dropout`.
-    Unset: 1; 2 for masked generation, and 2.5 for a flow model."""
-    speed: float = Field(default=1.0, ge=0.25, le=4)
-    """A factor on the pace that the model predicts. It knows only its corpus's paces."""
-    passes: int = Field(default=16, ge=1, le=256)
-    """The steps of a flow model, or the passes in which masked generation unmasks level 1."""
-    draft_layers: int = Field(default=0, ge=0)
-    """Above 0, so many blocks draft frames, and the rest check them together. The codes are the
-    same. It is for a model with `model.layer_skip`."""
-    draft_frames: int = Field(default=3, ge=1, le=32)
-    """The frames of a draft."""
-
-    def guidance_or(self, usual: float = 1.0) -> float:
-        return usual if self.guidance is None else self.guidance
-
-    def misfit(self, model: ModelConfig) -> str | None:
-        """Why such a model cannot be decoded with these settings."""
-        changed = (
-            n for n, field in Sampling.model_fields.items() if getattr(self, n) != field.default
-        )
-        kind, unused = _unused_by(model)
-        if name := next((n for n in changed if n in unused and getattr(self, n)), None):
-            return f"{name} does nothing for a model with {kind}"
-        if self.draft_layers and model.mixer == "retention":
-            return "draft_layers cannot work with retention, which can take no frame back"
-        if self.draft_layers >= model.layers:
-            return f"draft_layers must be fewer than the model's {model.layers} layers"
-        return None
-
-    def suited_to(self, model: ModelConfig) -> Self:
-        """Without the settings that it cannot use, for a model that they were not written for."""
-        if self.misfit(model) is None:
-            return self
-        unused = (*_unused_by(model)[1], "draft_layers")
-        return self.changed({name: Sampling.model_fields[name].default for name in unused})
-
-    @property
-    def is_random(self) -> bool:
-        return self.temperature > 0 and self.beams == 1 and self.top_k != 1
-
-    @model_validator(mode="after")
-    def _each_has_an_effect(self) -> Self:
-        if (self.min_temperature or 0) > self.temperature:
-            raise ValueError("min_temperature must not exceed temperature")
-        changed = self.model_dump(exclude_defaults=True).keys()
-        for name, needed in _NEEDS.items():
-            if name in changed and needed not in changed:
-                raise ValueError(f"{name} does nothing without {needed}")
-        if self.repeat_share and not self.repeat_window:
-            raise ValueError("repeat_share does nothing without repeat_window")
-        if self.draft_layers and self.beams > 1:
-            raise ValueError("draft_layers does nothing with beams")
-        of_draws = [name for name in _OF_DRAWS if name in changed and getattr(self, name)]
-        if of_draws and not self.is_random:
-            raise ValueError(f"{of_draws[0]} does nothing with beams, temperature 0 or top_k 1")
-        return self
+_COLDEST = 1e-30
+_LONGEST_REPEAT = 64
 
 
-_OF_DRAWS = ("mirostat", "repeat_window", "repeat_share")
-_NEEDS = {
-    "mirostat_rate": "mirostat",
-    "repetition_decay": "repetition_penalty",
-    "dry_base": "dry",
-    "dry_allowed": "dry",
-    "draft_frames": "draft_layers",
-}
-_OF_ORDER = (*_OF_DRAWS, "repetition_penalty", "dry", "length_penalty")
-_UNUSED = {
-    "ar": ("passes",),
-    "masked": (*_OF_ORDER, "beams", "draft_layers"),
-    **dict.fromkeys(("interleaved", "delayed"), ("passes", "beams", "draft_layers")),
-}
+def softmax(scores: Logits) -> Logits:
+    weights = np.exp(scores - scores.max(1, keepdims=True))
+    return np.asarray(weights / weights.sum(1, keepdims=True))
 
 
-def _unused_by(model: ModelConfig) -> tuple[str, tuple[str, ...]]:
-    """What kind of model it is, and the settings that do nothing for that kind."""
-    if model.recipe == "flow":
-        used = ("temperature", "guidance", "speed", "passes")
-        return "recipe: flow", tuple(name for name in Sampling.model_fields if name not in used)
-    if model.aligned:
-        return "aligned: true", (*_UNUSED["ar"], "length_penalty", "draft_layers")
-    return f"generation: {model.generation}", _UNUSED[model.generation]
+def log_softmax(scores: Logits) -> Logits:
+    shifted = scores - scores.max(1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(1, keepdims=True)))
 
 
-def require_fit(sampling: Sampling, description: "Description") -> None:
-    if sampling.guidance_or() != 1 and not description.can_be_guided:
-        raise ValleError(
-            "The model cannot be guided, as train.text_dropout was 0. Leave out guidance."
-        )
-    if problem := sampling.misfit(description.model):
-        raise ValleError(f"{problem}. Leave it out.")
+def entropy(scores: Logits) -> Logits:
+    """(rows, 1), in nats."""
+    shares = softmax(scores)
+    return np.asarray(-(shares * np.log(shares.clip(min=1e-300))).sum(1, keepdims=True))
 
 
-def sampling_of(settings: Mapping[str, object]) -> Sampling:
-    names = list(Sampling.model_fields)
-    if unknown := next((name for name in settings if name not in names), None):
-        near = difflib.get_close_matches(unknown, names, n=1)
-        remedy = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(names)}."
-        raise ValleError(f"There is no setting {unknown!r}. {remedy}")
-    try:
-        return Sampling.model_validate(settings)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        if not problem["loc"]:
-            raise ValleError(f"{problem['ctx']['error']}. Change one of them.") from error
-        wanted = problem["msg"].replace("Input", "It")
-        raise ValleError(
-            f"The setting {problem['loc'][0]} is {problem['input']!r}. {wanted}."
-        ) from error
+def guided(scores: Logits, without_text: Logits, scale: Logits | float) -> Logits:
+    """Classifier-free guidance (Ho and Salimans, 2022)."""
+    blind = log_softmax(without_text)
+    return blind + scale * (log_softmax(scores) - blind)
+
+
+def repetition_penalty(scores: Logits, history: Ids, penalty: float, decay: float) -> Logits:
+    """As in CTRL (Keskar et al., 2019), fading since the code's last frame."""
+    strengths = np.zeros_like(scores)
+    fading = (1 - decay) ** np.arange(history.shape[1])[::-1]
+    np.maximum.at(strengths, (np.arange(len(scores))[:, None], history), fading[None])
+    factors = 1 + (penalty - 1) * strengths
+    return np.where(scores > 0, scores / factors, scores * factors)
+
+
+def dry(scores: Logits, history: Ids, loss: float, base: float, allowed: int) -> Logits:
+    """Penalise what followed an earlier occurrence of the last frames, by the match's length."""
+    matched, alive = np.zeros_like(history), np.ones(history.shape, bool)
+    for back in range(1, min(history.shape[1], _LONGEST_REPEAT + 1)):
+        alive[:, :back] = False
+        alive[:, back:] &= history[:, :-back] == history[:, -back, None]
+        if not alive.any():
+            break
+        matched += alive
+    longest = np.zeros(scores.shape, np.int64)
+    np.maximum.at(longest, (np.arange(len(scores))[:, None], history), matched)
+    return scores - np.where(longest >= allowed, loss * float(base) ** (longest - allowed), 0)
+
+
+def length_penalty(scores: Logits, progress: Logits, penalty: float) -> Logits:
+    """The last code is the stop. progress: (rows,), the share of the expected frames."""
+    return np.column_stack([scores[:, :-1], scores[:, -1] + penalty * progress])
+
+
+def temperature(scores: Logits, value: Logits | float) -> Logits:
+    return np.asarray((scores - scores.max(1, keepdims=True)) / np.maximum(value, _COLDEST))
+
+
+def dynamic_temperature(scores: Logits, lowest: float, highest: float) -> Logits:
+    """The highest is for a row whose codes are all as likely."""
+    return temperature(
+        scores, lowest + (highest - lowest) * entropy(scores) / np.log(scores.shape[1])
+    )
+
+
+def top_k(scores: Logits, count: int) -> Logits:
+    return _at_least(scores, scores, np.sort(scores)[:, -min(count, scores.shape[1]), None])
+
+
+def top_p(scores: Logits, mass: float) -> Logits:
+    ranked = np.sort(scores)[:, ::-1]
+    reached = np.exp(ranked - ranked[:, :1]).cumsum(1)
+    last = (reached >= mass * reached[:, -1:]).argmax(1)
+    return _at_least(scores, scores, ranked[np.arange(len(scores)), last, None])
+
+
+def min_p(scores: Logits, share: float) -> Logits:
+    return _at_least(scores, scores, scores.max(1, keepdims=True) + np.log(share))
+
+
+def entropy_cutoff(scores: Logits, eta: float) -> Logits:
+    """Eta sampling (Hewitt et al., 2022)."""
+    return _likelier_than(scores, np.minimum(eta, eta**0.5 * np.exp(-entropy(scores))))
+
+
+def mirostat(scores: Logits, ceilings: Logits) -> Logits:
+    """Mirostat 2 (Basu et al., 2021): drop codes more surprising than the row's ceiling in bits."""
+    return _likelier_than(scores, np.exp2(-ceilings.clip(min=0))[:, None])
+
+
+def mirostat_ceilings(
+    ceilings: Logits, scores: Logits, drawn: Ids, surprise: float, rate: float
+) -> Logits:
+    """Those of the next frame."""
+    observed = -np.log2(softmax(scores)[np.arange(len(scores)), drawn])
+    return np.asarray(ceilings - rate * (observed - surprise))
+
+
+def repeats(drawn: Ids, history: Ids, window: int, share: float) -> NDArray[np.bool_]:
+    """The rows that repetition-aware sampling (VALL-E 2) draws again."""
+    recent = history[:, max(history.shape[1] - window, 0) :]
+    return np.asarray((recent == drawn[:, None]).sum(1) > share * window)
+
+
+def best_beams(totals: Logits, scores: Logits, count: int) -> tuple[Ids, Ids, Logits]:
+    """The likeliest continuations of all rows: the row, the code and the new total of each."""
+    joint = (totals[:, None] + log_softmax(scores)).ravel()
+    best = np.argsort(-joint, kind="stable")[:count]
+    return best // scores.shape[1], best % scores.shape[1], joint[best]
+
+
+def sample_from(scores: Logits, randoms: Sequence[np.random.Generator]) -> Ids:
+    """By a race of exponential times, so that rounding can decide only a dead heat."""
+    times = np.array([random.standard_exponential(scores.shape[1]) for random in randoms])
+    return np.asarray((scores - np.log(times)).argmax(1))
+
+
+def _likelier_than(scores: Logits, floor: Logits) -> Logits:
+    """The likeliest code always stays."""
+    shares = softmax(scores)
+    return _at_least(scores, shares, np.minimum(floor, shares.max(1, keepdims=True)))
+
+
+def _at_least(scores: Logits, measure: Logits, floor: Logits) -> Logits:
+    return np.where(measure >= floor, scores, -np.inf)

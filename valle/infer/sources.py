@@ -9,13 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from valle.audio.clip import Audio
-from valle.audio.reading import read_audio
+from valle.audio.io import read_audio
 from valle.bundle import Bundle
-from valle.codec.clips import codes_of
-from valle.codec.protocol import Codes
+from valle.codec.base import Codes, encode_audio
 from valle.errors import ValleError
-from valle.infer.narrator import Prompt
 from valle.infer.prompts import usable
+from valle.infer.synthesizer import Prompt
 
 _LONGEST_SECONDS = 600
 _QUIET_SECONDS = 0.1  # longer than the silence within a p or a t
@@ -61,5 +60,5 @@ def recording_of(given: Prompt, bundle: Bundle, in_one_piece: bool = False) -> R
     if audio.duration > most:
         cause = "the longest that the model was trained on" if in_one_piece else "the limit"
         raise ValleError(f"{name}: it lasts over {most:.1f} s, {cause}. Cut it at a pause.")
-    codes = codes_of(codec, audio)
+    codes = encode_audio(codec, audio)
     return Recording(name, audio, codes, codec.frame_rate)

@@ -7,18 +7,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from valle.audio.clip import Audio, file_content, file_format
-from valle.audio.source import Source
-from valle.audio.tag import mark_of, require_replaceable
-from valle.corpus.contents import content_hash
+from valle.audio.io import Source, read_album_tag, require_replaceable
+from valle.corpus.recordings import content_hash
 from valle.errors import ValleError, explain, first_line
 from valle.infer.decoding import in_batches
-from valle.infer.named_voices import RANDOM, voice_fingerprint
-from valle.infer.narration import Narration, advance, joined
-from valle.infer.narrator import Manner, Narrator
+from valle.infer.long_text import SynthesisJob, advance, joined
+from valle.infer.synthesizer import SynthesisOptions, Synthesizer
+from valle.infer.voices import RANDOM, voice_fingerprint
 from valle.progress import Progress
-from valle.storage.atomic import write_bytes
+from valle.storage.files import write_bytes
 from valle.storage.hashing import hash_values
-from valle.storage.lines import numbered_lines
+from valle.storage.text_files import numbered_lines
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +31,10 @@ class Row:
     place: str
     text: str
     output: Path
-    manner: Manner
+    manner: SynthesisOptions
 
 
-def read_table(table: Path, folder: Path, defaults: Manner) -> list[Row]:
+def read_table(table: Path, folder: Path, defaults: SynthesisOptions) -> list[Row]:
     rows: dict[Path, Row] = {}
     for count, (place, cells) in enumerate(_records(table), start=1):
         try:
@@ -96,7 +95,7 @@ def _output(folder: Path, name: str) -> Path:
     return output
 
 
-def _manner(cells: dict[str, str], home: Path, manner: Manner) -> Manner:
+def _manner(cells: dict[str, str], home: Path, manner: SynthesisOptions) -> SynthesisOptions:
     if cells.keys() & {"prompt", "voice"}:
         prompt = home / cells["prompt"] if "prompt" in cells else None
         manner = replace(manner, prompt=prompt, prompt_text=None, voice=cells.get("voice"))
@@ -113,16 +112,16 @@ def _manner(cells: dict[str, str], home: Path, manner: Manner) -> Manner:
     )
 
 
-def speak_table(narrator: Narrator, rows: Sequence[Row]) -> int:
+def speak_table(narrator: Synthesizer, rows: Sequence[Row]) -> int:
     """Return how many files it wrote. A row that fails does not stop the others."""
     failures, written = [], 0
     with Progress("speaking", len(rows)) as progress:
         for some in in_batches(rows):
-            begun: list[tuple[Row, str, Narration]] = []
+            begun: list[tuple[Row, str, SynthesisJob]] = []
             for row in some:
                 try:
                     require_replaceable(row.output)
-                    if (mark := _mark(narrator, row)) != mark_of(row.output):
+                    if (mark := _mark(narrator, row)) != read_album_tag(row.output):
                         begun.append((row, mark, narrator.begin([row.text], row.manner)))
                 except (ValleError, OSError) as error:
                     failures.append(f"{row.place}: {explain(error)}")
@@ -143,15 +142,15 @@ def speak_table(narrator: Narrator, rows: Sequence[Row]) -> int:
     return written
 
 
-def _spoken(narrator: Narrator, narrations: list[Narration]) -> list[Audio]:
-    clips: dict[Narration, list[Audio]] = {narration: [] for narration in narrations}
+def _spoken(narrator: Synthesizer, narrations: list[SynthesisJob]) -> list[Audio]:
+    clips: dict[SynthesisJob, list[Audio]] = {narration: [] for narration in narrations}
     while unfinished := [narration for narration in narrations if narration.waiting]:
         for number, clip in advance(narrator.decoder, unfinished):
             clips[unfinished[number]].append(clip)
     return [joined(own) for own in clips.values()]
 
 
-def _mark(narrator: Narrator, row: Row) -> str:
+def _mark(narrator: Synthesizer, row: Row) -> str:
     manner = vars(row.manner) | {"sampling": row.manner.sampling.model_dump(exclude_defaults=True)}
     if isinstance(row.manner.prompt, Path):
         manner["prompt"] = content_hash(Source(str(row.manner.prompt)))

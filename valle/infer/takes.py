@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from valle.errors import ValleError
-from valle.infer.request import Decoded, Request
-from valle.infer.samplers import Scores, chances, guided
+from valle.infer.request import Generation, Request
+from valle.infer.sampling import Logits, guided, softmax
 from valle.model.config import Vocabulary
-from valle.model.layout import (
+from valle.model.sequence import (
     PACES,
     Ids,
     frame_position,
@@ -48,10 +48,10 @@ class Take:
         if request.length is not None:
             self.expected = self.least = self.most = request.length
 
-    def result(self) -> Decoded:
+    def result(self) -> Generation:
         codes = np.zeros((len(self.codes), self._levels), np.int64)
         codes[:, 0] = self.codes
-        return Decoded(codes, None if self.request.length else self.fault)
+        return Generation(codes, None if self.request.length else self.fault)
 
 
 class Lanes:
@@ -74,7 +74,7 @@ class Lanes:
             if take.request.task and (text := take.request.task.aligned):
                 take.conditions = stepper.model.conditions([text])
 
-    def step(self) -> Scores:
+    def step(self) -> Logits:
         """(takes, codes), of which the last is the stop."""
         self._reserve()
         logits = self._streams.step(*self._positions(self.takes), self._conditions())
@@ -109,13 +109,13 @@ class Lanes:
             times += [time_of(step, time, take.context, config)] * self._width
         return np.array(rows), times
 
-    def _first_level(self, logits: Tensor) -> Scores:
+    def _first_level(self, logits: Tensor) -> Logits:
         scores = self._guided(logits[:, : stop_code(self._vocabulary) + 1])
         if endless := [row for row, take in enumerate(self.takes) if take.request.length]:
             scores[endless, -1] = -np.inf
         return scores
 
-    def _guided(self, logits: Tensor) -> Scores:
+    def _guided(self, logits: Tensor) -> Logits:
         scores = finite(logits)
         if self._width == 1:
             return scores
@@ -148,16 +148,16 @@ def for_take(request: Request, number: int) -> Request:
     return replace(request, sampling=request.sampling.model_copy(update={"speed": speed}))
 
 
-def chosen_pace(request: Request, scores: Scores, vocabulary: Vocabulary) -> int:
+def chosen_pace(request: Request, scores: Logits, vocabulary: Vocabulary) -> int:
     """`scores` are those of the first head's classes."""
     if request.task and request.length:
         return pace_of(request.task, vocabulary)
     # The median: a rare pace would only invite hurried or padded speech.
-    median = int((chances(scores[None, stop_code(vocabulary) + 1 :]).cumsum() < 0.5).sum())
+    median = int((softmax(scores[None, stop_code(vocabulary) + 1 :]).cumsum() < 0.5).sum())
     return pace_nearest(slowness(median) / request.sampling.speed)
 
 
-def finite(logits: Tensor) -> Scores:
+def finite(logits: Tensor) -> Logits:
     scores = logits.cpu().numpy().astype(np.float64)
     if not math.isfinite(scores.sum()):
         raise ValleError("The model's output is not finite: its weights are broken. Retrain it.")

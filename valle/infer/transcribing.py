@@ -11,15 +11,14 @@ from numpy.typing import NDArray
 from valle.bundle import Bundle
 from valle.data import tasks
 from valle.errors import ValleError
-from valle.infer.narrator import Prompt
 from valle.infer.sources import Recording, recording_of
-from valle.model.batch import collate
-from valle.model.building import model_at
+from valle.infer.synthesizer import Prompt
 from valle.model.hearing import BLANK, letter_chances
 from valle.model.language_model import LanguageModel
-from valle.model.layout import Ids
+from valle.model.sequence import Ids, collate
 from valle.model.variants.arranging import arrange
-from valle.text.letters import letter_of
+from valle.recipe import model_at
+from valle.text.orthography import letter_of
 
 Chances = NDArray[np.float32]  # (frames, classes), as logarithms
 

@@ -12,20 +12,20 @@ from valle.bundle import Bundle
 from valle.data import tasks
 from valle.data.spectrum import spectrum_of
 from valle.errors import ValleError
+from valle.infer.config import Sampling
 from valle.infer.decoding import decode
-from valle.infer.narration import joinable
-from valle.infer.narrator import Narrator, Prompt, seeded
+from valle.infer.long_text import faded
 from valle.infer.request import Request
-from valle.infer.sampling import Sampling
 from valle.infer.sources import recording_of
+from valle.infer.synthesizer import Prompt, Synthesizer, seeded
 from valle.infer.takes import finite
 from valle.model.context import symbol_logits
-from valle.model.layout import Example, Ids, Layout
+from valle.model.sequence import Example, Ids, TokenizedExample
 from valle.model.stepping import Stepper
 from valle.model.variants.arranging import arrange
 from valle.model.variants.streams import streams_for
+from valle.text.orthography import detokenise
 from valle.text.symbols import END, SymbolTable, language_symbol
-from valle.text.writing import written
 
 _BEYOND_TRAINING = 1.25  # times the longest source, and the longest text
 
@@ -37,18 +37,18 @@ class Translation:
     fault: str | None
 
 
-def translate(narrator: Narrator, audio: Prompt, to: str, seed: int | None) -> Translation:
+def translate(narrator: Synthesizer, audio: Prompt, to: str, seed: int | None) -> Translation:
     source, codec = _source_of(audio, narrator.bundle), narrator.bundle.codec
     ids, has_ended = _write(narrator, source, to)
     example = _example(narrator.bundle, source, ids)
     (said,) = decode(narrator.decoder, [Request.of_task(example, seeded(seed), Sampling())])
-    speech = joinable(Audio(codec.decode(said.codes), codec.sample_rate), pause=0)
+    speech = faded(Audio(codec.decode(said.codes), codec.sample_rate), pause=0)
     fault = said.fault if has_ended else "did not end its text"
     return Translation(_text_of(ids, narrator.bundle), speech, fault)
 
 
 def _text_of(ids: Ids, bundle: Bundle) -> str:
-    return written(bundle.description.symbols[each] for each in ids[1:-1])
+    return detokenise(bundle.description.symbols[each] for each in ids[1:-1])
 
 
 def _example(bundle: Bundle, source: NDArray[Any], text: Ids) -> Example:
@@ -68,7 +68,7 @@ def _source_of(audio: Prompt, bundle: Bundle) -> NDArray[Any]:
 
 
 @torch.inference_mode()
-def _write(narrator: Narrator, source: NDArray[Any], language: str) -> tuple[Ids, bool]:
+def _write(narrator: Synthesizer, source: NDArray[Any], language: str) -> tuple[Ids, bool]:
     """The language, each likeliest symbol and the end; and whether the model chose that end."""
     stepper = cast(Stepper, narrator.decoder)  # a flow model cannot translate
     description, model = narrator.bundle.description, stepper.model
@@ -77,7 +77,7 @@ def _write(narrator: Narrator, source: NDArray[Any], language: str) -> tuple[Ids
     writable = table.ids(sorted({*known.trained} - {*map(language_symbol, known.languages)}))
     ids = [first]
 
-    def so_far() -> Layout:
+    def so_far() -> TokenizedExample:
         example = _example(narrator.bundle, source, np.array(ids))
         return arrange(example, model.config, model.vocabulary)[:-1]
 

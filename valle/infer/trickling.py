@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from valle.audio.clip import Audio, Samples
-from valle.codec.protocol import Codec
+from valle.codec.base import Codec
 from valle.infer.all_levels import OnePassLanes
 from valle.infer.decoding import plainly
-from valle.infer.narration import Narration, joinable
-from valle.model.layout import Ids
+from valle.infer.long_text import SynthesisJob, faded
+from valle.model.sequence import Ids
 from valle.model.stepping import Stepper
 
 # A codec's decoder looks both ways, so a chunk is decoded with some of what surrounds it.
@@ -34,7 +34,9 @@ class Chunks:
         return samples
 
 
-def trickle(stepper: Stepper, narration: Narration, codec: Codec, frames: int) -> Iterator[Audio]:
+def trickle(
+    stepper: Stepper, narration: SynthesisJob, codec: Codec, frames: int
+) -> Iterator[Audio]:
     """The next passage, `frames` at a time. What has been sent cannot be tried again."""
     with plainly(stepper):
         lanes, chunks = OnePassLanes(stepper, narration.requests(1)), Chunks(codec)
@@ -46,8 +48,8 @@ def trickle(stepper: Stepper, narration: Narration, codec: Codec, frames: int) -
                 break
         if whole >= chunks.sent + frames + chunks.ahead:
             samples = chunks.until(chunks.sent + frames, lanes.results()[0].codes[:whole])
-            yield joinable(Audio(samples, codec.sample_rate), pause, ends=False)
+            yield faded(Audio(samples, codec.sample_rate), pause, ends=False)
             pause = None
     (said,) = lanes.results()
     narration.note(said)
-    yield joinable(Audio(chunks.until(len(said.codes), said.codes), codec.sample_rate), pause)
+    yield faded(Audio(chunks.until(len(said.codes), said.codes), codec.sample_rate), pause)

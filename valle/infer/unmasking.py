@@ -6,14 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor
 
-from valle.infer import samplers
+from valle.infer import sampling as samplers
 from valle.infer.choosing import sharpened
-from valle.infer.request import CUT_OFF, Decoded, Request
-from valle.infer.samplers import Scores
+from valle.infer.request import CUT_OFF, Generation, Request
+from valle.infer.sampling import Logits
 from valle.infer.takes import chosen_pace, finite
-from valle.model.batch import collate
 from valle.model.language_model import LanguageModel
-from valle.model.layout import NO_TARGET, Layout, slowness, without_text
+from valle.model.sequence import IGNORE_INDEX, TokenizedExample, collate, slowness, without_text
 from valle.model.variants.masked import hidden, of_duration
 
 _GUIDANCE = 2.0
@@ -39,35 +38,35 @@ class _Canvas:
     def is_open(self) -> bool:
         return bool(self._masked.any()) and self.request.is_wanted()
 
-    def layouts(self) -> list[Layout]:
+    def layouts(self) -> list[TokenizedExample]:
         plain = self.request.layout(self._model, self.codes, 0, self._pace)
         layout = hidden(plain, np.pad(self._masked, (len(plain) - len(self._masked), 0)))
         return [layout] if self._guidance == 1 else [layout, without_text(layout)]
 
-    def fill(self, scores: Scores, blind: Scores | None = None) -> None:
+    def fill(self, scores: Logits, blind: Logits | None = None) -> None:
         """Both are of the masked frames. The share that stays masked falls on a cosine."""
         sampling, random = self.request.sampling, self.request.random
         scores = scores if blind is None else samplers.guided(scores, blind, self._guidance)
         drawn = scores.argmax(1)
         if sampling.temperature:
-            drawn = samplers.draw(sharpened(scores, sampling), [random] * len(scores))
+            drawn = samplers.sample_from(sharpened(scores, sampling), [random] * len(scores))
         self._pass += 1
         done = self._pass / sampling.passes
-        sureness = samplers.log_chances(scores)[np.arange(len(scores)), drawn]
+        sureness = samplers.log_softmax(scores)[np.arange(len(scores)), drawn]
         staying = min(int(self._wanted * math.cos(done * math.pi / 2)), len(scores) - 1)
         kept = np.argsort(sureness, kind="stable")[staying:]
         frames = np.flatnonzero(self._masked)[kept]
         self.codes[frames, 0], self._masked[frames] = drawn[kept], False
 
 
-def unmask(model: LanguageModel, requests: Sequence[Request]) -> list[Decoded]:
+def unmask(model: LanguageModel, requests: Sequence[Request]) -> list[Generation]:
     paces = zip(requests, _paces(model, requests), strict=True)
     canvases, size = [_Canvas(r, pace, model) for r, pace in paces], model.vocabulary.codebook_size
     while due := {canvas: canvas.layouts() for canvas in canvases if canvas.is_open}:
         logits = iter(_logits(model, [layout for own in due.values() for layout in own]))
         for canvas, own in due.items():
             canvas.fill(*(finite(next(logits)[:, :size]) for _ in own))
-    return [Decoded(canvas.codes, canvas.fault) for canvas in canvases]
+    return [Generation(canvas.codes, canvas.fault) for canvas in canvases]
 
 
 def _paces(model: LanguageModel, requests: Sequence[Request]) -> list[int]:
@@ -84,6 +83,6 @@ def _paces(model: LanguageModel, requests: Sequence[Request]) -> list[int]:
     ]
 
 
-def _logits(model: LanguageModel, layouts: Sequence[Layout]) -> Sequence[Tensor]:
+def _logits(model: LanguageModel, layouts: Sequence[TokenizedExample]) -> Sequence[Tensor]:
     logits: Tensor = model(collate(layouts, model.vocabulary.levels, model.device))[0]
-    return list(logits.split([int((layout.targets != NO_TARGET).sum()) for layout in layouts]))
+    return list(logits.split([int((layout.targets != IGNORE_INDEX).sum()) for layout in layouts]))

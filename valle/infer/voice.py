@@ -6,39 +6,38 @@ from functools import partial
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
 from valle.infer import editing, recasting, transcribing
-from valle.infer.narration import Narration, joined
-from valle.infer.narrator import Manner, Narrator, Prompt
-from valle.infer.sampling import sampling_of
-from valle.judge.plugins import DEFAULT_RECOGNISER
-from valle.text.arriving import whole_sentences
-from valle.text.passages import with_short_ones_joined
+from valle.infer.config import sampling_of
+from valle.infer.long_text import SynthesisJob, joined
+from valle.infer.synthesizer import Prompt, SynthesisOptions, Synthesizer
+from valle.judge.asr import DEFAULT_RECOGNISER
+from valle.text.chunks import join_short_sentences, stream_sentences
 
 
 class Voice:
     """A text-to-speech model. Get one from `valle.load`."""
 
     def __init__(self, bundle: Bundle, int8: bool = False) -> None:
-        self._narrator = Narrator(bundle, int8)
+        self._synthesizer = Synthesizer(bundle, int8)
 
     @property
     def sample_rate(self) -> int:
         """The rate of the audio that `synthesize` returns."""
-        return self._narrator.bundle.codec.sample_rate
+        return self._synthesizer.bundle.codec.sample_rate
 
     @property
     def languages(self) -> tuple[str, ...]:
         """The languages that it was trained on, the commonest first."""
-        return self._narrator.bundle.description.text.languages
+        return self._synthesizer.bundle.description.text.languages
 
     @property
     def tones(self) -> tuple[str, ...]:
         """The tone labels that it was trained on, the commonest first."""
-        return tuple(filter(None, self._narrator.bundle.description.text.tones))
+        return tuple(filter(None, self._synthesizer.bundle.description.text.tones))
 
     @property
     def tasks(self) -> tuple[str, ...]:
         """What it was trained for, as `train.tasks` names them. It refuses the rest."""
-        return self._narrator.bundle.description.tasks
+        return self._synthesizer.bundle.description.tasks
 
     def synthesize(
         self,
@@ -65,8 +64,10 @@ class Voice:
         docs/speaking.md.
         """
         how = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
-        narration = self._narrator.begin([text], Manner(prompt, prompt_text, voice, *how))
-        return joined(list(self._narrator.speak(narration)))
+        narration = self._synthesizer.begin(
+            [text], SynthesisOptions(prompt, prompt_text, voice, *how)
+        )
+        return joined(list(self._synthesizer.speak(narration)))
 
     def stream(
         self,
@@ -92,7 +93,7 @@ class Voice:
         as the whole would.
         """
         how = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
-        narrator, manner = self._narrator, Manner(prompt, prompt_text, voice, *how)
+        narrator, manner = self._synthesizer, SynthesisOptions(prompt, prompt_text, voice, *how)
         frames = narrator.chunk_frames(chunk_seconds, manner)
         if isinstance(text, Iterable) and not isinstance(text, str):
             narration = narrator.begin([], manner, streamed=True)
@@ -103,21 +104,21 @@ class Voice:
         self, audio: Prompt, text: str, *, language: str | None = None, seed: int | None = None
     ) -> Audio:
         """The rest of the utterance that `audio` begins. `text` is that of the whole."""
-        return recasting.continuation(self._narrator, audio, text, language, seed)
+        return recasting.continuation(self._synthesizer, audio, text, language, seed)
 
     def denoise(self, audio: Prompt) -> Audio:
         """The speech in `audio`, said again without the noise."""
-        return recasting.denoise(self._narrator, audio)
+        return recasting.denoise(self._synthesizer, audio)
 
     def remove_speech(self, audio: Prompt) -> Audio:
         """`audio`, filtered down to the noise that the model hears in it."""
-        return recasting.remove_speech(self._narrator, audio)
+        return recasting.remove_speech(self._synthesizer, audio)
 
     def extract(
         self, audio: Prompt, prompt: Prompt | None = None, *, voice: str | None = None
     ) -> Audio:
         """Of the two voices in `audio`, that of `prompt`, or the named `voice`."""
-        return recasting.extract(self._narrator, audio, prompt, voice)
+        return recasting.extract(self._synthesizer, audio, prompt, voice)
 
     def convert(
         self,
@@ -128,7 +129,7 @@ class Voice:
         seed: int | None = None,
     ) -> Audio:
         """The words of `audio`, at their times, in the voice of `prompt` or the named `voice`."""
-        return recasting.convert(self._narrator, audio, prompt, voice, seed)
+        return recasting.convert(self._synthesizer, audio, prompt, voice, seed)
 
     def edit(
         self,
@@ -145,17 +146,21 @@ class Voice:
         `old_text` is what it says now, by default what the model hears. The `span`, in seconds, is
         by default that from the first changed word to the last.
         """
-        return editing.edit(self._narrator, audio, text, old_text, span, language, seed).audio
+        return editing.edit(self._synthesizer, audio, text, old_text, span, language, seed).audio
 
     def transcribe(self, audio: Prompt) -> str:
         """What `audio` says, in lower case and without punctuation."""
-        return transcribing.transcribe(self._narrator.bundle, audio)
+        return transcribing.transcribe(self._synthesizer.bundle, audio)
 
     def _as_it_arrives(
-        self, pieces: Iterable[str], narration: Narration, manner: Manner, chunk_frames: int
+        self,
+        pieces: Iterable[str],
+        narration: SynthesisJob,
+        manner: SynthesisOptions,
+        chunk_frames: int,
     ) -> Iterator[Audio]:
-        language = self._narrator.bundle.description.text.language_for(manner.language)
-        read = partial(self._narrator.bundle.reader.symbols, language=language)
-        for sentences in with_short_ones_joined(whole_sentences(pieces, read), read):
-            narration.waiting += self._narrator.passages(sentences, language, manner.tone)
-            yield from self._narrator.speak(narration, chunk_frames)
+        language = self._synthesizer.bundle.description.text.language_for(manner.language)
+        read = partial(self._synthesizer.bundle.reader.symbols, language=language)
+        for sentences in join_short_sentences(stream_sentences(pieces, read), read):
+            narration.waiting += self._synthesizer.passages(sentences, language, manner.tone)
+            yield from self._synthesizer.speak(narration, chunk_frames)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from valle.products import onednn_is_faster, onednn_linear, speed_up_linear_layers
+from valle.kernels import onednn_is_faster, onednn_linear, speed_up_linear_layers
 
 _NAME, _QUERIES = "valle_onednn", 250  # so many rows of scores stay in the cache
 

@@ -34,7 +34,7 @@ class SpeakerEncoder(Protocol):
         """(clips, dimensions), each row of length one."""
 
 
-def unit(vectors: Vectors) -> Vectors:
+def l2_normalise(vectors: Vectors) -> Vectors:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12))
 
 
@@ -60,7 +60,7 @@ class SpectralEncoder:
 
     def embed(self, clips: Iterable[Audio]) -> Vectors:
         features = np.stack([_voice_features(clip) for clip in clips])
-        return unit((features - self._centre) @ self._projection)
+        return l2_normalise((features - self._centre) @ self._projection)
 
 
 def _voice_features(clip: Audio) -> Vectors:
@@ -88,7 +88,7 @@ class Ge2eEncoder:
         self._filters = torch.tensor(filters).float()
 
     def embed(self, clips: Iterable[Audio]) -> Vectors:
-        return unit(np.stack([self._embed(clip) for clip in clips]))
+        return l2_normalise(np.stack([self._embed(clip) for clip in clips]))
 
     @torch.inference_mode()
     def _embed(self, clip: Audio) -> Vectors:
@@ -103,7 +103,7 @@ class Ge2eEncoder:
         windows = frames.unfold(0, min(_GE2E_FRAMES, len(frames)), _GE2E_FRAMES // 2).mT
         _, (states, _) = self._lstm(windows)
         voices = torch.nn.functional.linear(states[-1], *self._projection).relu()
-        return np.asarray(unit(voices.double().numpy()).mean(0))
+        return np.asarray(l2_normalise(voices.double().numpy()).mean(0))
 
 
 class WavLMEncoder:
@@ -121,4 +121,4 @@ class WavLMEncoder:
             samples = np.pad(samples, (0, max(0, _SHORTEST_FOR_WAVLM - len(samples))))
             values = self._extractor(samples, sampling_rate=rate, return_tensors="pt").input_values
             rows.append(self._model(values.to(self._model.device)).embeddings[0])
-        return unit(torch.stack(rows).double().cpu().numpy())
+        return l2_normalise(torch.stack(rows).double().cpu().numpy())

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from valle.extras import import_extra
-from valle.judge.words import is_unspaced
+from valle.judge.wer import is_unspaced
 
 
 def bleu(texts: Sequence[str], references: Sequence[str], languages: Sequence[str]) -> float:

@@ -13,10 +13,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from valle.kernels import Linear
 from valle.model.config import PhonemesConfig
 from valle.model.convolution import ConvStack, Packing, dropout
-from valle.model.layout import AlignedText, Ids
-from valle.products import Linear
+from valle.model.sequence import AlignedText, Ids
 
 _STEP_WIDTH, _TIMING_FEATURES = 48, 2
 _TYPICAL_LOG_DURATION = 2.0

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from valle.hardware import without_cudnn_attention
-from valle.model.batch import Batch, Grid
+from valle.model.sequence import Batch, LengthBucket
 from valle.model.strips import LONGEST_KEPT, Strips
 
 # (layer, queries, keys, values) -> mixed values; each is (positions, heads, head size)
@@ -32,7 +32,7 @@ def _attention(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: boo
 
 def within_examples(batch: Batch) -> Attend:
     """No example can see another."""
-    if batch.grids:
+    if batch.buckets:
         return by_grids(batch, _in_grid)  # for a GPU
     fused, strips = _one_by_one(batch), cache(partial(Strips, batch.lengths, batch.causal))
 
@@ -59,7 +59,7 @@ def _one_by_one(batch: Batch) -> Attend:
     return attend
 
 
-def _in_grid(q: Tensor, k: Tensor, v: Tensor, grid: Grid) -> Tensor:
+def _in_grid(q: Tensor, k: Tensor, v: Tensor, grid: LengthBucket) -> Tensor:
     if grid.causal:  # the empty cells lie in the future, and need no mask of their own
         return _attention(q, k, v, None, causal=True)
     if (group := q.shape[2] // k.shape[2]) > 1:  # or else a mask could rule out every fused kernel
@@ -67,12 +67,12 @@ def _in_grid(q: Tensor, k: Tensor, v: Tensor, grid: Grid) -> Tensor:
     return _attention(q, k, v, grid.present[:, None, None], causal=False)
 
 
-def by_grids(batch: Batch, mix: Callable[[Tensor, Tensor, Tensor, Grid], Tensor]) -> Attend:
+def by_grids(batch: Batch, mix: Callable[[Tensor, Tensor, Tensor, LengthBucket], Tensor]) -> Attend:
     """A few calls, in which each example has its own row."""
 
     def attend(_layer: int, queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         pieces = []
-        for grid in batch.grids:
+        for grid in batch.buckets:
             q, k, v = (
                 x.index_select(0, grid.positions.flatten()).unflatten(0, grid.positions.shape)
                 for x in (queries, keys, values)

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from valle.kernels import Linear, linear
 from valle.model.config import Vocabulary
-from valle.model.layout import CONTENT, first_code, head_size
-from valle.products import Linear, linear
+from valle.model.sequence import CONTENT, first_code, head_size
 
 
 class CodecVectors(nn.Module):

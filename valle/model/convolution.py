@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from valle.products import Linear
+from valle.kernels import Linear
 
 _DILATIONS = (1, 2, 1, 1, 4, 1, 2, 1)
 

@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from valle.codec.protocol import Codec
-from valle.codec.vectors import require_vectors
+from valle.codec.base import Codec, require_vectors
 from valle.errors import ValleError
-from valle.model.building import SpeechModel, model_at
 from valle.model.flow import FlowModel
 from valle.model.stepping import Stepper
+from valle.recipe import SpeechModel, model_at
 
 
 @dataclass(frozen=True)

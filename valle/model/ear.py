@@ -4,9 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from valle.codec.network import ConvolutionStack
-from valle.model.batch import Batch
-from valle.products import spare_rows
+from valle.codec.embedded import ConvolutionStack
+from valle.kernels import spare_rows
+from valle.model.sequence import Batch
 
 _DILATIONS = (1, 2, 4)
 

@@ -15,13 +15,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from valle.codec.vectors import dequantise
+from valle.codec.base import dequantise
+from valle.kernels import Linear
 from valle.model.alignment import AlignedBatch, DurationPredictor, PhonemeEncoder
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.convolution import ConvStack, Packing
-from valle.model.layout import EMPTY, AlignedText, Example, Ids, Kind
-from valle.model.lora import adapt
-from valle.products import Linear
+from valle.model.lora import add_lora
+from valle.model.sequence import PAD, AlignedText, Example, Ids, SegmentType
 
 _VOICE_WIDTH, _TIME_WIDTH, _TIME_FREQUENCIES = 128, 64, 8
 
@@ -44,7 +44,7 @@ class FlowExample:
         has_text: bool = True,
         has_prompt: bool = True,
     ) -> Self:
-        text, prompt = example.aligned, example.values_of(Kind.PROMPT)
+        text, prompt = example.aligned, example.values_of(SegmentType.PROMPT)
         assert text is not None
         assert prompt is not None
         codes = example.segments[-1].values
@@ -156,7 +156,7 @@ class FlowModel(nn.Module):
         self.size = min(config.flow.components, 2 * vocabulary.vector_size)
         text_width, steps = config.phonemes.width, vocabulary.steps_per_frame
         self.basis = Basis(2 * vocabulary.vector_size, self.size)
-        self.embedding = nn.Embedding(1 + vocabulary.symbols, text_width, padding_idx=EMPTY)
+        self.embedding = nn.Embedding(1 + vocabulary.symbols, text_width, padding_idx=PAD)
         self.voice = VoiceEncoder(self.size)
         self.voice_to_text = Linear(_VOICE_WIDTH, text_width, bias=False)
         self.durations = DurationPredictor(text_width)
@@ -164,7 +164,7 @@ class FlowModel(nn.Module):
         self.mean = Linear(config.width, self.size)
         self.denoiser = Denoiser(self.size, config.width, config.layers)
         if config.lora.rank:
-            adapt(self, config.lora)
+            add_lora(self, config.lora)
 
     @property
     def device(self) -> torch.device:

@@ -4,9 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from valle.model.batch import Transcripts
 from valle.model.language_model import LanguageModel
-from valle.model.layout import Kind
+from valle.model.sequence import SegmentType, Transcripts
 
 BLANK = 0  # a symbol's class is its id plus one
 
@@ -15,7 +14,7 @@ def letter_chances(model: LanguageModel, states: Tensor) -> Tensor:
     """(..., width) -> (..., classes), as logarithms. Rows of the embedding table are the head."""
     end = model.embedding.num_embeddings
     rows = torch.arange(end - model.vocabulary.symbols - 1, end)
-    rows[BLANK] = Kind.HEARD
+    rows[BLANK] = SegmentType.HEARD
     return F.linear(states, model.embedding(rows.to(states.device))).float().log_softmax(-1)
 
 

@@ -11,26 +11,25 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
+from valle.kernels import linear
 from valle.model.attention import fused_attention
-from valle.model.batch import Batch
 from valle.model.config import ModelConfig
-from valle.model.layout import FIRST_LEVEL, NO_TARGET, Kind, Layout
-from valle.model.norm import Norm
+from valle.model.norm import RMSNorm
+from valle.model.sequence import FIRST_LEVEL, IGNORE_INDEX, Batch, SegmentType, TokenizedExample
 from valle.model.transformer import FeedForward, Transformer
-from valle.products import linear
 
 PREFIX = "hypernet."
 # By the matrix's name in the transformer: (voices, rank, inputs) and (voices, rank, outputs).
 Factors = dict[str, tuple[Tensor, Tensor]]
 
 
-def reference_of(layout: Layout) -> Layout:
+def reference_of(layout: TokenizedExample) -> TokenizedExample:
     """Its prompt alone, which sees both ways. It is read alike for every level's example."""
-    (places,) = np.nonzero(layout.rows[:, 0] == Kind.PROMPT)
+    (places,) = np.nonzero(layout.rows[:, 0] == SegmentType.PROMPT)
     prompt = layout[places[0] : places[-1] + 1]
     rows = prompt.rows.copy()
     rows[:, 1] = FIRST_LEVEL + 1
-    return replace(prompt, rows=rows, level=1, targets=np.full(len(prompt), NO_TARGET))
+    return replace(prompt, rows=rows, level=1, targets=np.full(len(prompt), IGNORE_INDEX))
 
 
 class _Pooler(nn.Module):
@@ -64,14 +63,14 @@ class Hypernet(nn.Module):
         self._names = [
             [f"blocks.{n}.{target}" for target in own.targets] for n in range(config.layers)
         ]
-        self.frame_norm, self.frame_feed = Norm(width), FeedForward(width, 2 * width)
+        self.frame_norm, self.frame_feed = RMSNorm(width), FeedForward(width, 2 * width)
         self.latents = nn.Parameter(torch.empty(config.layers * own.rank, width))
         nn.init.normal_(self.latents, std=0.5)
         self.gather = _Perceiver(width, config.heads) if own.gatherer == "perceiver" else _Pooler()
         self.norm, self.feed, self.last_norm = (
-            Norm(width),
+            RMSNorm(width),
             FeedForward(width, 4 * width),
-            Norm(width),
+            RMSNorm(width),
         )
         shapes = [
             transformer.get_parameter(f"{n}.weight").shape for layer in self._names for n in layer

@@ -6,24 +6,24 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from valle.kernels import spare_rows
 from valle.model.alignment import AlignedBatch, DurationPredictor, PhonemeEncoder
-from valle.model.batch import Batch
 from valle.model.codec_vectors import CodecVectors, VectorHead
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.ear import Ear
 from valle.model.hypernet import Hypernet
-from valle.model.layout import (
+from valle.model.lora import add_lora
+from valle.model.sequence import (
     CONTENT,
-    EMPTY,
+    PAD,
     AlignedText,
+    Batch,
     Ids,
+    embedding_rows,
     first_code,
     first_symbol,
-    table_rows,
 )
-from valle.model.lora import adapt
 from valle.model.variants.assembling import head_for, transformer_for
-from valle.products import spare_rows
 
 _CONDITION_SCALE = 0.2  # at first, near that of the embeddings to which it is added
 
@@ -34,8 +34,8 @@ class LanguageModel(nn.Module):
         self.config, self.vocabulary = config, vocabulary
         # With a row for each code, a model would know each frame of a small corpus by its codes.
         self._absent_rows = vocabulary.levels * vocabulary.codebook_size * config.codec_vectors
-        rows = table_rows(vocabulary) - self._absent_rows
-        self.embedding = nn.Embedding(rows, config.width, padding_idx=EMPTY)
+        rows = embedding_rows(vocabulary) - self._absent_rows
+        self.embedding = nn.Embedding(rows, config.width, padding_idx=PAD)
         self.transformer = transformer_for(config)
         self.codec = CodecVectors(vocabulary, config.width) if config.codec_vectors else None
         self.heads = nn.ModuleList(
@@ -53,7 +53,7 @@ class LanguageModel(nn.Module):
         self.ear = Ear(vocabulary.features, config.width) if vocabulary.features else None
         self.hypernet = Hypernet(config, self.transformer) if config.hypernet.rank else None
         if config.lora.rank:
-            adapt(self, config.lora)
+            add_lora(self, config.lora)
 
     @torch.no_grad()
     def _initialise(self) -> None:
@@ -63,20 +63,20 @@ class LanguageModel(nn.Module):
                 parameter.normal_(std=spread / (2 * self.config.layers) ** 0.5)
             elif parameter.ndim == 2:
                 parameter.normal_(std=spread)
-        self.embedding.weight[EMPTY] = 0
+        self.embedding.weight[PAD] = 0
 
     @property
     def device(self) -> torch.device:
         return self.embedding.weight.device
 
-    def head_matrix(self, level: int = 0) -> Tensor:
+    def head_weight(self, level: int = 0) -> Tensor:
         return cast(Tensor, self.heads[level].weight)
 
     def embed(self, rows: Tensor) -> Tensor:
         """(positions, slots) -> (positions, width)."""
         if self.codec is None:
             return cast(Tensor, self.embedding(rows).sum(1))
-        others = torch.where(rows < first_code(self.vocabulary), rows, EMPTY)
+        others = torch.where(rows < first_code(self.vocabulary), rows, PAD)
         is_symbol = rows >= first_symbol(self.vocabulary)
         own = torch.where(is_symbol, rows - self._absent_rows, others)[:, : CONTENT + 1]
         return cast(Tensor, self.embedding(own).sum(1) + self.codec(rows))
@@ -111,7 +111,7 @@ class LanguageModel(nn.Module):
     def states(self, batch: Batch) -> Tensor:
         """(positions, width)."""
         positions = len(batch.rows)
-        if not batch.grids:  # once here, or else each product would copy its input to do it
+        if not batch.buckets:  # once here, or else each product would copy its input to do it
             batch = batch.lengthened(spare_rows(positions))
         return self.transformer.read(self.inputs(batch), batch)[:positions]
 

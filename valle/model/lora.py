@@ -6,9 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from valle.kernels import Linear, linear
 from valle.model.config import LoraConfig
-from valle.model.layout import EMPTY
-from valle.products import Linear, linear
+from valle.model.sequence import PAD
 
 _DOWN, _UP = "lora_down", "lora_up"
 _CHOSEN = ("transformer.", "heads.", "ear.", "hypernet.")  # where `targets` chooses the matrices
@@ -28,11 +28,11 @@ class _AdaptedLinear(_Adapted, Linear):
 
 class _AdaptedTable(_Adapted, nn.Embedding):
     def forward(self, rows: Tensor) -> Tensor:
-        thin = F.embedding(rows, self.lora_up, EMPTY)
+        thin = F.embedding(rows, self.lora_up, PAD)
         return super().forward(rows) + (thin * self.lora.scale) @ self.lora_down
 
 
-def adapt(model: nn.Module, config: LoraConfig) -> None:
+def add_lora(model: nn.Module, config: LoraConfig) -> None:
     """Its own weights keep their names, so that those of the base load as they are."""
     for name, module in model.named_modules():
         is_target = set(name.split(".")) & set(config.targets) or not name.startswith(_CHOSEN)
@@ -62,7 +62,7 @@ def without_factors(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in weights.items() if not is_factor(name)}
 
 
-def folded(weights: Mapping[str, Tensor], config: LoraConfig) -> dict[str, Tensor]:
+def merged_weights(weights: Mapping[str, Tensor], config: LoraConfig) -> dict[str, Tensor]:
     """The weights of a plain model that computes the same."""
     plain = without_factors(weights)
     for module in (name.removesuffix(_UP) for name in weights if name.endswith(_UP)):

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from valle.products import has_onednn, onednn_linear
+from valle.kernels import has_onednn, onednn_linear
 
 Product = Callable[[Tensor], Tensor]  # x @ matrix.T, for x: (rows, inputs)
 

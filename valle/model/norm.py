@@ -8,7 +8,7 @@ from torch import Tensor, nn
 NORM_EPSILON = 1e-6
 
 
-class Norm(nn.RMSNorm):
+class RMSNorm(nn.RMSNorm):
     def __init__(self, width: int) -> None:
         super().__init__(width, NORM_EPSILON)
 

@@ -16,13 +16,12 @@ from torch import Tensor
 
 from valle.errors import ValleError
 from valle.model.attention import fused_attention
-from valle.model.batch import collate
-from valle.model.building import model_at
 from valle.model.language_model import LanguageModel
-from valle.model.layout import Ids, Layout
 from valle.model.matrices import Product, for_few_rows
 from valle.model.norm import NORM_EPSILON
+from valle.model.sequence import Ids, TokenizedExample, collate
 from valle.model.transformer import ALL, Block
+from valle.recipe import model_at
 
 
 class _Layer(NamedTuple):
@@ -40,7 +39,7 @@ class Stepper:
         if int8 and (not model.config.has_plain_blocks or model.config.generation == "masked"):
             raise ValleError("int8 is for plain blocks that decode step by step. Leave it out.")
         levels = range(model.vocabulary.levels if model.config.is_one_pass else 1)
-        heads = torch.cat([model.head_matrix(level) for level in levels])
+        heads = torch.cat([model.head_weight(level) for level in levels])
         self._head = self._arranged(heads, model.transformer.norm.weight)
         self._floor = heads.new_tensor(NORM_EPSILON * model.config.width).sqrt()
 
@@ -73,7 +72,7 @@ class Stepper:
 class Streams:
     """Their contexts end at one slot of the cache, so that all write to the same one."""
 
-    def __init__(self, stepper: Stepper, contexts: Sequence[Layout]) -> None:
+    def __init__(self, stepper: Stepper, contexts: Sequence[TokenizedExample]) -> None:
         self._stepper, model = stepper, stepper.model
         batch = collate(contexts, model.vocabulary.levels, model.device)
         attend, self._contexts = model.transformer.among(batch), list[tuple[Tensor, ...]]()

@@ -7,11 +7,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from valle.kernels import Linear
 from valle.model.attention import Attend, within_examples
-from valle.model.batch import Batch
 from valle.model.config import ModelConfig
-from valle.model.norm import Norm
-from valle.products import Linear
+from valle.model.norm import RMSNorm
+from valle.model.sequence import Batch
 
 ALL = slice(None)
 _ROPE_BASE = 10_000.0
@@ -55,10 +55,10 @@ class Block(nn.Module):
         self.layer = layer
         self.heads, self.kv_heads = config.heads, config.kv_heads or config.heads
         self.head_size = width // config.heads
-        self.attention_norm = Norm(width)
+        self.attention_norm = RMSNorm(width)
         self.qkv = Linear(width, (self.heads + 2 * self.kv_heads) * self.head_size, bias=False)
         self.attention_out = Linear(width, width, bias=False)
-        self.feed_norm = Norm(width)
+        self.feed_norm = RMSNorm(width)
         self.gate_and_up = Linear(width, 2 * hidden, bias=False)
         self.down = Linear(hidden, width, bias=False)
 
@@ -82,7 +82,7 @@ class Transformer(nn.Module):
         super().__init__()
         self.head_size, self.among = config.width // config.heads, block.among
         self.blocks = nn.ModuleList(block(config, i) for i in range(config.layers))
-        self.norm = Norm(config.width)
+        self.norm = RMSNorm(config.width)
         self.dropout, self.recompute = 0.0, False  # set by training, on its own copy
 
     def turns(self, times: Tensor) -> Tensor:

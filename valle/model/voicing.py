@@ -2,10 +2,9 @@
 
 from torch import Tensor
 
-from valle.model.batch import Batch
 from valle.model.hypernet import Factors, each_with_its_own, reference_of
 from valle.model.language_model import LanguageModel
-from valle.model.layout import without_prompt
+from valle.model.sequence import Batch, without_prompt
 
 
 def factors_of(model: LanguageModel, batch: Batch) -> Factors:

@@ -4,7 +4,7 @@ from valle.extras import import_extra
 
 import_extra("prefect")
 
-from valle.orchestration.job import on_crashed, on_failure, workspace  # noqa: E402
+from valle.orchestration.lifecycle import on_crashed, on_failure, workspace  # noqa: E402
 from valle.orchestration.tasks import (  # noqa: E402
     compare,
     evaluate_version,

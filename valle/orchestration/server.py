@@ -7,7 +7,7 @@ import uvicorn
 from prefect.server.api.server import create_app
 from prefect.settings import get_current_settings
 
-from valle.tracking.guard import Guard
+from valle.tracking.guard import AuthMiddleware
 
 
 def serve(host: str = "127.0.0.1", port: int = 4200) -> None:
@@ -15,7 +15,7 @@ def serve(host: str = "127.0.0.1", port: int = 4200) -> None:
     if not settings.api.auth_string:
         sys.exit("Prefect would have no password. Set PREFECT_SERVER_API_AUTH_STRING.")
     uvicorn.run(
-        Guard(create_app(final=True)),
+        AuthMiddleware(create_app(final=True)),
         host=host,
         port=port,
         timeout_keep_alive=settings.api.keepalive_timeout,

@@ -9,7 +9,7 @@ from prefect.artifacts import create_markdown_artifact
 
 from valle.redaction import redact
 from valle.tracking.registry import Registry
-from valle.tracking.store import shown_uri
+from valle.tracking.store import redacted_uri
 
 
 def plain(value: Any) -> str:
@@ -28,7 +28,7 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
 
 def mlflow_link(label: str, path: str) -> str:
     """Plain text where MLflow has no UI."""
-    base = os.environ.get("VALLE_MLFLOW_UI_URL") or shown_uri()
+    base = os.environ.get("VALLE_MLFLOW_UI_URL") or redacted_uri()
     return (
         f"[{plain(label)}]({base.rstrip('/')}/{path})" if base.startswith("http") else plain(label)
     )

@@ -14,12 +14,11 @@ from prefect.client.schemas.objects import State
 
 from valle.addresses import version_at
 from valle.errors import StoppedError, ValleError
-from valle.operations import inputs, webhook
-from valle.operations.commands import run_dvc
-from valle.operations.dvc_project import stages_in_order
-from valle.operations.workspace import Workspace
+from valle.ops import inputs, webhook
+from valle.ops.dvc import run_dvc, stages_in_order
+from valle.ops.workspace import Workspace
 from valle.orchestration import summary
-from valle.orchestration.logs import finish_progress
+from valle.orchestration.lifecycle import finish_progress
 from valle.tracking import tags
 from valle.tracking.registry import Version
 
@@ -45,7 +44,7 @@ def tuning(
     overrides: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """The overrides that make a `workspace` fine-tune `model` on `corpus`."""
-    from valle.operations.tuning import tuning_overrides
+    from valle.ops.finetune import tuning_overrides
 
     return tuning_overrides(model, corpus, name, full, overrides or {})
 
@@ -53,7 +52,7 @@ def tuning(
 @_step
 def sync_corpus(work: Workspace) -> None:
     """Bring the corpus up to date, and fix it for this run and its retries."""
-    inputs.fix_corpus(work)
+    inputs.snapshot_corpus(work)
     finish_progress()
 
 
@@ -66,7 +65,7 @@ def was_judged(work: Workspace) -> bool:
 @_step
 def pin_models(work: Workspace, codec: bool = False, weights: bool = False) -> None:
     """Resolve aliases, and take the champion's `codec`, or its codec and `weights`."""
-    inputs.fix_models(work, codec, weights)
+    inputs.pin_models_once(work, codec, weights)
 
 
 def run_stages(work: Workspace, until: str | None = None) -> None:
@@ -85,17 +84,17 @@ def _stage(name: str) -> None:
 @_retried_step
 def push(work: Workspace) -> None:
     """The outputs to the DVC remote, and params.yaml and dvc.lock to the run's branch."""
-    from valle.operations import publishing
+    from valle.ops import registration
 
-    publishing.push(work)
+    registration.push(work)
 
 
 @_step
 def register(work: Workspace) -> Version:
     """The model as a version, unless one holds it already. It needs `push` first."""
-    from valle.operations import publishing
+    from valle.ops import registration
 
-    version = publishing.register(work)
+    version = registration.register(work)
     scores = {name: version.tags.get(tag) for name, tag in tags.SCORES.items()}
     facts = {"branch": version.tags[tags.BRANCH], "dataset": version.tags[tags.DATASET][:12]}
     title = f"Registered version {version.number}"
@@ -106,9 +105,9 @@ def register(work: Workspace) -> Version:
 @_step
 def compare(work: Workspace, version: Version) -> Any:
     """Score the version beside the champion. The verdict is for `promote`."""
-    from valle.operations.promotion import judge_version
+    from valle.ops.promotion import run_gate
 
-    verdict = judge_version(version, work.params)
+    verdict = run_gate(version, work.params)
     finish_progress()
     return verdict
 
@@ -116,10 +115,10 @@ def compare(work: Workspace, version: Version) -> Any:
 @_step
 def promote(work: Workspace, verdict: Any) -> bool:
     """Record the verdict, and return whether the version is champion. No scores is an error."""
-    from valle.operations.promotion import apply_verdict
+    from valle.ops.promotion import apply_gate_result
 
     version, decision = verdict.version, verdict.decision
-    changed = apply_verdict(verdict, work.recall("inputs"))
+    changed = apply_gate_result(verdict, work.recall("inputs"))
     title = f"Version {version.number} is {'the champion' if decision.promotes else 'not promoted'}"
     figures = [{"figure": name, "value": value} for name, value in decision.figures.items()]
     tables = [summary.table(figures)] if figures else []
@@ -140,11 +139,11 @@ def promote(work: Workspace, verdict: Any) -> bool:
 @_step
 def evaluate_version(work: Workspace, reference: str) -> dict[str, Any]:
     """The metrics of a number, an alias or a `models:/` URI. It needs the `metadata` stage."""
-    from valle.operations.assessment import assess
+    from valle.ops.promotion import evaluate_registered
 
     version = version_at(work.recall("version") or reference, work.params.registry.name)
     work.remember(version=version.uri)
-    metrics, run_id = assess(version, work.params, work.name)
+    metrics, run_id = evaluate_registered(version, work.params, work.name)
     finish_progress()
     scores = summary.table([{name: metrics[name] for name in (*tags.SCORES, "sentences")}])
     links = [summary.run_link(version.name, run_id)] if run_id else []
@@ -156,7 +155,7 @@ def evaluate_version(work: Workspace, reference: str) -> dict[str, Any]:
 
 def run_grid(work: Workspace, grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
     """Each combination as a task and a DVC experiment. One that fails does not stop the rest."""
-    from valle.operations.sweeping import grid_points
+    from valle.ops.sweep import grid_points
 
     rows, failed = [], []
     for number, point in enumerate(grid_points(grid), start=1):
@@ -176,7 +175,7 @@ def run_grid(work: Workspace, grid: Mapping[str, Sequence[Any]]) -> list[dict[st
 
 @_retried_step
 def _point(work: Workspace, number: int, point: dict[str, Any]) -> dict[str, Any]:
-    from valle.operations.sweeping import run_point
+    from valle.ops.sweep import run_point
 
     result = run_point(work, number, point)
     finish_progress()

@@ -18,17 +18,15 @@ from starlette.responses import Response
 
 from valle import __version__
 from valle.errors import ValleError
-from valle.infer.named_voices import NamedVoice, add_voice, list_voices, remove_voice
 from valle.infer.prompts import uploaded_prompt
+from valle.infer.voices import NamedVoice, add_voice, list_voices, remove_voice
 from valle.serve.batcher import Batcher
-from valle.serve.encoding import FORMATS
-from valle.serve.guard import Guard
 from valle.serve.metrics import Metrics
-from valle.serve.models import SERVED, Models, id_of
-from valle.serve.options import Options
-from valle.serve.refusals import is_the_clients, refusal_of
-from valle.serve.schemas import LONGEST_PROMPT_TEXT, Speech
-from valle.serve.speech import Service, SpeechResponse
+from valle.serve.middleware import AccessMiddleware
+from valle.serve.models import SERVED, ModelPool, id_of
+from valle.serve.options import ServerOptions
+from valle.serve.schemas import MAX_PROMPT_TEXT, SpeechRequest, error_response, is_client_error
+from valle.serve.speech import FORMATS, Service, SpeechResponse
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +41,10 @@ _PAGE = {
 _REFUSAL = {"description": '`{"error": {"message": ..., "type": ...}}`'}
 
 
-def create_app(options: Options, key: str | None) -> FastAPI:
+def create_app(options: ServerOptions, key: str | None) -> FastAPI:
     """It loads the model."""
     metrics = Metrics()
-    service = Service(Models(options, metrics), Batcher(metrics), metrics, options.max_requests)
+    service = Service(ModelPool(options, metrics), Batcher(metrics), metrics, options.max_requests)
     app = FastAPI(
         title="valle",
         version=__version__,
@@ -55,7 +53,7 @@ def create_app(options: Options, key: str | None) -> FastAPI:
         responses={"4XX": _REFUSAL},
         lifespan=partial(_threads, service),
     )
-    app.add_middleware(Guard, key=key, options=options)
+    app.add_middleware(AccessMiddleware, key=key, options=options)
     for kind in (HTTPException, RequestValidationError, ValleError, OSError):
         app.add_exception_handler(kind, _refuse)
     for routes in (_speaking(service, options), _voices(), _state(service)):
@@ -83,21 +81,21 @@ async def _threads(service: Service, _: FastAPI) -> AsyncIterator[None]:
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
-    if not is_the_clients(error):
+    if not is_client_error(error):
         log.error("A request failed: %r", error)
-    return refusal_of(error)
+    return error_response(error)
 
 
 async def _file(content: bytes, media_type: str, _: Request) -> Response:
     return Response(content, media_type=media_type)
 
 
-def _speaking(service: Service, options: Options) -> APIRouter:
+def _speaking(service: Service, options: ServerOptions) -> APIRouter:
     routes = APIRouter(prefix="/v1")
     audio: dict[str, Any] = {kind.media_type: {} for kind in FORMATS.values()}
 
     @routes.post("/audio/speech", response_class=Response, responses={200: {"content": audio}})
-    async def speech(asked: Speech) -> Response:
+    async def speech(asked: SpeechRequest) -> Response:
         if len(asked.input) > options.max_characters:
             raise HTTPException(413, f"input: over {options.max_characters} characters. Split it.")
         return SpeechResponse(service, asked)
@@ -111,7 +109,7 @@ def _speaking(service: Service, options: Options) -> APIRouter:
 
     @routes.get("/adapters")
     def adapters() -> dict[str, Any]:
-        fitting = service.models.adapters.fitting(service.models.served.narrator)
+        fitting = service.models.adapters.fitting(service.models.served.synthesizer)
         rows = [{"id": name, "fits_served_model": fits} for name, fits in fitting.items()]
         return {"object": "list", "data": rows}
 
@@ -134,7 +132,7 @@ def _voices() -> APIRouter:
     async def add(
         name: Annotated[str, Form()],
         audio_sample: Annotated[UploadFile, File(description="WAV, FLAC, MP3 or Ogg.")],
-        text: Annotated[str | None, Form(max_length=LONGEST_PROMPT_TEXT)] = None,
+        text: Annotated[str | None, Form(max_length=MAX_PROMPT_TEXT)] = None,
     ) -> dict[str, Any]:
         def added() -> NamedVoice:
             if len(list_voices()) >= _MOST_VOICES:
@@ -161,7 +159,7 @@ def _state(service: Service) -> APIRouter:
             "status": "ok",
             "model": model.id,
             "stale": service.models.is_stale,
-            "languages": model.narrator.bundle.description.text.languages,
+            "languages": model.synthesizer.bundle.description.text.languages,
         }
 
     @routes.get(

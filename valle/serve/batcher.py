@@ -6,38 +6,38 @@ from dataclasses import dataclass
 
 from valle.audio.clip import Audio
 from valle.infer.decoding import MOST_AT_ONCE
-from valle.infer.narration import Narration, advance
-from valle.infer.narrator import Narrator
+from valle.infer.long_text import SynthesisJob, advance
+from valle.infer.synthesizer import Synthesizer
 from valle.serve.metrics import Metrics
 
 
 @dataclass(frozen=True)
-class Part:
+class AudioChunk:
     audio: Audio
     is_last: bool
 
 
 @dataclass(eq=False)
-class Job:
-    narrator: Narrator
-    begin: Callable[[], Narration]
-    deliver: Callable[[Part | Exception], object]
-    narration: Narration | None = None
+class SpeechJob:
+    synthesizer: Synthesizer
+    begin: Callable[[], SynthesisJob]
+    deliver: Callable[[AudioChunk | Exception], object]
+    narration: SynthesisJob | None = None
     is_over: bool = False
 
 
 class Batcher:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics, self._changed = metrics, threading.Condition()
-        self._jobs: list[Job] = []
+        self._jobs: list[SpeechJob] = []
         self._is_open = True
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: SpeechJob) -> None:
         with self._changed:
             self._jobs.append(job)
             self._changed.notify()
 
-    def cancel(self, job: Job) -> None:
+    def cancel(self, job: SpeechJob) -> None:
         """If it is being decoded, that stops at the next frame."""
         with self._changed:
             job.is_over = True
@@ -59,7 +59,7 @@ class Batcher:
             self._changed.wait_for(lambda: self._jobs or not self._is_open)
             if not self._is_open:
                 return False
-            turn = [job for job in self._jobs if job.narrator is self._jobs[0].narrator]
+            turn = [job for job in self._jobs if job.synthesizer is self._jobs[0].synthesizer]
             turn = turn[:MOST_AT_ONCE]
             self._jobs = [job for job in self._jobs if job not in turn]
         for job in turn:
@@ -70,31 +70,31 @@ class Batcher:
             self._jobs += [job for job in turn if not job.is_over]
         return True
 
-    def _begin(self, job: Job) -> None:
+    def _begin(self, job: SpeechJob) -> None:
         try:
             job.narration = job.begin()
         except Exception as error:
             _fail(job, error)
 
-    def _speak(self, narrations: dict[Job, Narration]) -> None:
+    def _speak(self, narrations: dict[SpeechJob, SynthesisJob]) -> None:
         if not (jobs := list(narrations)):
             return
         self._metrics.batch.observe(len(jobs))
         try:
-            for number, clip in advance(jobs[0].narrator.decoder, list(narrations.values())):
+            for number, clip in advance(jobs[0].synthesizer.decoder, list(narrations.values())):
                 job, narration = jobs[number], narrations[jobs[number]]
                 self._metrics.audio.inc(clip.duration)
                 self._metrics.faults.inc(len(narration.faults))
                 narration.faults.clear()
                 if not narration.waiting:
                     job.is_over = True
-                job.deliver(Part(clip, is_last=not narration.waiting))
+                job.deliver(AudioChunk(clip, is_last=not narration.waiting))
         except Exception as error:  # such as a lack of memory, which is no client's fault
             for job in jobs:
                 _fail(job, RuntimeError(f"Decoding failed: {error!r}"))
 
 
-def _fail(job: Job, error: Exception) -> None:
+def _fail(job: SpeechJob, error: Exception) -> None:
     if not job.is_over:
         job.is_over = True
         job.deliver(error)

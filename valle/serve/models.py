@@ -1,26 +1,71 @@
-"""The model that is served, which follows its alias, and other versions to compare it with."""
+"""The served model, which follows its alias, and the versions and adapters that requests name."""
 
 import logging
 import re
 import threading
 import time
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from starlette.exceptions import HTTPException
 
-from valle.addresses import version_at
-from valle.api import load_narrator
+from valle.adapter import adapted, base_for, read_adapter
+from valle.addresses import fetch_adapter, version_at
+from valle.api import load_synthesizer
 from valle.errors import ValleError, first_line
 from valle.infer.decoding import decode
-from valle.infer.narrator import Narrator
 from valle.infer.request import Request
-from valle.serve.adapters import Adapters, model_for
+from valle.infer.synthesizer import Synthesizer
 from valle.serve.metrics import Metrics
-from valle.serve.options import Options
+from valle.serve.options import ServerOptions
 from valle.tracking.registry import Registry, Version
 
 log = logging.getLogger(__name__)
+
+
+_MOST_KEPT = 8  # each has its own copy of the weights for level 1
+
+
+def model_for(model: str, adapters: Iterable[str]) -> str:
+    """The kept base of the adapters, if `model` is the project's and was trained again."""
+    bases = {base_for(read_adapter(fetch_adapter(at)), Path(model)) for at in adapters}
+    return str(bases.pop()) if len(bases) == 1 and bases != {Path(model)} else model
+
+
+class AdapterPool:
+    def __init__(self, addresses: dict[str, str], served: Synthesizer, has_versions: bool) -> None:
+        self._adapters = {name: read_adapter(fetch_adapter(at)) for name, at in addresses.items()}
+        self._kept: dict[str, Synthesizer] = {}  # the one used last, last
+        for name, adapter in self._adapters.items():
+            if not has_versions:
+                adapted(served.bundle, adapter, name)  # which refuses one for another model
+            elif not self.fitting(served)[name]:
+                log.warning(
+                    "The adapter %s is for another version, which requests must name.", name
+                )
+
+    def fitting(self, base: Synthesizer) -> dict[str, bool]:
+        return {
+            name: a.fits(base.bundle.description, base.bundle.fingerprint)
+            for name, a in self._adapters.items()
+        }
+
+    def on(self, base: Synthesizer, name: str) -> Synthesizer:
+        """For one thread at a time."""
+        if name not in (fitting := self.fitting(base)):
+            raise HTTPException(404, "There is no such adapter. GET /v1/adapters lists them.")
+        if not fitting[name]:
+            raise HTTPException(
+                409, f"The adapter {name} is for another model. Name that in model."
+            )
+        narrator = self._kept.pop(name, None) or Synthesizer(
+            adapted(base.bundle, self._adapters[name], name), base.int8
+        )
+        self._kept = dict([*self._kept.items(), (name, narrator)][-_MOST_KEPT:])
+        return narrator
+
 
 SERVED = "valle"
 _VERSION = re.compile(r"v(\d{1,9})")
@@ -31,11 +76,11 @@ _POLLS_BETWEEN_TRIES = 12  # of a version that failed to load
 @dataclass(frozen=True)
 class Model:
     id: str
-    narrator: Narrator
+    synthesizer: Synthesizer
 
 
-class Models:
-    def __init__(self, options: Options, metrics: Metrics) -> None:
+class ModelPool:
+    def __init__(self, options: ServerOptions, metrics: Metrics) -> None:
         self._options, self._metrics = options, metrics
         self._compared: dict[str, Model] = {}  # the one used last, last
         self._failed: tuple[Version | None, float] = (None, 0)
@@ -46,7 +91,7 @@ class Models:
             self._name, self.served = version.name, self._load_version(version)
         else:
             self.served = self._load(SERVED, model_for(options.model, options.adapters.values()))
-        self.adapters = Adapters(options.adapters, self.served.narrator, bool(self._name))
+        self.adapters = AdapterPool(options.adapters, self.served.synthesizer, bool(self._name))
         metrics.serving(self.served.id)
 
     @property
@@ -111,7 +156,7 @@ class Models:
 
     def _load(self, name: str, address: str) -> Model:
         """It speaks once, which arranges its weights and shows whether they are sound."""
-        narrator = load_narrator(address, self._options.int8)
+        narrator = load_synthesizer(address, self._options.int8)
         codec, language = narrator.bundle.codec, narrator.bundle.description.text.languages[0]
         narrator.bundle.reader.symbols("1", language)  # its language may need an extra
         text, prompt = np.zeros(4, np.int64), np.zeros((4, codec.levels), np.int64)

@@ -6,7 +6,7 @@ API_KEY = "VALLE_API_KEY"
 
 
 @dataclass(frozen=True)
-class Options:
+class ServerOptions:
     model: str
     host: str = "127.0.0.1"
     port: int = 8000

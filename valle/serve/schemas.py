@@ -1,26 +1,33 @@
-"""The bodies of requests. None has a field that is opened as a path or a URL."""
+"""Request bodies and error responses, as in OpenAI's API. No field is opened as a path or URL."""
 
 import base64
 import binascii
-from typing import Literal
+import difflib
+import json
+from collections.abc import Mapping
+from typing import Any, Literal
 
+from fastapi.exceptions import RequestValidationError
 from pydantic import Field
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
 
 from valle.config import Config
 from valle.errors import ValleError
-from valle.infer.named_voices import LONGEST_NAME
-from valle.infer.narrator import Manner
+from valle.infer.config import Sampling
 from valle.infer.prompts import uploaded_prompt
-from valle.infer.sampling import Sampling
+from valle.infer.synthesizer import SynthesisOptions
+from valle.infer.voices import LONGEST_NAME, NoSuchVoiceError, VoiceExistsError
+from valle.storage.formats import DamagedError
 
-LONGEST_PROMPT_TEXT = 1000
+MAX_PROMPT_TEXT = 1000
 
 
 class VoiceId(Config):
     id: str = Field(max_length=LONGEST_NAME)
 
 
-class Speech(Sampling):
+class SpeechRequest(Sampling):
     input: str = Field(min_length=1, examples=["Four two seven."])
     """What to say."""
     model: str = Field(default="valle", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
@@ -35,7 +42,7 @@ class Speech(Sampling):
     """The model takes none."""
     prompt: str | None = None
     """A recording of the voice, in base64: WAV, FLAC, MP3 or Ogg. It overrides `voice`."""
-    prompt_text: str | None = Field(default=None, max_length=LONGEST_PROMPT_TEXT)
+    prompt_text: str | None = Field(default=None, max_length=MAX_PROMPT_TEXT)
     language: str | None = Field(default=None, max_length=40)
     tone: str | None = Field(default=None, max_length=100)
     """One of the corpus's tone labels."""
@@ -50,12 +57,12 @@ class Speech(Sampling):
         """libsndfile cannot read a FLAC whose header lacks the length."""
         return self.response_format != "flac" if self.stream is None else self.stream
 
-    def manner(self) -> Manner:
+    def manner(self) -> SynthesisOptions:
         sampling = Sampling(**self.model_dump(include=set(Sampling.model_fields)))
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
         prompt = None if self.prompt is None else uploaded_prompt(_decoded(self.prompt))
         who = (prompt, self.prompt_text, None if prompt else voice)  # clients must send a voice
-        return Manner(
+        return SynthesisOptions(
             *who, self.language, self.seed, self.context, sampling=sampling, tone=self.tone
         )
 
@@ -65,3 +72,52 @@ def _decoded(text: str) -> bytes:
         return base64.b64decode(text.encode().translate(None, b" \t\n\r\v\f"), validate=True)
     except (binascii.Error, ValueError) as error:
         raise ValleError("prompt: not base64. Send the recording itself, not its name.") from error
+
+
+NO_JSON = "The body is no JSON object. Send one, with Content-Type: application/json."
+
+_TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
+_STATUSES: dict[type, int] = {NoSuchVoiceError: 404, VoiceExistsError: 409}
+_LONGEST_MESSAGE = 500
+_FAILED = "The server failed. Its log has the cause."
+
+
+def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+    kind = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
+    if len(message) > _LONGEST_MESSAGE:  # it quotes the request; the remedy comes last
+        message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
+    error = {"message": message, "type": kind, "param": None, "code": None}
+    return Response(json.dumps({"error": error}), status, headers, "application/json")
+
+
+def too_many_requests(cause: str) -> HTTPException:
+    return HTTPException(429, f"{cause} Try again shortly.", {"Retry-After": "1"})
+
+
+def is_client_error(error: Exception) -> bool:
+    """Any other error may name the server's files, so only the log gets its words."""
+    kinds = (HTTPException, RequestValidationError, ValleError)
+    return isinstance(error, kinds) and not isinstance(error, DamagedError)
+
+
+def error_response(error: Exception) -> Response:
+    if not is_client_error(error):
+        return refusal(500, _FAILED)
+    if isinstance(error, HTTPException):
+        return refusal(error.status_code, error.detail, error.headers)
+    if isinstance(error, RequestValidationError):
+        return refusal(400, _in_words(error.errors()[0]))
+    return refusal(_STATUSES.get(type(error), 400), str(error))
+
+
+def _in_words(problem: Mapping[str, Any]) -> str:
+    kind, place = problem["type"], ".".join(map(str, problem["loc"][1:]))
+    if kind == "json_invalid" or (not place and kind != "value_error"):
+        return NO_JSON
+    if kind == "extra_forbidden" or place == "instructions":
+        near = difflib.get_close_matches(
+            place[:100], SpeechRequest.model_fields.keys() - {place}, n=1
+        )
+        remedy = f"Did you mean {near[0]}?" if near else "Leave it out."
+        return f"{place}: the server does not take this field. {remedy}"
+    return f"{place or 'The body'}: {problem['msg']}."

@@ -1,28 +1,90 @@
-"""One speech request, from its place in the queue to its last byte."""
+"""One speech request: queueing it, and encoding its audio while it is sent."""
 
 import asyncio
+import io
 import logging
 import time
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple, cast
 
 import anyio
+import av
+import numpy as np
 from anyio.to_thread import run_sync
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from valle.serve.batcher import Batcher, Job, Part
-from valle.serve.encoding import FORMATS, Encoder
+from valle.audio.clip import SYNTHETIC_TAG, Audio, resample
+from valle.serve.batcher import AudioChunk, Batcher, SpeechJob
 from valle.serve.metrics import Metrics
-from valle.serve.models import Models
-from valle.serve.refusals import busy, is_the_clients, refusal_of
-from valle.serve.schemas import Speech
+from valle.serve.models import ModelPool
+from valle.serve.schemas import SpeechRequest, error_response, is_client_error, too_many_requests
 
 log = logging.getLogger(__name__)
 
 
+class Format(NamedTuple):
+    media_type: str
+    container: str
+    codec: str
+    rate: int | None = None  # where it is not the model's
+    bit_rate: int | None = None
+
+
+FORMATS = {
+    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", bit_rate=64_000),
+    "opus": Format("audio/ogg", "ogg", "libopus", 48_000, 48_000),
+    "flac": Format("audio/flac", "flac", "flac"),
+    "wav": Format("audio/wav", "wav", "pcm_s16le"),
+    "pcm": Format("audio/pcm", "s16le", "pcm_s16le", 24_000),  # as OpenAI's, which clients assume
+}
+_OGG_PAGE_MICROSECONDS = "100000"
+
+
+class _Pipe:
+    """It cannot seek, so FFmpeg declares the length unknown."""
+
+    def __init__(self) -> None:
+        self._content = bytearray()
+
+    def write(self, content: bytes) -> int:
+        self._content += content
+        return len(content)
+
+    def getvalue(self) -> bytes:
+        content, self._content = bytes(self._content), bytearray()
+        return content
+
+
+class AudioFileEncoder:
+    def __init__(self, kind: Format, rate: int, is_whole: bool) -> None:
+        """If `is_whole`, all bytes come at the end, and the header has the length."""
+        self._sink: Any = io.BytesIO() if is_whole else _Pipe()
+        self._rate, self._is_whole, self._written = kind.rate or rate, is_whole, 0
+        options = {"flush_packets": "1"}
+        options |= {"page_duration": _OGG_PAGE_MICROSECONDS} if kind.container == "ogg" else {}
+        self._file = av.open(self._sink, "w", kind.container, container_options=options)
+        self._stream = cast(av.AudioStream, self._file.add_stream(kind.codec, self._rate))
+        self._stream.layout = "mono"
+        self._file.metadata["comment"] = SYNTHETIC_TAG
+        if kind.bit_rate:
+            self._stream.bit_rate = kind.bit_rate
+
+    def encode(self, audio: Audio, is_last: bool) -> bytes:
+        samples = (np.clip(resample(audio, self._rate), -1, 1) * 32767).round().astype(np.int16)
+        frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
+        frame.sample_rate, frame.pts = self._rate, self._written
+        self._written += len(samples)
+        self._file.mux(self._stream.encode(frame))
+        if is_last:
+            self._file.mux(self._stream.encode(None))
+            self._file.close()
+        return self._sink.getvalue() if is_last or not self._is_whole else b""
+
+
 @dataclass
 class Service:
-    models: Models
+    models: ModelPool
     batcher: Batcher
     metrics: Metrics
     places: int  # that are free; only the event loop changes it
@@ -34,7 +96,7 @@ class Service:
 class SpeechResponse(Response):
     """Its status waits for the first sentence, so that a bad request still gets an error."""
 
-    def __init__(self, service: Service, asked: Speech) -> None:
+    def __init__(self, service: Service, asked: SpeechRequest) -> None:
         super().__init__()
         self._service, self._asked = service, asked
         self._outcome, self._has_begun = "cancelled", False
@@ -43,7 +105,9 @@ class SpeechResponse(Response):
         service, metrics = self._service, self._service.metrics
         if not service.places:
             metrics.requests.labels("queue_full").inc()
-            return await refusal_of(busy("The queue is full."))(scope, receive, send)
+            return await error_response(too_many_requests("The queue is full."))(
+                scope, receive, send
+            )
         service.places -= 1
         try:
             with metrics.in_flight.track_inprogress():
@@ -59,12 +123,12 @@ class SpeechResponse(Response):
         try:
             await self._speak(send)
         except Exception as error:
-            self._outcome = "refused" if is_the_clients(error) else "failed"
+            self._outcome = "refused" if is_client_error(error) else "failed"
             if self._outcome == "failed":
                 log.error("A request failed: %r", error)
             # Otherwise the connection closes without the last chunk, which clients see as an error.
             if not self._has_begun:
-                await refusal_of(error)(scope, receive, send)
+                await error_response(error)(scope, receive, send)
 
     async def _speak(self, send: Send) -> None:
         service, asked, began = self._service, self._asked, time.monotonic()
@@ -72,14 +136,14 @@ class SpeechResponse(Response):
         model = models.at_hand(asked.model) or await run_sync(
             models.fetch, asked.model, limiter=service.fetching
         )
-        narrator = model.narrator
+        narrator = model.synthesizer
         if asked.adapter is not None:
             narrator = await run_sync(
                 models.adapters.on, narrator, asked.adapter, limiter=service.adapting
             )
-        parts: asyncio.Queue[Part | Exception] = asyncio.Queue()
+        parts: asyncio.Queue[AudioChunk | Exception] = asyncio.Queue()
         loop = asyncio.get_running_loop()
-        job = Job(
+        job = SpeechJob(
             narrator,
             lambda: narrator.begin([asked.input], asked.manner(), asked.is_streamed),
             lambda part: loop.call_soon_threadsafe(parts.put_nowait, part),
@@ -89,7 +153,7 @@ class SpeechResponse(Response):
             part = await _next(parts)
             service.metrics.first_audio.observe(time.monotonic() - began)
             is_whole = part.is_last or not asked.is_streamed
-            encoder = Encoder(kind, part.audio.sample_rate, is_whole)
+            encoder = AudioFileEncoder(kind, part.audio.sample_rate, is_whole)
             while True:
                 content = await run_sync(encoder.encode, part.audio, part.is_last)
                 if not self._has_begun and (part.is_last or not is_whole):
@@ -112,7 +176,7 @@ class SpeechResponse(Response):
         await send({"type": "http.response.start", "status": 200, "headers": raw})
 
 
-async def _next(parts: "asyncio.Queue[Part | Exception]") -> Part:
+async def _next(parts: "asyncio.Queue[AudioChunk | Exception]") -> AudioChunk:
     if isinstance(part := await parts.get(), Exception):
         raise part
     return part

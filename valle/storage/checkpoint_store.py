@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from valle.errors import ValleError
-from valle.storage.atomic import atomic_folder, write_bytes
+from valle.storage.files import atomic_folder, list_files, storable_names, write_bytes
 from valle.storage.formats import read_header
-from valle.storage.s3 import Prefix
+from valle.storage.s3 import S3Prefix
 from valle.storage.state import state_folder
-from valle.storage.trees import names_in, storable
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ def is_pinned(folder: Path) -> bool:
     return folder.with_suffix(_PIN).exists()
 
 
-def note_project(key_folder: Path) -> None:
+def record_project(key_folder: Path) -> None:
     """Record the working folder as its user: relative, so that the two can move together."""
     write_bytes(key_folder / _PROJECT, os.fsencode(os.path.relpath(Path.cwd(), state_folder())))
 
@@ -63,7 +62,7 @@ def stored_headers() -> Iterator[tuple[str, dict[str, Any]]]:
                 break
     if not (url := os.environ.get(STORE)):
         return
-    listed = (prefix := Prefix(url)).objects()
+    listed = (prefix := S3Prefix(url)).objects()
     headers = (re.fullmatch(rf"([0-9a-f]+)/step-[^/]+/{_HEADER}", name) for name in sorted(listed))
     with tempfile.TemporaryDirectory() as scratch:
         for name, header in {match[1]: match[0] for match in headers if match}.items():
@@ -76,11 +75,11 @@ class CheckpointStore:
     """One key's in the bucket. Checkpoints never change, so their names say what is missing."""
 
     def __init__(self, url: str, folder: Path) -> None:
-        self._prefix, self._folder = Prefix(f"{url.rstrip('/')}/{folder.name}"), folder
+        self._prefix, self._folder = S3Prefix(f"{url.rstrip('/')}/{folder.name}"), folder
 
     def pull(self) -> None:
         listed = self._prefix.objects()
-        for entry, names in _entries(storable(listed)).items():
+        for entry, names in _entries(storable_names(listed)).items():
             if (self._folder / entry).exists():
                 continue
             if names == [entry]:
@@ -95,14 +94,14 @@ class CheckpointStore:
     def push(self) -> None:
         """Upload what is new, the newest first. Then delete what was pruned here."""
         there = self._prefix.objects()
-        here = _entries(name for name in names_in(self._folder) if not name.startswith("."))
+        here = _entries(name for name in list_files(self._folder) if not name.startswith("."))
         for entry in sorted(here, key=lambda entry: (here[entry] == [entry], entry), reverse=True):
             if not there.keys() >= set(here[entry]):
                 try:
                     self._upload(here[entry])
                 except FileNotFoundError:  # pruned meanwhile: its successor's push tidies up
                     return
-        for entry, names in _entries(storable(there)).items():
+        for entry, names in _entries(storable_names(there)).items():
             if entry not in here:
                 for name in reversed(names):
                     self._prefix.delete(name)

@@ -1,4 +1,4 @@
-"""The snapshots' store: one private copy of each content, to which snapshots are hard links.
+"""Copies in the state folder: adapters' base models, and the files that snapshots link to.
 
 A user's own file is never linked. Writing to it would change the snapshot, and the link would move
 its change time, by which its hash is remembered.
@@ -14,13 +14,13 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 
+from valle.environment import worker_count
 from valle.errors import ValleError
 from valle.progress import Progress
+from valle.storage.checksums import open_checksummed
+from valle.storage.files import atomic_folder, link_or_copy, list_files, locked, try_lock
 from valle.storage.hashing import hash_file
-from valle.storage.locks import locked, try_lock
 from valle.storage.state import state_folder
-from valle.storage.trees import link_or_copy, names_in
-from valle.workers import worker_count
 
 _FILES_PER_BATCH = 1024
 
@@ -57,7 +57,7 @@ def copy_through_store(files: Iterable[Wanted], count: int) -> bool:
     return True
 
 
-def free_copies(dry_run: bool = False) -> int:
+def prune_copies(dry_run: bool = False) -> int:
     """Delete the copies that no snapshot uses, and return the bytes."""
     if not copies_folder().is_dir() or not (lock := try_lock(_lock())):  # one is being taken
         return 0
@@ -69,7 +69,7 @@ def free_copies(dry_run: bool = False) -> int:
 
 def _free(dry_run: bool) -> int:
     freed = 0
-    for file in map(copies_folder().joinpath, names_in(copies_folder())):
+    for file in map(copies_folder().joinpath, list_files(copies_folder())):
         if (stat := file.stat()).st_nlink == 1:
             freed += stat.st_size
             if not dry_run:
@@ -110,3 +110,17 @@ def copies_folder() -> Path:
 
 def _lock() -> Path:
     return state_folder() / "snapshots.lock"
+
+
+def base_model_path(fingerprint: str) -> Path:
+    return state_folder() / "bases" / fingerprint
+
+
+def store_base_model(bundle: Path) -> Path:
+    """For good: an adapter is a file that may lie anywhere."""
+    kept = base_model_path(open_checksummed("bundle", bundle)["fingerprint"])
+    with locked(state_folder() / "models.lock"):
+        if not kept.is_dir():
+            with atomic_folder(kept) as scratch:
+                shutil.copytree(bundle, scratch, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    return kept

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-Stamp = tuple[int, ...] | None
+FileStamp = tuple[int, ...] | None
 
 _SECOND = 10**9
 
@@ -37,7 +37,7 @@ def hash_fraction(*values: Any) -> float:
     return int(hash_values(*values)[:13], 16) / 16**13
 
 
-def stamp_of(path: str | os.PathLike[str]) -> Stamp:
+def file_stamp(path: str | os.PathLike[str]) -> FileStamp:
     """Differs after any write, which moves the change time: no program can set that back."""
     try:
         stat = os.stat(path)  # noqa: PTH116

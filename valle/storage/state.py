@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from valle.environment import whole_number
+from valle.environment import env_int
 
 _user = ContextVar("user", default="")
 
@@ -26,10 +26,10 @@ def state_folder() -> Path:
 
 
 def keep_days() -> int:
-    return whole_number("VALLE_KEEP_DAYS", 14)
+    return env_int("VALLE_KEEP_DAYS", 14)
 
 
-def oldest_kept() -> float:
+def expiry_cutoff() -> float:
     """What was last used before this time has expired."""
     return time.time() - keep_days() * 86400
 

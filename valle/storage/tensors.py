@@ -8,7 +8,7 @@ import safetensors.torch
 from torch import Tensor
 
 from valle.errors import first_line
-from valle.storage.atomic import write_bytes
+from valle.storage.files import write_bytes
 from valle.storage.formats import damaged
 
 

@@ -38,7 +38,7 @@ class TextConfig(Config):
         return self
 
 
-class Spelling(Config):
+class FrontendSpec(Config):
     """`TextConfig` with its files' content, so that a model needs neither beside it."""
 
     symbols: Symbols = "phonemes"

@@ -44,7 +44,7 @@ _LONGEST_CARDINAL = 15  # digits
 Match = re.Match[str]
 
 
-def read_english(text: str, american: bool) -> str:
+def normalise_english(text: str, american: bool) -> str:
     """`american` reads 3/4/2020 as March 4, and 105 without its "and"."""
     for pattern, reading in _RULES[american]:
         text = pattern.sub(reading, text)

@@ -1,6 +1,7 @@
-"""One code for each language, however it is written."""
+"""Language codes, language detection, and the scripts that each language can read."""
 
 import difflib
+import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -41,7 +42,7 @@ def canonical_language(written: str) -> str:
     known = {name.lower(): code for code, (_, name) in voices.items()}
     known |= {code: code for code in voices} | _ALIASES
     name = written.strip().lower().replace("_", "-")
-    for candidate in (name, base_of(name)):
+    for candidate in (name, base_language(name)):
         if candidate in known:
             return known[candidate]
     near = difflib.get_close_matches(name, known, n=1)
@@ -49,30 +50,30 @@ def canonical_language(written: str) -> str:
     raise ValleError(f"eSpeak NG has no language {written!r}. {hint}")
 
 
-def of_translation_tag(tag: str) -> str:
+def language_from_tag(tag: str) -> str:
     """`de` of `deu`. Those tags are no aliases, since `ben` and `dan` also name speakers."""
     return _THREE_LETTERS.get(tag, tag)
 
 
-def base_of(language: str) -> str:
+def base_language(language: str) -> str:
     """`en` of `en-us`."""
     return language.split("-")[0]
 
 
-def language_named(written: str) -> str | None:
+def find_language(written: str) -> str | None:
     try:
         return canonical_language(written)
     except ValleError:
         return None
 
 
-def language_of_texts(texts: Sequence[str]) -> str | None:
+def detect_language(texts: Sequence[str]) -> str | None:
     """None where they are too few to tell, or in a language that eSpeak lacks."""
     sample = " ".join(texts).lower()
     if sum(len(c.encode()) for c in sample if c.isalpha()) < _FEWEST_LETTERS:
         return None
     code, confidence = _identifier().classify(sample)
-    return language_named(code) if confidence >= _SURE else None
+    return find_language(code) if confidence >= _SURE else None
 
 
 @cache
@@ -80,3 +81,50 @@ def _identifier() -> Any:
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
     return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+_SCRIPT_LANGUAGES = {
+    "CJK": "cmn yue hak ja",
+    "IDEOGRAPHIC": "cmn yue hak ja",
+    "HIRAGANA": "ja",
+    "KATAKANA": "ja",
+    "HANGUL": "ko",
+    "CYRILLIC": "ba be bg cv kk ky mk nog ru sr tk tt uk uz",
+    "GREEK": "el grc",
+    "ARABIC": "ar fa ku sd ug ur",
+    "HEBREW": "he",
+    "ARMENIAN": "hy hyw",
+    "GEORGIAN": "ka",
+    "ETHIOPIC": "am ti",
+    "DEVANAGARI": "hi kok mr ne",
+    "BENGALI": "as bn bpy",
+    "GUJARATI": "gu",
+    "GURMUKHI": "pa",
+    "KANNADA": "kn",
+    "MALAYALAM": "ml",
+    "ORIYA": "or",
+    "SINHALA": "si",
+    "TAMIL": "ta",
+    "TELUGU": "te",
+    "THAI": "th",
+    "MYANMAR": "my shn",
+    "CHEROKEE": "chr",
+    "SHAVIAN": "en",
+}
+
+
+class UnreadableTextError(ValleError):
+    """Text that the chosen language cannot pronounce."""
+
+
+def refuse_foreign_script(text: str, language: str) -> None:
+    """Every language reads Latin letters, if only as English."""
+    for character in () if text.isascii() else text:
+        script = unicodedata.name(character, "").replace("-", " ").split(" ")[0]
+        if not character.isalpha() or script in ("LATIN", "MODIFIER"):
+            continue
+        if base_language(language) not in _SCRIPT_LANGUAGES.get(script, "").split():
+            raise UnreadableTextError(
+                f"{language} cannot read {character!r}. "
+                "Write the word in that language's own script, or choose another language."
+            )

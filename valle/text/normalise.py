@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from num2words import CONVERTER_CLASSES, num2words
 
-from valle.text.english import read_english
-from valle.text.languages import base_of
+from valle.text.english import normalise_english
+from valle.text.languages import base_language
 
 _FRACTIONS = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"
 _EXPONENT = re.compile("[⁰¹²³⁴-⁹]+")  # whose digits would otherwise join those before
@@ -45,7 +45,7 @@ _COMMA_GROUPS = ("ar", "bn", "cy", "en", "he", "ja", "kn", "ko", "te", "th")  # 
 _NUMBER_LANGUAGES = {"nb": "no", "kk": "kz", "pt-br": "pt_BR"}
 
 
-def tidy(text: str) -> str:
+def clean_text(text: str) -> str:
     """Plain punctuation and single spaces, and no control characters."""
     if not (text.isascii() and text.isprintable()):
         text = unicodedata.normalize("NFKC", _EXPONENT.sub(r"^\g<0>", text).translate(_TYPOGRAPHY))
@@ -55,11 +55,11 @@ def tidy(text: str) -> str:
 
 def normalise(text: str, language: str) -> str:
     """Outside English, plain numbers stay, for eSpeak reads them well."""
-    text, base = tidy(text), base_of(language)
+    text, base = clean_text(text), base_language(language)
     if text.isupper() and " " in text:  # eSpeak would spell IT and US
         text = text.lower()
     if base == "en":
-        return " ".join(read_english(text, american=language.startswith("en-us")).split())
+        return " ".join(normalise_english(text, american=language.startswith("en-us")).split())
     for short, long in _ABBREVIATIONS.get(base, {}).items():
         text = re.sub(rf"(?<![\w.]){re.escape(short)}(?!\w)", long, text)
     if base == "de":
@@ -86,7 +86,7 @@ def spell_numbers(text: str, language: str) -> str:
 
 
 def _number_language(language: str) -> str | None:
-    code = _NUMBER_LANGUAGES.get(language, base_of(language))
+    code = _NUMBER_LANGUAGES.get(language, base_language(language))
     return code if code in CONVERTER_CLASSES and code != "am" else None  # its Amharic can hang
 
 

@@ -1,17 +1,110 @@
-"""The sounds of a clause, and the symbols that are not sounds."""
+"""Grapheme to phoneme: written IPA, Japanese, Mandarin, and eSpeak for other languages."""
 
+import io
+import itertools
 import re
+import unicodedata
+import warnings
 from collections.abc import Iterable
+from contextlib import redirect_stdout
+from functools import cache
+from typing import Any
 
+from valle.extras import import_extra
 from valle.text import espeak
-from valle.text.east_asian import japanese_words, mandarin_words
-from valle.text.ipa import STRESS
-from valle.text.scripts import refuse_foreign_script
+from valle.text.languages import UnreadableTextError, refuse_foreign_script
 
-GAP = "_"
+STRESS = "\u02c8\u02cc"  # primary, secondary
+
+_KEYBOARD = str.maketrans({"g": "\u0261", "'": "\u02c8", ":": "\u02d0", ".": "|", "/": None})
+_MARKS = "[\u02b0-\u02c1\u02d0\u02d1\u02de\u02e0-\u02e4\u0300-\u036f]*"
+_COMMON = "tʃ dʒ aɪ aʊ eɪ oʊ əʊ ɔɪ"  # noqa: RUF001
+_BY_LANGUAGE = {
+    "en-us": "aɪɚ aɪə ɔːɹ ɑːɹ ɛɹ ɪɹ ʊɹ iə əl$",  # noqa: RUF001
+    "de": "ts pf ɔø",
+}
+_VOWELS = frozenset("aeiouyæøœɐɑɒɔɘəɚɛɜɝɞɤɨɪɯɵɶʉʊʌʏᵻ")  # noqa: RUF001
+
+
+def is_ipa(text: str) -> bool:
+    return bool(text.strip()) and not re.search(r"[A-Z0-9_,?!;\[\]]", text)
+
+
+def ipa_words(text: str, language: str) -> list[list[str]]:
+    """Spaces part words, and a bar or a dot parts two sounds that would count as one."""
+    text = unicodedata.normalize("NFC", text).translate(_KEYBOARD).replace("\u0361", "")
+    if language.startswith("en"):
+        text = text.replace("r", "ɹ")
+    units = [*_BY_LANGUAGE.get(language, "").split(), *_COMMON.split(), "[^|]"]
+    sound = re.compile(f"(?:{'|'.join(units)}){_MARKS}")
+    return [_stress_on_vowels(sound.findall(word)) for word in text.split()]
+
+
+def _stress_on_vowels(sounds: list[str]) -> list[str]:
+    """Dictionaries mark the syllable's start, and eSpeak its vowel."""
+    for i in range(len(sounds) - 1):
+        if sounds[i] in STRESS and unicodedata.normalize("NFD", sounds[i + 1])[0] not in _VOWELS:
+            sounds[i : i + 2] = sounds[i + 1], sounds[i]
+    return sounds
+
+
+_JAPANESE_IPA = {
+    **{"sh": "ɕ", "ch": "tɕ", "j": "dʑ", "y": "j", "r": "ɾ", "ry": "ɾʲ", "f": "ɸ"},
+    **{"N": "ɴ", "cl": "\u0294", "u": "\u026f", "U": "\u026f", "g": "\u0261", "gy": "\u0261ʲ"},
+}
+_HAN = re.compile("([\u3007\u3400-\u9fff\U00020000-\U000323af]+)")
+_LONGEST_CLAUSE = 1000  # Open JTalk has a buffer of 8 KB
+
+
+@cache
+def _open_jtalk() -> Any:
+    with redirect_stdout(io.StringIO()):  # it advertises an option where our JSON goes
+        return import_extra("pyopenjtalk")
+
+
+def japanese_words(clause: str) -> list[list[str]]:
+    """Open JTalk's reading, a phrase at a time. Pitch accent is not marked."""
+    if len(clause) > _LONGEST_CLAUSE:
+        raise UnreadableTextError(f"A clause has over {_LONGEST_CLAUSE} characters. Add commas.")
+    if not any(map(str.isalnum, clause)):
+        return []
+    phones = _open_jtalk().g2p(clause, join=False, predict_nani=False)
+    return [
+        [_JAPANESE_IPA.get(phone) or re.sub("y$", "ʲ", phone.lower()) for phone in phrase]
+        for is_pause, phrase in itertools.groupby(phones, "pau".__eq__)
+        if not is_pause
+    ]
+
+
+def mandarin_words(clause: str) -> list[list[str]]:
+    """Each syllable as its pinyin initial, final and tone. Latin words are read as English."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about a number that it leaves as it is
+        clause = import_extra("cn2an").transform(clause, "an2cn")
+    words: list[list[str]] = []
+    for index, run in enumerate(_HAN.split(clause)):
+        words += _syllables(run) if index % 2 else espeak.phoneme_words(run, "en-us")
+    return words
+
+
+def _syllables(characters: str) -> list[list[str]]:
+    pinyin = import_extra("pypinyin")
+    from pypinyin.contrib.tone_convert import to_finals, to_initials
+
+    def unknown(rest: str) -> None:
+        raise UnreadableTextError(f"cmn has no reading for {rest[0]!r}. Give it in the lexicon.")
+
+    syllables = pinyin.lazy_pinyin(
+        characters, pinyin.Style.TONE3, unknown, neutral_tone_with_five=True, tone_sandhi=True
+    )
+    parts = ((to_initials(s), to_finals(s) or s[:-1], s[-1]) for s in syllables)
+    return [[part for part in syllable if part] for syllable in parts]
+
+
+WORD_GAP = "_"
 PUNCTUATION = frozenset(",.?!;:")
 
-_SILENT = PUNCTUATION | {GAP, *STRESS}
+_SILENT = PUNCTUATION | {WORD_GAP, *STRESS}
 _LANGUAGE_SWITCH = re.compile(r"\([a-z0-9-]+\)")
 _STRESS_OR_SOUND = re.compile(f"[{STRESS}]|[^{STRESS}]+")
 _OWN_READERS = {"ja": japanese_words, "cmn": mandarin_words}
@@ -30,6 +123,6 @@ def phoneme_words(clause: str, language: str) -> list[list[str]]:
     ]
 
 
-def bare_sounds(symbols: Iterable[str]) -> list[str]:
+def sound_symbols(symbols: Iterable[str]) -> list[str]:
     """Only the symbols that are sounds: no stress marks, gaps or punctuation."""
     return [symbol for symbol in symbols if symbol not in _SILENT]

@@ -10,14 +10,14 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from valle.errors import ValleError
-from valle.tracking.login import USER
+from valle.tracking.store import USER
 
 _HOSTS, _PASSWORD = "VALLE_SERVICE_HOSTS", "VALLE_MLFLOW_PASSWORD"
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
 _CHALLENGE = {"WWW-Authenticate": 'Basic realm="valle"'}
 
 
-class Guard:
+class AuthMiddleware:
     """With `login`, as `user:password`, it also asks for that everywhere but at `/health`."""
 
     def __init__(self, app: ASGIApp, login: str | None = None) -> None:
@@ -61,7 +61,7 @@ class Guard:
         return from_elsewhere and headers.get("sec-fetch-dest") != "document"
 
 
-def mlflow_app() -> Guard:
+def mlflow_app() -> AuthMiddleware:
     """For `mlflow server --app-name valle`.
 
     MLflow's own checks let in any page on this machine. Its `basic-auth` app needs another package
@@ -73,7 +73,7 @@ def mlflow_app() -> Guard:
     os.environ.update(MLFLOW_SERVER_ALLOWED_HOSTS="*", MLFLOW_SERVER_CORS_ALLOWED_ORIGINS="*")
     from mlflow.server.fastapi_app import app
 
-    return Guard(app, f"{USER}:{password}")
+    return AuthMiddleware(app, f"{USER}:{password}")
 
 
 def _hostname(url: str) -> str | None:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from valle.errors import ValleError
-from valle.infer.sampling import DEFAULT_TEMPERATURE
-from valle.storage.source import PACKAGE
+from valle.infer.config import DEFAULT_TEMPERATURE
+from valle.storage.code_hash import PACKAGE
 from valle.tracking.store import import_mlflow
 
 BUNDLE, SEEN_TEXTS = "data/bundle", "seen_texts.txt"  # within the model's folder

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 from valle.errors import ValleError
+from valle.storage.files import locked
 from valle.storage.formats import VERSIONS, check_version
-from valle.storage.locks import locked
 from valle.storage.state import state_folder
 from valle.tracking import tags
-from valle.tracking.store import connect, existing_client, patiently, shown_uri, tracking_uri
+from valle.tracking.store import connect, existing_client, redacted_uri, tracking_uri, with_retries
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -57,7 +57,7 @@ def _retried(
 
     @functools.wraps(method)
     def call(self: "Registry", /, *arguments: P.args, **options: P.kwargs) -> T:
-        return patiently(lambda: method(self, *arguments, **options))
+        return with_retries(lambda: method(self, *arguments, **options))
 
     return call
 
@@ -98,7 +98,7 @@ class Registry:
             )
         if version is None:
             raise ValleError(
-                f"The model {self.name!r} has no version {reference!r} in {shown_uri()}. "
+                f"The model {self.name!r} has no version {reference!r} in {redacted_uri()}. "
                 "`valle registry list` shows what it has; MLFLOW_TRACKING_URI says where to look."
             )
         return version
@@ -162,7 +162,7 @@ class Registry:
         return None if model is None else str(model.tags.get(tags.LAST_JUDGED, ""))
 
     @_retried
-    def note_judged(self, inputs: str) -> None:
+    def set_last_judged(self, inputs: str) -> None:
         self._client.set_registered_model_tag(self.name, tags.LAST_JUDGED, inputs)
 
     @_retried

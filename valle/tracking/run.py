@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 
 from valle.errors import StoppedError, ValleError
 from valle.redaction import redact
-from valle.tracking.courier import Courier
-from valle.tracking.outbox import Outbox
-from valle.tracking.store import connect, import_mlflow, is_transient, patience
+from valle.tracking.store import connect, import_mlflow, is_transient, outage_timeout
+from valle.tracking.uploads import StagingArea, UploadQueue
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -44,11 +43,11 @@ class Run:
         Without `reuse`, only one that never finished is continued.
         """
         import_mlflow()  # on this thread, since imports on two threads can deadlock
-        self._patience, self._outbox = patience(), Outbox()
+        self._patience, self._outbox = outage_timeout(), StagingArea()
         self._newest: dict[str, Path] = {}
         self._opened: tuple[MlflowClient, str] | None = None
         self._points: set[Point] = set()
-        self._courier = Courier(is_transient)
+        self._courier = UploadQueue(is_transient)
         self._courier.send(lambda: self._open(tag, value, reuse, last_step))
 
     def __enter__(self) -> Self:

@@ -1,25 +1,170 @@
-"""Reaching MLflow: a SQLite file in the state folder, or `MLFLOW_TRACKING_URI`."""
+"""Connecting to MLflow, and maintaining the SQLite store used without `MLFLOW_TRACKING_URI`."""
 
+import json
 import os
 import re
+import sqlite3
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
+from urllib.parse import urlparse
+from urllib.request import url2pathname
 
-from valle.environment import whole_number
+from valle.environment import env_int
 from valle.errors import ValleError, first_line
-from valle.storage.atomic import atomic_file, remove_leftovers
-from valle.storage.locks import locked
+from valle.storage.files import atomic_file, locked, remove_leftovers
 from valle.storage.state import state_folder
-from valle.tracking.local_store import artifacts_folder, database_file, follow_move
-from valle.tracking.login import log_in_to_own_mlflow
+from valle.tracking import tags
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
+
+USER = "valle"
+
+
+def services_folder() -> Path:
+    return state_folder() / "services"
+
+
+def password_file() -> Path:
+    return services_folder() / "password"
+
+
+def mlflow_login(password: str) -> dict[str, str]:
+    return {"MLFLOW_TRACKING_USERNAME": USER, "MLFLOW_TRACKING_PASSWORD": password}
+
+
+def is_same_server(given: str, own: str) -> bool:
+    return given.rstrip("/").replace("//localhost:", "//127.0.0.1:") == own
+
+
+def log_in_to_own_mlflow() -> None:
+    """Only if `MLFLOW_TRACKING_URI` names this project's server: no other may see the password."""
+    with suppress(OSError):
+        own = json.loads((services_folder() / "mlflow.json").read_bytes())["url"]
+        if is_same_server(os.environ.get("MLFLOW_TRACKING_URI", ""), own):
+            os.environ.update(mlflow_login(password_file().read_text().strip()))
+
+
+_ARTIFACTS = "mlartifacts"
+_COLUMNS_WITH_URIS = (
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+    ("logged_models", "artifact_location"),
+)
+
+
+def database_file() -> Path:
+    return state_folder() / "mlflow.db"
+
+
+def artifacts_folder() -> Path:
+    return state_folder() / _ARTIFACTS
+
+
+def relocate_artifacts() -> None:
+    """MLflow records absolute paths. Point them at this folder, after a `mv` or a `cp`."""
+    if not database_file().exists():
+        return
+    here = artifacts_folder().as_uri()
+    with _opened() as database:
+        for old in _former_roots(database):
+            for table, column in _COLUMNS_WITH_URIS:
+                for (uri,) in database.execute(f"SELECT {column} FROM {table}").fetchall():
+                    new = _moved(uri, old, here)
+                    # What was written to the old place after the move is still there.
+                    if new and (_path(new).exists() or not _path(uri).exists()):
+                        _replace(database, table, column, uri, new)
+            for (uri,) in database.execute("SELECT artifact_location FROM experiments").fetchall():
+                if new := _moved(uri, old, here):
+                    _replace(database, "experiments", "artifact_location", uri, new)
+
+
+def _former_roots(database: sqlite3.Connection) -> set[str]:
+    """Not a root of the user's own choice, which stays where it is."""
+    locations = (uri for (uri,) in database.execute("SELECT artifact_location FROM experiments"))
+    found = (re.fullmatch(rf"(file:.*/{_ARTIFACTS})(/\d+)?", uri or "") for uri in locations)
+    here = artifacts_folder()
+
+    def was_this_folder(root: str) -> bool:
+        runs = database.execute("SELECT artifact_uri FROM runs").fetchall()
+        moved = filter(None, (_moved(uri, root, here.as_uri()) for (uri,) in runs))
+        return _path(root).parent.name == here.parent.name or any(_path(u).exists() for u in moved)
+
+    others = {match[1] for match in found if match and _path(match[1]) != here}
+    return set(filter(was_this_folder, others))
+
+
+def _moved(uri: str | None, old: str, new: str) -> str | None:
+    return new + uri.removeprefix(old) if uri and f"{uri}/".startswith(f"{old}/") else None
+
+
+def _replace(database: sqlite3.Connection, table: str, column: str, old: str, new: str) -> None:
+    database.execute(f"UPDATE {table} SET {column} = ? WHERE {column} = ?", (new, old))
+
+
+def expired_artifacts(before: float) -> list[Path]:
+    """The large files of runs that ended before that time, but for registered versions.
+
+    They are copies of checkpoints, training samples, models whose version was deleted, and all of
+    a deleted run.
+    """
+    if not database_file().exists():
+        return []
+    relocate_artifacts()
+    with _opened() as database:
+        live = "SELECT source FROM model_versions WHERE current_stage != 'Deleted_Internal'"
+        versions = [_path(uri) for (uri,) in database.execute(live)]
+        runs = database.execute(
+            "SELECT artifact_uri, lifecycle_stage = 'deleted' FROM runs "
+            "WHERE max(start_time, coalesce(end_time, 0), coalesce(deleted_time, 0)) < ?",
+            (before * 1000,),
+        ).fetchall()
+    expired: list[Path] = []
+    for uri, is_deleted in runs:
+        if uri.startswith("file:") and (run := _path(uri)).is_relative_to(artifacts_folder()):
+            large = [run / "checkpoints", run / "samples", *run.glob("models/*/")]
+            expired += run.glob("*") if is_deleted else filter(Path.exists, large)
+    return [
+        path
+        for path in expired
+        if not any(v.is_relative_to(path) or path.is_relative_to(v) for v in versions)
+        and max(file.stat().st_mtime for file in (path, *path.rglob("*"))) < before
+    ]
+
+
+def bases_of_adapters() -> set[str]:
+    """The fingerprints of the models that registered adapters are for."""
+    if not database_file().exists():
+        return set()
+    with _opened() as database:
+        rows = database.execute("SELECT value FROM model_version_tags WHERE key = ?", (tags.BASE,))
+        return {fingerprint for (fingerprint,) in rows}
+
+
+def _path(uri: str) -> Path:
+    return Path(url2pathname(urlparse(uri).path))
+
+
+@contextmanager
+def _opened() -> Iterator[sqlite3.Connection]:
+    """As one transaction."""
+    try:
+        with closing(sqlite3.connect(database_file(), timeout=60)) as database, database:
+            yield database
+    except sqlite3.Error as error:
+        raise ValleError(
+            f"{database_file()}: {error}. Check its permissions, or restore it from a copy."
+        ) from error
+
+
 T = TypeVar("T")
 
-PATIENCE = "VALLE_TRACKING_PATIENCE"
+OUTAGE_TIMEOUT = "VALLE_TRACKING_PATIENCE"
 # Or the UI opens on its pages for language model traces.
 _TRAINING_KIND = {"mlflow.experimentKind": "custom_model_development"}
 _DEFAULT_ENVIRONMENT = {
@@ -33,14 +178,14 @@ _DEFAULT_ENVIRONMENT = {
 }
 
 
-def quieten_mlflow() -> None:
+def configure_mlflow() -> None:
     """Call it before anything imports MLflow, as DeepSpeed does."""
     for name, value in _DEFAULT_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
 
 
 def import_mlflow() -> None:
-    quieten_mlflow()
+    configure_mlflow()
     log_in_to_own_mlflow()
     import mlflow  # noqa: F401
 
@@ -55,16 +200,16 @@ def is_local() -> bool:
     return scheme == "sqlite" and os.path.realpath(file) == os.path.realpath(database_file())
 
 
-def shown_uri() -> str:
+def redacted_uri() -> str:
     return re.sub(r"//[^/]*@", "//", tracking_uri())  # without a password
 
 
-def patience(default: int = 30) -> int:
+def outage_timeout(default: int = 30) -> int:
     """For how many seconds an outage is waited out, once there is nothing else to do."""
-    return whole_number(PATIENCE, default)
+    return env_int(OUTAGE_TIMEOUT, default)
 
 
-def patiently(request: Callable[[], T]) -> T:
+def with_retries(request: Callable[[], T]) -> T:
     """Repeat `request` through an outage, and put any failure in words."""
     began, pause = time.monotonic(), 0.25
     while True:
@@ -75,12 +220,12 @@ def patiently(request: Callable[[], T]) -> T:
         except Exception as error:  # each kind of store raises its own
             if not is_transient(error):
                 raise ValleError(
-                    f"MLflow at {shown_uri()}: {first_line(error)}. Check MLFLOW_TRACKING_URI, the "
+                    f"MLflow at {redacted_uri()}: {first_line(error)}. Check MLFLOW_TRACKING_URI, the "
                     "credentials and the artifact store."
                 ) from error
-            if time.monotonic() - began >= patience(default=5):
+            if time.monotonic() - began >= outage_timeout(default=5):
                 raise ValleError(
-                    f"MLflow at {shown_uri()} does not answer. Start it, or check "
+                    f"MLflow at {redacted_uri()} does not answer. Start it, or check "
                     "MLFLOW_TRACKING_URI."
                 ) from error
         time.sleep(pause := min(2 * pause, 5))
@@ -91,7 +236,7 @@ def existing_client() -> "MlflowClient | None":
     if not os.environ.get("MLFLOW_TRACKING_URI") and not database_file().exists():
         return None
     if is_local():
-        follow_move()
+        relocate_artifacts()
     import_mlflow()
     from mlflow import MlflowClient
 
@@ -129,7 +274,7 @@ def probe() -> str:
     import_mlflow()
     from mlflow import MlflowClient
 
-    shown = shown_uri()
+    shown = redacted_uri()
     try:
         MlflowClient(tracking_uri()).search_experiments(max_results=1)
     except Exception as error:  # each kind of store raises its own
@@ -150,7 +295,7 @@ def create_local_store() -> str:
             remove_leftovers(state_folder(), database_file().name)
             with atomic_file(database_file()) as scratch:
                 MlflowClient(f"sqlite:///{scratch}").search_experiments()
-        follow_move()
+        relocate_artifacts()
     return f"sqlite:///{database_file()}"
 
 

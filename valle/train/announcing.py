@@ -7,24 +7,23 @@ from pathlib import Path
 
 from valle.data.dataset import Dataset
 from valle.errors import ValleError
-from valle.job.world import World
 from valle.storage.checkpoint_store import checkpoint_folders
-from valle.storage.sealed import open_sealed
-from valle.train.checkpoints import Checkpoint
+from valle.storage.checksums import open_checksummed
+from valle.train.checkpoints import Checkpoint, RunSignature, differences
 from valle.train.config import TrainConfig
-from valle.train.key import Ingredients, differences
-from valle.train.origin import obstacles
-from valle.train.training import Training
+from valle.train.distributed.context import DistContext
+from valle.train.initial_weights import obstacles
+from valle.train.run import TrainingRun
 
 log = logging.getLogger(__name__)
 
 
 def announce(
-    training: Training,
+    training: TrainingRun,
     asked: TrainConfig,
     dataset: Dataset,
     resumed: Checkpoint | None,
-    world: World,
+    world: DistContext,
 ) -> None:
     config = training.config
     engine = f"DeepSpeed ZeRO {config.zero_stage}" if config.engine == "deepspeed" else "torch"
@@ -49,11 +48,11 @@ def announce(
         log.info("Continuing from %s.", config.resume_from)
     elif config.warm_start.source is not None:
         log.info("Starting from the weights of %s.", config.warm_start.source)
-    elif reason := _why_afresh(training.checkpoints.folder, training.ingredients, codec):
+    elif reason := _why_afresh(training.checkpoints.folder, training.signature, codec):
         log.info("%s", reason)
 
 
-def _doubts(training: Training, asked: TrainConfig, world: World) -> Iterator[str]:
+def _doubts(training: TrainingRun, asked: TrainConfig, world: DistContext) -> Iterator[str]:
     steps = training.config.steps
     if asked.processes != "auto" and 1 < (wanted := asked.processes * asked.nodes) != world.size:
         yield f"The params ask for {wanted} processes, and the launcher started {world.size}."
@@ -81,13 +80,13 @@ def _doubts(training: Training, asked: TrainConfig, world: World) -> Iterator[st
             yield f"The epochs end at step {steps}, within the warm-up. Lower train.warmup_steps."
 
 
-def _why_afresh(own_folder: Path, wanted: Ingredients, codec: str) -> str | None:
+def _why_afresh(own_folder: Path, wanted: RunSignature, codec: str) -> str | None:
     """None if there is no checkpoint that the user could have expected to resume."""
     keys = [own_folder] if checkpoint_folders(own_folder) else own_folder.parent.glob("*/")
     furthest = [folders[-1] for key in keys if (folders := checkpoint_folders(key))]
     for folder in sorted(furthest, key=lambda folder: -folder.stat().st_mtime):
         with suppress(ValleError):
-            header = open_sealed("checkpoint", folder, check_files=False)
+            header = open_checksummed("checkpoint", folder, check_files=False)
             changed = differences(header["ingredients"], wanted)
             reason = (
                 f"{', '.join(changed)} changed since the last training"

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from valle.codec.vectors import VectorCodec, dequantise
+from valle.codec.base import VectorCodec, dequantise
 from valle.data.dataset import Dataset
 
 _MOST_UTTERANCES = 2000

@@ -4,9 +4,9 @@ import re
 
 import numpy as np
 
-from valle.bundle import SCORES_OF_SPEECH, Description
+from valle.bundle import SCORES_OF_SPEECH, ModelDescription
 from valle.data.dataset import Dataset
-from valle.text.counting import count_of, length_of
+from valle.text.counting import format_count, format_hours
 from valle.train.config import CardConfig
 from valle.train.state import Row
 
@@ -18,7 +18,7 @@ _UNSTATED = "Not stated by whoever trained it (`train.card.{}`)."
 
 
 def model_card(
-    description: Description, dataset: Dataset, config: CardConfig, validation: Row | None
+    description: ModelDescription, dataset: Dataset, config: CardConfig, validation: Row | None
 ) -> str:
     train, model, origin = dataset.indices("train"), description.model, description.provenance
     hours = dataset.hours("train")
@@ -44,7 +44,7 @@ def model_card(
 
 {stated["data"]}
 
-- {len(train):,} training utterances, {length_of(hours)}, {count_of(speakers, "speaker")}
+- {len(train):,} training utterances, {format_hours(hours)}, {format_count(speakers, "speaker")}
 - Languages: {", ".join(text.languages)}
 - Tasks: {", ".join(description.tasks)}
 - Dataset: `{origin["dataset"]}`

@@ -10,22 +10,85 @@ from typing import Any
 
 from torch import Tensor
 
-from valle.bundle import Description
+from valle.bundle import ModelDescription
 from valle.errors import ValleError
-from valle.storage.atomic import remove_leftovers
+from valle.model.config import ModelConfig
 from valle.storage.checkpoint_store import (
     checkpoint_folders,
     checkpoints_root,
     is_pinned,
     stored_headers,
 )
-from valle.storage.sealed import open_sealed, sealed_folder
+from valle.storage.checksums import checksummed_folder, open_checksummed
+from valle.storage.files import remove_leftovers
+from valle.storage.hashing import hash_values
 from valle.storage.tensors import read_tensors, write_tensors
-from valle.train.config import TrainConfig
-from valle.train.key import Ingredients, course_until, differences, forks, key_of
+from valle.train.config import CardConfig, LimitConfig, TrainConfig
+from valle.train.engine_config import EngineConfig
+from valle.train.schedule import anneal_start
 from valle.train.state import RunState
 
 log = logging.getLogger(__name__)
+
+
+RunSignature = dict[str, Any]  # under names that a message can show
+
+# Raise it with any change that gives the same params and dataset other losses: all trainings then
+# start afresh. tests/golden notices such a change. A new param is none, if its
+# default trains as before.
+TRAINING_VERSION = 1
+
+_VERSION = "the training version"
+_NOT_IN_KEY = {
+    *EngineConfig.model_fields,
+    *LimitConfig.model_fields,
+    *CardConfig().flat("card."),
+    "activation_checkpointing",
+    *("steps", "anneal_share", "phases"),  # they make the course
+    *(
+        "warm_start.from",
+        "resume_from",
+        "distil.teacher",
+    ),  # their content counts, and not their place
+}
+
+
+def run_signature(
+    dataset: str, initial_weights: str | None, model: ModelConfig, train: TrainConfig
+) -> RunSignature:
+    ignored = _NOT_IN_KEY - ({"steps"} if train.schedule == "cosine" else set())
+    return {
+        "the dataset": dataset,
+        _VERSION: TRAINING_VERSION,
+        "the initial weights": initial_weights,
+        **model.flat("model."),
+        **{f"train.{name}": value for name, value in train.flat().items() if name not in ignored},
+    }
+
+
+def differences(saved: Mapping[str, Any], wanted: RunSignature) -> list[str]:
+    """The names in which a checkpoint differs. A param that it lacks had its default."""
+    defaults = ModelConfig().flat("model.") | TrainConfig().flat("train.") | {_VERSION: 1}
+    return [name for name in wanted if saved.get(name, defaults.get(name)) != wanted[name]]
+
+
+def key_of(ingredients: RunSignature) -> str:
+    return hash_values(ingredients)[:16]
+
+
+def schedule_hash(step: int, config: TrainConfig) -> str:
+    """The phases and the anneal that have begun by then. Later ones have changed nothing yet."""
+    phases = [(p.from_step, p.changes()) for p in config.phases if p.from_step < step]
+    start = anneal_start(config)
+    anneal = [start, config.steps] if start is not None and start < step else None
+    return hash_values(phases, anneal)[:8]
+
+
+def branch_steps(config: TrainConfig) -> set[int]:
+    """The steps from which a run with more steps or other phases can go on."""
+    starts = {anneal_start(config), *(phase.from_step for phase in config.phases)}
+    return {step for step in starts if step}
+
 
 _MODEL, _OPTIMISER = "model.safetensors", "optimiser.safetensors"
 
@@ -39,12 +102,12 @@ class Checkpoint:
 
 def read_checkpoint(folder: Path) -> tuple[Checkpoint, dict[str, Any]]:
     """With its header."""
-    header = open_sealed("checkpoint", folder)
+    header = open_checksummed("checkpoint", folder)
     model, optimiser = (read_tensors("checkpoint", folder / name) for name in (_MODEL, _OPTIMISER))
     return Checkpoint(RunState.from_json(header["state"]), model, optimiser), header
 
 
-def find_key(ingredients: Ingredients) -> str:
+def find_key(ingredients: RunSignature) -> str:
     """The key of the furthest training with these ingredients, or else a new one.
 
     An earlier valle knew fewer params, and so named the same training differently.
@@ -63,9 +126,9 @@ class Checkpoints:
     def __init__(
         self,
         key: str,
-        ingredients: Ingredients,
+        ingredients: RunSignature,
         code: str,
-        description: Description,
+        description: ModelDescription,
         config: TrainConfig,
     ) -> None:
         """`code` is the source hash, which is only recorded."""
@@ -73,7 +136,7 @@ class Checkpoints:
         self._ingredients, self._description, self._config = ingredients, description, config
 
     def folder_of(self, step: int) -> Path:
-        return self.folder / f"step-{step:09d}-{course_until(step, self._config)}"
+        return self.folder / f"step-{step:09d}-{schedule_hash(step, self._config)}"
 
     def save(self, checkpoint: Checkpoint) -> Path:
         state, best = checkpoint.state, checkpoint.state.best_step()
@@ -86,7 +149,7 @@ class Checkpoints:
             "state": asdict(state),
         }
         remove_leftovers(self.folder)
-        with sealed_folder("checkpoint", self.folder_of(state.step), header) as scratch:
+        with checksummed_folder("checkpoint", self.folder_of(state.step), header) as scratch:
             write_tensors(scratch / _MODEL, checkpoint.model)
             write_tensors(scratch / _OPTIMISER, checkpoint.optimiser)
         self._prune(state.step, header["best"])
@@ -111,7 +174,7 @@ class Checkpoints:
         return [folder for folder in folders if folder == self.folder_of(_step_of(folder))]
 
     def _prune(self, step: int, best: object) -> None:
-        for fork in map(self.folder_of, forks(self._config)):
+        for fork in map(self.folder_of, branch_steps(self._config)):
             if fork.is_dir():  # marked, so that later runs keep it too
                 fork.with_suffix(".keep").touch()
         folders = checkpoint_folders(self.folder)
@@ -122,7 +185,7 @@ class Checkpoints:
         if self._config.patience:  # a run that goes on from one of those may end at its best
             for folder in lasting + recent:
                 with suppress(ValleError):
-                    kept.add(open_sealed("checkpoint", folder, check_files=False)["best"])
+                    kept.add(open_checksummed("checkpoint", folder, check_files=False)["best"])
         for folder in folders:
             if folder.name not in kept and not is_pinned(folder):
                 shutil.rmtree(folder, ignore_errors=True)

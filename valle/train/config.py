@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 from valle.config import Config
 from valle.data.config import BatchConfig
 from valle.model.config import ModelConfig
-from valle.train.engines.config import EngineConfig
+from valle.train.engine_config import EngineConfig
 
 Beta = Annotated[float, Field(gt=0, lt=1)]
 Rule = Literal["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free", "adamw_8bit"]

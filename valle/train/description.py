@@ -1,29 +1,28 @@
 """What a model about to be trained will say of itself."""
 
-from valle.bundle import Base, Description
+from valle.bundle import Base, ModelDescription
 from valle.data.augmented import Augmented
-from valle.data.dataset import Dataset
-from valle.data.durations import steps_per_frame
+from valle.data.dataset import Dataset, steps_per_frame
 from valle.data.flow_packs import needs_no_prompt
-from valle.data.packs import symbols_of, vocabulary_of
-from valle.data.prompting import Prompter
+from valle.data.loader import symbols_of, vocabulary_of
+from valle.data.prompts import PromptSampler
 from valle.data.tasks import HEARING_LEVEL, SPEAK, SPECTRUM_RATE, SPECTRUM_SIZE
 from valle.errors import ValleError
 from valle.model.config import ModelConfig
 from valle.train.config import TrainConfig
-from valle.train.distilling import Teacher
-from valle.train.origin import Origin
+from valle.train.distillation import Teacher
+from valle.train.initial_weights import InitSource
 
 
 def describe(
     dataset: Dataset,
     model: ModelConfig,
     config: TrainConfig,
-    origin: Origin,
+    origin: InitSource,
     augmented: Augmented | None = None,
     teacher: Teacher | None = None,
     vector_size: int = 0,
-) -> Description:
+) -> ModelDescription:
     """A parent's or a teacher's symbols keep their ids and its clock its pace; new ones follow."""
     parent, text, tasks = origin.tables, dataset.inventory, [*config.tasks.trained()]
     tables = parent or (teacher.description if teacher else None)
@@ -34,7 +33,7 @@ def describe(
     longest = min(longest, int(seconds * dataset.codec.frame_rate))
     longest *= tasks != [SPEAK]
     plain_prompts = config.prompt.model_copy(update={"most_similar": None})
-    knows_texts = Prompter(dataset, dataset.indices("train"), plain_prompts).gives_transcripts
+    knows_texts = PromptSampler(dataset, dataset.indices("train"), plain_prompts).gives_transcripts
     if tables is not None:
         vocabulary = tables.vocabulary.model_copy(update={"symbols": len(symbols)})
     steps = steps_per_frame(dataset.codec.frame_rate) * model.is_aligned
@@ -52,7 +51,7 @@ def describe(
         tasks, longest = [*tasks, *parent.tasks], max(longest, parent.longest_frames)
     if config.tasks.transcribe and not model.lora.adapts(HEARING_LEVEL):
         raise ValleError("train.tasks.transcribe runs as level 2. Add 2 to model.lora.levels.")
-    description = Description(
+    description = ModelDescription(
         model=model,
         vocabulary=vocabulary,
         symbols=symbols.symbols,
@@ -76,7 +75,7 @@ def describe(
     return description
 
 
-def _with_hypernet(own: Description, origin: Origin, dataset: Dataset) -> Description:
+def _with_hypernet(own: ModelDescription, origin: InitSource, dataset: Dataset) -> ModelDescription:
     """It speaks as its base does, since that stays as it is."""
     assert origin.tables is not None  # `read_origin` asks for a whole model
     if not (base := origin.tables).speaks_unprompted:
@@ -94,7 +93,7 @@ def _with_hypernet(own: Description, origin: Origin, dataset: Dataset) -> Descri
     )
 
 
-def _base(model: ModelConfig, origin: Origin, dataset: Dataset) -> Base:
+def _base(model: ModelConfig, origin: InitSource, dataset: Dataset) -> Base:
     assert origin.tables is not None  # `read_origin` asks for a whole model
     parent, lora, levels = origin.tables, model.lora, dataset.codec.levels
     if max(lora.levels or [1]) > levels:

@@ -6,15 +6,15 @@ from typing import Any, Self
 
 import torch
 
-from valle.data.packs import Packs, Share
-from valle.job.world import World
+from valle.data.loader import Loader, RankBatch
+from valle.train.distributed.context import DistContext
 from valle.train.recipes import Recipe
 
-Served = tuple[Share, list[Any]]  # with the recipe's batch of each pack
+Served = tuple[RankBatch, list[Any]]  # with the recipe's batch of each pack
 
 
 class Feed:
-    def __init__(self, packs: Packs, recipe: Recipe, world: World, steps: int) -> None:
+    def __init__(self, packs: Loader, recipe: Recipe, world: DistContext, steps: int) -> None:
         self._recipe = recipe
         self._packs, self._world, self._steps = packs, world, steps
         self._thread, self._ahead = ThreadPoolExecutor(1), dict[int, Future[Served]]()

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from valle.model.batch import Batch
+from valle.model.sequence import Batch
 from valle.model.voicing import factors_of, unprompted_logits
-from valle.train.distilling import divergence
+from valle.train.distillation import divergence
 from valle.train.objective import Objective, empty_tally
 
 

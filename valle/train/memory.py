@@ -5,19 +5,17 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from valle.model.batch import collate
-from valle.model.building import hollow_model, new_model
 from valle.model.config import HypernetConfig, ModelConfig, Vocabulary
 from valle.model.flow import FlowModel
-from valle.model.layout import head_size
+from valle.model.sequence import collate, head_size
 from valle.model.variants.config import LayerSkipConfig
+from valle.recipe import meta_model, new_model
 from valle.train.config import TrainConfig
-from valle.train.engines.deepspeed_config import BUCKET_ELEMENTS
+from valle.train.engine_config import BUCKET_ELEMENTS
 from valle.train.objective import BaseObjective
-from valle.train.optimiser import trainable
+from valle.train.optimisers import is_for_muon, trainable
 from valle.train.precision import DTYPES
 from valle.train.recipes import recipe_for
-from valle.train.rules import is_for_muon
 
 _FP32 = 4
 _SLOTS = {
@@ -54,7 +52,7 @@ class MemoryModel:
     def __init__(
         self, config: ModelConfig, vocabulary: Vocabulary, train: TrainConfig, dtype: torch.dtype
     ) -> None:
-        model = hollow_model(config, vocabulary)
+        model = meta_model(config, vocabulary)
         learning = trainable(model, train)
         self.parameters = sum(p.numel() for p in model.parameters())
         self.trainable = sum(p.numel() for p in learning.values())
@@ -117,7 +115,7 @@ def _growth(
         if isinstance(model, FlowModel):
             batch = recipe.collate(pack, model.device)
         else:  # as on a GPU
-            batch = collate(pack, vocabulary.levels, in_grids=True)
+            batch = collate(pack, vocabulary.levels, bucketed=True)
         sizes.append(_saved_bytes(objective, batch))
     return (sizes[1] - sizes[0]) / _PROBE_TOKENS
 

@@ -9,11 +9,11 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from valle.model.batch import Batch
 from valle.model.context import predict_prompt, predict_text
 from valle.model.convolution import ConvStack
 from valle.model.hearing import transcript_loss
 from valle.model.language_model import LanguageModel
+from valle.model.sequence import Batch
 from valle.model.transformer import Transformer
 from valle.train.config import ObjectiveConfig
 from valle.train.variant_losses import Loss

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from valle.hardware import has_native_bf16
-from valle.job.world import World
+from valle.train.distributed.context import DistContext
 
 log = logging.getLogger(__name__)
 
@@ -14,7 +14,7 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _STEPS_BEFORE_DOUBLING = 1000
 
 
-def resolve_precision(precision: str, world: World) -> str:
+def resolve_precision(precision: str, world: DistContext) -> str:
     native = all(world.gather(has_native_bf16(world.device)))
     if precision == "auto":
         return "bf16" if native else "fp32"

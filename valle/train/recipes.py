@@ -6,16 +6,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from valle.data.packs import Pack
+from valle.data.loader import Pack
 from valle.data.worst import worst_flow_pack, worst_pack
-from valle.model.batch import Batch, collate
-from valle.model.building import SpeechModel
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.flow import FlowBatch, FlowModel
 from valle.model.language_model import LanguageModel
+from valle.model.sequence import Batch, collate
+from valle.recipe import SpeechModel
 from valle.train import flow_objective, objective
 from valle.train.config import ObjectiveConfig, TrainConfig
-from valle.train.distilling import Teacher
+from valle.train.distillation import Teacher
 from valle.train.flow_objective import FlowObjective
 from valle.train.imitating import Imitation
 from valle.train.objective import AlignedObjective, BaseObjective, Objective, Tally

@@ -11,19 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from valle.audio.clip import Audio
-from valle.bundle import Description
+from valle.bundle import ModelDescription
 from valle.codec.store import load_codec
 from valle.corpus.manifest import manifest_rows
 from valle.data.dataset import Dataset
 from valle.infer.decoding import decode
 from valle.infer.request import Request
-from valle.judge.plugins import load_recogniser
-from valle.judge.words import word_errors
-from valle.model.building import SpeechModel
+from valle.judge.asr import load_recogniser
+from valle.judge.wer import word_errors
 from valle.model.decoders import decoder_for
 from valle.pretrained import UnavailableModelError
+from valle.recipe import SpeechModel
+from valle.storage.cache import Cache
 from valle.storage.hashing import hash_fraction
-from valle.storage.memo import Memo
 from valle.text.symbols import SymbolTable
 from valle.train.config import MonitorConfig
 
@@ -47,7 +47,7 @@ class Samples:
     """The same sentences, prompts and seeds each time."""
 
     dataset: Dataset
-    description: Description
+    description: ModelDescription
     codec_folder: Path
     manifest: Path
     config: MonitorConfig
@@ -79,7 +79,7 @@ class Samples:
         counts = []
         try:
             listener = load_recogniser(self.config.recogniser)
-            with Memo("transcripts") as memo:
+            with Cache("transcripts") as memo:
                 for sample in samples:
                     if give_up():
                         return {}

@@ -9,18 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from valle.data.packs import Dealt, Pack, Share
+from valle.data.loader import MicroBatch, Pack, RankBatch
 from valle.data.worst import SHORTEST_EXAMPLE
 from valle.errors import ValleError
-from valle.job.world import World
-from valle.model.building import SpeechModel, model_with
+from valle.recipe import SpeechModel, model_with
 from valle.train.config import TrainConfig
-from valle.train.distilling import Teacher
-from valle.train.engines.deepspeed_engine import DeepSpeedEngine
-from valle.train.engines.protocol import Engine
-from valle.train.engines.torch_engine import TorchEngine
+from valle.train.deepspeed_engine import DeepSpeedEngine
+from valle.train.distillation import Teacher
+from valle.train.distributed.context import DistContext
+from valle.train.engine import Engine, TorchEngine
 from valle.train.objective import Tally
-from valle.train.optimiser import Optimiser
+from valle.train.optimisers import Optimiser
 from valle.train.precision import LossScale
 from valle.train.recipes import recipe_for
 from valle.train.schedule import learning_rate
@@ -37,7 +36,7 @@ class Trainer:
         self,
         model: SpeechModel,
         config: TrainConfig,
-        world: World,
+        world: DistContext,
         scale: LossScale | None,
         teacher: Teacher | None = None,
         codebooks: Tensor | None = None,
@@ -55,7 +54,7 @@ class Trainer:
             else TorchEngine(objective, self.optimiser, config.max_grad_norm, world)
         )
 
-    def step(self, step: int, share: Share, batches: Sequence[Any] = ()) -> Outcome:
+    def step(self, step: int, share: RankBatch, batches: Sequence[Any] = ()) -> Outcome:
         """The update that follows `step` finished ones. `batches`: its packs, if collated."""
         # The engines average over the ranks, and the loss is a mean over the whole step.
         # Under fp16 the hooks bring in the ranks, so that their number causes no overflow.
@@ -65,14 +64,14 @@ class Trainer:
         norm = self.engine.update()
         return Outcome(self._total(tallies), norm)
 
-    def rehearse(self, extremes: Iterable[tuple[int, int]]) -> None:
+    def dry_run(self, extremes: Iterable[tuple[int, int]]) -> None:
         """Allocate the optimiser's state, then try each phase's worst step. Nothing is learnt.
 
         `extremes` holds the positions of a pack, and of its longest example.
         """
         with self.optimiser.idling():
             for tokens, longest in [(SHORTEST_EXAMPLE, SHORTEST_EXAMPLE), *extremes]:
-                packs = [Dealt(pack, 0) for pack in self.recipe.worst_packs(tokens, longest)]
+                packs = [MicroBatch(pack, 0) for pack in self.recipe.worst_packs(tokens, longest)]
                 self._learn(packs, weight=0.0)
                 if not math.isfinite(self.engine.update()):
                     raise ValleError(
@@ -80,7 +79,7 @@ class Trainer:
                         "fp32, or start from other weights."
                     )
 
-    def speaking_model(self) -> SpeechModel:
+    def eval_model(self) -> SpeechModel:
         """The whole model as it would be exported now. Valid until the next step."""
         weights = self.optimiser.averaged(self.engine.weights())
         return model_with(weights, self._model.config, self._model.vocabulary)
@@ -94,7 +93,7 @@ class Trainer:
         return tally
 
     def _learn(
-        self, packs: Sequence[Dealt], weight: float, batches: Sequence[Any] = ()
+        self, packs: Sequence[MicroBatch], weight: float, batches: Sequence[Any] = ()
     ) -> list[Tensor]:
         tallies, batches = [], batches or [self._collate(pack.layouts) for pack in packs]
         for pack, batch in zip(packs, batches, strict=True):

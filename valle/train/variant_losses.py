@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from valle.model.batch import Batch
 from valle.model.language_model import LanguageModel
+from valle.model.sequence import Batch
 from valle.model.variants.experts import mean_imbalance
 from valle.model.variants.layer_skip import SkippingTransformer, exit_weights
 

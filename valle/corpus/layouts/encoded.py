@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from valle.audio.source import Source, archived_bytes
-from valle.corpus.layouts.json_rows import json_objects
-from valle.corpus.records import Claim, Entry, Fault, Reject, RowError
-from valle.corpus.tree import Tree, file_of, folder_of
+from valle.audio.io import Source, archived_bytes
+from valle.corpus.layouts.rows import json_objects
+from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
+from valle.corpus.tree import FileTree, file_of, folder_of
 from valle.errors import ValleError
 from valle.storage.formats import damaged, read_header
 
@@ -20,7 +20,7 @@ CODEBOOK_SIZE = 1024
 
 
 @dataclass(frozen=True)
-class Family:
+class CodecFamily:
     """A published encoder. Its stored codes serve any decoder of it, and any fewer levels."""
 
     frame_rate: float
@@ -28,16 +28,16 @@ class Family:
 
 
 FAMILIES = {
-    "encodec_24khz": Family(24_000 / 320, ("encodec", "vocos")),
-    "dac_44khz": Family(44_100 / 512, ("dac",)),
+    "encodec_24khz": CodecFamily(24_000 / 320, ("encodec", "vocos")),
+    "dac_44khz": CodecFamily(44_100 / 512, ("dac",)),
 }
 
 
-def find(tree: Tree) -> list[str]:
+def find(tree: FileTree) -> list[str]:
     return [name for name in tree.others if file_of(name) == HEADER]
 
 
-def read(tree: Tree, headers: list[str]) -> Iterator[Entry]:
+def read(tree: FileTree, headers: list[str]) -> Iterator[Entry]:
     for name in headers:
         header, folder = read_header(KIND, Path(tree.path(name))), folder_of(name)
         codes = tree.path(folder + CODES)
@@ -50,7 +50,7 @@ def read(tree: Tree, headers: list[str]) -> Iterator[Entry]:
                 if row["role"] not in ("train", "validation", "noise") or min(size, row["at"]) < 0:
                     raise ValueError
                 duration = row["frames"] / FAMILIES[header["codec"]].frame_rate
-                claim = Claim(
+                claim = RawUtterance(
                     folder + row["id"],
                     Source(codes, byte_range=(int(row["at"]), size)),
                     row["text"] and str(row["text"]),
@@ -62,7 +62,9 @@ def read(tree: Tree, headers: list[str]) -> Iterator[Entry]:
                     duration,
                 )
             except (KeyError, TypeError, ValueError):
-                yield Reject(codes, Fault.BAD_ROW, f"{place}: not as `valle import` wrote it")
+                yield Reject(
+                    codes, RejectReason.BAD_ROW, f"{place}: not as `valle import` wrote it"
+                )
             else:
                 yield claim
 

@@ -7,13 +7,10 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
-from valle.corpus.layouts.columns import segment
-from valle.corpus.layouts.json_rows import Object, is_json, json_objects
-from valle.corpus.layouts.locating import Locator
-from valle.corpus.layouts.pipes import file_behind
-from valle.corpus.layouts.tags import without_tags
-from valle.corpus.records import Claim, Entry, Fault, Reject, RowError
-from valle.corpus.tree import Tree, file_of, folder_of, speaker_of
+from valle.corpus.layouts.kaldi import parse_pipe_command, without_tags
+from valle.corpus.layouts.rows import AudioLocator, JsonObject, is_json, json_objects, segment
+from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
+from valle.corpus.tree import FileTree, file_of, folder_of, speaker_of
 from valle.errors import ValleError
 
 _KIND = re.compile(r"(?<![a-z])(cuts|recordings|supervisions)(?![a-z])")
@@ -60,7 +57,7 @@ def kind_of(name: str) -> str | None:
     return match[1] if match else None
 
 
-def find(tree: Tree) -> list[str]:
+def find(tree: FileTree) -> list[str]:
     """A folder's cuts, which say all that its other manifests do; or else its supervisions."""
     cuts = [name for name in tree.others if kind_of(name) == "cuts"]
     covered, present = set(map(folder_of, cuts)), set(tree.others)
@@ -69,8 +66,8 @@ def find(tree: Tree) -> list[str]:
     return cuts + [name for name in paired if folder_of(name) not in covered]
 
 
-def read(tree: Tree, manifests: list[str]) -> Iterator[Entry]:
-    locator = Locator(tree)
+def read(tree: FileTree, manifests: list[str]) -> Iterator[Entry]:
+    locator = AudioLocator(tree)
     for manifest in manifests:
         is_cuts = kind_of(manifest) not in ("recordings", "supervisions")
         recordings = {} if is_cuts else _recordings(Path(tree.path(_twin(manifest, "recordings"))))
@@ -82,7 +79,7 @@ def read(tree: Tree, manifests: list[str]) -> Iterator[Entry]:
                 yield error.reject(listing, place)
                 continue
             if not cut.supervisions:
-                yield Reject(listing, Fault.NO_TEXT, f"{place}: the cut has no supervision")
+                yield Reject(listing, RejectReason.NO_TEXT, f"{place}: the cut has no supervision")
             for supervision in cut.supervisions:
                 try:
                     yield _claim(tree, locator, manifest, cut, supervision, place)
@@ -107,7 +104,7 @@ def _recordings(path: Path) -> dict[str, _Recording]:
     return found
 
 
-def _cut(value: Object | RowError, is_cut: bool, recordings: dict[str, _Recording]) -> _Cut:
+def _cut(value: JsonObject | RowError, is_cut: bool, recordings: dict[str, _Recording]) -> _Cut:
     if not is_cut:
         one = _validated(_Supervision, value)
         return _Cut(start=0, supervisions=[one], recording=recordings.get(one.recording_id))
@@ -116,7 +113,7 @@ def _cut(value: Object | RowError, is_cut: bool, recordings: dict[str, _Recordin
     return _validated(_Cut, value)
 
 
-def _validated(kind: type[Record], value: Object | RowError) -> Record:
+def _validated(kind: type[Record], value: JsonObject | RowError) -> Record:
     if isinstance(value, RowError):
         raise value
     try:
@@ -127,22 +124,22 @@ def _validated(kind: type[Record], value: Object | RowError) -> Record:
 
 
 def _claim(
-    tree: Tree, locator: Locator, manifest: str, cut: _Cut, said: _Supervision, place: str
-) -> Claim:
+    tree: FileTree, locator: AudioLocator, manifest: str, cut: _Cut, said: _Supervision, place: str
+) -> RawUtterance:
     if cut.recording is None:
-        raise RowError("it has no recording", Fault.NO_AUDIO)
+        raise RowError("it has no recording", RejectReason.NO_AUDIO)
     if cut.recording.transforms:
         raise RowError("its recording is transformed on loading; use the manifest from before")
     channels = said.channel if isinstance(said.channel, list) else [said.channel]
     holder = next((s for s in cut.recording.sources if set(channels[:1]) & set(s.channels)), None)
     if holder is None or holder.type not in ("file", "command", "url"):
-        raise RowError(f"no file holds its channel {said.channel}", Fault.NO_AUDIO)
+        raise RowError(f"no file holds its channel {said.channel}", RejectReason.NO_AUDIO)
     is_command = holder.type == "command"
-    written, channel = file_behind(holder.source) if is_command else (holder.source, None)
+    written, channel = parse_pipe_command(holder.source) if is_command else (holder.source, None)
     if len(holder.channels) > 1 and len(channels) == 1:
         channel = holder.channels.index(channels[0])
     name, start = locator.locate(written, manifest), max(cut.start + said.start, 0.0)
     source = segment(tree.path(name), start, start + said.duration, channel)
     speaker = said.speaker or speaker_of(name)
     text = without_tags(said.text)
-    return Claim(said.id, source, text, speaker, said.language, place, listing=manifest)
+    return RawUtterance(said.id, source, text, speaker, said.language, place, listing=manifest)

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from valle.audio.source import Source
-from valle.corpus.layouts.columns import located, segment_id
-from valle.corpus.layouts.locating import Locator
-from valle.corpus.records import Claim, Entry, Fault, Original, RowError
-from valle.corpus.tree import Tree, speaker_of
+from valle.audio.io import Source
+from valle.corpus.layouts.rows import AudioLocator, locate_row, segment_id
+from valle.corpus.records import Entry, RawUtterance, RejectReason, RowError, TranslationSource
+from valle.corpus.tree import FileTree, speaker_of
 from valle.errors import ValleError, first_line
-from valle.storage.lines import numbered_lines
-from valle.text.languages import of_translation_tag
+from valle.storage.text_files import numbered_lines
+from valle.text.languages import language_from_tag
 
 COLUMNS = ("src_audio", "tgt_text", "tgt_audio", "tgt_lang")
 _MEMBER = re.compile(r"(.+?\.zip)/(.+)")
@@ -23,7 +22,7 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _BYTES_SNIFFED = 4096
 
 
-def find(tree: Tree) -> list[str]:
+def find(tree: FileTree) -> list[str]:
     tables = (name for name in tree.others if name.lower().endswith(".tsv") and "/" not in name)
     return [name for name in tables if is_paired(Path(tree.path(name)))]
 
@@ -54,7 +53,7 @@ def _cells(line: str) -> list[str]:
     return [c[1:-1].replace('""', '"').strip() if _QUOTED.fullmatch(c) else c for c in cells]
 
 
-def read(tree: Tree, tables: list[str]) -> Iterator[Entry]:
+def read(tree: FileTree, tables: list[str]) -> Iterator[Entry]:
     finder = _Finder(tree)
     for table in tables:
         path = Path(tree.path(table))
@@ -80,39 +79,39 @@ def read(tree: Tree, tables: list[str]) -> Iterator[Entry]:
                 yield error.reject(str(path), place)
 
 
-def _claim(row: dict[str, str], table: str, place: str, finder: "_Finder") -> Claim:
+def _claim(row: dict[str, str], table: str, place: str, finder: "_Finder") -> RawUtterance:
     if empty := next((name for name in (*COLUMNS, "speaker") if row.get(name) == ""), None):
         raise RowError(f"{empty} is empty")
     (heard, original), (said, source) = (finder(row[n], table) for n in ("src_audio", "tgt_audio"))
     if original == source and row["src_audio"] != row["tgt_audio"]:  # they differ in their suffix
         raise RowError(
-            f"only one of {row['src_audio']} and {row['tgt_audio']} exists", Fault.NO_AUDIO
+            f"only one of {row['src_audio']} and {row['tgt_audio']} exists", RejectReason.NO_AUDIO
         )
-    return Claim(
+    return RawUtterance(
         id=f"{heard}>{said}",  # either may serve in several rows
         source=source,
         text=row["tgt_text"],
         speaker=row.get("speaker") or speaker_of(said),
-        language=of_translation_tag(row["tgt_lang"]),
+        language=language_from_tag(row["tgt_lang"]),
         place=place,
-        original=Original(original),
+        original=TranslationSource(original),
         listing=table,
         part=row.get("split", ""),
     )
 
 
 class _Finder:
-    def __init__(self, tree: Tree) -> None:
-        self._tree, self._locator, self._members = tree, Locator(tree), cache(_members_of)
+    def __init__(self, tree: FileTree) -> None:
+        self._tree, self._locator, self._members = tree, AudioLocator(tree), cache(_members_of)
 
     def __call__(self, written: str, table: str) -> tuple[str, Source]:
         """An id, and the audio: a path, `a.zip/member` or `a.zip:offset:length`."""
         if not (inside := _MEMBER.fullmatch(written)):
-            name, source = located(self._tree, self._locator, table, {"audio": written})
+            name, source = locate_row(self._tree, self._locator, table, {"audio": written})
             return segment_id(name, source), source
         path = self._tree.path(name := self._locator.locate(inside[1], table))
         if (byte_range := self._members(path).get(inside[2])) is None:
-            raise RowError("", Fault.NO_AUDIO, f"{path}/{inside[2]}")
+            raise RowError("", RejectReason.NO_AUDIO, f"{path}/{inside[2]}")
         return f"{name}/{inside[2]}", Source(path, byte_range=byte_range)
 
 
@@ -123,6 +122,6 @@ def _members_of(archive: str) -> dict[str, tuple[int, int]]:
             members = sorted(file.infolist(), key=lambda member: member.header_offset)
             starts = [*(member.header_offset for member in members), file.start_dir]
     except (zipfile.BadZipFile, OSError, ValueError, NotImplementedError) as error:
-        raise RowError(first_line(error), Fault.CORRUPT, archive) from error
+        raise RowError(first_line(error), RejectReason.CORRUPT, archive) from error
     spans = zip(members, itertools.pairwise(starts), strict=True)
     return {member.filename: (start, end - start) for member, (start, end) in spans if start >= 0}

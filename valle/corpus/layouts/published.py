@@ -6,31 +6,31 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from valle.audio.source import Source
+from valle.audio.io import Source
 from valle.corpus.layouts.folders import with_text_file
-from valle.corpus.records import Claim, Entry, Fault, Reject, Spare
-from valle.corpus.tree import Tree, bare, file_of, folder_of
-from valle.storage.lines import numbered_lines
-from valle.text.languages import language_named
+from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, UnusedFile
+from valle.corpus.tree import FileTree, file_of, folder_of, strip_audio_suffix
+from valle.storage.text_files import numbered_lines
+from valle.text.languages import find_language
 
 _NORMALISED = ".normalized.txt"
 _MLS_AUDIO = re.compile(r"(.*?)audio/(\d+)/(\d+)/(\2_\3_\d+)\.\w+")
 _VCTK_AUDIO = re.compile(r"(.*?)wav48[^/]*/([^/]+)/([^/]+?)(?:_mic(\d))?")
 
 
-def librispeech_lists(tree: Tree) -> list[str]:
+def librispeech_lists(tree: FileTree) -> list[str]:
     return [name for name in tree.others if name.endswith(".trans.txt")]
 
 
-def read_librispeech(tree: Tree, lists: list[str]) -> Iterator[Entry]:
+def read_librispeech(tree: FileTree, lists: list[str]) -> Iterator[Entry]:
     return _read_keyed(tree, lists, lambda key: (key.split("-")[0], key))
 
 
 def _read_keyed(
-    tree: Tree, lists: list[str], meaning: Callable[[str], tuple[str, str]]
+    tree: FileTree, lists: list[str], meaning: Callable[[str], tuple[str, str]]
 ) -> Iterator[Entry]:
     """Lines of an id and a text. An id means a speaker, and a path from the list's folder."""
-    recordings = {bare(name): name for name in tree.recordings}
+    recordings = {strip_audio_suffix(name): name for name in tree.recordings}
     for listing in lists:
         for number, line in numbered_lines(Path(tree.path(listing))):
             if not line.strip():
@@ -40,65 +40,73 @@ def _read_keyed(
             name, place = folder_of(listing) + path, f"{tree.path(listing)}, line {number}"
             if name in recordings:
                 source = Source(tree.path(recordings[name]))
-                yield Claim(name, source, "".join(text) or None, speaker, place=place)
+                yield RawUtterance(name, source, "".join(text) or None, speaker, place=place)
             else:
-                yield Reject(tree.path(f"{name}.flac"), Fault.NO_AUDIO, f"named in {place}")
+                yield Reject(tree.path(f"{name}.flac"), RejectReason.NO_AUDIO, f"named in {place}")
 
 
-def libritts_texts(tree: Tree) -> list[str]:
+def libritts_texts(tree: FileTree) -> list[str]:
     return [name for name in tree.others if name.endswith(_NORMALISED)]
 
 
-def read_libritts(tree: Tree, texts: list[str]) -> Iterator[Entry]:
+def read_libritts(tree: FileTree, texts: list[str]) -> Iterator[Entry]:
     unused = {name.removesuffix(_NORMALISED): name for name in texts}
     for name in tree.recordings:
-        yield with_text_file(tree, name, unused.pop(bare(name), None), file_of(name).split("_")[0])
+        yield with_text_file(
+            tree, name, unused.pop(strip_audio_suffix(name), None), file_of(name).split("_")[0]
+        )
     yield from _without_audio(tree, list(unused.values()))
 
 
-def mls_lists(tree: Tree) -> list[str]:
+def mls_lists(tree: FileTree) -> list[str]:
     lists = [name for name in tree.others if file_of(name) == "transcripts.txt"]
     matches = map(_MLS_AUDIO.fullmatch, tree.recordings if lists else ())
     parts = {match[1] for match in matches if match}
     return [name for name in lists if folder_of(name) in parts]
 
 
-def read_mls(tree: Tree, lists: list[str]) -> Iterator[Entry]:
+def read_mls(tree: FileTree, lists: list[str]) -> Iterator[Entry]:
     def meaning(key: str) -> tuple[str, str]:
         speaker, *book = key.split("_")[:2]
         return speaker, "/".join(["audio", speaker, *book, key])
 
     for language, own in itertools.groupby(lists, _mls_language):
         for entry in _read_keyed(tree, list(own), meaning):
-            yield replace(entry, language=language) if isinstance(entry, Claim) else entry
+            yield replace(entry, language=language) if isinstance(entry, RawUtterance) else entry
 
 
 def _mls_language(listing: str) -> str | None:
     """Several, such as mls_german/ and mls_dutch_opus/, may lie side by side."""
     match = re.search(r"(?:^|/)mls_([a-z]+)", listing)
-    return language_named(match[1]) if match else None
+    return find_language(match[1]) if match else None
 
 
-def vctk_texts(tree: Tree) -> list[str]:
-    if not any("wav48" in name and _VCTK_AUDIO.fullmatch(bare(name)) for name in tree.recordings):
+def vctk_texts(tree: FileTree) -> list[str]:
+    if not any(
+        "wav48" in name and _VCTK_AUDIO.fullmatch(strip_audio_suffix(name))
+        for name in tree.recordings
+    ):
         return []
     return [name for name in tree.others if re.search(r"(^|/)txt/[^/]+/[^/]+\.txt$", name)]
 
 
-def read_vctk(tree: Tree, texts: list[str]) -> Iterator[Entry]:
+def read_vctk(tree: FileTree, texts: list[str]) -> Iterator[Entry]:
     """Microphone 1, which sorts first, or else microphone 2."""
     unused, seen = set(texts), set()
     for name in tree.recordings:
-        if not (match := _VCTK_AUDIO.fullmatch(bare(name))):
+        if not (match := _VCTK_AUDIO.fullmatch(strip_audio_suffix(name))):
             continue
         text = f"{match[1]}txt/{match[2]}/{match[3]}.txt"
         if text in seen:
-            yield Spare(tree.path(name), "takes from the second microphone")
+            yield UnusedFile(tree.path(name), "takes from the second microphone")
             continue
         yield with_text_file(tree, name, text if text in unused else None, match[2])
         seen.add(text)
     yield from _without_audio(tree, sorted(unused - seen))
 
 
-def _without_audio(tree: Tree, texts: list[str]) -> Iterator[Reject]:
-    return (Reject(tree.path(text), Fault.NO_AUDIO, "no recording of that name") for text in texts)
+def _without_audio(tree: FileTree, texts: list[str]) -> Iterator[Reject]:
+    return (
+        Reject(tree.path(text), RejectReason.NO_AUDIO, "no recording of that name")
+        for text in texts
+    )

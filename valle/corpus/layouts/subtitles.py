@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from valle.corpus.layouts.columns import seconds, segment, segment_id
-from valle.corpus.records import Claim, Entry, Fault, Reject, RowError
-from valle.corpus.tree import Tree, speaker_of
+from valle.corpus.layouts.rows import seconds, segment, segment_id
+from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
+from valle.corpus.tree import FileTree, speaker_of
 from valle.errors import ValleError, explain
-from valle.storage.lines import numbered_lines
+from valle.storage.text_files import numbered_lines
 
 SUBTITLES = (".srt", ".vtt")
 
@@ -22,15 +22,15 @@ _TOLERATED_OVERLAP = 0.25  # seconds
 Cue = tuple[int, str, list[str]]  # the line number, the times, the text
 
 
-def read_subtitles(tree: Tree, recording: str, subtitles: str) -> Iterator[Entry]:
+def read_subtitles(tree: FileTree, recording: str, subtitles: str) -> Iterator[Entry]:
     path, listing = tree.path(recording), tree.path(subtitles)
     try:
         cues = list(_cues(Path(listing)))
     except (ValleError, OSError) as error:
-        yield Reject(path, Fault.UNREADABLE_TEXT, explain(error))
+        yield Reject(path, RejectReason.UNREADABLE_TEXT, explain(error))
         return
     if not cues:
-        yield Reject(path, Fault.NO_TEXT, f"{listing} has no line with two times and -->")
+        yield Reject(path, RejectReason.NO_TEXT, f"{listing} has no line with two times and -->")
     reached = 0.0
     for number, times, lines in cues:
         place, voices = f"{listing}, line {number}", set(_VOICE.findall(" ".join(lines)))
@@ -48,9 +48,11 @@ def read_subtitles(tree: Tree, recording: str, subtitles: str) -> Iterator[Entry
         text = html.unescape(" ".join(_NOT_SPOKEN.sub("", line) for line in lines)).strip()
         speaker = voices.pop().strip() if voices else speaker_of(recording)
         if text:
-            yield Claim(segment_id(recording, source), source, text, speaker, None, place, raw=True)
+            yield RawUtterance(
+                segment_id(recording, source), source, text, speaker, None, place, raw=True
+            )
         else:
-            yield Reject(path, Fault.NO_SPEECH, f"{place}: the cue holds no words")
+            yield Reject(path, RejectReason.NO_SPEECH, f"{place}: the cue holds no words")
 
 
 def _cues(path: Path) -> Iterator[Cue]:

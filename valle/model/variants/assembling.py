@@ -2,8 +2,9 @@
 
 from torch import nn
 
+from valle.kernels import Linear
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.layout import head_size
+from valle.model.sequence import head_size
 from valle.model.transformer import Block, Transformer
 from valle.model.variants.experts import ExpertBlock
 from valle.model.variants.layer_skip import SkippingTransformer
@@ -11,7 +12,6 @@ from valle.model.variants.retention import RetentionBlock
 from valle.model.variants.separate import TwoTransformers
 from valle.model.variants.ternary import make_ternary
 from valle.model.variants.tied import TiedHead
-from valle.products import Linear
 
 
 def transformer_for(config: ModelConfig) -> Transformer:

@@ -9,21 +9,21 @@ from dataclasses import dataclass
 import numpy as np
 
 from valle.model.config import Vocabulary
-from valle.model.layout import (
+from valle.model.sequence import (
     CONTENT,
-    EMPTY,
     FIRST_LEVEL,
     FIRST_PACE,
-    NO_TARGET,
+    IGNORE_INDEX,
+    PAD,
     Example,
     Ids,
-    Kind,
-    Layout,
-    code_rows,
-    lay_out,
+    SegmentType,
+    TokenizedExample,
+    code_ids,
     pace_of,
     slowness,
     stop_code,
+    tokenize,
 )
 
 _NO_FRAME = -1
@@ -61,23 +61,23 @@ class Pattern:
             frame, newest = np.divmod(steps[:, None] - 1, len(levels))
             seen = np.where(levels <= newest, frame, _NO_FRAME)
         rows = np.empty((len(steps), CONTENT + len(levels)), np.int64)
-        rows[:, 0], rows[:, 1] = Kind.AUDIO, FIRST_LEVEL + level
-        rows[:, CONTENT:] = _at(code_rows(codes, self.vocabulary), seen, EMPTY)
+        rows[:, 0], rows[:, 1] = SegmentType.AUDIO, FIRST_LEVEL + level
+        rows[:, CONTENT:] = _at(code_ids(codes, self.vocabulary), seen, PAD)
         rows[steps == 0, CONTENT] = FIRST_PACE + pace
         return rows, steps / self.per_frame / slowness(pace)
 
-    def lay_out(self, example: Example) -> Layout:
-        plain, audio = lay_out(example, self.vocabulary), example.segments[-1]
+    def lay_out(self, example: Example) -> TokenizedExample:
+        plain, audio = tokenize(example, self.vocabulary), example.segments[-1]
         context, frames = plain[: -len(audio.values) - 1], len(audio.values)
         steps = np.arange(self.steps(frames))
         rows, times = self.positions(steps, audio.values, pace_of(example, self.vocabulary))
         predicted = self.predicted(steps)
-        targets = _at(audio.values, predicted, NO_TARGET)
-        targets[predicted < audio.given_frames] = NO_TARGET
+        targets = _at(audio.values, predicted, IGNORE_INDEX)
+        targets[predicted < audio.given_frames] = IGNORE_INDEX
         targets[predicted[:, 0] == frames, 0] = stop_code(self.vocabulary)
-        before = np.full((len(context), self.vocabulary.levels), NO_TARGET)
+        before = np.full((len(context), self.vocabulary.levels), IGNORE_INDEX)
         before[:, 0] = context.targets
-        return Layout(
+        return TokenizedExample(
             np.concatenate([context.rows, rows]),
             np.concatenate([context.times, times]).astype(np.float32),
             np.concatenate([before, targets]),

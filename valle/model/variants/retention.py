@@ -9,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from valle.kernels import Linear
 from valle.model.attention import Attend, by_grids
-from valle.model.batch import Batch, Grid
 from valle.model.config import ModelConfig
 from valle.model.norm import NORM_EPSILON
+from valle.model.sequence import Batch, LengthBucket
 from valle.model.transformer import Block
-from valle.products import Linear
 
 _SHORTEST_MEMORY, _LONGEST_MEMORY = 32, 512  # positions
 
@@ -33,7 +33,7 @@ def _per_head(x: Tensor, heads: int) -> Tensor:
     return x if x.shape[-2] == heads else x.repeat_interleave(heads // x.shape[-2], -2)
 
 
-def parallel(q: Tensor, k: Tensor, v: Tensor, grid: Grid) -> Tensor:
+def parallel(q: Tensor, k: Tensor, v: Tensor, grid: LengthBucket) -> Tensor:
     """q, k, v: (examples, positions, heads, head size)."""
     _, length, heads, size = q.shape
     decays, steps = _decays(heads, q.device)[:, None, None], torch.arange(length, device=q.device)
@@ -67,7 +67,9 @@ class RetentionBlock(Block):
 
     @staticmethod
     def among(batch: Batch) -> Attend:
-        return by_grids(batch if batch.grids else batch.of(batch.layouts, in_grids=True), parallel)
+        return by_grids(
+            batch if batch.buckets else batch.of(batch.layouts, bucketed=True), parallel
+        )
 
     def mix(self, x: Tensor, turns: Tensor, attend: Attend) -> Tensor:
         mixed, gate = super().mix(x, turns, attend).float(), F.silu(self.retention_gate(x))

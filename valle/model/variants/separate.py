@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from valle.model.batch import Batch
 from valle.model.config import ModelConfig
+from valle.model.sequence import Batch
 from valle.model.transformer import Block, Transformer
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from valle.model.attention import fused_attention
-from valle.model.layout import Layout
+from valle.model.sequence import TokenizedExample
 from valle.model.stepping import Stepper, Streams
 from valle.model.variants.retention import recurrent, state_after
 
@@ -60,7 +60,7 @@ class _RetentionStreams(Streams):
         self._cache = self._cache[:, list(parents)]
 
 
-def streams_for(stepper: Stepper, contexts: Sequence[Layout]) -> Streams:
+def streams_for(stepper: Stepper, contexts: Sequence[TokenizedExample]) -> Streams:
     if (config := stepper.model.config).mixer == "retention":
         return _RetentionStreams(stepper, contexts)
     return (RevisableStreams if config.has_plain_blocks else _BlockStreams)(stepper, contexts)

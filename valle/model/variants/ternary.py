@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from valle.products import Linear, linear
+from valle.kernels import Linear, linear
 
 _SMALLEST_SCALE = 1e-5
 

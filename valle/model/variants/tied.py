@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from valle.kernels import linear
 from valle.model.config import Vocabulary
-from valle.model.layout import FIRST_PACE, PACES, Kind, first_code
-from valle.products import linear
+from valle.model.sequence import FIRST_PACE, PACES, SegmentType, first_code
 
 
 class TiedHead(nn.Module):
@@ -14,7 +14,9 @@ class TiedHead(nn.Module):
         self._table = [table]  # in a list, or its weight would be saved under a second name
         first = first_code(vocabulary) + level * vocabulary.codebook_size
         self._rows = [*range(first, first + vocabulary.codebook_size)]
-        self._rows += [Kind.STOP, *range(FIRST_PACE, FIRST_PACE + PACES)] if level == 0 else []
+        self._rows += (
+            [SegmentType.STOP, *range(FIRST_PACE, FIRST_PACE + PACES)] if level == 0 else []
+        )
 
     @property
     def weight(self) -> Tensor:

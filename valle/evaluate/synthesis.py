@@ -1,0 +1,115 @@
+"""The versions of each sentence that the judges hear."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from valle.audio.clip import Audio
+from valle.bundle import Bundle
+from valle.codec.base import Codec, decode_audio, encode_audio
+from valle.corpus.recordings import read_codes, read_or_decode, read_recording
+from valle.corpus.records import Utterance
+from valle.evaluate.cases import EvalCase
+from valle.infer.config import Sampling, require_fit
+from valle.infer.decoding import decode, further_levels, in_batches
+from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
+from valle.infer.request import Generation, Request
+from valle.model.language_model import LanguageModel
+from valle.model.sequence import Ids
+from valle.text.chunks import substitutes
+from valle.text.symbols import SymbolTable, tone_symbols
+
+# From the recording to the product, so that the first bad score names the part at fault.
+CONDITIONS = {
+    "real": "Real recording",
+    "codec": "Codec round trip",
+    "nar": "True level 1, then NAR",
+    "ar": "Generated, level 1 only",
+    "generated": "Generated",
+}
+
+
+@dataclass(frozen=True)
+class SynthesisedCase:
+    trial: EvalCase
+    prompt: Audio  # what the voices are compared with
+    clips: dict[str, Audio]  # by condition
+    fault: str | None
+
+
+def synthesise_cases(
+    bundle: Bundle, trials: Sequence[EvalCase], sampling: Sampling
+) -> Iterator[SynthesisedCase]:
+    require_fit(sampling, bundle.description)
+    codec = bundle.codec
+    for some in in_batches(trials):
+        prompts = prompts_of(bundle, some)
+        requests = [request_of(bundle, t, p, sampling) for t, p in zip(some, prompts, strict=True)]
+        decoded = decode(bundle.decoder, requests)
+        for trial, prompt, request, said in zip(some, prompts, requests, decoded, strict=True):
+            clips = _from_recording(bundle, trial.target, request) if trial.target.audio else {}
+            if said.vectors is None:
+                clips["ar"] = decode_audio(codec, said.codes[:, :1])
+            clips["generated"] = said.audio(codec)
+            if trial.use == "with text":  # published scores take the prompt as it is listed
+                prompt = read_recording(trial.prompt)
+            yield SynthesisedCase(trial, prompt, clips, said.fault)
+
+
+def _from_recording(bundle: Bundle, target: Utterance, request: Request) -> dict[str, Audio]:
+    """An utterance that was imported as codes has no `real` version."""
+    codec, clips = bundle.codec, {"real": read_recording(target)} if target.codec is None else {}
+    codes = encode_audio(codec, clips["real"]) if clips else read_codes(target)[:, : codec.levels]
+    clips["codec"] = Audio(codec.decode(codes), codec.sample_rate)
+    # An aligned model's NAR levels would need the true durations.
+    model, config = bundle.model, bundle.model.config
+    if isinstance(model, LanguageModel) and not (config.is_one_pass or config.aligned):
+        further_levels(model, [request], [refilled := codes.copy()])
+        clips["nar"] = decode_audio(codec, refilled)
+    return clips
+
+
+def prompt_of(trial: EvalCase, codec: Codec, seconds: float) -> Audio:
+    recording = read_or_decode(trial.prompt, codec)
+    if trial.use == "opening":  # neither trimmed nor cut, since the speech goes on from it
+        return recording
+    if trial.prompt == trial.target:
+        seconds = min(seconds, max(recording.duration / 3, SHORTEST_SECONDS))
+    if trial.prompt.codec is not None:  # `generate` takes as many of its stored codes
+        return Audio(recording.samples[: round(seconds * codec.sample_rate)], codec.sample_rate)
+    return fit_prompt(recording, seconds, trial.prompt.audio)[0]
+
+
+def prompts_of(bundle: Bundle, trials: Sequence[EvalCase]) -> list[Audio]:
+    return [prompt_of(t, bundle.codec, bundle.description.max_prompt_seconds) for t in trials]
+
+
+def generate(
+    bundle: Bundle, trials: Sequence[EvalCase], prompts: Sequence[Audio], sampling: Sampling
+) -> list[Generation]:
+    require_fit(sampling, bundle.description)
+    pairs = zip(trials, prompts, strict=True)
+    return decode(bundle.decoder, [request_of(bundle, t, prompt, sampling) for t, prompt in pairs])
+
+
+def request_of(bundle: Bundle, trial: EvalCase, prompt: Audio, sampling: Sampling) -> Request:
+    codec, symbols = bundle.codec, SymbolTable(bundle.description.symbols)
+    if not bundle.description.takes_prompts:
+        codes = np.zeros((0, codec.levels), np.int64)
+    elif trial.prompt.codec is None:
+        codes = encode_audio(codec, prompt)
+    else:
+        frames = round(prompt.duration * codec.frame_rate)
+        codes = read_codes(trial.prompt)[:frames, : codec.levels]
+
+    def ids(utterance: Utterance) -> Ids:
+        known = bundle.description.text
+        tone = known.tone_for(utterance.tone if utterance.tone in known.tones else None)
+        nearest = substitutes(written := utterance.phonemes.split(), known)
+        spoken = [each for symbol in written for each in nearest.get(symbol) or [symbol]]
+        return symbols.encode([*tone_symbols(tone), *spoken], utterance.language)
+
+    transcript = ids(trial.prompt) if trial.use == "with text" and trial.prompt.phonemes else None
+    random = np.random.default_rng(trial.seed)
+    return Request(ids(trial.target), codes, transcript, random, sampling, trial.use == "opening")

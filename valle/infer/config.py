@@ -1,0 +1,164 @@
+"""The settings of decoding, which Python, the command line, the server and params.yaml share."""
+
+import difflib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Self
+
+from pydantic import Field, ValidationError, model_validator
+
+from valle.config import Config
+from valle.errors import ValleError
+from valle.model.config import ModelConfig
+
+if TYPE_CHECKING:
+    from valle.bundle import ModelDescription
+
+DEFAULT_TEMPERATURE = 0.6
+
+
+class Sampling(Config):
+    temperature: float = Field(default=DEFAULT_TEMPERATURE, ge=0, le=100)
+    """Of level 1, where 0 always takes the likeliest code; or of a flow model's noise."""
+    min_temperature: float | None = Field(default=None, ge=0)
+    """Makes the temperature dynamic: it falls towards this as the model grows sure."""
+    top_k: int = Field(default=0, ge=0)
+    """Keep only this many codes. 0: all."""
+    top_p: float = Field(default=0.9, gt=0, le=1)
+    """Keep the likeliest codes that together have this probability."""
+    min_p: float = Field(default=0.0, ge=0, le=1)
+    """Drop codes under this share of the likeliest one's probability."""
+    entropy_cutoff: float = Field(default=0.0, ge=0, le=1)
+    """Drop codes under this probability, and fewer where the entropy is high (eta sampling)."""
+    mirostat: float = Field(default=0.0, ge=0, le=100)
+    """The surprise, in bits, at which mirostat 2 holds the codes. 0: off."""
+    mirostat_rate: float = Field(default=0.1, gt=0, le=1)
+    """How fast mirostat corrects itself."""
+    repetition_penalty: float = Field(default=1.0, ge=0.01, le=100)
+    """Divides the logit of a code that has occurred, or multiplies a negative one."""
+    repetition_decay: float = Field(default=0.0, ge=0, le=1)
+    """The share of that penalty which fades with each frame."""
+    dry: float = Field(default=0.0, ge=0, le=100)
+    """DRY: what a code loses for extending a repeat of `dry_allowed` frames. 0: off."""
+    dry_base: float = Field(default=1.75, ge=1, le=10)
+    """The factor on that loss for each further frame of the repeat."""
+    dry_allowed: int = Field(default=2, ge=1, le=32)
+    """Shorter repeats are free."""
+    length_penalty: float = Field(default=0.0, ge=-100, le=100)
+    """Added to the stop's logit, times the share of the expected length that is done."""
+    repeat_window: int = Field(default=2, ge=0, le=1000)
+    """Repetition-aware sampling: a code that occurs in so many last frames is drawn again,
+    without sharpening. 0: off."""
+    repeat_share: float = Field(default=0.0, ge=0, lt=1)
+    """Only if it fills more than this share of them."""
+    beams: int = Field(default=1, ge=1, le=16)
+    """Above 1, a beam search takes the place of all drawing."""
+    guidance: float | None = Field(default=None, ge=0, le=100)
+    """Classifier-free guidance: above 1, the text counts for more. Needs `train.text_dropout`.
+    Unset: 1; 2 for masked generation, and 2.5 for a flow model."""
+    speed: float = Field(default=1.0, ge=0.25, le=4)
+    """A factor on the pace that the model predicts. It knows only its corpus's paces."""
+    passes: int = Field(default=16, ge=1, le=256)
+    """The steps of a flow model, or the passes in which masked generation unmasks level 1."""
+    draft_layers: int = Field(default=0, ge=0)
+    """Above 0, so many blocks draft frames, and the rest check them together. The codes are the
+    same. It is for a model with `model.layer_skip`."""
+    draft_frames: int = Field(default=3, ge=1, le=32)
+    """The frames of a draft."""
+
+    def guidance_or(self, usual: float = 1.0) -> float:
+        return usual if self.guidance is None else self.guidance
+
+    def misfit(self, model: ModelConfig) -> str | None:
+        """Why such a model cannot be decoded with these settings."""
+        changed = (
+            n for n, field in Sampling.model_fields.items() if getattr(self, n) != field.default
+        )
+        kind, unused = _unused_by(model)
+        if name := next((n for n in changed if n in unused and getattr(self, n)), None):
+            return f"{name} does nothing for a model with {kind}"
+        if self.draft_layers and model.mixer == "retention":
+            return "draft_layers cannot work with retention, which can take no frame back"
+        if self.draft_layers >= model.layers:
+            return f"draft_layers must be fewer than the model's {model.layers} layers"
+        return None
+
+    def suited_to(self, model: ModelConfig) -> Self:
+        """Without the settings that it cannot use, for a model that they were not written for."""
+        if self.misfit(model) is None:
+            return self
+        unused = (*_unused_by(model)[1], "draft_layers")
+        return self.changed({name: Sampling.model_fields[name].default for name in unused})
+
+    @property
+    def is_random(self) -> bool:
+        return self.temperature > 0 and self.beams == 1 and self.top_k != 1
+
+    @model_validator(mode="after")
+    def _each_has_an_effect(self) -> Self:
+        if (self.min_temperature or 0) > self.temperature:
+            raise ValueError("min_temperature must not exceed temperature")
+        changed = self.model_dump(exclude_defaults=True).keys()
+        for name, needed in _NEEDS.items():
+            if name in changed and needed not in changed:
+                raise ValueError(f"{name} does nothing without {needed}")
+        if self.repeat_share and not self.repeat_window:
+            raise ValueError("repeat_share does nothing without repeat_window")
+        if self.draft_layers and self.beams > 1:
+            raise ValueError("draft_layers does nothing with beams")
+        of_draws = [name for name in _OF_DRAWS if name in changed and getattr(self, name)]
+        if of_draws and not self.is_random:
+            raise ValueError(f"{of_draws[0]} does nothing with beams, temperature 0 or top_k 1")
+        return self
+
+
+_OF_DRAWS = ("mirostat", "repeat_window", "repeat_share")
+_NEEDS = {
+    "mirostat_rate": "mirostat",
+    "repetition_decay": "repetition_penalty",
+    "dry_base": "dry",
+    "dry_allowed": "dry",
+    "draft_frames": "draft_layers",
+}
+_OF_ORDER = (*_OF_DRAWS, "repetition_penalty", "dry", "length_penalty")
+_UNUSED = {
+    "ar": ("passes",),
+    "masked": (*_OF_ORDER, "beams", "draft_layers"),
+    **dict.fromkeys(("interleaved", "delayed"), ("passes", "beams", "draft_layers")),
+}
+
+
+def _unused_by(model: ModelConfig) -> tuple[str, tuple[str, ...]]:
+    """What kind of model it is, and the settings that do nothing for that kind."""
+    if model.recipe == "flow":
+        used = ("temperature", "guidance", "speed", "passes")
+        return "recipe: flow", tuple(name for name in Sampling.model_fields if name not in used)
+    if model.aligned:
+        return "aligned: true", (*_UNUSED["ar"], "length_penalty", "draft_layers")
+    return f"generation: {model.generation}", _UNUSED[model.generation]
+
+
+def require_fit(sampling: Sampling, description: "ModelDescription") -> None:
+    if sampling.guidance_or() != 1 and not description.can_be_guided:
+        raise ValleError(
+            "The model cannot be guided, as train.text_dropout was 0. Leave out guidance."
+        )
+    if problem := sampling.misfit(description.model):
+        raise ValleError(f"{problem}. Leave it out.")
+
+
+def sampling_of(settings: Mapping[str, object]) -> Sampling:
+    names = list(Sampling.model_fields)
+    if unknown := next((name for name in settings if name not in names), None):
+        near = difflib.get_close_matches(unknown, names, n=1)
+        remedy = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(names)}."
+        raise ValleError(f"There is no setting {unknown!r}. {remedy}")
+    try:
+        return Sampling.model_validate(settings)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        if not problem["loc"]:
+            raise ValleError(f"{problem['ctx']['error']}. Change one of them.") from error
+        wanted = problem["msg"].replace("Input", "It")
+        raise ValleError(
+            f"The setting {problem['loc'][0]} is {problem['input']!r}. {wanted}."
+        ) from error

@@ -1,0 +1,205 @@
+"""From what a user asks to a narration, with a message for whatever is wrong with it."""
+
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cache, partial
+from numbers import Integral, Real
+from typing import cast
+
+import numpy as np
+
+from valle.audio.clip import Audio
+from valle.bundle import Bundle
+from valle.codec.base import encode_audio
+from valle.errors import ValleError
+from valle.infer.config import Sampling, require_fit
+from valle.infer.decoding import MOST_AT_ONCE
+from valle.infer.long_text import Ranking, SynthesisJob, TextChunk, advance
+from valle.infer.prompts import fit_prompt, read_prompt
+from valle.infer.request import Request
+from valle.infer.reranking import sound_errors
+from valle.infer.trickling import trickle
+from valle.infer.voices import RANDOM, read_voice
+from valle.judge.asr import DEFAULT_RECOGNISER, load_recogniser
+from valle.model.decoders import decoder_for
+from valle.model.sequence import Ids
+from valle.model.stepping import Stepper
+from valle.text.chunks import known_symbols, replace_unseen_punctuation, split_chunks
+from valle.text.symbols import SymbolTable, tone_symbols
+
+log = logging.getLogger(__name__)
+
+Prompt = str | os.PathLike[str] | Audio
+
+_LONGEST_UNSPLIT = 1.5  # times the longest text in training
+_LONGEST_CHUNK = 60  # seconds
+
+
+@dataclass(frozen=True)
+class SynthesisOptions:
+    """All but the text. `Voice.synthesize` explains each."""
+
+    prompt: Prompt | None = None
+    prompt_text: str | None = None
+    voice: str | None = None
+    language: str | None = None
+    seed: int | None = None
+    context: bool = False
+    best_of: int = 1
+    recogniser: str = DEFAULT_RECOGNISER
+    sampling: Sampling = field(default_factory=Sampling)
+    tone: str | None = None
+
+
+def seeded(seed: int | None) -> np.random.Generator:
+    if not isinstance(seed, Integral | None):
+        raise ValleError(f"The seed is {seed!r}. Use a whole number.")
+    return np.random.default_rng(None if seed is None else int(seed) % 2**63)
+
+
+class Synthesizer:
+    def __init__(self, bundle: Bundle, int8: bool = False) -> None:
+        self.bundle, self.int8, description = bundle, int8, bundle.description
+        self.decoder = decoder_for(bundle.model, bundle.codec, description.can_be_guided, int8)
+        self._inventory = bundle.description.text
+        self._symbols = SymbolTable(bundle.description.symbols)
+        self._listener = cache(load_recogniser)
+
+    def begin(
+        self, texts: Iterable[str], manner: SynthesisOptions, streamed: bool = False
+    ) -> SynthesisJob:
+        """More passages can be added as they come."""
+        language, random = self._inventory.language_for(manner.language), seeded(manner.seed)
+        self._inventory.tone_for(manner.tone)
+        passages = [each for text in texts for each in self.passages(text, language, manner.tone)]
+        require_fit(manner.sampling, self.bundle.description)
+        if self.int8 and manner.sampling.draft_layers:
+            raise ValleError("Drafts are checked with the full weights. Leave out int8, or them.")
+        codes, transcript = self.reference(manner, language)
+        if not self.bundle.description.takes_prompts:
+            if manner.context:
+                raise ValleError("The model has one voice and takes no prompt. Leave out context.")
+            if len(codes):
+                log.warning("The model has one voice, so it does not use the prompt.")
+            codes = codes[:0]
+        template = Request(np.zeros(0, np.int64), codes, transcript, random, manner.sampling)
+        ranking = self._ranking(manner, language)
+        narration = SynthesisJob(self.bundle, template, manner.context, ranking, streamed)
+        narration.waiting += passages
+        return narration
+
+    def chunk_frames(self, seconds: float | None, manner: SynthesisOptions) -> int:
+        if seconds is None:
+            return 0
+        if not isinstance(seconds, Real) or not 0 < seconds <= _LONGEST_CHUNK:
+            raise ValleError(
+                f"chunk_seconds is {seconds!r}. Use a number above 0, up to {_LONGEST_CHUNK}."
+            )
+        if not self.bundle.model.config.is_one_pass or manner.best_of != 1:
+            raise ValleError(
+                "chunk_seconds needs a model.generation of delayed or interleaved, and no "
+                "best_of. Leave it out."
+            )
+        return max(round(seconds * self.bundle.codec.frame_rate), 1)
+
+    def speak(self, narration: SynthesisJob, chunk_frames: int = 0) -> Iterator[Audio]:
+        """A passage at a time, or with `chunk_frames` so many frames."""
+        while narration.waiting:
+            clips: Iterator[Audio] = (clip for _, clip in advance(self.decoder, [narration]))
+            if chunk_frames:
+                clips = trickle(
+                    cast(Stepper, self.decoder), narration, self.bundle.codec, chunk_frames
+                )
+            for clip in clips:
+                if narration.faults:
+                    fault = narration.faults.popitem()
+                    log.warning("In passage %d the model %s. Try another seed.", *fault)
+                yield clip
+
+    def passages(self, text: str, language: str, tone: str | None = None) -> list[TextChunk]:
+        parts = split_chunks(self._read(text, language), self._inventory.longest)
+        return [TextChunk(part, self._ids(part, language, tone)) for part in parts]
+
+    def one_utterance(self, text: str, language: str) -> Ids:
+        """The ids of a text that cannot be split into passages."""
+        if len(symbols := self._read(text, language)) > _LONGEST_UNSPLIT * self._inventory.longest:
+            raise ValleError(
+                f"The text has {len(symbols)} symbols, and the longest in training had "
+                f"{self._inventory.longest}. Work on one sentence at a time."
+            )
+        return self._ids(symbols, language)
+
+    def _read(self, text: str, language: str) -> list[str]:
+        if not isinstance(text, str):
+            raise ValleError("Give the text as a string.")
+        return known_symbols(text, language, self.bundle.reader, self._inventory)
+
+    def _ranking(self, manner: SynthesisOptions, language: str) -> Ranking | None:
+        takes = manner.best_of
+        if not isinstance(takes, Integral) or not 1 <= takes <= MOST_AT_ONCE:
+            raise ValleError(f"best_of is {takes!r}. Use a number from 1 to {MOST_AT_ONCE}.")
+        if takes == 1:
+            return None
+        if not manner.sampling.is_random:
+            raise ValleError("With these settings all takes are alike. Leave out best_of.")
+        listener = self._listener(manner.recogniser)
+        return Ranking(takes, partial(sound_errors, listener, self.bundle.reader, language))
+
+    def reference(self, manner: SynthesisOptions, language: str) -> tuple[Ids, Ids | None]:
+        """The prompt's codes, and its text's ids."""
+        prompt, text, voice = manner.prompt, manner.prompt_text, manner.voice
+        if not isinstance(prompt, str | os.PathLike | Audio | None):
+            raise ValleError("Give the prompt as a path or a valle.Audio.")
+        if prompt is not None and voice is not None:
+            raise ValleError("There is both a prompt and a voice. Leave one out.")
+        if prompt is None and text is not None:
+            raise ValleError("There is a prompt's text, and no prompt. Give both, or neither.")
+        if isinstance(prompt, Audio):
+            return self._encoded(prompt, text, "prompt", language)
+        if prompt is not None:
+            return self._encoded(read_prompt(prompt), text, os.fspath(prompt), language)
+        if voice not in (None, RANDOM):
+            return self._named(str(voice), language)
+        if not self.bundle.description.speaks_unprompted:
+            raise ValleError(
+                "The model cannot pick a voice, as train.prompt_dropout was 0. Give a prompt."
+            )
+        return np.zeros((0, self.bundle.codec.levels), np.int64), None
+
+    def _named(self, voice: str, language: str) -> tuple[Ids, Ids | None]:
+        """A request cannot leave out a voice's text, so an unreadable one is dropped."""
+        (audio, text), name = read_voice(voice), f"The voice {voice!r}"
+        try:
+            if text is not None:
+                self.passages(text, language)
+        except ValleError as error:
+            log.warning("%s is used without its text: %s", name, error)
+            text = None
+        return self._encoded(audio, text, name, language)
+
+    def _encoded(
+        self, audio: Audio, text: str | None, name: str, language: str
+    ) -> tuple[Ids, Ids | None]:
+        description, codec = self.bundle.description, self.bundle.codec
+        audio, whole = fit_prompt(audio, description.max_prompt_seconds, name)
+        codes = encode_audio(codec, audio)
+        if text is None:
+            return codes, None
+        if not whole:
+            log.warning("%s was cut to %.1f s, so its text is not used.", name, audio.duration)
+        elif not description.knows_prompt_text:
+            log.warning("The model was trained without prompt texts, so this one is not used.")
+        else:
+            try:
+                return codes, self._ids(self._read(text, language), language)
+            except ValleError as error:
+                raise ValleError(f"In the prompt's text, which may be left out: {error}") from error
+        return codes, None
+
+    def _ids(self, symbols: list[str], language: str, tone: str | None = None) -> Ids:
+        label = tone_symbols(self._inventory.tone_for(tone))
+        return self._symbols.encode(
+            label + replace_unseen_punctuation(symbols, self._inventory), language
+        )

@@ -1,1 +1,0 @@
-"""The processes of one training: starting them, keeping them in step, and stopping them."""

@@ -1,0 +1,112 @@
+"""Speech recognition with Whisper."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from valle.audio.clip import Audio, Samples, resample
+from valle.hardware import best_device
+from valle.judge.hastening import hasten
+from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
+from valle.storage.cache import Cache
+from valle.storage.hashing import hash_bytes, hash_values
+from valle.text.languages import base_language
+
+_RATE = 16_000
+_WINDOW = 30 * _RATE
+_BEAMS_AFTER_A_LOOP = 3
+_BATCH = 4  # keeps whisper-small within 3 GB
+_DECODING_VERSION = 2  # raise it when a change here alters transcripts, to retire memo entries
+_WHISPER_CODES = {"cmn": "zh", "nb": "no"}
+
+
+class WhisperRecogniser:
+    """Greedy Whisper, given the language and nothing of the expected text."""
+
+    def __init__(self, name: str) -> None:
+        self._processor = load_pretrained("WhisperProcessor", name)
+        self._model = load_pretrained_model(
+            "WhisperForConditionalGeneration", name, dtype=torch.float32
+        ).to(best_device())
+        hasten(self._model)
+        self._name = name
+        self.spellings: Mapping[str, str] = (
+            self._processor.tokenizer.english_spelling_normalizer or {}
+        )
+        # A name can come to mean other weights, so a sample of each tensor is in the memo key.
+        sample = torch.cat([p.detach().flatten()[::101] for p in self._model.parameters()])
+        settings = self._model.generation_config.to_json_string()
+        weights = hash_bytes(sample.cpu().numpy().tobytes())
+        self._identity = hash_values(weights, settings, _DECODING_VERSION)
+
+    def _language_options(self, language: str) -> dict[str, str]:
+        code = base_language(language)
+        code = _WHISPER_CODES.get(code, code)
+        settings = self._model.generation_config
+        if getattr(settings, "is_multilingual", False):
+            if f"<|{code}|>" in settings.lang_to_id:
+                return {"language": code, "task": "transcribe"}
+        elif code == "en":
+            return {}
+        raise UnavailableModelError(
+            f"{self._name} does not know {language}. Name a Whisper that does."
+        )
+
+    @torch.inference_mode()
+    def spoken_language(self, clips: Sequence[Audio]) -> str:
+        """Whisper's code for the language of most of the clips."""
+        settings = self._model.generation_config
+        if not getattr(settings, "is_multilingual", False):
+            return "en"
+        found = self._model.detect_language(self._features([resample(c, _RATE) for c in clips]))
+        names = {number: name for name, number in settings.lang_to_id.items()}
+        return str(names[int(found.mode().values)].strip("<|>"))
+
+    def transcribe(self, clips: Sequence[Audio], language: str, memo: Cache) -> Iterator[str]:
+        options = self._language_options(language)
+        for start in range(0, len(clips), _BATCH):
+            batch = [resample(clip, _RATE) for clip in clips[start : start + _BATCH]]
+            keys = [hash_values(self._identity, options, hash_bytes(s.tobytes())) for s in batch]
+            new = {
+                k: samples for k, samples in zip(keys, batch, strict=True) if memo.get(k) is None
+            }
+            windows = [
+                (key, samples[offset : offset + _WINDOW])
+                for key, samples in new.items()
+                for offset in range(0, len(samples), _WINDOW)
+            ]
+            heard = dict.fromkeys(new, b"")
+            texts = self._decode([window for _, window in windows], options)
+            for (key, _), text in zip(windows, texts, strict=True):
+                heard[key] += text.encode()
+            memo.update(heard)
+            yield from ((memo.get(key) or b"").decode().strip() for key in keys)
+
+    def _features(self, windows: list[Samples]) -> Any:
+        features = self._processor(windows, sampling_rate=_RATE, return_tensors="pt")
+        return features.input_features.to(self._model.device)
+
+    @torch.inference_mode()
+    def _decode(self, windows: list[Samples], options: dict[str, str], beams: int = 1) -> list[str]:
+        if not windows:
+            return []
+        # Whisper can loop on a few words. Nobody speaks this fast, so only a loop meets the limit.
+        limits = [12 + 12 * len(window) // _RATE for window in windows]
+        tokens = self._model.generate(
+            self._features(windows),
+            max_new_tokens=max(limits),
+            do_sample=False,
+            num_beams=beams,
+            **({"length_penalty": 0.0} if beams > 1 else {}),
+            **options,
+        )
+        texts = []
+        for row, limit, window in zip(tokens, limits, windows, strict=True):
+            words = row[row < self._processor.tokenizer.eos_token_id]  # special tokens come last
+            if len(words) >= limit and beams == 1:
+                # A loop is likely word by word but not as a whole, so a search gets past it.
+                texts += self._decode([window], options, _BEAMS_AFTER_A_LOOP)
+            else:
+                texts.append(self._processor.decode(words[:limit]))
+        return texts

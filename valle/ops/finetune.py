@@ -1,0 +1,160 @@
+"""`valle finetune`: the usual pipeline in a project of its own, with params from the base model."""
+
+import base64
+import os
+import re
+from collections.abc import Mapping
+from contextlib import chdir
+from pathlib import Path
+from typing import Any
+
+from valle.addresses import fetch, is_remote, pin
+from valle.bundle import open_bundle
+from valle.codec.config import FOLDER_IN_BUNDLE
+from valle.codec.store import identify_codec
+from valle.environment import override_environment
+from valle.errors import ValleError
+from valle.ops.registration import register_outputs
+from valle.ops.workspace import absolute_paths
+from valle.params import PARAMS_FILE, parse_params, read_document, read_params
+from valle.pipeline.overrides import apply_overrides
+from valle.pipeline.paths import FINETUNED
+from valle.pipeline.presets import Preset, params_file
+from valle.pipeline.scaffold import create_project
+from valle.pipeline.shell import dvc_repro
+from valle.storage.copies import store_base_model
+from valle.storage.files import write_bytes, write_text
+from valle.storage.hashing import hash_values
+from valle.storage.s3 import is_s3
+from valle.storage.state import project_folder, state_folder
+from valle.storage.text_files import as_yaml
+from valle.text.config import ANY_LANGUAGE, FrontendSpec
+from valle.tracking.config import NAME
+from valle.tracking.registry import Version
+
+_RANK, _STEPS = 8, 120
+_HIGHEST_RATE = 0.005  # that of another optimiser says nothing of AdamW's
+_ADAPTER_RATE, _FULL_RATE = 0.4, 0.1  # times that of the model's own training
+_INHERITED = (
+    *("pack_tokens", "nar_share", "mask_share"),
+    *("code_dropout", "token_dropout", "text_dropout", "prompt_dropout"),
+)
+
+
+def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict[str, Any]:
+    """As overrides. They leave a project's hardware, judges and checks of the corpus."""
+    source = pin(model) if is_remote(model) else str(Path(model).resolve())
+    description, _ = open_bundle(folder := fetch(source))
+    if description.base is not None:
+        raise ValleError(f"{model} has an adapter. Name its base, or what `valle merge` makes.")
+    if description.hypernet_base is not None:
+        raise ValleError(f"{model} generates adapters. Use `valle adapt`, or tune its base.")
+    if not is_s3(corpus) and not Path(corpus).exists():
+        raise ValleError(f"{corpus}: no such folder. Name the recordings to learn from.")
+    location = corpus if is_s3(corpus) else str(Path(corpus).resolve())
+    if not full and not is_remote(source):
+        source = str(store_base_model(folder))
+    before, languages = description.provenance["train"], description.text.languages
+    rate = min(before["learning_rate"], _HIGHEST_RATE) * (_FULL_RATE if full else _ADAPTER_RATE)
+    train = {key: before[key] for key in _INHERITED if key in before} | {
+        **{"steps": _STEPS, "optimizer": "adamw", "learning_rate": round(rate, 9)},
+        **{
+            "schedule": "anneal",
+            "warmup_steps": 10,
+            "warmup_start_rate": 0,
+            "min_learning_rate": 0,
+        },
+        **{"tasks": {}, "phases": [], "sampling": {}, "freeze": [], "epochs": None},
+        **{"warm_start": {"from": source}, "resume_from": None, "card": {}, "distil": {}},
+        "prompt": before["prompt"] | {"noisy_share": 0},
+    }
+    return {
+        "corpus": {"path": location, "language": languages[0] if len(languages) == 1 else "auto"},
+        "text": _text_params(description.text.spelling),
+        "codec": {
+            "from": source,
+            "refit": identify_codec(folder / FOLDER_IN_BUNDLE).name == "embedded",
+        },
+        "model": description.model.model_dump(exclude={"lora"})
+        | {"lora": {"rank": 0 if full else _RANK}},
+        **{f"train.{key}": value for key, value in train.items()},
+        "monitor.samples": 0,
+        "registry.name": _name(name, location),
+    }
+
+
+def _name(given: str | None, corpus: str) -> str:
+    name = given or re.sub(r"[^A-Za-z0-9_.-]+", "-", Path(corpus).name).strip("-._")
+    if not re.fullmatch(NAME, name):
+        raise ValleError(f"The name is {name!r}. Give one of letters, digits, dots and dashes.")
+    return name
+
+
+def _text_params(spelling: FrontendSpec) -> dict[str, str]:
+    """The model's tokenizer and lexicon become files again, so that it reads texts as it did."""
+    params, folder = {"symbols": str(spelling.symbols)}, state_folder() / "spellings"
+    stem = folder / hash_values(spelling.model_dump())[:16]
+    if spelling.tokenizer:
+        write_bytes(file := stem.with_suffix(".tokenizer"), base64.b64decode(spelling.tokenizer))
+        params["tokenizer"] = str(file)
+    if spelling.lexicon:
+        lines = []
+        for language in sorted(spelling.lexicon, key=lambda each: each != ANY_LANGUAGE):
+            lines += [f"[{language}]\n"] * (language != ANY_LANGUAGE)
+            lines += (f"{word}\t{ipa}\n" for word, ipa in spelling.lexicon[language].items())
+        write_text(file := stem.with_suffix(".lexicon"), "".join(lines))
+        params["lexicon"] = str(file)
+    return params
+
+
+def tuning_overrides(
+    model: str, corpus: str, name: str | None, full: bool, changes: Mapping[str, Any]
+) -> dict[str, Any]:
+    overrides = tuning_params(model, corpus, name, full) | dict(changes)
+    if overrides["registry.name"] == (
+        own := parse_params(_own_params(), PARAMS_FILE).registry.name
+    ):
+        raise ValleError(f"{own} is the name of this project's own model. Give another name.")
+    return overrides
+
+
+def tune(
+    model: str,
+    corpus: str,
+    name: str | None,
+    full: bool,
+    changes: Mapping[str, Any],
+    evaluate: bool,
+) -> tuple[Path, Version, str]:
+    """Return the project's folder, what was registered, and the address of its base."""
+    home = project_folder()
+    document = apply_overrides(_own_params(), tuning_overrides(model, corpus, name, full, changes))
+    params = parse_params(document, PARAMS_FILE)
+    folder = home / FINETUNED / params.registry.name
+    paths = absolute_paths(params, home) | {"corpus.path": params.corpus.path}
+    moving = {name: _portable(path, folder, home) for name, path in paths.items()}
+    text = as_yaml(apply_overrides(document, moving))
+    if not (folder / PARAMS_FILE).is_file():
+        create_project(folder, Preset.DEMO, params.corpus.path, text, own_repository=True)
+    write_text(folder / PARAMS_FILE, text)
+    (state := state_folder()).mkdir(parents=True, exist_ok=True)
+    (folder / ".valle").unlink(missing_ok=True)  # it may lead to where the project once was
+    (folder / ".valle").symlink_to(_portable(str(state), folder, home))
+    with override_environment({"VALLE_STATE_DIR": str(state)}), chdir(folder):
+        dvc_repro(folder, *([] if evaluate else ["train"]))
+        version = register_outputs(params, {}, is_scored=evaluate)
+    return folder, version, str(params.train.warm_start.source).partition("#")[0]
+
+
+def _portable(path: str, start: Path, home: Path) -> str:
+    """Relative to `start` if it lies in the project, so that the project can be moved."""
+    return os.path.relpath(path, start.resolve()) if Path(path).is_relative_to(home) else path
+
+
+def _own_params() -> Any:
+    """The project's, with the demo's sections for any that it lacks, since DVC wants them all."""
+    document, file = read_document(params_file(Preset.DEMO)), project_folder() / PARAMS_FILE
+    if file.is_file():
+        read_params(file)  # which names the line of a mistake
+        document.update(read_document(file))
+    return document

@@ -1,0 +1,94 @@
+"""`make demo`: from a corpus, or from nothing, to a spoken sentence."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+
+from valle.audio.io import Source
+from valle.corpus.config import CorpusConfig
+from valle.corpus.demo import synthesise_corpus
+from valle.corpus.manifest import read_manifest
+from valle.params import PARAMS_FILE, Params, read_document, read_params
+from valle.pipeline import paths
+from valle.pipeline.presets import Preset, params_text
+from valle.pipeline.scaffold import DEMO_CORPUS, corpus_address
+from valle.pipeline.shell import dvc_repro
+from valle.storage.files import write_text
+from valle.storage.text_files import as_yaml
+
+log = logging.getLogger(__name__)
+
+SPEECH = paths.ARTIFACTS / "demo.wav"
+_PROMPT = paths.ARTIFACTS / "demo_prompt.wav"
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    text: str
+    prompt: str | None
+
+
+def run_demo(corpus: str | None) -> DemoResult:
+    """Works in the current folder. Without a `corpus`, a project keeps its own.
+
+    Params that nobody has edited become the preset that suits the corpus.
+    """
+    params = read_params()
+    if corpus is None and _has_no_corpus(params):
+        corpus = DEMO_CORPUS
+    if corpus == DEMO_CORPUS or corpus is None:
+        location = corpus or params.corpus.path
+    else:
+        location = corpus_address(Path.cwd(), corpus)
+    if location == DEMO_CORPUS and not Path(DEMO_CORPUS).is_dir():
+        synthesise_corpus(Path(DEMO_CORPUS))
+    before, after = (_preset_for(path) for path in (params.corpus.path, location))
+    if before != after and _is_preset(before, params):
+        write_text(PARAMS_FILE, params_text(after, location))
+        log.info("%s now holds the %s preset, for %s.", PARAMS_FILE, after, location)
+    elif params.corpus.path != location:
+        document = read_document(PARAMS_FILE)
+        document.setdefault("corpus", {})["path"] = location
+        write_text(PARAMS_FILE, as_yaml(document))
+        log.info("corpus.path was %s, and is now %s.", params.corpus.path, location)
+    dvc_repro(Path.cwd())
+    return _say_a_sentence()
+
+
+def _has_no_corpus(params: Params) -> bool:
+    """As `valle init` leaves a project without --corpus. A disk that is away does not count."""
+    path = params.corpus.path
+    return path == CorpusConfig().path and not Path(path).exists() and not paths.MODEL.exists()
+
+
+def _preset_for(corpus: str) -> Preset:
+    return Preset.DEMO if corpus == DEMO_CORPUS else Preset.VOICE
+
+
+def _is_preset(preset: Preset, params: Params) -> bool:
+    """Whether the file is as `valle init` writes it, so that replacing it loses nothing."""
+    return as_yaml(read_document(PARAMS_FILE)) == params_text(preset, params.corpus.path)
+
+
+def _say_a_sentence() -> DemoResult:
+    from valle.api import load
+    from valle.bundle import open_bundle
+    from valle.codec.store import load_codec
+    from valle.corpus.recordings import read_or_decode
+    from valle.hardware import best_device
+
+    utterances, voice = read_manifest(paths.MANIFEST), load(paths.MODEL)
+    trained = [utterance for utterance in utterances if utterance.split == "train"]
+    sounds = {symbol for utterance in trained for symbol in utterance.phonemes.split()}
+    # A tiny corpus may have no held-out sentence whose sounds were all trained on.
+    tests = (u for u in utterances if u.split == "test" and u.language in voice.languages)
+    held_out = (u for u in tests if sounds.issuperset(u.phonemes.split()))
+    sentence, speaker = next(held_out, trained[-1]), trained[0]
+    said = DemoResult(sentence.text, speaker.audio)
+    if not open_bundle(paths.MODEL, check_files=False)[0].takes_prompts:
+        said = DemoResult(sentence.text, None)
+    elif speaker.source != Source(speaker.audio):
+        read_or_decode(speaker, load_codec(paths.CODEC, best_device())).save(_PROMPT)
+        said = DemoResult(sentence.text, str(_PROMPT))
+    voice.synthesize(said.text, said.prompt, language=sentence.language, seed=0).save(SPEECH)
+    return said

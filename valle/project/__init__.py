@@ -1,1 +1,0 @@
-"""Making a project folder, and running the demo in one."""

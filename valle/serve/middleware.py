@@ -1,0 +1,186 @@
+"""Authentication, and limits on request bodies that apply before any is parsed."""
+
+import hmac
+import ipaddress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+
+import anyio
+from anyio.lowlevel import checkpoint
+from python_multipart.multipart import parse_options_header
+from starlette.datastructures import Headers, MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from valle.serve.options import API_KEY, ServerOptions
+from valle.serve.schemas import NO_JSON, error_response, too_many_requests
+
+_MOST_HELD_BYTES = 128 << 20
+_PIECE_BYTES = 64 << 10  # a smaller body is always taken: the bound on connections covers those
+_MOST_JSON_VALUES = 200
+_MOST_PARTS = 16
+
+
+@dataclass(eq=False)
+class _Body:
+    content: bytearray = field(default_factory=bytearray)
+    size: int = 0
+    arrival: anyio.CancelScope = field(default_factory=anyio.CancelScope)
+
+
+class BodyLimiter:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes, self._most_held = most_bytes, max(_MOST_HELD_BYTES, 2 * most_bytes)
+        self._held: dict[_Body, bool] = {}  # whether it is whole; the one idle longest, first
+
+    def require_size(self, size: int) -> None:
+        if size > self._most_bytes:
+            limit = f"{self._most_bytes >> 20} MiB"
+            raise HTTPException(413, f"The request is over {limit}. Send a shorter recording.")
+
+    @asynccontextmanager
+    async def received(self, request: Request) -> AsyncIterator[Receive]:
+        """Gives the whole, checked body again. It counts as held until its request is answered."""
+        body, is_given = _Body(), False
+
+        async def again() -> Message:
+            nonlocal is_given
+            if is_given:
+                return await request.receive()
+            await checkpoint()  # others are served between the pieces of a form
+            piece = bytes(body.content[:_PIECE_BYTES])
+            del body.content[:_PIECE_BYTES]
+            is_given = not body.content
+            return {"type": "http.request", "body": piece, "more_body": not is_given}
+
+        try:
+            with body.arrival:
+                async for chunk in request.stream():
+                    self._add(body, chunk)
+            if body.arrival.cancel_called:
+                raise too_many_requests("Too many recordings are being sent.")
+            if body in self._held:
+                self._held[body] = True
+            _require_few_values(request.headers.get("content-type", ""), body.content)
+            yield again
+        finally:
+            self._held.pop(body, None)
+            body.content.clear()
+
+    def _add(self, body: _Body, chunk: bytes) -> None:
+        if body.arrival.cancel_called:
+            return
+        pieces = body.size // _PIECE_BYTES
+        body.size += len(chunk)
+        self.require_size(body.size)
+        body.content += chunk
+        if body.size // _PIECE_BYTES == pieces:
+            return
+        self._held[body] = self._held.pop(body, False)
+        while sum(own.size for own in self._held) > self._most_held:
+            idlest = next(own for own, is_whole in self._held.items() if not is_whole)
+            del self._held[idlest]
+            idlest.content.clear()
+            idlest.arrival.cancel()
+            if idlest is body:
+                break
+
+
+def _require_few_values(content_type: str, content: bytearray) -> None:
+    """A parser spends far more on a value than its bytes, so they are counted by searching."""
+    kind, options = parse_options_header(content_type)
+    if kind == b"multipart/form-data":
+        boundary = options.get(b"boundary", b"")
+        if content.count(b"\r\n--" + boundary) > _MOST_PARTS:
+            raise HTTPException(413, f"The form has over {_MOST_PARTS} parts. Send fewer.")
+    elif kind == b"application/x-www-form-urlencoded":
+        if len(content) > _PIECE_BYTES:
+            raise HTTPException(413, "The form is too long. Send JSON or multipart/form-data.")
+    elif b"\0" in content:  # as in UTF-16, which Python would parse and the count would misread
+        raise HTTPException(400, NO_JSON)
+    elif _has_many_values(content):
+        raise HTTPException(
+            413, f"The body has over {_MOST_JSON_VALUES} values. Send only the request's fields."
+        )
+
+
+def _has_many_values(json: bytearray) -> bool:
+    most_quotes = 4 * _MOST_JSON_VALUES  # a key's two, and a string's two
+    pieces = json.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes + 1)
+    marks = sum(outside.count(mark) for outside in pieces[::2] for mark in b",[{")
+    return len(pieces) > most_quotes + 1 or marks > _MOST_JSON_VALUES
+
+
+_OPEN = {"/", "/page.css", "/page.js", "/sound.js", "/health", "/openapi.json"}
+_SPARE_REQUESTS = 128  # beyond those for speech; fewer than the spare connections
+_SAFETY = {
+    "Content-Security-Policy": (
+        "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+class AccessMiddleware:
+    def __init__(self, app: ASGIApp, key: str | None, options: ServerOptions) -> None:
+        self._app, self._key, self._bodies = app, key, BodyLimiter(options.max_upload_mb << 20)
+        self._places = options.max_requests + _SPARE_REQUESTS
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+
+        async def marked(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_SAFETY)
+            await send(message)
+
+        try:
+            self._admit(scope["path"], Headers(scope=scope))
+            if scope["path"] in _OPEN:  # these read no body, and answer at once
+                return await self._app(scope, receive, marked)
+            async with self._bodies.received(Request(scope, receive)) as again:
+                await self._answer(scope, again, marked)
+        except HTTPException as error:
+            await error_response(error)(scope, receive, marked)
+        except ClientDisconnect:
+            pass
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not self._places:
+            raise too_many_requests("Too many requests are being answered.")
+        self._places -= 1
+        try:
+            await self._app(scope, receive, send)
+        finally:
+            self._places += 1
+
+    def _admit(self, path: str, headers: Headers) -> None:
+        if self._key is None:
+            _require_local_page(headers)
+        elif path not in _OPEN:
+            scheme, _, given = headers.get("authorization", "").partition(" ")
+            is_right = hmac.compare_digest(given.encode("latin-1"), self._key.encode())
+            if scheme.lower() != "bearer" or not is_right:
+                message = "The API key is missing or wrong. Send it as Authorization: Bearer KEY."
+                raise HTTPException(401, message, {"WWW-Authenticate": "Bearer"})
+        self._bodies.require_size(int(headers.get("content-length", 0)))
+
+
+def _require_local_page(headers: Headers) -> None:
+    """Any site that the user visits can make the browser call loopback, also under its own name."""
+    host = headers.get("host", "")
+    name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+    if not is_loopback(name) or headers.get("origin", f"http://{host}") != f"http://{host}":
+        raise HTTPException(
+            403, f"Only this machine's own pages may ask. For others, set {API_KEY}."
+        )

@@ -1,0 +1,50 @@
+"""Starting the server."""
+
+import logging
+import os
+import socket
+
+from valle.errors import ValleError
+from valle.extras import import_extra
+from valle.serve.options import API_KEY, ServerOptions
+
+log = logging.getLogger(__name__)
+
+
+def serve(options: ServerOptions) -> None:
+    """Until SIGTERM or Ctrl-C, after which the requests in flight are finished."""
+    for module in ("uvicorn", "fastapi", "python_multipart", "prometheus_client"):
+        import_extra(module)
+    import_extra("av", extra="serve")
+    from valle.serve.middleware import is_loopback
+
+    key = os.environ.get(API_KEY, "").strip() or None
+    if key is None and not is_loopback(options.host):
+        raise ValleError(
+            f"Other machines can reach {options.host}. Set {API_KEY} to a long random string, "
+            "or leave out --host."
+        )
+    with _bound(options.host, options.port) as listener:
+        from valle.serve.app import create_app
+        from valle.serve.connections import Server
+
+        server = Server(create_app(options, key), options.max_requests)
+        listener.listen()
+        host = f"[{options.host}]" if ":" in options.host else options.host
+        log.info("Serving %s at http://%s:%d", options.model, host, listener.getsockname()[1])
+        server.run([listener])
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """Before the model is loaded, so that a taken port is told at once."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise ValleError(
+            f"{host}:{port}: {error.strerror}. Use another --host or --port."
+        ) from error
+    return listener

@@ -1,1 +1,0 @@
-"""One module per DVC stage: params in, files out."""

@@ -1,0 +1,1 @@
+"""Launching, coordinating and stopping the processes of a training job."""

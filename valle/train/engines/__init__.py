@@ -1,1 +1,0 @@
-"""What spreads a step over the ranks: torch, or DeepSpeed."""

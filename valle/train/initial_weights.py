@@ -1,0 +1,145 @@
+"""Where a new run's weights come from: chance, a bundle, or a checkpoint of another key."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+
+from valle.bundle import ModelDescription, open_bundle, read_weights
+from valle.codec.config import FOLDER_IN_BUNDLE
+from valle.codec.store import CodecIdentity, identify_codec
+from valle.errors import ValleError
+from valle.model.config import ModelConfig
+from valle.recipe import EMBEDDING, SpeechModel, new_model
+from valle.storage.checkpoint_store import pin_checkpoint
+from valle.storage.checksums import named_fingerprint
+from valle.train.checkpoints import Checkpoint, RunSignature, differences, read_checkpoint
+from valle.train.config import TrainConfig
+from valle.train.optimisers import matching
+from valle.train.state import RunState
+
+
+@dataclass(frozen=True)
+class InitSource:
+    fingerprint: str | None = None
+    weights: Mapping[str, Tensor] = field(default_factory=dict)
+    tables: ModelDescription | None = None  # of the model whose symbol ids the weights keep
+    checkpoint: Checkpoint | None = None
+
+
+def read_init_source(model: ModelConfig, config: TrainConfig, codec: CodecIdentity) -> InitSource:
+    """`codec` is the dataset's."""
+    is_whole = config.warm_start.source is not None and config.warm_start.blocks == ("*",)
+    if model.is_frozen and not (is_whole or config.resume_from):
+        raise ValleError(
+            f"{_addition(model)} adapts a whole model. Name it in train.warm_start.from, "
+            "without blocks."
+        )
+    if config.resume_from is not None:
+        return _from_checkpoint(Path(config.resume_from), model, config, codec.fingerprint)
+    if config.warm_start.source is not None:
+        return _from_bundle(Path(config.warm_start.source), model, config, codec.codes)
+    return InitSource()
+
+
+def initial_model(
+    description: ModelDescription, weights: Mapping[str, Tensor], seed: int
+) -> SpeechModel:
+    """Random but for `weights`. Their table may be shorter: new symbols come last."""
+    torch.manual_seed(seed)
+    model = new_model(description.model, description.vocabulary)
+    own = model.state_dict()
+    for name, tensor in weights.items():
+        if name not in own or tensor.shape != _rows_for(name, own[name], tensor).shape:
+            raise ValleError(
+                f"train.warm_start: the bundle's {name} does not fit this model. Copy the `model` "
+                "params from its bundle.json, or leave that out of train.warm_start.blocks."
+            )
+        _rows_for(name, own[name], tensor).copy_(tensor)
+    return model
+
+
+def obstacles(header: Mapping[str, Any], wanted: RunSignature, codec: str) -> list[str]:
+    """What forbids continuing the checkpoint with that header, even on request."""
+    description = ModelDescription.model_validate(header["description"])
+    fixed = [n for n in wanted if n.startswith(("model.", "train.optimizer", "train.freeze"))]
+    fixed += ["train.translate_from"] * bool(description.vocabulary.features)  # it has an ear
+    same_codec = description.codec_fingerprint == codec
+    differing = differences(header["ingredients"], {name: wanted[name] for name in fixed})
+    return differing + ([] if same_codec else ["the codec"])
+
+
+def _addition(model: ModelConfig) -> str:
+    return "model.lora" if model.lora.rank else "model.hypernet"
+
+
+def _require_base(base: ModelConfig, model: ModelConfig, folder: Path) -> None:
+    try:
+        ModelConfig.model_validate(dict(base) | {"lora": model.lora, "hypernet": model.hypernet})
+    except ValidationError as error:
+        problem = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise ValleError(f"{_addition(model)} does not suit {folder}: {problem}.") from error
+    own, wanted = model.bare().flat("model."), base.flat("model.")
+    if differing := [f"{name} is {x}" for name, x in wanted.items() if own[name] != x]:
+        raise ValleError(
+            f"{_addition(model)}: copy the other `model` params from {folder}/bundle.json, where "
+            f"{', '.join(differing)}."
+        )
+
+
+def _rows_for(name: str, own: Tensor, given: Tensor) -> Tensor:
+    return own[: len(given)] if name == EMBEDDING else own
+
+
+def _from_checkpoint(
+    folder: Path, model: ModelConfig, config: TrainConfig, codec: str
+) -> InitSource:
+    fingerprint = named_fingerprint("checkpoint", folder, "train.resume_from")
+    pin_checkpoint(folder)
+    checkpoint, header = read_checkpoint(folder)
+    if differing := obstacles(header, model.flat("model.") | config.flat("train."), codec):
+        raise ValleError(
+            f"train.resume_from: {folder} differs in {', '.join(differing)}, so its state does not "
+            "fit. Change that back, or take weights alone from a bundle with train.warm_start."
+        )
+    # Its losses were measured on other data or params, and would spoil the choice of the best.
+    checkpoint = replace(checkpoint, state=RunState(checkpoint.state.step))
+    tables = ModelDescription.model_validate(header["description"])
+    return InitSource(fingerprint, checkpoint.model, tables, checkpoint)
+
+
+def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codes: str) -> InitSource:
+    (source, fingerprint), weights = open_bundle(folder), read_weights(folder)
+    if source.model.recipe != model.recipe:
+        raise ValleError(
+            f"train.warm_start: set model.recipe to {source.model.recipe}, as {folder}."
+        )
+    taken = matching(weights, config.warm_start.blocks, "train.warm_start.blocks")
+    if is_flow := model.recipe == "flow":  # its weights mean nothing in another basis
+        taken |= matching(weights, ["basis"], "train.warm_start.from")
+    same_codes = identify_codec(folder / FOLDER_IN_BUNDLE).codes == codes
+    if not same_codes and any(not n.startswith("transformer.") for n in taken):
+        raise ValleError(
+            f"train.warm_start: {folder} was trained on another codec. Set codec.from to it too, "
+            + (
+                "or train afresh."
+                if is_flow
+                else "or set train.warm_start.blocks to [transformer]."
+            )
+        )
+    if source.model.lora.rank and source.model.lora != model.lora:
+        raise ValleError(
+            f"train.warm_start: {folder} has an adapter. Copy model.lora from its bundle.json, or "
+            "start from what `valle merge` makes of it."
+        )
+    if model.is_frozen:
+        _require_base(source.model.bare(), model, folder)
+    if source.model.heads != model.heads and any(".qkv." in name for name in taken):
+        raise ValleError(f"train.warm_start: set model.heads to {source.model.heads}, as {folder}.")
+    return InitSource(
+        fingerprint, {n: weights[n] for n in taken}, source if EMBEDDING in taken else None
+    )

@@ -1,0 +1,321 @@
+"""Choosing parameters by name."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+import torch.distributed as dist
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from valle.errors import ValleError
+from valle.extras import import_extra
+from valle.model.hypernet import PREFIX
+from valle.model.lora import is_factor, without_factors
+from valle.muon import Muon
+from valle.train.config import OptimiserConfig
+
+
+def matching(names: Collection[str], patterns: Iterable[str], param: str) -> set[str]:
+    """A pattern is a glob for a parameter, or for a module that holds it."""
+    chosen: set[str] = set()
+    for pattern in patterns:
+        found = {n for n in names if fnmatchcase(n, pattern) or fnmatchcase(n, f"{pattern}.*")}
+        if not found:
+            raise ValleError(
+                f"{param}: no parameter matches {pattern!r}. The model has {_modules(names)}, "
+                "counted from 0."
+            )
+        chosen |= found
+    return chosen
+
+
+def _modules(names: Iterable[str]) -> str:
+    """Such as embedding and transformer.blocks.N."""
+    owners = (re.sub(r"\.\d+\b.*", ".N.", name).rpartition(".")[0] for name in names)
+    return ", ".join(filter(None, dict.fromkeys(owners)))
+
+
+@dataclass(frozen=True)
+class ParamShard:
+    """In the methods, `held` is the holder, or any optimiser state of the holder's size."""
+
+    shape: torch.Size  # of the whole parameter
+    holder: Tensor  # what the optimiser updates: the parameter, or ZeRO's flat share of many
+    at: int  # where the piece lies in the holder
+    start: int  # where it lies in the flattened parameter
+    count: int
+    meeting_device: torch.device | None  # where the ranks join their pieces; None if it is whole
+
+    @classmethod
+    def whole_of(cls, parameter: Tensor) -> "ParamShard":
+        return cls(parameter.shape, parameter, 0, 0, parameter.numel(), None)
+
+    def within(self, held: Tensor) -> Tensor:
+        return held.detach().view(-1)[self.at : self.at + self.count]
+
+    def cut_from(self, whole: Tensor) -> Tensor:
+        return whole.flatten()[self.start : self.start + self.count].to(self.holder.device)
+
+    def gather(self, held: Tensor) -> Tensor:
+        """Every rank must call it."""
+        if self.meeting_device is None:
+            return held.view(self.shape)
+        whole = torch.zeros(self.shape.numel(), device=self.meeting_device)
+        whole[self.start : self.start + self.count] = self.within(held)
+        dist.all_reduce(whole.view(torch.int32))  # as integers, adding zeros keeps every bit
+        return whole.view(self.shape)
+
+    def scatter(self, whole: Tensor, held: Tensor) -> None:
+        """Rows that `whole` lacks, because a table has grown since, stay as they are."""
+        part = self.cut_from(whole)
+        self.within(held)[: len(part)] = part
+
+
+# bitsandbytes' state as slots with one number for each weight, which a checkpoint can hold.
+#
+# Its blocks run across the parameters that ZeRO joins. With the blocks' scales beside the values,
+# the same blocks get their codes back exactly, and other blocks the nearest ones.
+OptimiserState = dict[str, Any]
+
+_BLOCK = 256
+_MOMENTS = {"exp_avg": 1, "exp_avg_sq": 2}
+
+
+def is_packed(slots: OptimiserState) -> bool:
+    return "absmax1" in slots
+
+
+def unpacked(slots: OptimiserState) -> OptimiserState:
+    """In the host's memory, which has room for it."""
+    plain = {"step": slots["step"]}
+    for name, n in _MOMENTS.items():
+        codes, levels, scales = (slots[f"{key}{n}"].cpu() for key in ("state", "qmap", "absmax"))
+        scales = scales.repeat_interleave(_BLOCK)[: codes.numel()].view(codes.shape)
+        plain |= {name: levels[codes.int()] * scales, f"{name}_scale": scales}
+    return plain
+
+
+def pack_into(slots: OptimiserState, plain: OptimiserState) -> None:
+    slots["step"] = plain["step"]
+    for name, n in _MOMENTS.items():
+        values, levels = plain[name].flatten(), slots[f"qmap{n}"].cpu()
+        scales = F.pad(plain[f"{name}_scale"].flatten(), (0, -len(values) % _BLOCK))
+        slots[f"absmax{n}"].copy_(scales := scales.view(-1, _BLOCK).amax(1))
+        shares = (values / scales.repeat_interleave(_BLOCK)[: len(values)]).nan_to_num()
+        slots[f"state{n}"].view(-1).copy_(torch.bucketize(shares, (levels[1:] + levels[:-1]) / 2))
+
+
+Parameters = Mapping[str, Tensor]
+
+_RATE = 1.0  # the schedule replaces it before each step
+
+
+class ShardedMuon(Muon):
+    """Under ZeRO an optimiser gets flat shares. Muon needs whole matrices, so it gathers them."""
+
+    pieces: tuple[ParamShard, ...] = ()
+
+    def move(self, directions: dict[Tensor, Tensor], rate: float) -> None:
+        if not self.pieces:
+            return super().move(directions, rate)
+        pieces = [piece for piece in self.pieces if piece.holder in directions]
+        gathered = (piece.gather(directions[piece.holder]) for piece in pieces)
+        moves = {torch.zeros_like(direction): direction for direction in gathered}
+        super().move(moves, rate)
+        for piece, move in zip(pieces, moves, strict=True):
+            piece.within(piece.holder).add_(piece.cut_from(move))
+
+
+def is_for_muon(name: str, parameter: Tensor) -> bool:
+    is_hidden = name.startswith(("transformer.", "phonemes.to_frames.")) or ".convolutions." in name
+    return parameter.ndim == 2 and is_hidden
+
+
+def _groups(parameters: Parameters, config: OptimiserConfig) -> list[dict[str, Any]]:
+    matrices = [p for p in parameters.values() if p.ndim == 2]
+    vectors = [p for p in parameters.values() if p.ndim != 2]
+    return [
+        {"name": "matrices", "params": matrices, "weight_decay": config.weight_decay},
+        {"name": "vectors", "params": vectors, "weight_decay": 0.0},
+    ]
+
+
+def _adamw(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
+    return [torch.optim.AdamW(_groups(parameters, config), _RATE, config.betas, fused=True)]
+
+
+def _adam(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
+    return [torch.optim.Adam(_groups(parameters, config), _RATE, config.betas, fused=True)]
+
+
+def _sgd(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
+    return [torch.optim.SGD(_groups(parameters, config), _RATE, momentum=config.betas[0])]
+
+
+def _muon(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
+    hidden = {name: p for name, p in parameters.items() if is_for_muon(name, p)}
+    rest = _adamw({name: p for name, p in parameters.items() if name not in hidden}, config)
+    return [*rest, ShardedMuon(hidden.values(), _RATE, config.weight_decay)] if hidden else rest
+
+
+def _prodigy(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
+    options = {"betas": config.betas, "use_bias_correction": True, "safeguard_warmup": True}
+    return [import_extra("prodigyopt").Prodigy(_groups(parameters, config), _RATE, **options)]
+
+
+def _schedule_free(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
+    kind = import_extra("schedulefree").AdamWScheduleFree
+    rule = kind(_groups(parameters, config), _RATE, config.betas)
+    rule.train()
+    return [rule]
+
+
+def _adamw_8bit(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
+    # Even small tensors, so that the slots are the same however ZeRO joins or cuts them.
+    kind, options = import_extra("bitsandbytes").optim.AdamW8bit, {"min_8bit_size": 0}
+    return [kind(_groups(parameters, config), _RATE, config.betas, **options)]
+
+
+OPTIMISERS: dict[str, Callable[[Parameters, OptimiserConfig], list[Optimizer]]] = {
+    "adamw": _adamw,
+    "adam": _adam,
+    "sgd": _sgd,
+    "muon": _muon,
+    "prodigy": _prodigy,
+    "schedule_free": _schedule_free,
+    "adamw_8bit": _adamw_8bit,
+}
+
+
+# What Prodigy and schedule-free AdamW keep in their groups from step to step.
+_RUNNING = ("d", "d_max", "d_numerator", "k", "lr_max", "weight_sum")
+
+
+def trainable(model: nn.Module, config: OptimiserConfig) -> dict[str, nn.Parameter]:
+    parameters = dict(model.named_parameters())
+    frozen = matching(parameters, config.freeze, "train.freeze")
+    if any(map(is_factor, parameters)):
+        frozen.update(without_factors(parameters))
+    if any(name.startswith(PREFIX) for name in parameters):
+        frozen.update(name for name in parameters if not name.startswith(PREFIX))
+    if len(frozen) == len(parameters):
+        raise ValleError("train.freeze leaves nothing to train. Remove a pattern.")
+    return {name: parameter for name, parameter in parameters.items() if name not in frozen}
+
+
+class Optimiser(torch.optim.Optimizer):
+    def __init__(self, model: nn.Module, config: OptimiserConfig, bf16: bool = False) -> None:
+        """Also freezes what the config says."""
+        self._config, self._parameters = config, trainable(model, config)
+        for name, parameter in model.named_parameters():
+            parameter.requires_grad_(name in self._parameters)
+        self._pieces = {name: ParamShard.whole_of(p) for name, p in self._parameters.items()}
+        self._rules = OPTIMISERS[config.optimizer](self._parameters, config)
+        groups = [
+            group | {"rule": number}
+            for number, rule in enumerate(self._rules)
+            for group in rule.param_groups
+            if group["params"]
+        ]
+        super().__init__(groups, {})
+        for rule in self._rules:
+            rule.state = self.state
+            if bf16 and isinstance(rule, ShardedMuon):
+                rule.dtype = torch.bfloat16
+
+    def shard(self, locate: Callable[[nn.Parameter], ParamShard]) -> None:
+        """Learn where ZeRO has put this rank's piece of each parameter."""
+        self._pieces = {name: locate(parameter) for name, parameter in self._parameters.items()}
+        for rule in self._rules:
+            if isinstance(rule, ShardedMuon):
+                rule.pieces = tuple(self._pieces.values())
+
+    def set_rate(self, rate: float) -> None:
+        for group in self.param_groups:
+            group["lr"] = rate
+
+    def step(self, closure: Any = None) -> Any:
+        # ZeRO steps one group at a time, and hides or empties the others.
+        for number, rule in enumerate(self._rules):
+            rule.param_groups = [
+                g for g in self.param_groups if g["rule"] == number and g["params"]
+            ]
+            if rule.param_groups:
+                rule.step()
+
+    @contextmanager
+    def idling(self) -> Iterator[None]:
+        """Steps on zero gradients within the block allocate the state, and leave it as new."""
+        settings = [
+            {k: v for k, v in group.items() if k != "params"} for group in self.param_groups
+        ]
+        for group in self.param_groups:
+            group.update(lr=0.0, weight_decay=0.0)
+        yield
+        for group, before in zip(self.param_groups, settings, strict=True):
+            group.update(before)
+        for slots in self.state.values():
+            if "step" in slots:
+                slots["step"] *= 0
+
+    def named_state(self) -> Iterator[tuple[str, Tensor]]:
+        """Whole tensors, keyed `<parameter or group>/<slot>`. Every rank must take them all."""
+        state = self._plain_state()
+        for name, piece in self._pieces.items():
+            for slot, value in sorted(state[piece.holder].items()):
+                yield f"{name}/{slot}", _number(value) if _is_number(value) else piece.gather(value)
+        for group in self.param_groups:
+            yield from ((f"{group['name']}/{k}", _number(group[k])) for k in _RUNNING if k in group)
+
+    def restore(self, saved: Mapping[str, Tensor]) -> None:
+        """Fill the state, which `idling` has allocated."""
+        state = self._plain_state()
+        for name, piece in self._pieces.items():
+            slots = state[piece.holder]
+            for slot, value in slots.items():
+                if _is_number(value):
+                    slots[slot] = _like(value, saved[f"{name}/{slot}"])
+                else:
+                    piece.scatter(saved[f"{name}/{slot}"], value)
+        for group in self.param_groups:
+            for key in group.keys() & _RUNNING:
+                group[key] = _like(group[key], saved[f"{group['name']}/{key}"])
+        for holder, slots in self.state.items():
+            if is_packed(slots):
+                pack_into(slots, state[holder])
+
+    def _plain_state(self) -> dict[Tensor, OptimiserState]:
+        return {holder: unpacked(s) if is_packed(s) else s for holder, s in self.state.items()}
+
+    def averaged(
+        self, weights: Mapping[str, Tensor], saved: Mapping[str, Tensor] | None = None
+    ) -> Mapping[str, Tensor]:
+        """Schedule-free training takes gradients at one point, and speaks from another.
+
+        `saved` is the state that belongs to `weights`, if that is not the present one.
+        """
+        if self._config.optimizer != "schedule_free":
+            return weights
+        averages = dict(weights)
+        for name, piece in self._pieces.items():
+            z = saved[f"{name}/z"] if saved else piece.gather(self.state[piece.holder]["z"])
+            averages[name] = weights[name].lerp(z, 1 - 1 / self._config.betas[0])
+        return averages
+
+
+def _is_number(value: Any) -> bool:
+    return not isinstance(value, Tensor) or value.ndim == 0
+
+
+def _number(value: Any) -> Tensor:
+    return torch.tensor(float(value), dtype=torch.float64)
+
+
+def _like(current: Any, saved: Tensor) -> Any:
+    return current.copy_(saved) if isinstance(current, Tensor) else type(current)(saved.item())
