@@ -6,7 +6,6 @@ from typing import Any
 from valle.errors import ValleError
 
 EXTRAS = {
-    "av": "m4a",
     "bitsandbytes": "optimisers",
     "boto3": "s3",
     "cn2an": "zh",

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import soundfile
 import soxr
 from numpy.typing import NDArray
 
@@ -52,6 +51,8 @@ def file_format(path: Path) -> str:
 
 
 def file_content(audio: Audio, container: str, album: str = "") -> bytes:
+    import soundfile
+
     buffer = io.BytesIO()
     with soundfile.SoundFile(buffer, "w", audio.sample_rate, 1, format=container) as file:
         if audio.synthetic:

@@ -1,24 +1,34 @@
 """Audio files: where a recording lies, decoding it to mono, and finding valle's tag in it."""
 
 import io
-import itertools
 import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
-import soundfile
-from numpy.typing import NDArray
 
 from valle.audio.clip import SYNTHETIC_TAG, Audio
-from valle.errors import ValleError, first_line
-from valle.extras import import_extra
+from valle.audio.decode import UndecodableError, decode, read_tags
+from valle.audio.repair import Defect, Downmixer, repair
+from valle.errors import ValleError
+from valle.storage.hashing import file_stamp
 
+# These only say which files of a folder are recordings. Each is decoded by its content.
+SOUND_SUFFIXES = (
+    *(".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", ".aifc", ".m4a", ".m4b"),
+    *(".aac", ".wma", ".webm", ".weba", ".mka", ".caf", ".au", ".w64", ".rf64", ".wv", ".ape"),
+    *(".amr", ".mp2", ".mpga", ".ac3", ".spx", ".sph"),
+)
+VIDEO_SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".avi", ".wmv", ".flv", ".ogv", ".3gp", ".mpg", ".mpeg"),
+    *(".ts", ".mts", ".m2ts"),
+)
 MOST_ARCHIVED_BYTES = 1 << 30
 _ZIP_HEADER = b"PK\x03\x04"
 
@@ -41,7 +51,7 @@ class AudioError(ValleError):
     """A file that holds no usable audio."""
 
     def __init__(self, source: Source, cause: str) -> None:
-        super().__init__(f"{source}: {cause}. Use a whole WAV, FLAC, MP3 or Ogg recording.")
+        super().__init__(f"{source}: {cause}. Use a complete audio or video file.")
         self.cause = cause
 
 
@@ -73,127 +83,58 @@ def _unzipped(source: Source, member: bytes) -> bytes:
     return content
 
 
-Block = tuple[NDArray[np.float32], int]  # (frames, channels), and the sample rate
-
-# Naming the demuxer keeps FFmpeg from following a playlist that poses as a recording.
-DEMUXERS = {".m4a": "mp4", ".aac": "aac", ".wma": "asf", ".webm": "matroska"}
-_BLOCK_FRAMES = 1 << 18
-_RUN_UP = 0.5  # seconds; a lossy decoder needs the frames before the first one wanted
-
-
-class UndecodableError(Exception):
-    """Its text completes "The file ..."."""
-
-
-def sndfile_blocks(file: BinaryIO, start: float, end: float | None) -> Generator[Block]:
-    try:
-        with soundfile.SoundFile(_for_libsndfile(file)) as sound:
-            rate, first = sound.samplerate, round(start * sound.samplerate)
-            if first:
-                if first >= sound.frames:
-                    return
-                sound.read(first - sound.seek(max(first - round(_RUN_UP * rate), 0)))
-            # Read until the decoder stops: MP3 and Ogg headers can give another length.
-            left = np.inf if end is None else round(end * rate) - first
-            while len(block := sound.read(min(_BLOCK_FRAMES, left), "float32", always_2d=True)):
-                left -= len(block)
-                yield block, rate
-    except soundfile.LibsndfileError as error:
-        detail = error.error_string.removeprefix("Error : ").rstrip(".")
-        raise UndecodableError(f"cannot be decoded ({detail})") from error
-
-
-def _for_libsndfile(file: BinaryIO) -> BinaryIO | int:
-    """A descriptor for it to close. Through a Python file, each read would wait for the GIL."""
-    if isinstance(file, io.BytesIO):
-        return file
-    os.lseek(file.fileno(), 0, os.SEEK_SET)
-    return os.dup(file.fileno())
-
-
-def ffmpeg_blocks(
-    file: BinaryIO, demuxer: str, start: float, end: float | None
-) -> Generator[Block]:
-    try:
-        av = import_extra("av")
-    except ValleError as error:
-        raise UndecodableError(f"needs FFmpeg. {str(error).rstrip('.')}") from error
-    try:
-        with av.open(file, mode="r", format=demuxer) as container:
-            if not container.streams.audio:
-                raise UndecodableError("has no audio track")
-            stream, converter = container.streams.audio[0], av.AudioResampler("fltp")
-            if start > _RUN_UP:
-                container.seek(int((start - _RUN_UP) / stream.time_base), stream=stream)
-            at = None
-            for frame in itertools.chain.from_iterable(
-                map(converter.resample, container.decode(stream))
-            ):
-                rate, block = frame.sample_rate, frame.to_ndarray().T
-                if at is None:
-                    at = round(frame.time * rate) if start > _RUN_UP else 0
-                stop = len(block) if end is None else round(end * rate) - at
-                if stop <= 0:
-                    return
-                if len(wanted := block[max(round(start * rate) - at, 0) : stop]):
-                    yield wanted, rate
-                at += len(block)
-    except (av.FFmpegError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or first_line(error)
-        raise UndecodableError(f"cannot be decoded ({cause})") from error
-
-
-_RATES = range(1000, 768_001)
 _OVERSHOOT = 0.5  # seconds by which a segment may end after its recording, as in Kaldi
 
 
 def read_audio(source: Source | Path, max_seconds: float = float("inf")) -> Audio:
-    """Decode `source`, stopping soon after `max_seconds` to bound the memory."""
+    """Decode and repair `source`, stopping soon after `max_seconds` to bound the memory."""
     whole = source if isinstance(source, Source) else Source(str(source))
-    return _gathered(audio_blocks(whole), max_seconds)
+    return read_with_defects(whole, max_seconds)[0]
 
 
 def read_upload(content: bytes, name: str, max_seconds: float) -> Audio:
-    """Only what libsndfile reads: a stranger's bytes never reach FFmpeg."""
-    return _gathered(_blocks(Source(name), lambda: io.BytesIO(content), None), max_seconds)
+    return read_with_defects(Source(name), max_seconds, content)[0]
 
 
-def _gathered(arriving: Iterator[Audio], max_seconds: float) -> Audio:
-    blocks, seconds = [], 0.0
-    for block in arriving:
-        blocks.append(block.samples)
-        if (seconds := seconds + block.duration) > max_seconds + 1:
-            break
-    return Audio(np.concatenate(blocks), block.sample_rate)
+def read_with_defects(
+    source: Source, max_seconds: float, content: bytes | None = None
+) -> tuple[Audio, set[Defect]]:
+    """The repaired audio, and what was wrong with it. `content` stands in for the file."""
+    blocks, seconds, downmixer = [], 0.0, Downmixer()
+    with closing(_mono_blocks(source, downmixer, content)) as decoded:
+        for block in decoded:
+            blocks.append(block.samples)
+            if (seconds := seconds + block.duration) > max_seconds + 1:
+                break
+    samples, defects = repair(np.concatenate(blocks) if len(blocks) > 1 else blocks[0])
+    return Audio(samples, block.sample_rate), defects | downmixer.defects
 
 
 def audio_blocks(source: Source) -> Iterator[Audio]:
-    """At least one block, of a few seconds at most."""
-    suffix = os.path.splitext(source.path)[1].lower()  # noqa: PTH122
-    if not os.path.isfile(source.path):  # noqa: PTH113 - Path.is_file raises on a name too long
-        raise AudioError(source, "no such file")
-    if suffix == ".raw":
-        raise AudioError(source, "has no header to give its sample rate")
-    yield from _blocks(source, lambda: _opened(source), DEMUXERS.get(suffix))
+    """At least one block, of a few seconds at most. Each is repaired on its own."""
+    for block in _mono_blocks(source, Downmixer()):
+        yield Audio(repair(block.samples)[0], block.sample_rate)
 
 
-def _blocks(source: Source, opened: Callable[[], BinaryIO], demuxer: str | None) -> Iterator[Audio]:
-    seconds = 0.0
+def _mono_blocks(
+    source: Source, downmixer: Downmixer, content: bytes | None = None
+) -> Generator[Audio]:
+    seconds, channel = 0.0, source.channel
+    is_segment = bool(source.start or source.end)
+    identity = (source.path, source.byte_range, file_stamp(source.path)) if is_segment else None
     try:
-        with opened() as file:
-            _refuse_by_header(file)
-            blocks = (
-                ffmpeg_blocks(file, demuxer, source.start, source.end)
-                if demuxer
-                else sndfile_blocks(file, source.start, source.end)
-            )
-            try:
-                for block, rate in blocks:
-                    audio = _mono(block, rate, source.channel)
-                    seconds += audio.duration
-                    yield audio
-            finally:
-                blocks.close()  # before the file that it reads
+        with (
+            _open(source) if content is None else io.BytesIO(content) as file,
+            closing(decode(file, identity, source.start, source.end)) as blocks,
+        ):
+            for block, rate in blocks:
+                if channel is not None and channel >= len(block):
+                    raise UndecodableError(f"has no channel {channel + 1}")
+                used = block if channel is None else block[channel : channel + 1]
+                if not np.isfinite(used).all():
+                    raise UndecodableError("holds NaN or infinite samples")
+                seconds += used.shape[1] / rate
+                yield Audio(np.ascontiguousarray(downmixer.mono(used)), rate)
     except UndecodableError as error:
         raise AudioError(source, str(error)) from error
     if source.end is not None and source.start + seconds + _OVERSHOOT < source.end:
@@ -202,40 +143,12 @@ def _blocks(source: Source, opened: Callable[[], BinaryIO], demuxer: str | None)
         raise AudioError(source, "holds no samples")
 
 
-def _opened(source: Source) -> BinaryIO:
+def _open(source: Source) -> BinaryIO:
+    if not os.path.isfile(source.path):  # noqa: PTH113 - Path.is_file raises on a name too long
+        raise AudioError(source, "no such file")
     if source.byte_range is None:
-        return open(os.fsencode(source.path), "rb")  # noqa: PTH123
+        return open(os.fsencode(source.path), "rb", buffering=0)  # noqa: PTH123
     return io.BytesIO(archived_bytes(source, *source.byte_range))
-
-
-def _mono(block: np.ndarray, rate: int, channel: int | None) -> Audio:
-    if rate not in _RATES:
-        raise UndecodableError(f"has a sample rate of {rate} Hz")
-    if channel is not None and channel >= block.shape[1]:
-        raise UndecodableError(f"has no channel {channel + 1}")
-    is_mixed = channel is None and block.shape[1] > 1
-    samples = block.mean(axis=1) if is_mixed else block[:, channel or 0]
-    if not np.isfinite(samples).all():
-        raise UndecodableError("holds NaN or infinite samples")
-    return Audio(samples, rate)
-
-
-def _refuse_by_header(file: BinaryIO) -> None:
-    """libsndfile reads what is left of a cut WAV without complaint."""
-    whole = file.seek(0, os.SEEK_END)
-    file.seek(0)
-    magic = file.read(12)
-    if magic.startswith(b"\x93NUMPY"):
-        raise UndecodableError("holds NumPy features, not audio")
-    while magic.startswith(b"RIFF") and len(header := file.read(8)) == 8:
-        size = int.from_bytes(header[4:], "little")
-        if header[:4] == b"data":
-            # Programs that write to a pipe declare about 2 or 4 GB for "unknown".
-            if (present := whole - file.tell()) < size < 0x7FFF0000:
-                raise UndecodableError(f"is truncated ({present} of {size} bytes of audio)")
-            break
-        file.seek(size + size % 2, os.SEEK_CUR)
-    file.seek(0)
 
 
 _BYTES_SEARCHED = 1 << 14
@@ -246,12 +159,12 @@ def is_synthetic(path: Path | Source) -> bool:
     source = path if isinstance(path, Source) else Source(str(path))
     if source.byte_range is not None:
         return _has_tag(io.BytesIO(archived_bytes(source, *source.byte_range)))
-    with Path(source.path).open("rb") as file:
+    with open(source.path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path would be slow
         return _has_tag(file)
 
 
 def _has_tag(file: BinaryIO) -> bool:
-    """Every container has it verbatim near one end. libsndfile does not report FFmpeg's tags."""
+    """Every container has it verbatim near one end."""
     start = file.read(_BYTES_SEARCHED)
     file.seek(max(file.seek(0, os.SEEK_END) - _BYTES_SEARCHED, 0))
     return any(SYNTHETIC_TAG.encode() in part for part in (start, file.read()))
@@ -270,7 +183,8 @@ def require_replaceable(output: Path) -> None:
 def read_album_tag(path: Path) -> str | None:
     """What valle put into the album tag of its own file, to recognise it by later."""
     try:
-        with soundfile.SoundFile(os.fsencode(path)) as file:
-            return str(file.album) if file.comment == SYNTHETIC_TAG else None
-    except soundfile.LibsndfileError:
+        with path.open("rb") as file:
+            tags = read_tags(file)
+    except OSError:
         return None
+    return tags.get("album", "") if tags.get("comment") == SYNTHETIC_TAG else None

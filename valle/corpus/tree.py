@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from valle.audio.io import DEMUXERS
+from valle.audio.io import SOUND_SUFFIXES, VIDEO_SUFFIXES
 from valle.errors import ValleError
 from valle.storage.files import write_bytes
 
-AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".aiff", *DEMUXERS)
+AUDIO_SUFFIXES = (*SOUND_SUFFIXES, *VIDEO_SUFFIXES)
 ONLY_SPEAKER = "speaker"
 
 # Folders that say what their files are, or what they are for, and not who speaks.

@@ -24,6 +24,7 @@ GE2E_WEIGHTS = PackagedWeights(
 )
 _GE2E_BANDS, _GE2E_WIDTH, _GE2E_LAYERS = 40, 256, 3
 _GE2E_FFT, _GE2E_FRAMES, _GE2E_LEVEL = 400, 160, 10 ** (-26 / 20)
+GE2E_WINDOW_SECONDS = _GE2E_FRAMES * mel.HOP / mel.SAMPLE_RATE
 _CEPSTRA = 40
 _SHRINKAGE = 0.02
 _SHORTEST_FOR_WAVLM = mel.SAMPLE_RATE // 2  # its convolutions need about a third of a second
@@ -88,11 +89,11 @@ class Ge2eEncoder:
         self._filters = torch.tensor(filters).float()
 
     def embed(self, clips: Iterable[Audio]) -> Vectors:
-        return l2_normalise(np.stack([self._embed(clip) for clip in clips]))
+        return l2_normalise(np.stack([self.embed_windows(clip).mean(0) for clip in clips]))
 
     @torch.inference_mode()
-    def _embed(self, clip: Audio) -> Vectors:
-        """The mean over windows of 1.6 s that overlap by half."""
+    def embed_windows(self, clip: Audio, hop_seconds: float = GE2E_WINDOW_SECONDS / 2) -> Vectors:
+        """One embedding for each window of 1.6 s. A shorter clip is one window."""
         samples = torch.tensor(resample(clip, mel.SAMPLE_RATE))
         samples = samples * _GE2E_LEVEL / samples.square().mean().sqrt().clamp(min=1e-8)
         window = torch.hann_window(_GE2E_FFT)
@@ -100,10 +101,11 @@ class Ge2eEncoder:
             samples, _GE2E_FFT, mel.HOP, window=window, pad_mode="constant", return_complex=True
         )
         frames = spectrum.abs().square().T @ self._filters
-        windows = frames.unfold(0, min(_GE2E_FRAMES, len(frames)), _GE2E_FRAMES // 2).mT
+        hop = round(hop_seconds * mel.SAMPLE_RATE / mel.HOP)
+        windows = frames.unfold(0, min(_GE2E_FRAMES, len(frames)), hop).mT
         _, (states, _) = self._lstm(windows)
-        voices = torch.nn.functional.linear(states[-1], *self._projection).relu()
-        return np.asarray(l2_normalise(voices.double().numpy()).mean(0))
+        embeddings = torch.nn.functional.linear(states[-1], *self._projection).relu()
+        return l2_normalise(embeddings.double().numpy())
 
 
 class WavLMEncoder:

@@ -15,7 +15,6 @@ def serve(options: ServerOptions) -> None:
     """Until SIGTERM or Ctrl-C, after which the requests in flight are finished."""
     for module in ("uvicorn", "fastapi", "python_multipart", "prometheus_client"):
         import_extra(module)
-    import_extra("av", extra="serve")
     from valle.serve.middleware import is_loopback
 
     key = os.environ.get(API_KEY, "").strip() or None

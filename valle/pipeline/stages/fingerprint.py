@@ -4,7 +4,6 @@ import base64
 import itertools
 import json
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +45,6 @@ def run(params: Params) -> None:
             "metadata": {
                 "text": [spelling, library_versions()],
                 "recogniser": _local_model(params.metadata.recogniser, memo),
-                "reads_m4a": find_spec("av") is not None,  # without it, such files are rejects
             },
             "codec": {"source": _codec_source(params, memo)},
             "align": {"is_needed": params.model.is_aligned},
