@@ -25,11 +25,11 @@ EXTRAS = {
 }
 
 
-def import_extra(package: str, extra: str | None = None) -> Any:
+def import_extra(package: str) -> Any:
     try:
         return import_module(package)
     except ImportError as error:
         raise ValleError(
             f"{package} is not installed. Install valle with its extra: "
-            f'`pip install ".[{extra or EXTRAS[package]}]"` in its clone.'
+            f'`pip install ".[{EXTRAS[package]}]"` in its clone.'
         ) from error

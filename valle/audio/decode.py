@@ -321,7 +321,7 @@ def _frames(container: Any, stream: Any) -> Iterator[Any]:
     has_joints, last, decode = container.format.name in _FRAME_STREAMS, None, stream.decode
     for packet in container.demux(stream):
         try:
-            for last in decode(packet):  # noqa: UP028 - the last frame is needed below
+            for last in decode(packet):
                 yield last
         except av.FFmpegError:
             if not has_joints:

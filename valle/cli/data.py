@@ -127,11 +127,14 @@ def inspect(
 
     if not rows:
         summary = overview(found.utterances) | {"layouts": found.layouts, "unused": found.spares}
+        summary["defects"] = found.defects
         summary["rejected"] = [reject.row() for reject in found.rejects]
         print(json.dumps(summary, indent=2) if as_json else printable("\n".join(_lines(summary))))
     found.require_any()
     if found.rejects and not as_json:
         log.warning("%d left out:\n%s", len(found.rejects), "\n".join(found.reject_counts()))
+    for line in found.defect_counts() if rows else ():
+        log.warning("%s", line)
     try:
         is_split = role in (None, "train")
         others = () if corpus else params.corpus.others
@@ -175,6 +178,8 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
     for kind, title in (("audio", "The same audio"), ("text", "The same text and speaker")):
         groups = summary["duplicates"][kind]
         yield from _section(title, [f"{len(ids)} times: {', '.join(ids[:3])}" for ids in groups])
+    for defect, paths in summary["defects"].items():
+        yield from _section(f"Recordings with a defect: {defect}", paths)
     rejects = [f"{reject['path']}: {reject['reason']}" for reject in summary["rejected"]]
     yield from _section("Left out", rejects, _REJECTS_SHOWN)
     yield from _section("What it can give", textwrap.wrap(summary["advice"] or "", 88))

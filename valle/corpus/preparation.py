@@ -8,10 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from valle.corpus.config import MetadataConfig, OneCorpus
+from valle.corpus.language_detection import LanguageDetector
 from valle.corpus.listing import CorpusListing, corpus_entries
 from valle.corpus.manifest import UtteranceStore
 from valle.corpus.records import FILTERS, RawUtterance, Reject, RejectReason, UnusedFile, Utterance
-from valle.corpus.validator import CHUNK, LanguageDetector, Validator
+from valle.corpus.validator import CHUNK, Validator
 from valle.errors import ValleError
 from valle.progress import Progress
 from valle.storage.hashing import hash_fraction
@@ -29,6 +30,7 @@ class PreparedCorpus:
     rejects: list[Reject] = field(default_factory=list)
     layouts: dict[str, str] = field(default_factory=dict)  # by corpus
     spares: Counter[str] = field(default_factory=Counter)  # by kind
+    defects: dict[str, list[str]] = field(default_factory=dict)  # the recordings that have each
     decoded: int = 0  # recordings that the memo did not have
     marks: "array[int]" = field(default_factory=lambda: array("Q"))  # of all claims, if remembered
 
@@ -45,6 +47,12 @@ class PreparedCorpus:
                 f"  {count} {fault} ({'; '.join(filter(None, [hint, _HINTS.get(fault)]))})"
             )
         return lines
+
+    def defect_counts(self) -> list[str]:
+        return [
+            f"Recordings with a defect: {defect}. There are {len(paths):,}, such as {paths[0]}."
+            for defect, paths in self.defects.items()
+        ]
 
     def require_any(self) -> None:
         if not len(self.utterances):
@@ -87,7 +95,7 @@ def prepare_corpus(
                 PreparedCorpus(
                     rejects=found.rejects[earlier[1] :], layouts={corpus.path: ""}
                 ).require_any()
-        found.decoded = examiner.prober.decoded
+        found.decoded, found.defects = examiner.prober.decoded, dict(examiner.defects)
     found.rejects += _drop_held_out(found.utterances, held_out)
     found.rejects += _drop_by_speaker(found.utterances, config)
     found.rejects.sort(key=lambda reject: reject.path)

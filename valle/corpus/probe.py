@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from valle.audio.clip import Audio
-from valle.audio.io import AudioError, Source, is_synthetic, read_audio
+from valle.audio.io import AudioError, Source, is_synthetic, read_with_defects
 from valle.audio.levels import is_silent, levelling_gain, non_silent_span, window_size
 from valle.corpus.config import MetadataConfig
 from valle.corpus.recordings import content_hash, content_hashes
@@ -26,6 +26,7 @@ class Probe(NamedTuple):
     trimmed: tuple[float, float] | None = None  # the start and end that remain
     gain: float = 1.0
     synthetic: bool = False
+    defects: Sequence[str] = ()
 
 
 class _Job(NamedTuple):
@@ -45,7 +46,7 @@ class Prober:
         known = {k: Probe(*json.loads(value)) for k, value in self._memo.get_all(keys).items()}
         new = {key: claim for key, claim in zip(keys, claims, strict=True) if key not in known}
         digests = dict(zip(keys, hashes, strict=True))
-        # Threads suffice: libsndfile and numpy release the interpreter lock.
+        # Threads suffice: FFmpeg and numpy release the interpreter lock.
         with ThreadPoolExecutor(worker_count()) as pool:
             found = pool.map(self._probe, new.values(), map(digests.__getitem__, new))
             probes = dict(zip(new, found, strict=True))
@@ -62,7 +63,7 @@ class Prober:
 
     def _key(self, claim: RawUtterance, digest: str) -> str:
         at = claim.source
-        what = (digest or str(at), at.path.rpartition(".")[2], at.start, at.end, at.channel)
+        what = (digest or str(at), at.start, at.end, at.channel)
         return hash_values(what, claim.duration, self._job(claim), self._code)
 
     def _probe(self, claim: RawUtterance, digest: str) -> Probe:
@@ -97,7 +98,7 @@ def synthetic_reject(claim: RawUtterance, probe: Probe) -> Reject | None:
 
 
 def _listen(source: Source, job: _Job) -> Probe:
-    audio, trimmed = read_audio(source, job.max_seconds), None
+    (audio, defects), trimmed = read_with_defects(source, job.max_seconds), None
     if (silent := is_silent(audio)) or audio.duration > job.max_seconds:
         return Probe(audio.duration, silent)
     if job.trim:
@@ -107,7 +108,7 @@ def _listen(source: Source, job: _Job) -> Probe:
             start = source.start + first / audio.sample_rate
             trimmed = round(start, 5), round(start + audio.duration, 5)
     gain = 1.0 if job.loudness is None else float(f"{levelling_gain(audio, job.loudness):.4g}")
-    return Probe(audio.duration, trimmed=trimmed, gain=gain)
+    return Probe(audio.duration, trimmed=trimmed, gain=gain, defects=sorted(defects))
 
 
 def check_translation_sources(

@@ -2,13 +2,15 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 
 from valle.audio.io import Source, read_audio
-from valle.corpus.config import AUTO, MetadataConfig, OneCorpus
+from valle.corpus.config import MetadataConfig
+from valle.corpus.language_detection import LanguageDetector
 from valle.corpus.probe import (
     Probe,
     Prober,
@@ -20,7 +22,6 @@ from valle.corpus.recordings import content_hashes, read_recording
 from valle.corpus.records import RawUtterance, Reject, RejectReason, Utterance
 from valle.corpus.segmentation import segment_recording
 from valle.corpus.transcripts import TranscriptChecker
-from valle.corpus.tree import FileTree
 from valle.errors import ValleError
 from valle.judge.asr import Recogniser, load_recogniser, transcribe_each
 from valle.pretrained import UnavailableModelError
@@ -28,64 +29,10 @@ from valle.storage.cache import Cache
 from valle.storage.code_hash import source_hash
 from valle.storage.hashing import hash_values
 from valle.text.frontend import TextFrontend
-from valle.text.languages import base_language, canonical_language, detect_language, find_language
+from valle.text.languages import by_espeak_code
 from valle.text.symbols import canonical_tone
 
 log = logging.getLogger(__name__)
-
-
-_FALLBACK = "en-us"
-
-
-class LanguageDetector:
-    """A row's own word, then the params', then that of the texts or the sound, then a folder's."""
-
-    def __init__(self, corpus: OneCorpus, tree: FileTree) -> None:
-        self._corpus, self._skipped = corpus.path, len(tree.path(""))
-        self._given = None if corpus.language == AUTO else canonical_language(corpus.language)
-        folders = {name.partition("/")[0] for name in tree.recordings}
-        by_folder = len(folders) > 1 and all(map(_is_a_language, folders))
-        self._folders = folders if by_folder else set()
-        self._found: dict[str, str] = {}
-
-    def learn(
-        self, claims: Sequence[RawUtterance], hear: Callable[[list[RawUtterance]], str | None]
-    ) -> None:
-        """Settle the language of each group among `claims` that is met for the first time."""
-        unsure = [] if self._given else [claim for claim in claims if claim.language is None]
-        for group in sorted(set(map(self._group, unsure)) - self._found.keys()):
-            members = [claim for claim in unsure if self._group(claim) == group]
-            texts = [claim.text[:500] for claim in members if claim.text]
-            named = find_language(group) if group else None
-            found = detect_language(texts) if texts else find_language(hear(members) or "")
-            if found is None or (named and base_language(named) == base_language(found)):
-                found = named or _FALLBACK
-            self._found[group] = found
-            if found != _FALLBACK:
-                place = f"{self._corpus}/{group}".rstrip("/")
-                log.info("%s is read as %s. If it is not, give its language.", place, found)
-
-    def of(self, claim: RawUtterance) -> str:
-        """Raises ValleError for a row's language that eSpeak lacks."""
-        if claim.language is None:
-            return self._given or self._found[self._group(claim)]
-        own = canonical_language(claim.language)
-        # A row's `en` does not undo the params' `en-gb`.
-        is_vague = not set("-_") & set(claim.language)
-        return (
-            self._given
-            if self._given and is_vague and base_language(self._given) == base_language(own)
-            else own
-        )
-
-    def _group(self, claim: RawUtterance) -> str:
-        folder = claim.source.path[self._skipped :].partition("/")[0]
-        return folder if folder in self._folders else ""
-
-
-def _is_a_language(folder: str) -> bool:
-    """`de_at` is one, and `my_voice` is not Burmese."""
-    return bool(re.fullmatch(r"[A-Za-z]+([-_]\w{2,3})?", folder) and find_language(folder))
 
 
 _CLIPS_FOR_THE_LANGUAGE = 3
@@ -96,9 +43,11 @@ class Transcriber:
     def __init__(self, recogniser: str, memo: Cache) -> None:
         self._name, self._memo = recogniser, memo
 
-    def language(self, claims: Sequence[RawUtterance]) -> str | None:
-        clips = [read_audio(claim.source, 30) for claim in claims[:_CLIPS_FOR_THE_LANGUAGE]]
-        return self._listener.spoken_language(clips)
+    def languages(self, segments: Sequence[RawUtterance]) -> dict[str, float]:
+        """The probability of each language in a recording, the likeliest first."""
+        clips = [read_audio(raw.source, 30) for raw in segments[:_CLIPS_FOR_THE_LANGUAGE]]
+        found = self._listener.spoken_languages(clips, self._memo)
+        return by_espeak_code(sorted(found.items(), key=lambda item: -item[1]))
 
     def texts(self, utterances: Sequence[Utterance]) -> list[str]:
         if not utterances:
@@ -151,6 +100,7 @@ class Validator(ExitStack):
             reader, symbols, source_hash("valle.corpus.transcripts")
         )
         self._hearing = Transcriber(config.recogniser, heard)
+        self.defects = defaultdict[str, list[str]](list)  # the recordings that have each
 
     def marks(self, claims: Sequence[RawUtterance]) -> Iterator[str]:
         return (mark for _, mark in utterance_hashes(claims, self._hashes))
@@ -204,6 +154,8 @@ class Validator(ExitStack):
         for (claim, digest), probe in zip(hashed, probes, strict=True):
             if (reject := _audio_fault(claim, digest, probe, self._config)) is None:
                 sound.append((claim, digest, probe))
+                for defect in probe.defects:
+                    self.defects[defect].append(str(claim.source))
             elif (
                 reject.fault is RejectReason.TOO_LONG
                 and too_long is not None
@@ -212,7 +164,7 @@ class Validator(ExitStack):
                 too_long.append((claim, digest))
             else:
                 yield reject
-        languages.learn([c for c, _, _ in sound if c.role != "noise"], self._hearing.language)
+        languages.detect([c for c, _, _ in sound if c.role != "noise"], self._hearing.languages)
         told, untold = list[Utterance](), list[Utterance]()
         for claim, digest, probe in sound:
             if claim.role == "noise":

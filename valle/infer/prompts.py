@@ -1,5 +1,6 @@
 """Making a user's recording fit to be a prompt."""
 
+import logging
 import os
 from pathlib import Path
 
@@ -14,7 +15,10 @@ from valle.audio.levels import (
     window_levels,
     window_size,
 )
+from valle.audio.repair import Defect, repair
 from valle.errors import ValleError
+
+log = logging.getLogger(__name__)
 
 SHORTEST_SECONDS = 0.3
 _SECONDS_READ = 120  # room for a long silence before the speech
@@ -37,6 +41,10 @@ def usable(audio: Audio, name: str, role: str) -> Audio:
         raise ValleError(
             f"{name}: the {role} must be one channel of finite samples, at 1 kHz or more."
         )
+    samples, defects = repair(audio.samples)
+    audio = Audio(samples, audio.sample_rate)
+    if Defect.CLIPPED in defects:
+        log.warning("%s: the %s is clipped. A quieter recording sounds better.", name, role)
     if audio.duration < SHORTEST_SECONDS:
         raise ValleError(
             f"{name}: the {role} lasts {audio.duration:.2f} s, under the minimum of "

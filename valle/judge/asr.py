@@ -19,7 +19,8 @@ class Recogniser(Protocol):
 
     def transcribe(self, clips: Sequence[Audio], language: str, memo: Cache) -> Iterable[str]: ...
 
-    def spoken_language(self, clips: Sequence[Audio]) -> str | None: ...
+    def spoken_languages(self, clips: Sequence[Audio], memo: Cache) -> dict[str, float]:
+        """The probability of each language, by its ISO code. It is empty if they are unknown."""
 
 
 class _Plugin:
@@ -33,8 +34,8 @@ class _Plugin:
             raise ValleError(f"{self._name} must give one string for each clip. Mend it.")
         return texts
 
-    def spoken_language(self, clips: Sequence[Audio]) -> None:
-        return None
+    def spoken_languages(self, clips: Sequence[Audio], memo: Cache) -> dict[str, float]:
+        return {}
 
 
 def load_recogniser(name: str) -> Recogniser:

@@ -1,8 +1,10 @@
 """Speech recognition with Whisper."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from valle.audio.clip import Audio, Samples, resample
@@ -16,6 +18,7 @@ from valle.text.languages import base_language
 _RATE = 16_000
 _WINDOW = 30 * _RATE
 _BEAMS_AFTER_A_LOOP = 3
+_LANGUAGES_KEPT = 10
 _BATCH = 4  # keeps whisper-small within 3 GB
 _DECODING_VERSION = 2  # raise it when a change here alters transcripts, to retire memo entries
 _WHISPER_CODES = {"cmn": "zh", "nb": "no"}
@@ -54,14 +57,21 @@ class WhisperRecogniser:
         )
 
     @torch.inference_mode()
-    def spoken_language(self, clips: Sequence[Audio]) -> str:
-        """Whisper's code for the language of most of the clips."""
+    def spoken_languages(self, clips: Sequence[Audio], memo: Cache) -> dict[str, float]:
+        """The probability of each language, by Whisper's code, in the clips' first 30 seconds."""
         settings = self._model.generation_config
         if not getattr(settings, "is_multilingual", False):
-            return "en"
-        found = self._model.detect_language(self._features([resample(c, _RATE) for c in clips]))
-        names = {number: name for name, number in settings.lang_to_id.items()}
-        return str(names[int(found.mode().values)].strip("<|>"))
+            return {"en": 1.0}
+        samples = np.concatenate([resample(clip, _RATE) for clip in clips])[:_WINDOW]
+        key = hash_values(self._identity, "languages", hash_bytes(samples.tobytes()))
+        if (known := memo.get(key)) is None:
+            start = torch.tensor([[settings.decoder_start_token_id]], device=self._model.device)
+            logits = self._model(self._features([samples]), decoder_input_ids=start).logits[0, -1]
+            probabilities = logits[list(settings.lang_to_id.values())].softmax(0).tolist()
+            codes = (token.strip("<|>") for token in settings.lang_to_id)
+            ranked = sorted(zip(probabilities, codes, strict=True), reverse=True)[:_LANGUAGES_KEPT]
+            memo.update({key: (known := json.dumps({code: p for p, code in ranked}).encode())})
+        return dict(json.loads(known))
 
     def transcribe(self, clips: Sequence[Audio], language: str, memo: Cache) -> Iterator[str]:
         options = self._language_options(language)

@@ -131,7 +131,7 @@ def _voices() -> APIRouter:
     @routes.post("", status_code=201)
     async def add(
         name: Annotated[str, Form()],
-        audio_sample: Annotated[UploadFile, File(description="WAV, FLAC, MP3 or Ogg.")],
+        audio_sample: Annotated[UploadFile, File(description="An audio or video file.")],
         text: Annotated[str | None, Form(max_length=MAX_PROMPT_TEXT)] = None,
     ) -> dict[str, Any]:
         def added() -> NamedVoice:

@@ -2,7 +2,7 @@
 
 import difflib
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -32,7 +32,7 @@ _TAGS = (
     "spa:es swe:sv swh:sw tel:te tha:th tur:tr ukr:uk urd:ur uzn:uz vie:vi"
 )
 _THREE_LETTERS = dict(pair.split(":") for pair in _TAGS.split())
-_FEWEST_LETTERS, _SURE = 25, 0.9
+_FEWEST_LETTERS, _FEWEST_BYTES, _SURE = 25, 12, 0.9
 
 
 @cache
@@ -74,6 +74,27 @@ def detect_language(texts: Sequence[str]) -> str | None:
         return None
     code, confidence = _identifier().classify(sample)
     return find_language(code) if confidence >= _SURE else None
+
+
+def likely_languages(text: str, only_best: bool = False) -> dict[str, float]:
+    """The probability of each language that eSpeak has, the likeliest first."""
+    if len(text.encode()) < _FEWEST_BYTES:
+        return {}
+    sample, identifier = text.lower(), _identifier()
+    ranked = [identifier.classify(sample)] if only_best else identifier.rank(sample)
+    return by_espeak_code(ranked)
+
+
+def by_espeak_code(probabilities: Iterable[tuple[str, float]]) -> dict[str, float]:
+    """Keeps their order, and leaves out the languages that eSpeak lacks."""
+    found: dict[str, float] = {}
+    for code, probability in probabilities:
+        if language := _known_language(code):
+            found[language] = found.get(language, 0) + probability
+    return found
+
+
+_known_language = cache(find_language)
 
 
 @cache

@@ -44,6 +44,8 @@ def run(params: Params) -> None:
     log.info("Decoded %d recordings that were not in the cache.", found.decoded)
     for kind, count in found.spares.items():
         log.info("Not used: %d %s.", count, kind)
+    for line in found.defect_counts():
+        log.warning("%s", line)
     if found.rejects:
         reasons = "\n".join(found.reject_counts())
         log.warning("%d left out, listed in %s:\n%s", len(found.rejects), paths.REJECTED, reasons)
