@@ -1,4 +1,4 @@
-"""What can be said of a corpus, apart from its config: `valle --help` must not load that."""
+"""The roles and layouts of a corpus. `valle --help` imports these, and not the config."""
 
 from typing import Literal
 
@@ -15,6 +15,8 @@ Layout = Literal[
     "kaldi",
     "lhotse",
     "folders",
+    "webdataset",
+    "parquet",
     "raw",
     "encoded",
     "pairs",

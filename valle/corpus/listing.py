@@ -4,15 +4,24 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from valle.corpus.config import AUTO, OneCorpus, OtherCorpus
-from valle.corpus.layouts import encoded, folders, kaldi, lhotse, pairs, published, tables
+from valle.corpus.layouts import archives, encoded, folders, kaldi, lhotse, pairs, published, tables
 from valle.corpus.layouts.subtitles import SUBTITLES
+from valle.corpus.layouts.tags import without_annotations
 from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, Split, UnusedFile
-from valle.corpus.tree import FileTree, corpus_root, file_of, folder_of, is_audio
+from valle.corpus.tree import (
+    FileTree,
+    corpus_root,
+    file_of,
+    folder_of,
+    is_audio,
+    may_hold_transcripts,
+)
 from valle.errors import ValleError
+from valle.storage import parquet
 
 Finder = Callable[[FileTree], list[str]]  # gives the files from which its reader starts
 
@@ -41,14 +50,16 @@ LAYOUT_READERS = {
     "vctk": LayoutReader(published.vctk_texts, published.read_vctk, "txt/ and wav48*/"),
     "kaldi": LayoutReader(kaldi.find, kaldi.read, "a wav.scp", True),
     "lhotse": LayoutReader(lhotse.find, lhotse.read, "cuts, or recordings and supervisions", True),
-    "folders": LayoutReader(
-        folders.paired, folders.read, "a .txt, .lab, .srt or .vtt per recording"
+    "folders": LayoutReader(folders.paired, folders.read, "a transcript file for each recording"),
+    "webdataset": LayoutReader(archives.find_tars, archives.read_tars, "uncompressed .tar files"),
+    "parquet": LayoutReader(
+        archives.find_parquet, archives.read_parquet, "Parquet files with audio in them"
     ),
     "raw": LayoutReader(lambda tree: tree.recordings, folders.read_raw, "recordings"),
     "encoded": LayoutReader(encoded.find, encoded.read, encoded.HEADER),
     "pairs": LayoutReader(pairs.find, pairs.read, f"a TSV of {', '.join(pairs.COLUMNS)}", True),
 }
-_SURE_SIGNS = (
+_UNMISTAKABLE = (
     "encoded",
     "common_voice",
     "lhotse",
@@ -58,13 +69,18 @@ _SURE_SIGNS = (
     "mls",
     "vctk",
 )
-# The surest first. A table at the top is the user's own word on whatever lies below it.
-_SIGNS: list[tuple[str, Finder]] = [
+# In order of precedence. A table at the top decides for whatever lies below it.
+_DETECTORS: list[tuple[str, Finder]] = [
     ("pairs", pairs.find),
     ("table", tables.at_the_top),
-    *((name, LAYOUT_READERS[name].find) for name in _SURE_SIGNS),
+    *((name, LAYOUT_READERS[name].find) for name in _UNMISTAKABLE),
     ("table", tables.usually_named),
+    ("table", tables.of_festival),
+    ("folders", folders.mostly_with_text),
+    ("parquet", archives.find_parquet),
+    ("table", partial(tables.any_named, must_read=False)),
     ("folders", folders.mostly_paired),
+    ("webdataset", archives.find_tars),
     ("table", tables.any_named),
     ("folders", folders.paired),
     ("raw", LAYOUT_READERS["raw"].find),
@@ -78,16 +94,16 @@ class CorpusListing:
         root = corpus_root(corpus)
         if corpus != root and (is_audio(corpus.name) or corpus.name.endswith(SUBTITLES)):
             raise ValleError(f"{corpus}: one recording is no corpus. Name its folder.")
-        self.tree = FileTree(root)
+        self.tree, self._is_detected = FileTree(root), layout == AUTO
         if corpus != root:
-            self.layout, self.starts = _of_file(corpus, layout), [corpus.name]
+            self.layout, self.starts = _layout_of_file(corpus, layout), [corpus.name]
             return
-        signs = _SIGNS if layout == AUTO else [(layout, LAYOUT_READERS[layout].find)]
-        for self.layout, find in signs:
+        detectors = _DETECTORS if layout == AUTO else [(layout, LAYOUT_READERS[layout].find)]
+        for self.layout, find in detectors:
             if starts := find(self.tree):
                 self.starts = starts
                 return
-        raise ValleError(f"{corpus}: {_lack(self.tree, layout)}")
+        raise ValleError(f"{corpus}: {_why_not_found(self.tree, layout)}")
 
     @property
     def names_paths(self) -> bool:
@@ -96,10 +112,13 @@ class CorpusListing:
     def entries(self) -> Iterator[Entry]:
         """Every recording in the folder is in at least one."""
         mentioned = set()
-        for entry in LAYOUT_READERS[self.layout].read(self.tree, self.starts):
-            mentioned.update(
-                [s.path for s in entry.sources] if isinstance(entry, RawUtterance) else [entry.path]
-            )
+        for entry in without_annotations(LAYOUT_READERS[self.layout].read(self.tree, self.starts)):
+            if isinstance(entry, RawUtterance):
+                mentioned.add(entry.source.path)
+                if entry.original:
+                    mentioned.add(entry.original.source.path)
+            elif self.tree.recordings or not mentioned:
+                mentioned.add(entry.path)
             yield entry
         for path in map(self.tree.path, self.tree.recordings):
             if path not in mentioned:
@@ -109,8 +128,41 @@ class CorpusListing:
         if not mentioned and not self.tree.recordings:
             raise ValleError(f"{self._corpus}: the corpus is empty. Add recordings, and list them.")
 
+    def require_all_transcripts_read(self) -> None:
+        """Call this before a recogniser writes a text that the corpus may already have."""
+        if unread := self._unread_files:
+            more = f" (and {len(unread) - 1:,} more)" if len(unread) > 1 else ""
+            remedy = "use the layout `raw`" if self.layout == "raw" else "move it out of the corpus"
+            raise ValleError(
+                f"{self.tree.path(unread[0])}{more} may hold transcripts, and was not read, so "
+                "Whisper was not run. Convert it to a metadata.csv with the columns "
+                f"file_name,text. If it holds no transcripts, {remedy}."
+            )
 
-def _of_file(file: Path, layout: str) -> str:
+    @cached_property
+    def _unread_files(self) -> list[str]:
+        tree, read = self.tree, set(self.starts)
+        if self.layout == "raw" and not self._is_detected:
+            return []
+        if self.layout == "folders":
+            read = {text for own in folders.pair_up(tree, self.starts).values() for text in own}
+        elif self.layout in ("table", "ljspeech"):  # with the tables of its dev and test parts
+            read.update(n for n in tables.beside(tree, self.starts) if split_named(file_of(n)))
+        unread = [name for name in tree.others if name not in read and may_hold_transcripts(name)]
+        if self.layout not in ("raw", "folders", "table", "ljspeech"):
+            # A published layout has many files of its own, but none that is named for a recording.
+            stems = {name.rpartition(".")[0] for name in tree.recordings}
+            unread = [name for name in unread if name.rpartition(".")[0] in stems]
+        paths = ((name, Path(tree.path(name))) for name in unread)
+        return [name for name, path in paths if not path.is_file() or path.stat().st_size]
+
+
+def _layout_of_file(file: Path, layout: str) -> str:
+    if layout in (AUTO, "webdataset") and file.suffix.lower() == ".tar":
+        return "webdataset"
+    is_parquet = layout in (AUTO, "parquet") and file.suffix.lower() == ".parquet"
+    if is_parquet and parquet.embeds_audio(str(file)):
+        return "parquet"
     if layout == AUTO and file.suffix.lower() == ".tsv" and pairs.is_paired(file):
         return "pairs"
     if layout == AUTO:
@@ -121,30 +173,30 @@ def _of_file(file: Path, layout: str) -> str:
     return layout
 
 
-def _lack(tree: FileTree, layout: str) -> str:
+def _why_not_found(tree: FileTree, layout: str) -> str:
     if layout != AUTO:
         return f"the {layout} layout needs {LAYOUT_READERS[layout].needs}. Choose another, or auto."
     if any(name.endswith((".enc", ".dac", ".qnt.pt", "data.h5")) for name in tree.others):
         return "it holds the codes of e-c-k-e-r/vall-e, and no audio. Use `valle import`."
-    if archives := [name for name in tree.others if name.endswith((".zip", ".tar", ".gz", "bz2"))]:
-        return f"the corpus is empty, but for {archives[0]}. Unpack that."
+    if packed := [n for n in tree.others if n.endswith((".zip", ".tgz", ".gz", "bz2", ".xz"))]:
+        return f"the corpus is empty, but for {packed[0]}. Unpack that."
     if tree.others:
         return "the corpus is empty: it has no audio. Add WAV, FLAC, MP3, Ogg or Opus recordings."
     return "the corpus is empty. Add recordings."
 
 
-def apply_corpus_config(corpus: OneCorpus, claim: RawUtterance) -> RawUtterance:
-    """The claim with what its corpus's params say of it."""
+def apply_corpus_config(corpus: OneCorpus, row: RawUtterance) -> RawUtterance:
+    """Add the role, prefix and other settings that the params give its corpus."""
     if corpus.synthetic:
-        claim = replace(claim, may_be_synthetic=True)
+        row = replace(row, may_be_synthetic=True)
     if not isinstance(corpus, OtherCorpus):
-        return claim
-    role = claim.role or corpus.role
+        return row
+    role = row.role or corpus.role
     return replace(
-        claim,
-        id=f"{corpus.prefix}/{claim.id}",
-        speaker=f"{corpus.prefix}/{claim.speaker}",
-        text=None if role == "noise" else claim.text,
+        row,
+        id=f"{corpus.prefix}/{row.id}",
+        speaker=f"{corpus.prefix}/{row.speaker}",
+        text=None if role == "noise" else row.text,
         role=role,
     )
 
@@ -155,6 +207,7 @@ _WORDS: dict[str, Split] = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 _OF_LIBRISPEECH = re.compile(r"(?i)(train|dev|test)[-_](clean|other)([-_]\d+)?")
+_SHARD = re.compile(r"[-_]\d+(?:-of-\d+.*)?\.(?:parquet|tar)$")
 _OF_KALDI = {"train_dev": "dev", "train_no_dev": "train", "tr_no_dev": "train"}
 
 
@@ -168,13 +221,13 @@ def split_named(name: str) -> Split | None:
 
 
 def corpus_entries(corpus: OneCorpus, listing: CorpusListing) -> Iterator[Entry]:
-    """Each claim with all that its part and its corpus's params say of it."""
+    """The listing's entries, with their splits and their corpus's settings applied."""
     has_parts = corpus.own_splits and getattr(corpus, "role", None) != "noise"
-    for entry in _Parts(listing).entries() if has_parts else listing.entries():
+    for entry in _CorpusSplits(listing).entries() if has_parts else listing.entries():
         yield apply_corpus_config(corpus, entry) if isinstance(entry, RawUtterance) else entry
 
 
-class _Parts:
+class _CorpusSplits:
     def __init__(self, listing: CorpusListing) -> None:
         self._listing, self._tree = listing, listing.tree
         lists = listing.starts if listing.names_paths else []
@@ -211,16 +264,17 @@ class _Parts:
 
     def _is_only(self, part: str) -> bool:
         """Whoever names a folder that holds nothing else means to train on it."""
-        claims = (entry for entry in self._listing.entries() if isinstance(entry, RawUtterance))
-        return all(self._part(claim).lower() == part.lower() for claim in claims)
+        rows = (entry for entry in self._listing.entries() if isinstance(entry, RawUtterance))
+        parts = (_SHARD.sub("", self._part(row).lower()) for row in rows)
+        return all(other == _SHARD.sub("", part.lower()) for other in parts)
 
-    def _part(self, claim: RawUtterance) -> str:
+    def _part(self, row: RawUtterance) -> str:
         """Empty where nothing names one."""
         return (
-            claim.part
-            or self._by_id.get(claim.id)
-            or self._of_list(claim.listing)
-            or self._of_folder(folder_of(claim.source.path))
+            row.part
+            or self._by_id.get(row.id)
+            or self._of_list(row.listing)
+            or self._of_folder(folder_of(row.source.path))
         )
 
     def _list_part(self, listing: str) -> str:
@@ -251,13 +305,13 @@ class _Parts:
             if split is None or (split == "train" and not is_common_voice):
                 continue
             try:
-                for claim in tables.claims(self._tree, table):
+                for row in tables.utterances(self._tree, table):
                     if split == "train":
-                        trained.add(claim.speaker)
+                        trained.add(row.speaker)
                         continue
-                    self._by_id[claim.id] = part
+                    self._by_id[row.id] = part
                     if is_common_voice:  # whose parts share no speaker
-                        self._held_speakers.add(claim.speaker)
+                        self._held_speakers.add(row.speaker)
             except ValleError:
                 stem, _, suffix = part.lower().partition(".")
                 if stem in _WORDS and suffix in ("csv", "tsv"):  # others may be anything

@@ -1,4 +1,4 @@
-"""A recording on its way through the checks: a claim, then an utterance or a reject."""
+"""The records of a corpus: a raw utterance is validated into an utterance or a reject."""
 
 from dataclasses import asdict, dataclass, field
 from enum import StrEnum
@@ -45,13 +45,13 @@ class RawUtterance:
     raw: bool = False  # cut from a long recording, or without a text of its own
     tone: str | None = None
     original: TranslationSource | None = None
-    listing: str = ""  # the name in its tree of the table or manifest that makes it
-    part: str = ""  # of its corpus, such as dev-clean
+    listing: str = ""  # the table or manifest that lists it, as named in the file tree
+    part: str = ""  # the part of its corpus, such as dev-clean
     may_be_synthetic: bool = False
 
     @property
     def is_held_out(self) -> bool:
-        """By its corpus's own splits."""
+        """Whether its corpus's own splits keep it out of training."""
         return bool(self.part) and self.role in ("validation", "test")
 
     @property
@@ -82,9 +82,7 @@ class Utterance:
     weight: float = 1.0
     codec: str | None = None
     tone: str | None = None
-    original: dict[str, Any] | None = field(
-        default=None, hash=False
-    )  # an `TranslationSource`'s row
+    original: dict[str, Any] | None = field(default=None, hash=False)  # see TranslationSource.row
 
     @property
     def source(self) -> Source:
@@ -167,10 +165,10 @@ class RowError(Exception):
     """What is wrong with one entry of a listing."""
 
     def __init__(
-        self, detail: str, fault: RejectReason = RejectReason.BAD_ROW, path: str = ""
+        self, detail: str, reason: RejectReason = RejectReason.BAD_ROW, path: str = ""
     ) -> None:
-        self._detail, self._fault, self._path = detail, fault, path
+        self._detail, self.reason, self._path = detail, reason, path
 
     def reject(self, listing: str, place: str) -> Reject:
         detail = f"{place}: {self._detail}" if self._detail else f"named in {place}"
-        return Reject(self._path or listing, self._fault, detail)
+        return Reject(self._path or listing, self.reason, detail)

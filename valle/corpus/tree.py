@@ -1,7 +1,9 @@
 """The files of a corpus, listed once. Names are strings: millions of Paths would be slow."""
 
 import os
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 
 from valle.audio.io import DEMUXERS
@@ -12,13 +14,24 @@ AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".oga", ".opus", ".aif", ".ai
 ONLY_SPEAKER = "speaker"
 
 # Folders that say what their files are, or what they are for, and not who speaks.
-_KINDS = frozenset(
+_TYPE_FOLDERS = frozenset(
     {
         *("audio", "audios", "clips", "recordings", "flac", "mp3", "wav", "wavs", "wav16", "wav48"),
         *("lab", "labs", "srt", "subtitles", "text", "texts", "transcripts", "txt"),
+        *("json", "jsons", "labels", "textgrid", "textgrids", "transcriptions", "vtt"),
     }
 )
-_USES = frozenset({"data", "dev", "test", "train", "val", "valid", "validation", "..", ""})
+_SPLIT_FOLDERS = frozenset({"data", "dev", "test", "train", "val", "valid", "validation", "..", ""})
+# Files that cannot be transcripts. Any other file may be one.
+_NO_TRANSCRIPTS = (
+    *(".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".svg", ".ico"),
+    *(".pk", ".pkf", ".sfk", ".asd", ".reapeaks", ".peak", ".npy", ".npz", ".pt", ".mid", ".f0"),
+    *(".m3u", ".m3u8", ".pls", ".md5", ".sha1", ".sha256", ".sfv", ".torrent", ".url", ".lnk"),
+    *(".py", ".sh", ".bat", ".dvc", ".ini", "thumbs.db", ".info.json", ".description"),
+)
+_ABOUT_THE_CORPUS = re.compile(
+    r"(?i)readme|licen[cs]e|copying|(?:citation|changelog|attribution|(?:md5|sha\d+)sums?)\b"
+)
 _ORIGIN, _OUTSIDE = ".valle-origin", ".valle-outside"  # of a snapshot: hidden, and so not listed
 
 
@@ -28,7 +41,8 @@ class FileTree:
         self.origin = origin_of(root)  # the folder of which it is a snapshot
         self.names = sorted(_visible_names(root))
         self.recordings = [name for name in self.names if is_audio(name)]
-        self.others = [name for name in self.names if not is_audio(name)]
+        recorded = set(self.recordings)
+        self.others = [name for name in self.names if name not in recorded]
 
     def path(self, name: str) -> str:
         """`name` starts at the root, unless it is absolute."""
@@ -61,8 +75,9 @@ def is_audio(name: str) -> bool:
     return name.lower().endswith(AUDIO_SUFFIXES)
 
 
-def is_readme_or_licence(name: str) -> bool:
-    return file_of(name).upper().startswith(("README", "LICENSE", "LICENCE", "COPYING"))
+def may_hold_transcripts(name: str) -> bool:
+    is_about = _ABOUT_THE_CORPUS.match(name, name.rfind("/") + 1)
+    return not is_about and not name.lower().endswith(_NO_TRANSCRIPTS)
 
 
 def strip_audio_suffix(name: str) -> str:
@@ -82,12 +97,19 @@ def file_of(name: str) -> str:
 def strip_type_folders(name: str) -> str:
     """The same for wav/ann/1 and txt/ann/1."""
     *folders, file = name.split("/")
-    return "/".join([*(folder for folder in folders if folder.lower() not in _KINDS), file])
+    return "/".join([*(folder for folder in folders if folder.lower() not in _TYPE_FOLDERS), file])
 
 
 def speaker_of(name: str) -> str:
-    folders = [f for f in strip_type_folders(name).split("/")[:-1] if f.lower() not in _USES]
-    return "/".join(folders[-1:] if name.startswith("/") else folders) or ONLY_SPEAKER
+    return _speaker_in(folder_of(name))
+
+
+@lru_cache(maxsize=1024)
+def _speaker_in(folder: str) -> str:
+    folders = [
+        f for f in strip_type_folders(folder).split("/")[:-1] if f.lower() not in _SPLIT_FOLDERS
+    ]
+    return "/".join(folders[-1:] if folder.startswith("/") else folders) or ONLY_SPEAKER
 
 
 def _visible_names(root: Path) -> Iterator[str]:

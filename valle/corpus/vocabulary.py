@@ -23,15 +23,13 @@ def train_sentencepiece(corpora: Sequence[OneCorpus], config: TextConfig) -> byt
     entries = (
         entry for c in corpora for entry in corpus_entries(c, CorpusListing(Path(c.path), c.layout))
     )
-    claims = (
-        entry for entry in entries if isinstance(entry, RawUtterance) and not entry.is_held_out
-    )
-    texts = (claim.text.encode(errors="ignore") for claim in claims if claim.text)
+    rows = (entry for entry in entries if isinstance(entry, RawUtterance) and not entry.is_held_out)
+    texts = (row.text.encode(errors="ignore") for row in rows if row.text)
     chosen = heapq.nsmallest(_MOST_TEXTS, texts, key=lambda text: hash_fraction(text.hex()))
     model = io.BytesIO()
     try:
         import_extra("sentencepiece").SentencePieceTrainer.train(
-            sentence_iterator=iter(chosen or [b"a"]),  # the survey says why there is none
+            sentence_iterator=iter(chosen or [b"a"]),  # validation says why there is none
             model_writer=model,
             vocab_size=config.pieces,
             hard_vocab_limit=False,

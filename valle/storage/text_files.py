@@ -6,6 +6,7 @@ import io
 import re
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,7 +19,7 @@ LONGEST_LINE = 1 << 20  # characters
 MOST_EXPANSION = 200  # of a .gz file, beyond its first 16 MiB
 
 _FREE_EXPANSION = 16 << 20
-_NOT_TEXT = re.compile("[\0\udc80-\udcff]")
+_NOT_TEXT = re.compile("[\udc80-\udcff]")
 _MARKED = {
     **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
     **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
@@ -29,7 +30,7 @@ def numbered_lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[tuple[in
     """UTF-8, or what a byte-order mark declares. Any other encoding would be a guess."""
     allowance, number = _FREE_EXPANSION + MOST_EXPANSION * path.stat().st_size, 0
     try:
-        with _opened(path) as binary, _as_text(binary) as file:
+        with open_text(path) as file:
             while line := file.readline(longest + 2):
                 number, allowance = number + 1, allowance - len(line)
                 line = line.removesuffix("\n").removesuffix("\x1a").removeprefix("\ufeff")
@@ -40,7 +41,12 @@ def numbered_lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[tuple[in
                         f"{path}, line {number}: over {longest:,} characters long. "
                         "Put each entry on a line of its own."
                     )
-                if _NOT_TEXT.search(line):
+                if "\0" in line:
+                    raise ValleError(
+                        f"{path}, line {number}: not UTF-8 text, since it holds a NUL character. "
+                        "Remove that, or save the file as UTF-8."
+                    )
+                if not line.isascii() and _NOT_TEXT.search(line):
                     raise ValleError(f"{path}, line {number}: not UTF-8. Save the file as UTF-8.")
                 yield number, line
     except UnicodeError as error:
@@ -56,6 +62,13 @@ def read_text(path: Path, longest: int) -> str:
         if (size := size + len(line) + 1) > longest + 1:
             raise ValleError(f"{path}: over {longest:,} characters long. Split it.")
     return "\n".join(lines)
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[IO[str]]:
+    """Bytes that are not UTF-8 arrive as surrogates."""
+    with _opened(path) as binary, _as_text(binary) as file:
+        yield file
 
 
 def _opened(path: Path) -> IO[bytes]:

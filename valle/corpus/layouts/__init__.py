@@ -1,1 +1,1 @@
-"""One importer for each way of laying a corpus out."""
+"""The readers of corpus layouts and of transcript formats."""

@@ -50,7 +50,7 @@ def read(tree: FileTree, headers: list[str]) -> Iterator[Entry]:
                 if row["role"] not in ("train", "validation", "noise") or min(size, row["at"]) < 0:
                     raise ValueError
                 duration = row["frames"] / FAMILIES[header["codec"]].frame_rate
-                claim = RawUtterance(
+                utterance = RawUtterance(
                     folder + row["id"],
                     Source(codes, byte_range=(int(row["at"]), size)),
                     row["text"] and str(row["text"]),
@@ -66,11 +66,11 @@ def read(tree: FileTree, headers: list[str]) -> Iterator[Entry]:
                     codes, RejectReason.BAD_ROW, f"{place}: not as `valle import` wrote it"
                 )
             else:
-                yield claim
+                yield utterance
 
 
 def require_family(stored: str, codec: str, levels: int) -> None:
-    """`stored` is a family and a number of levels, as in a claim."""
+    """`stored` is a family and a number of levels, as in `RawUtterance.codec`."""
     family, _, most = stored.partition("/")
     if codec not in FAMILIES[family].codecs or levels > int(most):
         raise ValleError(

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from valle.audio.io import Source
 from valle.corpus.layouts.rows import AudioLocator, seconds, segment
+from valle.corpus.layouts.tags import is_anonymous, is_language, tag_replacement
 from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
 from valle.corpus.tree import FileTree, file_of, folder_of, speaker_of
 from valle.errors import ValleError
@@ -58,18 +59,15 @@ def _sox(words: list[str]) -> tuple[str, int | None] | None:
 
 
 _TAG = re.compile(r"(?<!\S)(?:<([\w-]+)>|\[([\w-]+)\])(?!\S)")
-_MARKS = {"comma": ",", "period": ".", "questionmark": "?", "exclamationpoint": "!"}  # GigaSpeech
 
 
 def without_tags(text: str | None) -> str | None:
-    """A noise is dropped. A word that is spoken, and not written, spoils the row."""
+    """In a recognition corpus, any single word in brackets is a tag."""
 
     def reading(tag: re.Match[str]) -> str:
-        if (name := (tag[1] or tag[2]).lower()) in ("unk", "unintelligible", "inaudible"):
-            raise RowError(
-                f"{tag[0]} stands for speech that it lacks", RejectReason.UNREADABLE_TEXT
-            )
-        return _MARKS.get(name, "")
+        name = tag[1] or tag[2]
+        is_label = is_anonymous(name) or (name.isupper() and is_language(name))
+        return tag[0] if is_label and not tag.start() else tag_replacement(name)
 
     return re.sub(r" (?=[,.?!])", "", " ".join(_TAG.sub(reading, text or "").split())) or None
 

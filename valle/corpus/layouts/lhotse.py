@@ -62,7 +62,7 @@ def find(tree: FileTree) -> list[str]:
     cuts = [name for name in tree.others if kind_of(name) == "cuts"]
     covered, present = set(map(folder_of, cuts)), set(tree.others)
     supervisions = (name for name in tree.others if kind_of(name) == "supervisions")
-    paired = (name for name in supervisions if _twin(name, "recordings") in present)
+    paired = (name for name in supervisions if _sibling(name, "recordings") in present)
     return cuts + [name for name in paired if folder_of(name) not in covered]
 
 
@@ -70,8 +70,10 @@ def read(tree: FileTree, manifests: list[str]) -> Iterator[Entry]:
     locator = AudioLocator(tree)
     for manifest in manifests:
         is_cuts = kind_of(manifest) not in ("recordings", "supervisions")
-        recordings = {} if is_cuts else _recordings(Path(tree.path(_twin(manifest, "recordings"))))
-        listing = tree.path(manifest if is_cuts else _twin(manifest, "supervisions"))
+        recordings = (
+            {} if is_cuts else _recordings(Path(tree.path(_sibling(manifest, "recordings"))))
+        )
+        listing = tree.path(manifest if is_cuts else _sibling(manifest, "supervisions"))
         for place, value in json_objects(Path(listing)):
             try:
                 cut = _cut(value, is_cuts, recordings)
@@ -82,12 +84,12 @@ def read(tree: FileTree, manifests: list[str]) -> Iterator[Entry]:
                 yield Reject(listing, RejectReason.NO_TEXT, f"{place}: the cut has no supervision")
             for supervision in cut.supervisions:
                 try:
-                    yield _claim(tree, locator, manifest, cut, supervision, place)
+                    yield _utterance(tree, locator, manifest, cut, supervision, place)
                 except RowError as error:
                     yield error.reject(f"{listing}: {supervision.id}", place)
 
 
-def _twin(name: str, kind: str) -> str:
+def _sibling(name: str, kind: str) -> str:
     return folder_of(name) + _KIND.sub(kind, file_of(name), count=1)
 
 
@@ -123,23 +125,32 @@ def _validated(kind: type[Record], value: JsonObject | RowError) -> Record:
         raise RowError(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}") from None
 
 
-def _claim(
-    tree: FileTree, locator: AudioLocator, manifest: str, cut: _Cut, said: _Supervision, place: str
+def _utterance(
+    tree: FileTree,
+    locator: AudioLocator,
+    manifest: str,
+    cut: _Cut,
+    supervision: _Supervision,
+    place: str,
 ) -> RawUtterance:
     if cut.recording is None:
         raise RowError("it has no recording", RejectReason.NO_AUDIO)
     if cut.recording.transforms:
         raise RowError("its recording is transformed on loading; use the manifest from before")
-    channels = said.channel if isinstance(said.channel, list) else [said.channel]
-    holder = next((s for s in cut.recording.sources if set(channels[:1]) & set(s.channels)), None)
-    if holder is None or holder.type not in ("file", "command", "url"):
-        raise RowError(f"no file holds its channel {said.channel}", RejectReason.NO_AUDIO)
-    is_command = holder.type == "command"
-    written, channel = parse_pipe_command(holder.source) if is_command else (holder.source, None)
-    if len(holder.channels) > 1 and len(channels) == 1:
-        channel = holder.channels.index(channels[0])
-    name, start = locator.locate(written, manifest), max(cut.start + said.start, 0.0)
-    source = segment(tree.path(name), start, start + said.duration, channel)
-    speaker = said.speaker or speaker_of(name)
-    text = without_tags(said.text)
-    return RawUtterance(said.id, source, text, speaker, said.language, place, listing=manifest)
+    channels = (
+        supervision.channel if isinstance(supervision.channel, list) else [supervision.channel]
+    )
+    audio = next((s for s in cut.recording.sources if set(channels[:1]) & set(s.channels)), None)
+    if audio is None or audio.type not in ("file", "command", "url"):
+        raise RowError(f"no file holds its channel {supervision.channel}", RejectReason.NO_AUDIO)
+    is_command = audio.type == "command"
+    written, channel = parse_pipe_command(audio.source) if is_command else (audio.source, None)
+    if len(audio.channels) > 1 and len(channels) == 1:
+        channel = audio.channels.index(channels[0])
+    name, start = locator.locate(written, manifest), max(cut.start + supervision.start, 0.0)
+    source = segment(tree.path(name), start, start + supervision.duration, channel)
+    speaker = supervision.speaker or speaker_of(name)
+    text = without_tags(supervision.text)
+    return RawUtterance(
+        supervision.id, source, text, speaker, supervision.language, place, listing=manifest
+    )

@@ -1,12 +1,13 @@
 """Tables for translation, with fairseq's columns: speech, and its translation as text and audio."""
 
-import difflib
 import itertools
 import re
 import zipfile
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
+
+from rapidfuzz import fuzz
 
 from valle.audio.io import Source
 from valle.corpus.layouts.rows import AudioLocator, locate_row, segment_id
@@ -40,7 +41,8 @@ def _is_header(line: str) -> bool:
     names = set(_names(line))
     if len(lacking := set(COLUMNS) - names) != 1:
         return False
-    return bool(difflib.get_close_matches(lacking.pop(), names - set(COLUMNS), cutoff=0.8))
+    missing = lacking.pop()
+    return any(fuzz.ratio(missing, name) >= 80 for name in names - set(COLUMNS))
 
 
 def _names(header: str) -> list[str]:
@@ -74,24 +76,26 @@ def read(tree: FileTree, tables: list[str]) -> Iterator[Entry]:
             try:
                 if len(cells) != len(names):
                     raise RowError(f"{len(cells)} cells under {len(names)} columns")
-                yield _claim(dict(zip(names, cells, strict=True)), table, place, finder)
+                yield _utterance(dict(zip(names, cells, strict=True)), table, place, finder)
             except RowError as error:
                 yield error.reject(str(path), place)
 
 
-def _claim(row: dict[str, str], table: str, place: str, finder: "_Finder") -> RawUtterance:
+def _utterance(row: dict[str, str], table: str, place: str, finder: "_Finder") -> RawUtterance:
     if empty := next((name for name in (*COLUMNS, "speaker") if row.get(name) == ""), None):
         raise RowError(f"{empty} is empty")
-    (heard, original), (said, source) = (finder(row[n], table) for n in ("src_audio", "tgt_audio"))
+    (src_id, original), (tgt_id, source) = (
+        finder(row[n], table) for n in ("src_audio", "tgt_audio")
+    )
     if original == source and row["src_audio"] != row["tgt_audio"]:  # they differ in their suffix
         raise RowError(
             f"only one of {row['src_audio']} and {row['tgt_audio']} exists", RejectReason.NO_AUDIO
         )
     return RawUtterance(
-        id=f"{heard}>{said}",  # either may serve in several rows
+        id=f"{src_id}>{tgt_id}",  # either may serve in several rows
         source=source,
         text=row["tgt_text"],
-        speaker=row.get("speaker") or speaker_of(said),
+        speaker=row.get("speaker") or speaker_of(tgt_id),
         language=language_from_tag(row["tgt_lang"]),
         place=place,
         original=TranslationSource(original),

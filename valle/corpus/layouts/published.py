@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from valle.audio.io import Source
-from valle.corpus.layouts.folders import with_text_file
+from valle.corpus.layouts.folders import with_transcript
 from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, UnusedFile
 from valle.corpus.tree import FileTree, file_of, folder_of, strip_audio_suffix
 from valle.storage.text_files import numbered_lines
@@ -27,16 +27,16 @@ def read_librispeech(tree: FileTree, lists: list[str]) -> Iterator[Entry]:
 
 
 def _read_keyed(
-    tree: FileTree, lists: list[str], meaning: Callable[[str], tuple[str, str]]
+    tree: FileTree, lists: list[str], parse_id: Callable[[str], tuple[str, str]]
 ) -> Iterator[Entry]:
-    """Lines of an id and a text. An id means a speaker, and a path from the list's folder."""
+    """Lines of an id and a text. An id gives a speaker, and a path from the list's folder."""
     recordings = {strip_audio_suffix(name): name for name in tree.recordings}
     for listing in lists:
         for number, line in numbered_lines(Path(tree.path(listing))):
             if not line.strip():
                 continue
             key, *text = line.split(None, 1)
-            speaker, path = meaning(key)
+            speaker, path = parse_id(key)
             name, place = folder_of(listing) + path, f"{tree.path(listing)}, line {number}"
             if name in recordings:
                 source = Source(tree.path(recordings[name]))
@@ -52,7 +52,7 @@ def libritts_texts(tree: FileTree) -> list[str]:
 def read_libritts(tree: FileTree, texts: list[str]) -> Iterator[Entry]:
     unused = {name.removesuffix(_NORMALISED): name for name in texts}
     for name in tree.recordings:
-        yield with_text_file(
+        yield from with_transcript(
             tree, name, unused.pop(strip_audio_suffix(name), None), file_of(name).split("_")[0]
         )
     yield from _without_audio(tree, list(unused.values()))
@@ -66,12 +66,12 @@ def mls_lists(tree: FileTree) -> list[str]:
 
 
 def read_mls(tree: FileTree, lists: list[str]) -> Iterator[Entry]:
-    def meaning(key: str) -> tuple[str, str]:
+    def parse_id(key: str) -> tuple[str, str]:
         speaker, *book = key.split("_")[:2]
         return speaker, "/".join(["audio", speaker, *book, key])
 
     for language, own in itertools.groupby(lists, _mls_language):
-        for entry in _read_keyed(tree, list(own), meaning):
+        for entry in _read_keyed(tree, list(own), parse_id):
             yield replace(entry, language=language) if isinstance(entry, RawUtterance) else entry
 
 
@@ -100,7 +100,7 @@ def read_vctk(tree: FileTree, texts: list[str]) -> Iterator[Entry]:
         if text in seen:
             yield UnusedFile(tree.path(name), "takes from the second microphone")
             continue
-        yield with_text_file(tree, name, text if text in unused else None, match[2])
+        yield from with_transcript(tree, name, text if text in unused else None, match[2])
         seen.add(text)
     yield from _without_audio(tree, sorted(unused - seen))
 

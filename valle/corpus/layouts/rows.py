@@ -1,5 +1,6 @@
 """What the layouts share: locating a row's audio, reading JSON rows, and naming columns."""
 
+import itertools
 import json
 import math
 import os
@@ -15,6 +16,7 @@ from typing import Any
 import soundfile
 
 from valle.audio.io import Source
+from valle.corpus.layouts.tags import language_code
 from valle.corpus.records import RawUtterance, RejectReason, RowError
 from valle.corpus.tree import FileTree, file_of, folder_of, is_audio, speaker_of, strip_audio_suffix
 from valle.errors import ValleError
@@ -25,12 +27,12 @@ _URL = re.compile(r"[a-z][a-z0-9+]+://")
 _FOLDERS_UP = 4
 
 
-def _spelling(name: str) -> str:
+def _match_key(name: str) -> str:
     return strip_audio_suffix(name if name.isascii() else unicodedata.normalize("NFC", name))
 
 
 class AudioLocator:
-    """Its answers are names for `Tree.path`."""
+    """Finds the file that a row names, and returns its name for `FileTree.path`."""
 
     def __init__(self, tree: FileTree) -> None:
         self._files = tree.recordings + [name for name in tree.others if name.endswith(".zip")]
@@ -58,14 +60,14 @@ class AudioLocator:
     def _as_written(self, name: str) -> str | None:
         if name in self._exact or os.path.isfile(self._tree.path(name)):  # noqa: PTH113
             return name
-        return self._by_spelling.get(_spelling(name))
+        return self._by_match_key.get(_match_key(name))
 
     def _moved(self, written: str, folder: str) -> str | None:
         """A path from another machine ends in the path from the listing, or from the root."""
-        parts = _spelling(written).split("/") if _ELSEWHERE.match(written) else []
+        parts = _match_key(written).split("/") if _ELSEWHERE.match(written) else []
         tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
         names = (at + tail for tail in tails for at in (folder, "") if self._suffices(tail, at))
-        found = map(self._by_spelling.get, names)
+        found = map(self._by_match_key.get, names)
         return next(filter(None, found), None)
 
     def _suffices(self, tail: str, folder: str) -> bool:
@@ -74,13 +76,13 @@ class AudioLocator:
 
     def _by_ending(self, written: str, folder: str, speaker: str | None) -> str | None:
         """The listing leaves out a folder such as wavs/. All that it does give must agree."""
-        wanted = _spelling(posixpath.normpath(written)).lower()
+        wanted = _match_key(posixpath.normpath(written)).lower()
         if _ELSEWHERE.match(written):  # the folder of the file must agree, at least
             wanted = "/".join(wanted.split("/")[-2:])
         fitting = [
             name
             for name in self._by_stem.get(file_of(wanted), ())
-            if _spelling(self._root + name).lower().endswith(f"/{wanted}")
+            if _match_key(self._root + name).lower().endswith(f"/{wanted}")
         ]
         if "/" not in wanted and folder in self._folders_with_audio:
             fitting = [name for name in fitting if name.startswith(folder)]
@@ -99,14 +101,14 @@ class AudioLocator:
         return next((up for up in ups if os.path.isfile(self._tree.path(up))), None)  # noqa: PTH113
 
     @cached_property
-    def _by_spelling(self) -> dict[str, str]:
-        return {_spelling(name): name for name in reversed(self._files)}
+    def _by_match_key(self) -> dict[str, str]:
+        return {_match_key(name): name for name in reversed(self._files)}
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for name in self._files:
-            found[_spelling(file_of(name)).lower()].append(name)
+            found[_match_key(file_of(name)).lower()].append(name)
         return found
 
     @cached_property
@@ -163,7 +165,7 @@ def _cause(error: Exception) -> str:
     return f"invalid JSON ({getattr(error, 'msg', cause)})"
 
 
-# For each meaning, groups of names. An earlier group is preferred; two of one group are ambiguous.
+# For each role, groups of names. An earlier group is preferred; two of one group are ambiguous.
 _NAMES = {
     "audio": (
         "filename audiofilepath filepath wavfilename",
@@ -176,6 +178,7 @@ _NAMES = {
         "rawtranscription srctext",
         "text transcription transcript sentence",
         "rawtext tgttext",
+        "phonemes ipa",
     ),
     "speaker": ("speaker", "speakerid spkid clientid", "speakername spk"),
     "language": ("language lang locale srclang",),
@@ -191,21 +194,23 @@ _OTHER_TIME = re.compile(
 _SLICE = re.compile(r"(.+\.\w+):(\d{1,18}):(\d{1,18})")
 _TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,3}):)?(\d*[.,]?\d+(?:[eE][-+]?\d{1,2})?)", re.ASCII)
 
-Row = Mapping[str, str]  # by meaning
+Row = Mapping[str, str]  # cells by the role of their column
 
 
 @lru_cache(maxsize=64)
 def column_roles(names: tuple[str, ...]) -> dict[str, int]:
-    """Each meaning's column. Raises RowError where two columns could have it."""
+    """Each role's column. Raises RowError where two columns could have it."""
     plain, found = [re.sub(r"[\W_]", "", name.lower()) for name in names], {}
-    for meaning, groups in _NAMES.items():
+    for role, groups in _NAMES.items():
         fitting = ([i for i, name in enumerate(plain) if name in group.split()] for group in groups)
         if (columns := next(filter(None, fitting), None)) is None:
             continue
-        if len(columns) > 1 and meaning != "id":
+        if sorted(plain[i] for i in columns) == ["text", "transcription"]:  # as in Coqui's tables
+            columns, found["transcription"] = [plain.index("text")], plain.index("transcription")
+        if len(columns) > 1 and role != "id":
             first, second = (names[column].strip() for column in columns[:2])
-            raise RowError(f"two {meaning} columns, {first} and {second}; remove one")
-        found[meaning] = columns[0]
+            raise RowError(f"two {role} columns, {first} and {second}; remove one")
+        found[role] = columns[0]
     unread = (i for i, name in enumerate(plain) if i not in found.values())
     other = next((names[i] for i in unread if _OTHER_TIME.fullmatch(plain[i])), None)
     if other and is_complete(found) and not {"start", "end"} <= found.keys():
@@ -220,7 +225,55 @@ def is_complete(columns: Mapping[str, object]) -> bool:
 
 
 def row_of(columns: Mapping[str, int], cells: Sequence[str]) -> Row:
-    return {meaning: cells[i] if i < len(cells) else "" for meaning, i in columns.items()}
+    return {role: cells[i] if i < len(cells) else "" for role, i in columns.items()}
+
+
+def json_row(values: Mapping[str, Any]) -> Row:
+    cells, row = list(values.values()), {}
+    for role, column in column_roles(tuple(values)).items():
+        cell = cells[column]
+        if role == "audio" and isinstance(cell, dict):  # as Hugging Face exports it
+            cell = cell.get("path")
+        if isinstance(cell, bool | list | dict):
+            raise RowError(f"the {role} is no text or number")
+        row[role] = "" if cell is None else str(cell).strip()
+    return row
+
+
+def spoken_text(row: Row) -> str | None:
+    """Of a row's texts, the one that is nearest to what was said."""
+    text = row.get("normalised") or row.get("text")
+    if (other := row.get("transcription")) and not row.get("normalised"):
+        spells_numbers = re.search(r"\d", text or "") and not re.search(r"\d", other)
+        return other if spells_numbers or not text else text
+    return text or None
+
+
+@lru_cache(maxsize=64)
+def _without_times(names: tuple[str, ...]) -> list[str]:
+    return [name for name in names if not re.match(r"(?i)start|begin|offset|end|stop", name)]
+
+
+def described_utterance(
+    name: str, source: Source, speaker: str, values: Mapping[str, Any], place: str, table: str = ""
+) -> RawUtterance:
+    """A clip with its own metadata. Times there say where it was cut from, and are not used."""
+    row = json_row({key: values[key] for key in _without_times(tuple(values))})
+    if "text" not in row and "normalised" not in row:
+        keys = ", ".join(itertools.islice(values, 12)) or "its values"
+        detail = f"there is no text among {keys}; name the transcript `text`"
+        raise RowError(detail, RejectReason.UNREADABLE_TEXT)
+    return RawUtterance(
+        id=name,
+        source=source,
+        text=spoken_text(row),
+        speaker=row.get("speaker") or speaker,
+        language=language_code(row.get("language", "")) or None,
+        place=place,
+        tone=row.get("tone"),
+        listing=table,
+        part=row.get("split", ""),
+    )
 
 
 def seconds(written: object, what: str) -> float:
@@ -252,7 +305,7 @@ def locate_row(tree: FileTree, locator: AudioLocator, table: str, row: Row) -> t
     """The file's name in the tree, and the row's part of it."""
     if not row["audio"]:
         raise RowError("it names no recording")
-    sliced = _SLICE.fullmatch(row["audio"])
+    sliced = _SLICE.fullmatch(row["audio"]) if ":" in row["audio"] else None
     name = locator.locate(sliced[1] if sliced else row["audio"], table, row.get("speaker"))
     path = tree.path(name)
     return name, _slice(path, int(sliced[2]), int(sliced[3])) if sliced else _timed(path, row)
@@ -261,23 +314,24 @@ def locate_row(tree: FileTree, locator: AudioLocator, table: str, row: Row) -> t
 def row_parser(
     tree: FileTree, locator: AudioLocator, table: str
 ) -> Callable[[Row, str], RawUtterance]:
-    def claim(row: Row, place: str) -> RawUtterance:
+    def parse(row: Row, place: str) -> RawUtterance:
         name, source = locate_row(tree, locator, table, row)
         if row.get("speaker") == "":
             raise RowError("speaker is empty", path=source.path)
         return RawUtterance(
-            id=(_SLICE.fullmatch(row["audio"]) and row.get("id")) or segment_id(name, source),
+            id=(row.get("id") and _SLICE.fullmatch(row["audio"]) and row["id"])
+            or segment_id(name, source),
             source=source,
-            text=row.get("normalised") or row.get("text") or None,
+            text=spoken_text(row),
             speaker=row.get("speaker") or speaker_of(name),
-            language=row.get("language") or None,
+            language=language_code(row["language"]) if row.get("language") else None,
             place=place,
             tone=row.get("tone"),
             listing=table,
             part=row.get("split", ""),
         )
 
-    return claim
+    return parse
 
 
 def _timed(path: str, row: Row) -> Source:

@@ -1,4 +1,4 @@
-"""SRT and WebVTT: each cue is an utterance."""
+"""SRT and WebVTT subtitles, with YouTube's rolling captions."""
 
 import html
 import itertools
@@ -6,61 +6,105 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from valle.corpus.layouts.rows import seconds, segment, segment_id
-from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
-from valle.corpus.tree import FileTree, speaker_of
-from valle.errors import ValleError, explain
+from valle.corpus.layouts.cues import Cue, sampled
+from valle.corpus.layouts.rows import seconds
+from valle.corpus.layouts.tags import split_speaker, tag_replacement, without_colours
+from valle.corpus.records import RowError
+from valle.errors import ValleError
 from valle.storage.text_files import numbered_lines
 
 SUBTITLES = (".srt", ".vtt")
 
-_TIMES = re.compile(r"\s*(\S+?)\s*-->\s*(\S+)")
-_VOICE = re.compile(r"<v(?:\.[^\s>]*)? +([^>]+)>")
-_NOT_SPOKEN = re.compile(r"<[^<>]*>|\{\\[^{}]*\}|(?<!\[)\[[^\[\]]*\](?!\])|[♪♫]|^\s*(?:-|>>) ")
-_TOLERATED_OVERLAP = 0.25  # seconds
+_TIMES = re.compile(r"\s*(?:([\d:.,]*)\s*-->|(\d+:[\d:.,]+)\s*(?:[-\u2013\u2014 ]+>|→))\s*(\S*)")
+_VOICE = re.compile(r"<v[. ]")
+_STYLE = re.compile(r"</?[A-Za-z][^<>]*>|<\d[\d:.]*>|\{\\[^{}]*\}|[♪♫]|^\s*- ", re.MULTILINE)
+# In captions, square brackets always describe a sound, and so does a line in round ones.
+_DESCRIPTION = re.compile(r"(?<!\[)\[([^\[\]]*)\](?!\]| ?:)|^ *\(([^()]*)\) *$", re.MULTILINE)
+_LINE_BREAK = re.compile(r"<[bB][rR] ?/?>|\\N")
+_COMMENT = re.compile(r"(?:NOTE|STYLE|REGION)(?:\s|$)")
+_MOST_LINES = 1000  # from one line of times to the next
+_FLASH = 0.05  # seconds; YouTube shows each finished line again for 0.01 s
 
-Cue = tuple[int, str, list[str]]  # the line number, the times, the text
+
+def subtitle_cues(path: Path) -> Iterator[Cue]:
+    first, cues = sampled(itertools.starmap(_cue, _blocks(path)))
+    pairs = list(itertools.pairwise(first))
+    repeats = [b for a, b in pairs if _repeated_lines(a, b)]
+    scrolls = any("\n" in cue.text or cue.end - cue.start < _FLASH for cue in repeats)
+    if scrolls and 2 * len(repeats) >= len(pairs):
+        return _new_lines(cues)
+    if len(pairs) > 1 and all(a.start < b.start < a.end < b.end for a, b in pairs[:5]):
+        return _ended_by_next(cues)
+    return cues
 
 
-def read_subtitles(tree: FileTree, recording: str, subtitles: str) -> Iterator[Entry]:
-    path, listing = tree.path(recording), tree.path(subtitles)
-    try:
-        cues = list(_cues(Path(listing)))
-    except (ValleError, OSError) as error:
-        yield Reject(path, RejectReason.UNREADABLE_TEXT, explain(error))
-        return
-    if not cues:
-        yield Reject(path, RejectReason.NO_TEXT, f"{listing} has no line with two times and -->")
-    reached = 0.0
-    for number, times, lines in cues:
-        place, voices = f"{listing}, line {number}", set(_VOICE.findall(" ".join(lines)))
-        try:
-            if not (match := _TIMES.match(times)):
-                raise RowError("a time is missing")
-            source = segment(path, seconds(match[1], "the start"), seconds(match[2], "the end"))
-            overlaps = source.start + _TOLERATED_OVERLAP < reached
-            reached = max(reached, source.end or 0.0)
-            if overlaps or len(voices) > 1:
-                raise RowError("it overlaps an earlier cue" if overlaps else "it has two speakers")
-        except RowError as error:
-            yield error.reject(path, place)
-            continue
-        text = html.unescape(" ".join(_NOT_SPOKEN.sub("", line) for line in lines)).strip()
-        speaker = voices.pop().strip() if voices else speaker_of(recording)
-        if text:
-            yield RawUtterance(
-                segment_id(recording, source), source, text, speaker, None, place, raw=True
-            )
+def _blocks(path: Path) -> Iterator[tuple[str, re.Match[str], list[str]]]:
+    """Each cue's place, times and text. Blank lines cannot end a cue, as YouTube's hold some."""
+    place, times, lines = "", None, list[str]()
+    for number, line in numbered_lines(path):
+        if (">" in line or "→" in line) and (match := _TIMES.match(line)):
+            if times:
+                yield place, times, _text_lines(_without_identifier(lines))
+            place, times, lines = f"{path}, line {number}", match, []
+        elif len(lines) < _MOST_LINES:
+            lines.append(line.strip())
         else:
-            yield Reject(path, RejectReason.NO_SPEECH, f"{place}: the cue holds no words")
+            raise ValleError(
+                f"{path}, line {number}: over {_MOST_LINES:,} lines without times. "
+                "Save it as SRT or WebVTT."
+            )
+    if times:
+        yield place, times, _text_lines(lines)
 
 
-def _cues(path: Path) -> Iterator[Cue]:
-    for filled, group in itertools.groupby(numbered_lines(path), lambda x: bool(x[1].strip())):
-        block = list(group) if filled else []
-        starts = [index for index, (_, line) in enumerate(block) if "-->" in line]
-        for start, end in itertools.pairwise([*starts, len(block)]):
-            lines = [line for _, line in block[start + 1 : end]]
-            if end < len(block) and lines and lines[-1].strip().isdecimal():
-                lines.pop()  # the next cue's number, with no blank line before it
-            yield *block[start], lines
+def _without_identifier(lines: list[str]) -> list[str]:
+    """The next cue's number or name stands above its times."""
+    filled = [index for index, line in enumerate(lines) if line]
+    if not filled:
+        return lines
+    last = filled[-1]
+    is_adjacent, is_apart = last == len(lines) - 1, last > 0 and not lines[last - 1]
+    if lines[last].isdecimal() and (is_adjacent or (is_apart and len(filled) > 1)):
+        return lines[:last]
+    return lines[:last] if is_adjacent and is_apart else lines
+
+
+def _text_lines(lines: list[str]) -> list[str]:
+    comments = (i for i in range(1, len(lines)) if not lines[i - 1] and _COMMENT.match(lines[i]))
+    return list(filter(None, lines[: next(comments, None)]))
+
+
+def _cue(place: str, times: re.Match[str], lines: list[str]) -> Cue:
+    text, speaker = without_colours("\n".join(lines)), None
+    try:
+        start, end = seconds(times[1] or times[2] or "", "the start"), seconds(times[3], "the end")
+        if _VOICE.search(text):
+            text, speaker = split_speaker(text, False, ())
+        text = _STYLE.sub("", _LINE_BREAK.sub("\n", text))
+        if "[" in text or "(" in text:
+            text, label = split_speaker(text, False, ())
+            text = _DESCRIPTION.sub(lambda tag: tag_replacement(tag[1] or tag[2] or ""), text)
+            text = f"[{label}]: {text}" if label else text
+    except RowError as error:
+        return Cue(place, error=error)
+    return Cue(place, start, end, html.unescape(text).strip(), speaker)
+
+
+def _repeated_lines(earlier: Cue, later: Cue) -> int:
+    """How many of the later cue's first lines are the earlier cue's last."""
+    old, new = earlier.text.splitlines(), later.text.splitlines()
+    most = min(len(old), max(len(new) - 1, 1))
+    return next((n for n in range(most, 0, -1) if old[-n:] == new[:n]), 0)
+
+
+def _new_lines(cues: Iterator[Cue]) -> Iterator[Cue]:
+    for earlier, cue in itertools.pairwise(itertools.chain([Cue("")], cues)):
+        new = cue.text.splitlines()[_repeated_lines(earlier, cue) :]
+        if cue.error or (new and cue.end - cue.start >= _FLASH):
+            yield cue._replace(text="\n".join(new))
+
+
+def _ended_by_next(cues: Iterator[Cue]) -> Iterator[Cue]:
+    """Rolling captions without repeats keep each line on screen while the next is spoken."""
+    for cue, later in itertools.pairwise(itertools.chain(cues, [Cue("")])):
+        yield cue._replace(end=later.start) if cue.start < later.start < cue.end else cue

@@ -1,15 +1,16 @@
-"""Layouts with a table: CSV, JSON Lines, LJSpeech, Common Voice, audiofolder, NeMo, fairseq."""
+"""Layouts with a table: CSV, JSON Lines, Parquet, lists without a header, Festival's prompts."""
 
 import csv
-import difflib
 import itertools
 import re
 import statistics
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from rapidfuzz import fuzz
 
 from valle.corpus.layouts.rows import (
     AudioLocator,
@@ -19,25 +20,31 @@ from valle.corpus.layouts.rows import (
     is_complete,
     is_json,
     json_objects,
+    json_row,
     row_of,
     row_parser,
 )
+from valle.corpus.layouts.tags import is_language
 from valle.corpus.records import Entry, RawUtterance, RowError, UnusedFile
 from valle.corpus.tree import (
     FileTree,
     file_of,
     folder_of,
     is_audio,
-    is_readme_or_licence,
+    may_hold_transcripts,
     strip_audio_suffix,
+    strip_type_folders,
 )
 from valle.errors import ValleError
+from valle.storage import parquet
 from valle.storage.text_files import numbered_lines
-from valle.text.languages import find_language
 
 _DELIMITERS = "|\t;,"
 _LINES_ABOVE_HEADER, _LINES_SAMPLED, _LINES_IN_A_ROW = 10, 200, 20
 _LJSPEECH = {"audio": 0, "text": 1, "normalised": 2}
+_DECIMAL = re.compile(r"\d[\d:]*[.:]\d+")
+_SENTENCE = re.compile("[ \u3001\u3002\uff01\uff0c\uff1f]")  # Chinese and Japanese have no spaces
+_PROMPT = re.compile(r'\s*\(\s*([^\s"]+)\s+"(.*)"\s*\)\s*')
 _REMEDY = "Begin it with a header such as file_name,text,speaker."
 
 NamesAudio = Callable[[str], bool]
@@ -60,34 +67,36 @@ def detect_table_format(
         raise ValleError(f"{table}: the table is empty. Add a row for each recording.")
     if ljspeech:
         return TableFormat(1, "|", 3, _LJSPEECH)
-    return _with_header(table, lines) or _without_header(table, lines, names_audio)
+    return _with_header(table, lines, names_audio) or _without_header(table, lines, names_audio)
 
 
 def delimited_rows(
-    table: Path, shape: TableFormat, names_audio: NamesAudio
+    table: Path, form: TableFormat, names_audio: NamesAudio
 ) -> Iterator[tuple[int, Row | RowError]]:
-    lines = itertools.dropwhile(lambda line: line[0] < shape.first_line, numbered_lines(table))
+    lines = itertools.dropwhile(lambda line: line[0] < form.first_line, numbered_lines(table))
     ahead: deque[tuple[int, str]] = deque()
     while True:
         ahead.extend(itertools.islice(lines, _LINES_IN_A_ROW - len(ahead)))
         if not ahead:
             return
-        (number, line), (cells, used) = ahead[0], _next_cells(ahead, shape, names_audio)
+        (number, line), (cells, used) = ahead[0], _next_cells(ahead, form, names_audio)
         for _ in range(used):
             ahead.popleft()
-        if any(cells[shape.width :]):
-            remedy = f"put quotes around text that holds {shape.delimiter!r}"
+        if any(cells[form.width :]):
+            remedy = f"put quotes around text that holds {form.delimiter!r}"
             yield number, RowError(f"more cells than columns; {remedy}")
-        elif any(cells) and line != shape.header:  # tables get joined, headers and all
-            yield number, row_of(shape.columns, cells)
+        elif any(cells) and line != form.header:  # tables get joined, headers and all
+            yield number, row_of(form.columns, cells)
 
 
 def _filled(table: Path) -> Iterator[tuple[int, str]]:
     return (line for line in numbered_lines(table) if line[1].strip(f" {_DELIMITERS}"))
 
 
-def _with_header(table: Path, lines: list[tuple[int, str]]) -> TableFormat | None:
-    partial = None
+def _with_header(
+    table: Path, lines: list[tuple[int, str]], names_audio: NamesAudio
+) -> TableFormat | None:
+    incomplete = None
     for (number, line), delimiter in itertools.product(lines[:_LINES_ABOVE_HEADER], _DELIMITERS):
         names = _cells(line, delimiter)
         try:
@@ -97,13 +106,26 @@ def _with_header(table: Path, lines: list[tuple[int, str]]) -> TableFormat | Non
         if is_complete(columns):
             width = max(i for i, name in enumerate(names, start=1) if name)
             return TableFormat(number + 1, delimiter, width, columns, line)
-        # A row without a header may hold a word such as `speaker` or `text`, but not in front.
-        if len(names) > 1 and not partial and column_roles(tuple(names[:1])):
-            lacking = "text" if "audio" in columns else "file_name"
-            partial = f"{table}, line {number}: no {lacking} column among {', '.join(names[:9])}."
-    if partial:
-        raise ValleError(f"{partial} {_REMEDY}")
+        # A row without a header may hold a word such as `text`, but it also names a recording.
+        is_header = column_roles(tuple(names[:1])) or (
+            columns and number == lines[0][0] and not any(map(names_audio, names))
+        )
+        if is_header and not incomplete and (len(names) > 1 or _is_one_column(lines)):
+            place, listed = f"{table}, line {number}", ", ".join(names[:9])
+            if "audio" not in columns:
+                incomplete = (
+                    f"{place}: the header ({listed}) has no column of files. Add one that gives "
+                    "each row's recording, and name it file_name."
+                )
+            elif len(names) > 1:
+                incomplete = f"{place}: no text column among {listed}. {_REMEDY}"
+    if incomplete:
+        raise ValleError(incomplete)
     return None
+
+
+def _is_one_column(lines: list[tuple[int, str]]) -> bool:
+    return not any("|" in line or "\t" in line for _, line in lines)
 
 
 def _without_header(
@@ -134,42 +156,74 @@ def _usual(widths: list[int]) -> int:
 
 
 def _guess_columns(rows: list[list[str]], width: int) -> dict[str, int] | None:
-    if width != 3:
-        return {"audio": 0, "text": 1} if width == 2 else None
-    likeness = (difflib.SequenceMatcher(None, r[1][:200], r[2][:200]).ratio() for r in rows[:50])
-    if statistics.median(likeness) > 0.6:
+    """The roles of the columns after the first, by what they hold. None where that is unclear."""
+    if width == 2:
+        return {"audio": 0, "text": 1}
+    values = {column: {row[column] for row in rows} for column in range(1, width)}
+
+    def is_languages(column: int) -> bool:
+        return 5 * sum(
+            len(row[column]) < 12 and is_language(row[column]) for row in rows
+        ) >= 4 * len(rows)
+
+    def is_times(column: int) -> bool:
+        cells = values[column]
+        return all(c.isdecimal() or _DECIMAL.fullmatch(c) for c in cells) and any(
+            map(_DECIMAL.fullmatch, cells)
+        )
+
+    if width in (4, 7) and is_languages(2):  # GPT-SoVITS; Bert-VITS2 adds three columns of phones
+        is_swapped = all(map(_SENTENCE.search, values[1])) > any(map(_SENTENCE.search, values[3]))
+        speaker, text = (3, 1) if is_swapped else (1, 3)
+        return {"audio": 0, "speaker": speaker, "language": 2, "text": text}
+    if width == 3 and statistics.median(fuzz.ratio(r[1][:200], r[2][:200]) for r in rows) > 60:
         return _LJSPEECH
-    spaced = [any(" " in row[column] for row in rows) for column in (1, 2)]
-    names = [row[1 + spaced[0]] for row in rows]
-    if spaced[0] == spaced[1] or len(set(names)) > max(len(names) / 2, 2):
+    columns, rest = {"audio": 0}, list(values)
+    if times := list(filter(is_times, rest)):
+        if len(times) == 1 and (
+            width > 3 or not any(_SENTENCE.search(r[3 - times[0]]) for r in rows)
+        ):
+            times = [times[0] - 1, *times]  # the starts may all be whole numbers
+            if not times[0] or not all(map(str.isdecimal, values[times[0]])):
+                return None
+        if len(times) > 2:
+            return None
+        columns |= zip(("start", "end") if len(times) == 2 else ("duration",), times, strict=True)
+        rest = [column for column in rest if column not in times]
+    if len(rest) == 3 and is_languages(rest[-1]):
+        columns["language"] = rest.pop()
+    texts = [column for column in rest if any(map(_SENTENCE.search, values[column]))]
+    if len(texts) != 1 or len(rest) > 2:
         return None
-    if all(map(find_language, set(names))):
-        return None
-    return {"audio": 0, "text": 1 + spaced[1], "speaker": 1 + spaced[0]}
+    for column in set(rest) - set(texts):
+        if len(values[column]) > max(len(rows) / 2, 2) or all(map(is_language, values[column])):
+            return None
+        columns["speaker"] = column
+    return columns | {"text": texts[0]}
 
 
 def _next_cells(
-    ahead: deque[tuple[int, str]], shape: TableFormat, names_audio: NamesAudio
+    ahead: deque[tuple[int, str]], form: TableFormat, names_audio: NamesAudio
 ) -> tuple[list[str], int]:
     """A row's cells, and the number of lines that it takes."""
-    own = _cells(ahead[0][1], shape.delimiter)
+    own = _cells(ahead[0][1], form.delimiter)
     if ahead[0][1].count('"') % 2 == 0:
         return own, 1
     lines = (f"{line}\n" for _, line in ahead)
-    reader = csv.reader(lines, delimiter=shape.delimiter, skipinitialspace=True, strict=True)
+    reader = csv.reader(lines, delimiter=form.delimiter, skipinitialspace=True, strict=True)
     try:
         cells = next(reader)
     except csv.Error:
         return own, 1
 
     def is_row(cells: list[str]) -> bool:
-        written = row_of(shape.columns, cells)["audio"]
-        by_shape = shape.delimiter == "|" and len(cells) >= shape.width
-        return len(cells) > 1 and bool(written) and (by_shape or names_audio(written))
+        written = row_of(form.columns, cells)["audio"]
+        is_full = form.delimiter == "|" and len(cells) >= form.width
+        return len(cells) > 1 and bool(written) and (is_full or names_audio(written))
 
     # A quote that is part of the text must not swallow the rows below it.
-    below = (_cells(line, shape.delimiter) for _, line in list(ahead)[1 : reader.line_num])
-    if row_of(shape.columns, own)["audio"] and any(map(is_row, below)):
+    below = (_cells(line, form.delimiter) for _, line in list(ahead)[1 : reader.line_num])
+    if row_of(form.columns, own)["audio"] and any(map(is_row, below)):
         return own, 1
     return [cell.strip() for cell in cells], reader.line_num
 
@@ -194,9 +248,9 @@ def _unquoted(cell: str) -> str:
 
 
 _USUAL = tuple(f"metadata.{suffix}" for suffix in ("csv", "tsv", "jsonl"))
-_SURELY_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".psv")
-_MAYBE_TABLES = (".json", ".txt", ".list")
-_UNREAD_TABLES = (".xlsx", ".xls", ".ods", ".parquet")
+_SURELY_TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".psv", ".parquet")
+_MAYBE_TABLES = (".json", ".txt", ".list", ".data")
+_UNREAD_TABLES = (".xlsx", ".xls", ".ods")
 _MOST_TRIED, _DEEPEST, _BYTES_SNIFFED = 200, 2, 1 << 16
 
 Rows = Iterator[tuple[str, Row | RowError]]
@@ -226,33 +280,46 @@ def of_common_voice(tree: FileTree) -> list[str]:
     return tables
 
 
-def any_named(tree: FileTree) -> list[str]:
-    """The files that read as tables. If none does, say why the likeliest did not."""
-    recorded, locator = set(map(strip_audio_suffix, tree.recordings)), AudioLocator(tree)
-    unpaired = (name for name in tree.others if name.rpartition(".")[0] not in recorded)
-    candidates = (
+def of_festival(tree: FileTree) -> list[str]:
+    return [name for name in tree.others if name.endswith("txt.done.data")]
+
+
+def _unpaired(tree: FileTree, names: Iterable[str]) -> Iterator[str]:
+    """Those that are not one recording's own transcript."""
+    recorded = {strip_type_folders(strip_audio_suffix(name)) for name in tree.recordings}
+    stems = ((name, strip_audio_suffix(name.rpartition(".")[0])) for name in names)
+    return (name for name, stem in stems if strip_type_folders(stem) not in recorded)
+
+
+def any_named(tree: FileTree, must_read: bool = True) -> list[str]:
+    """The files that read as tables. With `must_read`, it is an error if a likely one does not."""
+    locator = AudioLocator(tree)
+    named = [
         name
-        for name in unpaired
-        if _ends(name, _SURELY_TABLES + _UNREAD_TABLES)
+        for name in tree.others
+        if _ends(name, (*_SURELY_TABLES, *_UNREAD_TABLES, ".list"))
         or (
             _ends(name, _MAYBE_TABLES)
             and name.count("/") <= _DEEPEST
-            and not is_readme_or_licence(name)
+            and may_hold_transcripts(name)
         )
-    )
-    tables, refusal = [], None
+    ]
+    candidates = _unpaired(tree, named) if named else ()
+    tables, first_error = [], None
     for name in itertools.islice(candidates, _MOST_TRIED):
         is_sure = not _ends(name, _MAYBE_TABLES)
         try:
             rows = [row for _, row in itertools.islice(_rows(tree, locator, name, False), 20)]
         except ValleError as error:
-            refusal = refusal or (error if is_sure or _names_recordings(tree, name) else None)
+            first_error = first_error or (
+                error if is_sure or _names_recordings(tree, name) else None
+            )
             continue
         written = (row["audio"] for row in rows if not isinstance(row, RowError))
         if is_sure or any(is_audio(path) or locator.knows(path, name) for path in written):
             tables.append(name)
-    if refusal and not tables:
-        raise ValleError(f"{refusal} If it is no list of transcripts, use the layout `raw`.")
+    if first_error and must_read and not tables:
+        raise ValleError(f"{first_error} If it is no list of transcripts, use the layout `raw`.")
     return tables
 
 
@@ -270,18 +337,18 @@ def _names_recordings(tree: FileTree, name: str) -> bool:
 
 
 def find(tree: FileTree) -> list[str]:
-    return usually_named(tree) or any_named(tree)
+    return usually_named(tree) or of_festival(tree) or any_named(tree)
 
 
 def read(tree: FileTree, tables: list[str], ljspeech: bool = False) -> Iterator[Entry]:
     locator = AudioLocator(tree)
     for table in tables:
-        claim = row_parser(tree, locator, table)
+        parse = row_parser(tree, locator, table)
         for place, row in _rows(tree, locator, table, ljspeech):
             try:
                 if isinstance(row, RowError):
                     raise row
-                yield claim(row, place)
+                yield parse(row, place)
             except RowError as error:
                 yield error.reject(tree.path(table), place)
     unread = set(tree.others).difference(tables)
@@ -293,12 +360,11 @@ def beside(tree: FileTree, tables: list[str]) -> list[str]:
     """The other files in their folders that may be tables."""
     folders, own = set(map(folder_of, tables)), set(tables)
     others = (name for name in tree.others if folder_of(name) in folders and name not in own)
-    recorded = set(map(strip_audio_suffix, tree.recordings))
-    unpaired = (name for name in others if name.rpartition(".")[0] not in recorded)
-    return [name for name in unpaired if _ends(name, _SURELY_TABLES + _MAYBE_TABLES)][:_MOST_TRIED]
+    named = [name for name in others if _ends(name, _SURELY_TABLES + _MAYBE_TABLES)]
+    return list(itertools.islice(_unpaired(tree, named), _MOST_TRIED)) if named else []
 
 
-def claims(tree: FileTree, table: str) -> Iterator[RawUtterance]:
+def utterances(tree: FileTree, table: str) -> Iterator[RawUtterance]:
     return (entry for entry in read(tree, [table]) if isinstance(entry, RawUtterance))
 
 
@@ -307,7 +373,14 @@ def _rows(tree: FileTree, locator: AudioLocator, table: str, ljspeech: bool) -> 
     if _ends(table, _UNREAD_TABLES):
         raise ValleError(f"{path}: valle does not read this format. Export it as metadata.csv.")
     if is_json(table):
-        return _json_rows(path)
+        return _json_rows(json_objects(path))
+    if _ends(table, (".parquet",)):
+        values = enumerate(parquet.rows(str(path)), start=1)
+        return _json_rows((f"{path}, row {number}", row) for number, row in values)
+    if any(_PROMPT.fullmatch(line) for _, line in itertools.islice(_filled(path), 5)):
+        wav = f"{folder_of(folder_of(table)[:-1])}wav/"
+        has_own = folder_of(table) and any(name.startswith(wav) for name in tree.recordings)
+        return _festival_rows(path, "../wav/" if has_own else "")
     knows = partial(locator.knows, listing=table)
 
     def names_audio(written: str) -> bool:
@@ -317,8 +390,18 @@ def _rows(tree: FileTree, locator: AudioLocator, table: str, ljspeech: bool) -> 
     return ((f"{path}, line {number}", row) for number, row in rows)
 
 
-def _json_rows(path: Path) -> Rows:
-    rows = ((place, _json_row(value)) for place, value in json_objects(path))
+def _festival_rows(path: Path, folder: str) -> Rows:
+    for number, line in _filled(path):
+        place = f"{path}, line {number}"
+        if match := _PROMPT.fullmatch(line):
+            text = re.sub(r'\\(["\\])', r"\1", match[2]).strip()
+            yield place, {"audio": folder + match[1], "text": text}
+        elif not line.lstrip().startswith(";"):
+            yield place, RowError('it is not of the form ( name "text" )')
+
+
+def _json_rows(objects: Iterator[tuple[str, JsonObject | RowError]]) -> Rows:
+    rows = ((place, _json_row(value)) for place, value in objects)
     first = list(itertools.islice(rows, 20))
     errors = [row.reject("", place) for place, row in first if isinstance(row, RowError)]
     if errors and len(errors) == len(first):
@@ -330,17 +413,13 @@ def _json_row(value: JsonObject | RowError) -> Row | RowError:
     if isinstance(value, RowError):
         return value
     try:
-        columns, cells = column_roles(tuple(value)), list(value.values())
+        row = json_row(value)
     except RowError as error:
         return error
-    if "audio" not in columns:
+    if "audio" not in row:
         return RowError('no key names a recording; write {"file_name": ..., "text": ...}')
-    row = {}
-    for meaning, column in columns.items():
-        cell = cells[column]
-        if meaning == "audio" and isinstance(cell, dict):  # as Hugging Face exports it
-            cell = cell.get("path")
-        if isinstance(cell, bool | list | dict):
-            return RowError(f"the {meaning} is no text or number")
-        row[meaning] = "" if cell is None else str(cell).strip()
+    if not is_complete(row) and any(
+        " " in v for v in value.values() if isinstance(v, str) and v not in row.values()
+    ):
+        return RowError(f"there is no text among {', '.join(value)}; name the transcript `text`")
     return row
