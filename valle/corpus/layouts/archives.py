@@ -49,12 +49,12 @@ def read_tars(tree: FileTree, shards: list[str]) -> Iterator[Entry]:
             index.execute("CREATE TABLE members (key TEXT, name TEXT, offset INT, size INT)")
             index.executemany("INSERT INTO members VALUES (?, ?, ?, ?)", _members(file, path))
             index.execute("CREATE INDEX sorted ON members (key, name)")
-            if not any(audio and rest for audio, rest in _samples(index)):
-                if stray := next((rest for _, rest in _samples(index) if rest), None):
-                    raise ValleError(
-                        f"{path}: no recording in it has a transcript of the same name, and "
-                        f"{stray[0].name} may hold them. Unpack the archive."
-                    )
+            has_pairs = any(audio and rest for audio, rest in _samples(index))
+            if not has_pairs and (stray := next((r for _, r in _samples(index) if r), None)):
+                raise ValleError(
+                    f"{path}: no recording in it has a transcript of the same name, and "
+                    f"{stray[0].name} may hold them. Unpack the archive."
+                )
             for audio, rest in _samples(index):
                 if audio is None:
                     place = f"{path}/{rest[0].name}"

@@ -166,9 +166,9 @@ def _transcript(
     if suffix in (".txt", ".lab"):
         lines = [line for _, line in itertools.islice(numbered_lines(path), _LINES_SNIFFED)]
         text = "\n".join(lines).strip()
-        if match := _SAMPLE_NUMBERS.fullmatch(text):
-            if _are_sample_numbers(int(match[1]), int(match[2]), recording):
-                return match[3]
+        match = _SAMPLE_NUMBERS.fullmatch(text)
+        if match and _are_sample_numbers(int(match[1]), int(match[2]), recording):
+            return match[3]
         if not _MAY_BE_TIMED.search(text):
             suffix = ""
         elif text.startswith('File type = "ooTextFile'):
