@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from valle.audio.clip import SYNTHETIC_TAG, Audio
 from valle.errors import ValleError, first_line
 from valle.extras import import_extra
+from valle.storage.parquet import embedded_audio
 
 MOST_ARCHIVED_BYTES = 1 << 30
 _ZIP_HEADER = b"PK\x03\x04"
@@ -46,6 +47,8 @@ class AudioError(ValleError):
 
 
 def archived_bytes(source: Source, offset: int, length: int) -> bytes:
+    if source.path.lower().endswith(".parquet"):  # whose offset is the number of a row
+        return _embedded_bytes(source, offset)
     if length > MOST_ARCHIVED_BYTES:
         raise AudioError(source, "takes over 1 GiB of its archive")
     with Path(source.path).open("rb") as file:
@@ -54,6 +57,16 @@ def archived_bytes(source: Source, offset: int, length: int) -> bytes:
     if len(content) < length:
         raise AudioError(source, "lies past the end of its archive")
     return _unzipped(source, content) if content.startswith(_ZIP_HEADER) else content
+
+
+def _embedded_bytes(source: Source, row: int) -> bytes:
+    try:
+        content = embedded_audio(source.path, row)
+    except ValleError as error:
+        raise AudioError(source, "lies in a damaged Parquet file") from error
+    if not content:
+        raise AudioError(source, "is a row without audio")
+    return content
 
 
 def _unzipped(source: Source, member: bytes) -> bytes:

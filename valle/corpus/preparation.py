@@ -112,6 +112,8 @@ def _results(
             found.spares.update(entry.kind for entry in chunk if isinstance(entry, UnusedFile))
             yield from (entry for entry in chunk if isinstance(entry, Reject))
             claims = [entry for entry in chunk if isinstance(entry, RawUtterance)]
+            if transcribe and any(c.text is None and c.role != "noise" for c in claims):
+                listing.require_all_transcripts_read()
             if remember:
                 found.marks.extend(int(mark[:16], 16) for mark in examiner.marks(claims))
             for result in examiner.examine(claims, languages, transcribe):

@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 
 _FALLBACK = "en-us"
+_INLINE_IPA = re.compile(r"\[\[[^\[\]]*\]\]")  # it would be taken for some other language
 
 
 class LanguageDetector:
@@ -55,7 +56,7 @@ class LanguageDetector:
         unsure = [] if self._given else [claim for claim in claims if claim.language is None]
         for group in sorted(set(map(self._group, unsure)) - self._found.keys()):
             members = [claim for claim in unsure if self._group(claim) == group]
-            texts = [claim.text[:500] for claim in members if claim.text]
+            texts = [_INLINE_IPA.sub("", claim.text)[:500] for claim in members if claim.text]
             named = find_language(group) if group else None
             found = detect_language(texts) if texts else find_language(hear(members) or "")
             if found is None or (named and base_language(named) == base_language(found)):
