@@ -19,7 +19,7 @@ def rows_of(*arguments, **settings):
 
 
 def listed(path="c", layout="auto"):
-    """The claims, and the reasons of the rejects, with no audio decoded."""
+    """The raw utterances, and the reasons of the rejects, with no audio decoded."""
     entries = list(CorpusListing(Path(path), layout).entries())
     reasons = [entry.row()["reason"] for entry in entries if isinstance(entry, Reject)]
     return [entry for entry in entries if isinstance(entry, RawUtterance)], reasons

@@ -33,7 +33,9 @@ in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
         ("layouts/german_kerstin", "table", 1, {"de": 8}, "Sie ist nach der Kreisstadt"),
     ],
 )
-def test_real_corpora_are_read_whole_untold(speech, name, layout, speakers, languages, text):
+def test_real_corpora_are_read_whole_without_settings(
+    speech, name, layout, speakers, languages, text
+):
     found = surveyed(speech / name, language="auto", max_duration=60)
     assert (list(found.layouts.values()), found.rejects) == ([layout], [])
     assert len({u.speaker for u in found.utterances}) == speakers
@@ -89,8 +91,8 @@ def test_real_noise_is_cut_and_loses_nothing(speech):
 def test_layouts_are_detected(files, expected):
     for name, content in files.items():
         write(f"c/{name}", content)
-    claims, reasons = listed()
-    assert ([(c.text, c.speaker, c.language) for c in claims], reasons) == (expected, [])
+    utterances, reasons = listed()
+    assert ([(c.text, c.speaker, c.language) for c in utterances], reasons) == (expected, [])
 
 
 def test_a_rows_language_wins_unless_it_is_vaguer():
@@ -118,8 +120,8 @@ def test_a_folder_is_not_taken_for_a_language_by_its_first_letters():
 def test_the_tags_of_recognition_corpora_are_not_read_aloud():
     write("c/1.wav"), write("c/wav.scp", "a 1.wav\nb 1.wav")
     write("c/text", "a <noise> YES <COMMA> [laughter] NO\nb SAY <unk>")
-    claims, reasons = listed()
-    assert [claim.text for claim in claims] == ["YES, NO"]
+    utterances, reasons = listed()
+    assert [utterance.text for utterance in utterances] == ["YES, NO"]
     assert "<unk> stands for speech" in reasons[0]
 
 
@@ -177,9 +179,9 @@ def test_lhotse_supervisions_count_from_their_cut_or_their_recording(call):
     cut = {"start": 1, "supervisions": [SAID], "recording": RECORDING}
     sped = cut | {"recording": RECORDING | {"transforms": [{"name": "Speed"}]}}
     write("c/b/cuts.json", json.dumps([cut, sped, {"type": "MixedCut"}]))
-    claims, reasons = listed()
+    utterances, reasons = listed()
     path = "c/audio/call.wav"
-    assert [c.source for c in claims] == [Source(path, 1.5, 2.5, 1), Source(path, 0.5, 1.5, 1)]
+    assert [c.source for c in utterances] == [Source(path, 1.5, 2.5, 1), Source(path, 0.5, 1.5, 1)]
     assert ["transformed" in reasons[0], "entry 3: a MixedCut" in reasons[1]] == [True, True]
 
 
@@ -190,12 +192,12 @@ def test_lhotse_supervisions_count_from_their_cut_or_their_recording(call):
         st.none() | st.floats() | st.integers() | st.text(max_size=3) | st.lists(st.integers(0, 2)),
     )
 )
-def test_any_supervision_is_a_claim_or_a_reject(changes):
+def test_any_supervision_is_an_utterance_or_a_reject(changes):
     write("c/audio/call.wav"), write("c/recordings.jsonl", json.dumps(RECORDING))
     write("c/supervisions.jsonl", json.dumps(SAID | changes))
-    claims, reasons = listed()
-    assert len(claims) + sum("line 1" in reason for reason in reasons) == 1
-    assert all(0 <= claim.source.start <= claim.source.end for claim in claims)
+    utterances, reasons = listed()
+    assert len(utterances) + sum("line 1" in reason for reason in reasons) == 1
+    assert all(0 <= utterance.source.start <= utterance.source.end for utterance in utterances)
 
 
 def test_nemo_offsets_and_fairseq_slices(call):

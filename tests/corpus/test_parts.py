@@ -29,9 +29,9 @@ def entries(path="c", **settings):
 
 def roles(path="c", **settings):
     return {
-        claim.text.strip(): claim.role or "train"
-        for claim in entries(path, **settings)
-        if isinstance(claim, RawUtterance)
+        utterance.text.strip(): utterance.role or "train"
+        for utterance in entries(path, **settings)
+        if isinstance(utterance, RawUtterance)
     }
 
 

@@ -21,8 +21,10 @@ in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 
 def from_table(content, name="metadata.csv"):
     write("c/ann/1.wav"), write("c/bob/1.wav"), write(f"c/{name}", content)
-    claims, reasons = listed()
-    rows = [(c.id, c.source.path, c.text and " ".join(c.text.split()), c.speaker) for c in claims]
+    utterances, reasons = listed()
+    rows = [
+        (c.id, c.source.path, c.text and " ".join(c.text.split()), c.speaker) for c in utterances
+    ]
     return sorted(rows), reasons
 
 
@@ -61,6 +63,10 @@ def json_lines(*rows):
         "ann/1.wav|One, two|ann\nbob/1.wav|Three four|bob\n",
         "ann/1.wav\tOne, two\nbob/1.wav\tThree four\n",
         'ann/1,"One, two"\nbob/1,Three four\n',
+        "ann/1.wav|ann|EN|One, two\nbob/1.wav|bob|JP|Three four\n",
+        "ann/1.wav|One, two|ann|en\nbob/1.wav|Three four|bob|en\n",
+        "ann/1.wav|2.5|One, two\nbob/1.wav|2.5|Three four\n",
+        "audio_file|text|transcription\nann/1|One, 2|One, two\nbob/1|Three four|three for\n",
     ],
 )
 def test_a_table_reads_alike_however_it_was_saved(table):
@@ -79,11 +85,30 @@ NEMO = [{"audio_filepath": path[2:], "text": text, "duration": 9} for _, path, t
         ("all.jsonl.gz", gzipped(json_lines(*NEMO))),
         ("Transcripts.CSV", CLEAN),
         ("x/y/z/train.csv", CLEAN),
+        ("etc/txt.done.data", '( ann/1 "One, two" )\n(bob/1 "Three four")\n'),
+        ("a/b/c/x.list", "D:\\ann\\1.wav|ann|EN|One, two\nD:\\bob\\1.wav|bob|EN|Three four\n"),
         ("lists/train.txt", "ann/1.wav|One, two\nbob/1.wav|Three four\n"),
     ],
 )
 def test_a_table_is_found_under_any_name(name, content):
     assert from_table(content, name) == (ROWS, [])
+
+
+def test_times_in_a_list_without_a_header_cut_the_recording():
+    write("c/1.wav"), write("c/list.txt", "1.wav|0|1.5|ann|One two\n1.wav|2|3.5|ann|Three four\n")
+    assert [(row.source.start, row.source.end, row.speaker, row.text) for row in listed()[0]] == [
+        (0, 1.5, "ann", "One two"),
+        (2, 3.5, "ann", "Three four"),
+    ]
+
+
+def test_each_festival_voice_takes_its_own_recordings_and_not_its_phone_labels():
+    for voice in ("bdl", "slt"):
+        write(f"c/{voice}/wav/a1.wav"), write(f"c/{voice}/lab/a1.lab", "#\n0.2 125 pau\n")
+        write(f"c/{voice}/etc/txt.done.data", '( a1 "Say \\"no\\"." )\n')
+    rows, reasons = listed()
+    assert [(row.speaker, row.text) for row in rows] == [("bdl", 'Say "no".'), ("slt", 'Say "no".')]
+    assert not reasons
 
 
 def test_a_stray_text_file_does_not_hide_a_table():
@@ -94,7 +119,9 @@ def test_a_stray_text_file_does_not_hide_a_table():
 @pytest.mark.parametrize("times", ["begin_time,end_time", "start_sec,end_sec", "Start,Stop"])
 def test_times_have_several_names(times):
     write("c/1.wav"), write("c/metadata.csv", f"path,text,{times}\n1.wav,One,1E+01,12")
-    assert [(claim.source.start, claim.source.end) for claim in listed()[0]] == [(10, 12)]
+    assert [(utterance.source.start, utterance.source.end) for utterance in listed()[0]] == [
+        (10, 12)
+    ]
 
 
 def test_a_path_from_another_machine_does_not_take_a_namesake():
@@ -106,8 +133,8 @@ def test_a_path_from_another_machine_does_not_take_a_namesake():
 def test_accents_in_file_names_match_in_either_unicode_form():
     write(unicodedata.normalize("NFD", "c/zoë/café.wav"))
     write("c/metadata.csv", "file_name,text\nzoë/café.wav,Hello")
-    claims, reasons = listed()
-    assert (Path(claims[0].source.path).is_file(), reasons) == (True, [])
+    utterances, reasons = listed()
+    assert (Path(utterances[0].source.path).is_file(), reasons) == (True, [])
 
 
 @pytest.mark.parametrize(
@@ -150,6 +177,10 @@ def test_a_bad_row_is_rejected_with_its_reason(row, reason):
         ("metadata.csv", "ann/1|a b|c d\nbob/1|e f|g h\n", "no header to say which is the text"),
         ("metadata.csv", CLEAN.replace("Three", "Thré").encode("cp1252"), "line 3: not UTF-8"),
         ("metadata.csv", CLEAN.encode("utf-16-le"), "line 1: not UTF-8"),
+        ("metadata.csv", "text,speaker\nOne,ann\n", r"header \(text, speaker\) has no column of f"),
+        ("metadata.csv", "take;text\nann/1.wav;One\n", "has no column of files"),
+        ("metadata.csv", "text\nOne, two\n", "has no column of files"),
+        ("all.jsonl", '{"path": "ann/1.wav", "caption": "One two"}', "no text among path, caption"),
         ("metadata.csv", "", "the table is empty"),
         ("metadata.csv", "ann/1,Yes, I do\nbob/1,No, I do not\n", "no header to say"),
         ("metadata.csv", "ann/1|a b|en\nbob/1|e f|en\n", "no header to say"),
@@ -221,7 +252,7 @@ VALUES = st.recursive(
 
 @in_one_folder
 @given(st.dictionaries(st.sampled_from([*NEMO[0], "offset", "end", "speaker", "lang"]), VALUES))
-def test_any_json_row_is_a_claim_or_a_reject(changes):
+def test_any_json_row_is_an_utterance_or_a_reject(changes):
     rows, reasons = from_table(json_lines(NEMO[0] | changes, NEMO[1]), "metadata.jsonl")
     assert ROWS[1] in rows
     assert len(rows) + sum("line 1" in reason for reason in reasons) == 2

@@ -109,10 +109,13 @@ class CorpusListing:
     def names_paths(self) -> bool:
         return LAYOUT_READERS[self.layout].names_paths
 
-    def entries(self) -> Iterator[Entry]:
-        """Every recording in the folder is in at least one."""
-        mentioned = set()
-        for entry in without_annotations(LAYOUT_READERS[self.layout].read(self.tree, self.starts)):
+    def entries(self, is_speech: bool = True) -> Iterator[Entry]:
+        """Every recording in the folder is in at least one. Only speech needs its transcripts."""
+        mentioned, starts = set(), self.starts
+        if self.layout == "folders" and not is_speech:
+            starts = [name for name in starts if name.lower().endswith(SUBTITLES)]
+        entries = LAYOUT_READERS[self.layout].read(self.tree, starts)
+        for entry in without_annotations(entries) if is_speech else entries:
             if isinstance(entry, RawUtterance):
                 mentioned.add(entry.source.path)
                 if entry.original:
@@ -222,8 +225,9 @@ def split_named(name: str) -> Split | None:
 
 def corpus_entries(corpus: OneCorpus, listing: CorpusListing) -> Iterator[Entry]:
     """The listing's entries, with their splits and their corpus's settings applied."""
-    has_parts = corpus.own_splits and getattr(corpus, "role", None) != "noise"
-    for entry in _CorpusSplits(listing).entries() if has_parts else listing.entries():
+    is_speech = getattr(corpus, "role", None) != "noise"
+    has_parts = corpus.own_splits and is_speech
+    for entry in _CorpusSplits(listing).entries() if has_parts else listing.entries(is_speech):
         yield apply_corpus_config(corpus, entry) if isinstance(entry, RawUtterance) else entry
 
 

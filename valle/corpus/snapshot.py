@@ -157,5 +157,5 @@ class _Local:
 
 def _listed(listing: CorpusListing) -> set[str]:
     """The recordings that its table names, if it has one."""
-    entries = listing.entries() if listing.names_paths else ()
+    entries = listing.entries(is_speech=False) if listing.names_paths else ()
     return {s.path for entry in entries if isinstance(entry, RawUtterance) for s in entry.sources}

@@ -71,9 +71,11 @@ def _with_speakers(cues: Iterator[Cue]) -> Iterator[Cue]:
     """A label holds until the next one, since many tools write it only where it changes."""
     first, cues = sampled(cues)
     texts = [cue.text for cue in first]
-    any_name, counts, speaker = are_labelled(texts), leading_names(texts), None
+    counts, speaker = leading_names(texts), None
+    is_diarised = any(map(is_anonymous, counts))  # then a name that occurs once is text
+    any_name = are_labelled(texts) and not is_diarised
     has_lower_case = any(text != text.upper() for text in texts)
-    opens_with_name = len(counts) > 1 and bool(leading_names(texts[:1]))
+    opens_with_name = len(counts) > 1 and bool(leading_names(texts[:1])) and not is_diarised
     names = [
         name
         for name, count in counts.items()
