@@ -16,6 +16,7 @@ BENCHMARKS = {
     "serving": "serving",
     "speed": "speed.parts",
     "tasks": "tasks",
+    "text": "text.normalisation",
     "variants": "variants",
     "voice": "voice.parts",
 }

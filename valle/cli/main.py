@@ -28,6 +28,7 @@ for command in (
     data.download,
     data.sample,
     say.say,
+    say.phonemes,
     services.serve,
     model.finetune,
     model.merge,

@@ -1,10 +1,10 @@
-"""Commands for synthesis: say and voices."""
+"""Commands for synthesis: say, phonemes and voices."""
 
 import logging
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,6 +21,10 @@ from valle.cli.options import (
 )
 from valle.errors import ValleError
 from valle.redaction import printable
+
+if TYPE_CHECKING:
+    from valle.text.config import FrontendSpec
+    from valle.text.symbols import Inventory
 
 log = logging.getLogger(__name__)
 
@@ -97,6 +101,55 @@ def say(
         audio = joined(list(narrator.speak(narrator.begin([text], manner))))
         audio.save(output)
         print(printable(f"{output} ({audio.duration:.1f} s)"))
+
+
+def phonemes(
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The text; - reads standard input.")],
+    language: Annotated[
+        str | None, typer.Option(help="Default: the model's commonest, or else en-us.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(help=f"A folder or a URI. Default: {MODEL}, if it exists.")
+    ] = None,
+) -> None:
+    """Show how a text will be read: the normalised text, then its symbols on the last line."""
+    from valle.text.chunks import known_symbols
+    from valle.text.frontend import TextFrontend
+    from valle.text.languages import canonical_language
+
+    text = _text_of(text, None) if text == "-" else text
+    if model is not None or Path(MODEL).exists():
+        inventory = _inventory_of(model or MODEL)
+        frontend, language = TextFrontend(inventory.spelling), inventory.language_for(language)
+        symbols = known_symbols(text, language, frontend, inventory)
+    else:
+        spec, default_language = _project_text_settings()
+        frontend, language = TextFrontend(spec), canonical_language(language or default_language)
+        if not (symbols := frontend.symbols(text, language)):
+            raise ValleError(f"{text!r} holds nothing to say. Give at least one word.")
+    print(printable(f"{frontend.normalised(text, language)}\n{' '.join(symbols)}"))
+
+
+def _inventory_of(model: str) -> "Inventory":
+    """Read it from the bundle's header, since `valle.bundle` imports torch."""
+    from valle.addresses import fetch
+    from valle.storage.checksums import open_checksummed
+    from valle.text.symbols import Inventory
+
+    if not ((folder := fetch(model)) / "bundle.json").is_file():
+        raise ValleError(f"{folder}: no model there. Name a model's folder or URI with --model.")
+    return Inventory(**open_checksummed("bundle", folder, check_files=False)["text"])
+
+
+def _project_text_settings() -> "tuple[FrontendSpec, str]":
+    """Return the settings and the language of params.yaml, or the defaults outside a project."""
+    from valle.corpus.config import AUTO
+    from valle.params import PARAMS_FILE, Params, read_params
+    from valle.pipeline.text_settings import load_project_spelling
+
+    params = read_params() if PARAMS_FILE.is_file() else Params()
+    language = params.corpus.language
+    return load_project_spelling(params.text), "en-us" if language == AUTO else language
 
 
 def _text_of(text: str | None, file: Path | None) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from valle.errors import ValleError
 from valle.text.frontend import TextFrontend
 from valle.text.languages import UnreadableTextError
+from valle.text.markup import ends_inside_markup
 from valle.text.nearest import nearest_letters, nearest_symbols
 from valle.text.phonemes import PUNCTUATION, STRESS, WORD_GAP, sound_symbols
 from valle.text.symbols import Inventory, is_label
@@ -24,27 +25,36 @@ _WORD = re.compile(r"(?:\[\[.*?\]\]|\S)+", re.DOTALL)  # inline phonemes may hol
 def known_symbols(
     text: str, language: str, reader: TextFrontend, inventory: Inventory
 ) -> list[str]:
-    """Read `text`. A sound that the model was never trained on takes the nearest that it was."""
+    """Return the text's symbols, with each untrained one replaced by the nearest trained one."""
     symbols = reader.symbols(text, language)
     if not symbols:
         raise ValleError(f"{text!r} holds nothing to say. Give at least one word.")
-    stand_ins = substitutes(symbols, inventory)
-    spoken = [each for symbol in symbols for each in stand_ins.get(symbol, [symbol])]
-    words = ((word, reader.symbols(word, language)) for word in _WORD.findall(text))
-    unreported = dict(stand_ins)
+    replacements = substitutes(symbols, inventory)
+    spoken = [each for symbol in symbols for each in replacements.get(symbol, [symbol])]
+    words = ((word, _word_symbols(word, language, reader)) for word in _WORD.findall(text))
+    unreported = dict(replacements)
     while unreported:
-        word, own = next(words, (text[:_LONGEST_SHOWN], symbols))
-        for unknown in [symbol for symbol in unreported if symbol in own]:
-            lack = f"The word {word!r} needs the symbol {unknown!r}, which this model never learnt"
+        word, word_symbols = next(words, (text[:_LONGEST_SHOWN], symbols))
+        for unknown in [symbol for symbol in unreported if symbol in word_symbols]:
+            problem = (
+                f"The word {word!r} needs the symbol {unknown!r}, which this model never learnt"
+            )
             if not sound_symbols(spoken):
-                raise ValleError(f"{lack}, and it knows none like it. Use another word.")
+                raise ValleError(f"{problem}, and it knows none like it. Use another word.")
             nearest = " ".join(unreported.pop(unknown))
-            log.warning("%s. It %s.", lack, f"says {nearest!r}" if nearest else "leaves it out")
+            log.warning("%s. It %s.", problem, f"says {nearest!r}" if nearest else "leaves it out")
     return spoken
 
 
+def _word_symbols(word: str, language: str, reader: TextFrontend) -> list[str]:
+    try:
+        return reader.symbols(word, language)
+    except UnreadableTextError:  # it is readable only in its context, as in a link's address
+        return []
+
+
 def substitutes(symbols: Sequence[str], inventory: Inventory) -> dict[str, list[str]]:
-    """The nearest trained sounds to each of these that is not trained."""
+    """Map each untrained symbol to the nearest trained ones."""
     sounds = {s for s in sound_symbols(inventory.trained) if not is_label(s)}
     unknown = dict.fromkeys(s for s in sound_symbols(symbols) if s not in sounds)
     nearest = nearest_symbols if inventory.spelling.symbols == "phonemes" else nearest_letters
@@ -52,21 +62,21 @@ def substitutes(symbols: Sequence[str], inventory: Inventory) -> dict[str, list[
 
 
 def split_chunks(symbols: Sequence[str], longest: int) -> list[list[str]]:
-    """Cut after each sentence, and within one that is too long. Nothing is dropped."""
-    passages = []
+    """Split after each sentence, and within one that has over `longest` symbols."""
+    chunks = []
     for sentence in _sentences(symbols):
         while len(sentence) > longest:
             cut = _best_cut(sentence, longest)
-            passages.append(sentence[:cut])
+            chunks.append(sentence[:cut])
             del sentence[:cut]
-        passages.append(sentence)
-    return passages
+        chunks.append(sentence)
+    return chunks
 
 
 def join_short_sentences(
     sentences: Iterable[str], read: Callable[[str], list[str]]
 ) -> Iterator[str]:
-    """For text that is still arriving: a sentence too short for a passage waits for the next."""
+    """Join each streamed sentence that is too short for a chunk to the next one."""
     waiting: list[str] = []
     for sentence in sentences:
         waiting.append(sentence)
@@ -78,7 +88,7 @@ def join_short_sentences(
 
 
 def _sentences(symbols: Sequence[str]) -> list[list[str]]:
-    """One that is too short joins the next, or at the end the one before."""
+    """Split into sentences. A short one joins the next, or at the end the previous one."""
     sentences: list[list[str]] = []
     rest: list[str] = []
     for symbol in symbols:
@@ -92,7 +102,7 @@ def _sentences(symbols: Sequence[str]) -> list[list[str]]:
 
 
 def _best_cut(symbols: list[str], longest: int) -> int:
-    # Aim at passages of equal length, so that none is a stray word.
+    # Aim at chunks of equal length, so that none is a stray word.
     even = len(symbols) / math.ceil(len(symbols) / longest)
     least = max(min(SHORTEST_CHUNK, longest // 3), 1)
     allowed = range(least, min(longest, len(symbols) - least) + 1)
@@ -102,10 +112,10 @@ def _best_cut(symbols: list[str], longest: int) -> int:
     return math.ceil(even)
 
 
-def replace_unseen_punctuation(passage: Sequence[str], inventory: Inventory) -> list[str]:
-    """Replace marks that training lacked, and end on one that the model stops at."""
+def replace_unseen_punctuation(chunk: Sequence[str], inventory: Inventory) -> list[str]:
+    """Replace punctuation that was not in training, and end as the training texts did."""
     symbols = [
-        s if s in inventory.trained else STRESS[0] if s in STRESS else WORD_GAP for s in passage
+        s if s in inventory.trained else STRESS[0] if s in STRESS else WORD_GAP for s in chunk
     ]
     if symbols[-1] not in inventory.endings:
         if symbols[-1] in PUNCTUATION or symbols[-1] == WORD_GAP:
@@ -114,39 +124,47 @@ def replace_unseen_punctuation(passage: Sequence[str], inventory: Inventory) -> 
     return [symbol for symbol in symbols if symbol in inventory.trained]
 
 
-_MAYBE_END = re.compile(r"[.?!][\"')\]\u201d\u2019]*\s+|[\u3002\uff01\uff1f]")
-_NEXT_WORDS = re.compile(r"\s*\S+\s+\S+\s")
-_SEQUELS = ("3 ", "Kay ")  # before which a dot may turn out to be an abbreviation's
+_MAYBE_END = re.compile(
+    r"[.?!][\"')\]*_\u201d\u2019]{0,8}\s+|\n+|</(?:p|li|h\d)>|[\u3002\uff01\uff1f]"
+)
+_NEXT_WORDS = re.compile(r"\s*+\S++\s++\S++\s|.{200}", re.DOTALL)
+_CONTINUATIONS = ("3 ", "Kay ")  # before these, a full stop may belong to an abbreviation
+_CONTEXT = 400  # characters before a possible cut that are read to decide on it
 
 Read = Callable[[str], list[str]]
 
 
 def stream_sentences(pieces: Iterable[str], read: Read) -> Iterator[str]:
-    """The text, cut only where that leaves its symbols as they are: not after "Dr." """
-    text, searched, has_spoken = "", 0, False
+    """Yield sentences as text arrives. A cut never changes the symbols, so "Dr." ends none."""
+    text, searched, has_yielded = "", 0, False
     for piece in pieces:
         if not isinstance(piece, str):
             raise ValleError("Give the text as a string, or as strings.")
-        text, cut = text + piece, 0
+        text += piece
+        cut = 0
         for end in [match.end() for match in _MAYBE_END.finditer(text, searched)]:
-            sentence, following = text[cut:end], _NEXT_WORDS.match(text, end)
-            sequels = [following[0]] if following else [sentence, sentence.lower(), *_SEQUELS]
-            if all(_can_cut(sentence, sequel, read) for sequel in sequels):
+            sentence, following = text[max(cut, end - _CONTEXT) : end], _NEXT_WORDS.match(text, end)
+            guesses = [sentence, sentence.lower(), *_CONTINUATIONS]
+            if all(_can_cut(sentence, x, read) for x in ([following[0]] if following else guesses)):
                 cut = end
-            elif not following:  # they will decide
+            elif not following:  # the next words will decide
                 break
             searched = end
+        else:
+            searched = max(searched, len(text) - 10)  # a sentence's end may be incomplete
         if cut:
             yield text[:cut]
-            text, searched, has_spoken = text[cut:], searched - cut, True
-    if not has_spoken or read(text):
+            text, searched, has_yielded = text[cut:], searched - cut, True
+    if not has_yielded or read(text):
         yield text
 
 
 def _can_cut(before: str, after: str, read: Read) -> bool:
+    if ends_inside_markup(before):
+        return False
     try:
-        symbols, sequel = read(before), after.partition("[[")[0]
+        symbols, after = read(before), after.partition("[[")[0]
         is_end = bool(symbols) and symbols[-1] in SENTENCE_ENDS
-        return is_end and read(before + sequel) == symbols + read(sequel)
-    except UnreadableTextError:  # within [[ ]], or else it is raised again when it is spoken
+        return is_end and read(before + after) == symbols + read(after)
+    except UnreadableTextError:  # the cut is inside [[ ]], or the error recurs in synthesis
         return False

@@ -22,11 +22,11 @@ class TextConfig(Config):
 
     @property
     def can_be_written(self) -> bool:
-        """Whether `writing` can turn its symbols back into text."""
+        """Whether `detokenise` can turn its symbols back into text."""
         return self.symbols != "phonemes" and not (self.tokenizer or "").endswith(".json")
 
     @model_validator(mode="after")
-    def _all_is_used(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.tokenizer is not None and self.pieces:
             raise ValueError("pieces learns a tokenizer in place of that file. Remove one of them")
         if (self.symbols == "tokenizer") != (self.tokenizer is not None or bool(self.pieces)):
@@ -39,7 +39,7 @@ class TextConfig(Config):
 
 
 class FrontendSpec(Config):
-    """`TextConfig` with its files' content, so that a model needs neither beside it."""
+    """`TextConfig` with the content of its files, so that a saved model does not need them."""
 
     symbols: Symbols = "phonemes"
     tokenizer: str | None = None  # base64

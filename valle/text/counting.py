@@ -1,4 +1,4 @@
-"""Counts and lengths of speech, as messages give them."""
+"""Formatting counts and durations for messages."""
 
 
 def format_count(count: int, noun: str) -> str:

@@ -1,220 +1,366 @@
-"""English money, dates, numbers and abbreviations, as a person would read them."""
+"""English text normalisation: abbreviations, Roman numerals, web addresses and symbols."""
 
 import re
-from collections.abc import Callable, Iterable
-from functools import partial
+import unicodedata
+from collections.abc import Callable
+from functools import cache
 
-from num2words import num2words
-
-_MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
+from valle.text.english_numbers import (
+    MONTH,
+    STREETS,
+    Match,
+    after,
+    any_of,
+    before,
+    full_stop,
+    month_name,
+    number_words,
+    spell_english_numbers,
+    table,
 )
-_MONTH = rf"(?:{'|'.join(_MONTHS)}|(?:{'|'.join(m[:3] for m in _MONTHS)}|Sept)\.?)"
-_NUMBER = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?"
-_DAY = r"([12]\d|3[01]|0?[1-9])(?:st|nd|rd|th)?"
-_MONEY = {
-    "$": ("dollar", "dollars", "cent", "cents"),
-    "£": ("pound", "pounds", "penny", "pence"),
-    "€": ("euro", "euros", "cent", "cents"),
-    "¥": ("yen", "yen", "sen", "sen"),
-    "₹": ("rupee", "rupees", "paisa", "paise"),
-}
-_SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion"}
-_TITLES = {
-    **{"mr": "Mister", "mrs": "Missus", "ms": "Miz", "prof": "Professor", "mt": "Mount"},
-    **{"capt": "Captain", "col": "Colonel", "gen": "General", "lt": "Lieutenant"},
-    **{"sgt": "Sergeant", "rev": "Reverend", "gov": "Governor", "sen": "Senator"},
-}
-_BEFORE_OR_AFTER_A_NAME = {"Dr": ("Doctor", "Drive"), "St": ("Saint", "Street")}
-_LINKS = {"e.g.": "for example", "i.e.": "that is", "vs.": "versus", "approx.": "approximately"}
-_ENDINGS = {
-    **{"etc": "et cetera", "Jr": "Junior", "Sr": "Senior", "Ltd": "Limited", "Co": "Company"},
-    **{"Inc": "Incorporated", "Ave": "Avenue", "Rd": "Road", "Dept": "Department"},
-}
-_UNITS = {
-    **{"km": "kilometer", "cm": "centimeter", "mm": "millimeter", "kg": "kilogram"},
-    **{"mg": "milligram", "ml": "milliliter", "lb": "pound", "lbs": "pound", "oz": "ounce"},
-    **{"GB": "gigabyte", "MB": "megabyte", "mph": "mile| per hour", "km/h": "kilometer| per hour"},
-    **{"°C": "degree| Celsius", "°F": "degree| Fahrenheit", "°": "degree"},
-}
-_POWERS = {"2": " squared", "3": " cubed"}
-_LONGEST_CARDINAL = 15  # digits
 
-Match = re.Match[str]
+_TITLES = table(
+    "mr=Mister, mrs=Missus, ms=Miz, prof=Professor, mt=Mount, capt=Captain, col=Colonel, "
+    "gen=General, lt=Lieutenant, sgt=Sergeant, rev=Reverend, gov=Governor, sen=Senator, "
+    "rep=Representative, pres=President, hon=Honorable, fr=Father, maj=Major, adm=Admiral, "
+    "cpl=Corporal, pvt=Private, cmdr=Commander, det=Detective, supt=Superintendent, ft=Fort, "
+    "messrs=Messers, mme=Madame, mlle=Mademoiselle"
+)
+_TITLE_OR_STREET = {"Dr": ("Doctor", "Drive"), "St": ("Saint", "Street")}
+_CONNECTIVES = table(
+    "e.g. e.g=for example, i.e. i.e=that is, vs. vs=versus, approx. approx=approximately, "
+    "cf.=compare, viz.=namely, incl.=including, excl.=excluding, esp.=especially, "
+    "a.k.a.=also known as, w/=with, w/o=without, b/c=because, and/or=and or, n/a=not applicable, "
+    "c/o=care of, misc.=miscellaneous, avg.=average, qty. qty=quantity"
+)
+# The full stop of these may also end the sentence.
+_ENDINGS = table(
+    "etc=et cetera, Jr=Junior, Sr=Senior, Ltd=Limited, Co=Company, Inc=Incorporated, "
+    "Corp=Corporation, Bros=Brothers, Ave=Avenue, Rd=Road, Blvd=Boulevard, Ln=Lane, Ct=Court, "
+    "Hwy=Highway, Pkwy=Parkway, Pl=Place, Sq=Square, Dept=Department, dept=department, "
+    "Univ=University, Assn=Association, govt=government, Esq=Esquire, al=al, Ph.D=P-H-D, "
+    "Calif=California, Fla=Florida, Ariz=Arizona, Colo=Colorado, Conn=Connecticut, "
+    "Mich=Michigan, Minn=Minnesota, Tenn=Tennessee, Okla=Oklahoma, Wis=Wisconsin"
+)
+_BEFORE_NUMBERS = table(
+    "no=number, nos=numbers, p pg=page, pp=pages, vol=volume, vols=volumes, ch chap=chapter, "
+    "fig=figure, figs=figures, eq=equation, sec=section, art=article, para=paragraph, "
+    "apt=apartment, ste=suite, rm=room, ext=extension, tel=telephone, c ca=circa, "
+    "est=established, op=opus, ver=version, rte=route, max=maximum, min=minimum, ep=episode"
+)
+_WEEKDAYS = table(
+    "Mon=Monday, Tue Tues=Tuesday, Wed=Wednesday, Thu Thur Thurs=Thursday, Fri=Friday, "
+    "Sat=Saturday, Sun=Sunday"
+)
+_COMPASS = table(
+    "N=North, S=South, E=East, W=West, NE=Northeast, NW=Northwest, SE=Southeast, SW=Southwest"
+)
+_KEYS = table("Ctrl CTRL=Control, Cmd=Command, Esc=Escape, Fn=Function")
+_SYMBOLS = table(
+    "&=and, %=percent, ≤=less than or equal to, ≥=greater than or equal to, ≠=is not equal to, "
+    "≈=approximately, ±=plus or minus, ÷=divided by, \u00d7=times, \u2212=minus, →=to, "
+    "√=the square root of, ∞=infinity, §=section, §§=sections, ¶=paragraph, ©=copyright"
+)
+_URL_SYMBOLS = table(".=dot, /=slash, @=at, -=dash, _=underscore, :=colon, ?=question mark, #=hash")
+_SUFFIXES = (
+    "com|org|net|edu|gov|io|ai|co|uk|de|dev|app|info|ly|txt|pdf|json|ya?ml|csv|html?|xml|exe|zip|"
+    "py|js|md|png|jpe?g|docx?|xlsx?|wav|mp[34]|sh|log|cfg|ini|toml"
+)
+
+ROMAN = r"(?=[MDCLXVI])M{0,3}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[XV]|V?I{0,3})(?<=[MDCLXVI])"
+_ROMAN_VALUES = {"I": 1, "V": 5, "X": 10, "L": 50, "C": 100, "D": 500, "M": 1000}
+_NUMBERED = (
+    r"(?:world war|chapter|part|book|volume|vol\.|act|scene|canto|section|article|title|phase|"
+    r"stage|type|class|grade|level|tier|episode|super bowl|table|figure|plate|division|schedule|"
+    r"annex|appendix|psalm|vatican|apollo|saturn)s?"
+)
+_MONARCHS = (
+    "Henry|Edward|George|William|Charles|James|Richard|Elizabeth|Mary|Louis|Philip|Philippe|Felipe|"
+    "John|Paul|Pius|Leo|Benedict|Gregory|Clement|Innocent|Urban|Boniface|Sixtus|Julius|Alexander|"
+    "Nicholas|Peter|Ivan|Catherine|Frederick|Frederik|Wilhelm|Ludwig|Otto|Ferdinand|Francis|Joseph|"
+    "Leopold|Albert|Napoleon|Rama|Ramses|Ramesses|Thutmose|Amenhotep|Ptolemy|Cleopatra|Darius|"
+    "Xerxes|Cyrus|Constantine|Justinian|Mehmed|Selim|Suleiman|Gustav|Gustaf|Christian|Harald|Olaf|"
+    "Margrethe|Isabella|Alfonso|Carlos|Emmanuel|Robert|David|Abdullah|Hassan|Mohammed|Maximilian"
+)
+_ROYAL_TITLE = r"(?i:King|Queen|Pope|Emperor|Empress|Tsar|Czar|Kaiser|Sultan|Pharaoh|Prince) "
 
 
-def normalise_english(text: str, american: bool) -> str:
-    """`american` reads 3/4/2020 as March 4, and 105 without its "and"."""
-    for pattern, reading in _RULES[american]:
-        text = pattern.sub(reading, text)
+def normalise_english(text: str, american: bool, is_all_capitals: bool = False) -> str:
+    """With `american`, 3/4/2020 is March 4, and 105 has no "and"."""
+    if _MAY_BE_ROMAN.search(text):
+        text = _ROMAN_NUMERAL.sub(_roman_numeral, text)
+    if is_all_capitals:
+        text = text.lower()
+    text = _apply(_word_rules, text)
+    if _DIGIT.search(text):
+        text = spell_english_numbers(text, american)
+    return _apply(_symbol_rules, text) if _SYMBOL.search(text) else text
+
+
+def roman_value(numeral: str) -> int:
+    values = [_ROMAN_VALUES[letter] for letter in numeral.upper()]
+    return sum(-a if a < b else a for a, b in zip(values, [*values[1:], 0], strict=True))
+
+
+_DIGIT = re.compile("[0-9]")
+_SYMBOL = re.compile(r"[^A-Za-z ,.?!;:'\"()-]")
+_MAY_BE_ROMAN = re.compile(r"[IVXLCM]\b|\b[ivx]+\b")
+_ROMAN_NUMERAL = re.compile(
+    rf"\b(?:{ROMAN}|(?=[ivx])x{{0,3}}(?:i[xv]|v?i{{0,3}}))\b(?<=\w)(?!'[a-rt-z])"
+)
+
+
+def _roman_numeral(match: Match) -> str:
+    numeral = match[0]
+    if not numeral or numeral in "LCDM" or after(match, r"-(?:ray|Men|\d)|\.[A-Za-z]"):
+        return numeral
+    value, is_letter = roman_value(numeral), len(numeral) == 1
+    if before(match, rf"\b(?i:{_NUMBERED}) "):
+        is_clear = not is_letter or before(
+            match, r"(?:\w [A-Z]\w+|\.|(?i:chapter|world war|phase)) "
+        )
+        is_clear |= after(
+            match, r"$|[,.:;)]|-[IVX]| (?:of|and|is|in|diabetes|cancer|trial)\b| [A-Z]"
+        )
+        is_clear |= numeral != "I" and before(match, r"[A-Z]\w+ ")
+        return str(value) if is_clear else numeral
+    if numeral.islower():
+        return str(value) if numeral in ("ii", "iii", "iv", "vii", "viii") else numeral
+    if value < 40 and _is_regnal(match):
+        return f"the {number_words(value, 'ordinal').title()}"
+    if is_letter:
+        is_heading = match.string.rstrip(".") == numeral and match.string != "I"
+        is_sequel = numeral == "V" and before(match, r"(?:Rocky|Auto|Fantasy|GTA) ")
+        return str(value) if (is_heading and numeral != "I") or is_sequel else numeral
+    if after(match, r" (?i:century|dynasty|olympiad|corps)\b"):
+        return number_words(value, "ordinal")
+    if numeral in ("IV", "XX", "XXX"):  # also a drip and placeholders
+        is_number = (
+            before(match, r"\b(?!An |The )[A-Z]\w+ |[IVX]-") or match.string.rstrip(".") == numeral
+        )
+        return str(value) if is_number or (match.start() == 0 and after(match, r"\.")) else numeral
+    return str(value) if len(numeral) > 3 or not numeral.strip("IVX") else numeral
+
+
+def _is_regnal(match: Match) -> bool:
+    """Whether a numeral is part of a name. In "I told Charles I would go", it is the pronoun."""
+    has_title = before(match, rf"{_ROYAL_TITLE}(?:[A-Z]\w+ ){{1,2}}")
+    if not has_title and not before(match, rf"\b(?i:{_MONARCHS}) "):
+        return match[0] in ("II", "III", "IV") and before(
+            match, rf"\b(?:{_MONARCHS}|[A-Z]\.) [A-Z]\w+,? "
+        )
+    if match[0] != "I":
+        return not after(match, r"\. [A-Z][a-z]+") or len(match[0]) > 1 or has_title  # an initial
+    if after(match, r"$|[,.;:)]|'s| \(| (?:of|and|in|to|is|has|who|at|on)\b"):
+        return True
+    is_object = before(match, r"(?i:\b(?:told|tell|promised|asked|assured|to|with|for|said)) \w+ ")
+    return not is_object and after(match, r" (?:was|had|became|took|came|led|won|built|\w+ed)\b")
+
+
+def _title_or_street(match: Match) -> str:
+    title, street = _TITLE_OR_STREET[match[1]]
+    # A capital that only begins the sentence, as in "Ask Dr. Lee", is no street's name.
+    is_named = before(match, r"[^.?!\s] [A-Z][A-Za-z]* |\d(?:st|nd|rd|th) ")
+    if not after(match, r" [A-Z]"):
+        is_named |= before(match, r"\b(?!The )[A-Z][a-z]+ ")
+    if is_named and (match[1] == "St" or not after(match, r" [A-Z]")):
+        return street + full_stop(match)
+    return title + "." * (match[0].endswith(".") and match.end() == match.endpos)
+
+
+def _ending(match: Match) -> str:
+    if match[1] in ("Co", "al") and not match[0].endswith("."):
+        return match[0]
+    is_name = match[1] in ("Jr", "Sr", "Inc", "Corp", "Bros", "Co", "Dept", "Univ", "Ph.D")
+    goes_on = is_name and after(match, r" (?:CEO|Day|Chief|Pictures|Boulevard|Blvd)")
+    return _ENDINGS[match[1]] + ("" if goes_on else full_stop(match))
+
+
+def _before_number(match: Match) -> str:
+    name = match[1].lower()
+    is_unit = name in ("sec", "min", "p", "c") and before(match, r"\d ?")
+    is_word = name in ("no", "art", "fig", "max", "chap") and before(match, r"\b(?:said|of|a) ")
+    return match[0] if is_unit or is_word else f"{_BEFORE_NUMBERS[name]} "
+
+
+def _dotted_initials(match: Match) -> str:
+    if match[0] in ("A.M.", "P.M."):
+        return match[0]
+    ends = after(match, r"[\"')]*$| (?:The|It|He|She|They|We|I|But|In|This|That|A) ")
+    return "-".join(match[0][::2]) + "." * (ends and match[0].endswith("."))
+
+
+def _web_address(match: Match) -> str:
+    address = re.sub(r"^https?://", "", match[0]).rstrip("/")
+    address = re.sub(r"[./@_:?#-]", lambda m: f" {_URL_SYMBOLS[m[0]]} ", address)
+    return re.sub(
+        r"\b(?:io|ai|uk|de|edu|us)\b(?<=dot \w\w)|(?<=dot )edu\b",
+        lambda m: "-".join(m[0].upper()),
+        address,
+    )
+
+
+def _weekdays(match: Match) -> str:
+    return " to ".join(_WEEKDAYS[day] for day in match.groups() if day)
+
+
+def _angle_bracket(match: Match) -> str:
+    if match[1] == ">" and before(match, r"[A-Za-z]{3} ") and after(match, " ?[A-Z][a-z]"):
+        return ","  # a path through menus
+    relation = f"{'less' if match[1] == '<' else 'greater'} than{' or equal to' * bool(match[2])} "
+    return f" is {relation}" if before(match, r"(?:\d|\b[A-Za-z]|\)) ?") else f" {relation}"
+
+
+def _greek_letter(match: Match) -> str:
+    return f" {unicodedata.name(match[0]).split()[-1].lower().replace('lamda', 'lambda')} "
+
+
+# Each rule has a few characters of which a text must hold one for the rule to be tried.
+Rules = list[tuple[str, str, str | Callable[[Match], str]]]
+
+
+def _word_rules() -> Rules:
+    weekday = rf"({any_of(_WEEKDAYS)})"
+    operand = r"(?:\d|\b[A-Za-z]\b|[()])"
+    return [
+        (
+            "[:@]|\\.[a-z]",
+            r"(?<![\w.@+-])(?:(?:https?://|www\.)[^\s<>\"()]*[\w/]|[\w.+-]++@\w[\w.-]*\w|"
+            rf"(?:[\w-]++\.)+(?:{_SUFFIXES})\b(?:/[\w/.-]*[\w/])?)",
+            _web_address,
+        ),
+        (
+            r"\. [a-z]",
+            rf"\b(?:dr|st|mrs?|ms|prof|mt|capt|col|gen|lt|sgt|rev|gov|sen)\. [a-z]",
+            lambda m: m[0] if before(m, r"\d") else m[0].title(),
+        ),
+        ("St", r"\b(Mount|Fort|Port|Lake) St\b\.?", r"\1 Saint"),
+        (
+            r"\. ",
+            rf"(?<!\d )\b((?i:{any_of(_TITLES)}))\.(?= [A-Z])|(?<=\d )([A-Z][a-z]+)\.(?= [A-Z])",
+            _title,
+        ),
+        ("[Mm][RrSs]", r"\b((?i:mrs?)|Ms(?= [A-Z]))\b\.?", lambda m: _TITLES[m[1].lower()]),
+        ("Dr|St", r"\b(Dr|St)\b\.?", _title_or_street),
+        (
+            r"[./]|vs|prox|ty",
+            rf"(?i)(?<![\w/.])(?:{any_of(_CONNECTIVES)})(?![\w/])",
+            lambda m: _CONNECTIVES[m[0].lower()],
+        ),
+        (" v", r"(?<=[A-Za-z.] )v\.?(?= [A-Z])", "versus"),
+        ("", rf"\b({any_of(_ENDINGS)})\b(?!-)\.?", _ending),
+        (r"\d", rf"(?i)(?<![\w.])({any_of(_BEFORE_NUMBERS)})\. ?(?=\d)", _before_number),
+        (r"\d", r"\b(Apt|Ste|Vol|Fig|ext) (?=#?\d)", _before_number),
+        ("M", r"\bM(ax|in)\.(?= [a-z])", r"M\1imum"),
+        (
+            "#",
+            r"(?i)(number |apartment |suite |unit |room )?#(?= ?\d)",
+            lambda m: m[1] or " number ",
+        ),
+        ("[-\u2013]", rf"\b{weekday}\.? ?[-\u2013] ?{weekday}\b", _weekdays),
+        (r"\d", rf"\b{weekday}\b\.?(?=,? (?:\d|{MONTH}))", _weekdays),
+        (
+            "[-\u2013]",
+            rf"\b([A-Z][a-z]+day|{MONTH}) ?[-\u2013] ?(?=[A-Z][a-z]+day|{MONTH})",
+            r"\1 to ",
+        ),
+        (
+            r"\.",
+            r"\b(?:Feb|Apr|Aug|Sept?|Oct|Nov|Dec)\.(?! ?\d)",
+            lambda m: month_name(m[0]) + full_stop(m),
+        ),
+        (
+            r"\d",
+            rf"(?<=\d )({any_of(_COMPASS)})\.?(?= (?:[A-Z\d]\w* ){{1,2}}(?:{STREETS})\b)",
+            lambda m: _COMPASS[m[1]],
+        ),
+        ("[NS][EW]", rf"\b({STREETS}),? ([NS][EW])\b", lambda m: f"{m[1]} {_COMPASS[m[2]]}"),
+        (r"\.[A-Z]", r"(?<!\w)(?<!\w\.)[A-Z](?:\.[A-Z])++(?:\.|\b)", _dotted_initials),
+        (r"[A-Z]\. ", r"(?<![\w°-])[A-HJ-Z]\.(?= [A-Z])", _initial),
+        ("WW", r"\bWW(II?|[12])\b", lambda m: f"World War {len(m[1]) if 'I' in m[1] else m[1]}"),
+        (
+            "AA",
+            r"\b(AAA?)(?= (?:batter|cell|alkaline))",
+            lambda m: f"{'double' if m[1] == 'AA' else 'triple'} A",
+        ),
+        ("[CEF]", rf"\b(?:{any_of(_KEYS)})\b", lambda m: _KEYS[m[0]]),
+        ("#", r"\b([A-G])#", r"\1 sharp"),
+        ("[*\u2217]", rf"({operand}) ?[*\u2217] ?(?={operand})|(?<=\w)() \* (?=\w)", r"\1 times "),
+        ("/", r"(?<=\d) / (?=\d)", " divided by "),
+        ("/", r"\+/-", "±"),
+        (">", r" ?[-=]>", " →"),
+        ("!=", "!==?", "≠"),
+        ("[<>]", r"<([A-Za-z][\w -]{0,40})>(?!\w)", r"\1"),
+        ("[<>]", r"(?<![<>])([<>])(=)?(?= ?[\w$£€(-])", _angle_bracket),
+        ("~", r"(?<=\d) ?~ ?(?=\d)", " to "),
+        ("~", r"~ ?(?=[$£€]?\d)", "about "),
+    ]
+
+
+def _title(match: Match) -> str:
+    """After a number, only a capitalised abbreviation is a title: "5 ms. Then" holds none."""
+    return _TITLES.get((match[1] or match[2]).lower(), match[0])
+
+
+def _initial(match: Match) -> str:
+    """Drop the full stop of an initial, but not that of "plan B. Then we left"."""
+    is_label = before(match, rf"\d ?|\b(?i:{_LETTERED}) ")
+    return (
+        match[0]
+        if is_label or after(match, r" (?:The|Then|It|He|She|We|They|This) ")
+        else match[0][0]
+    )
+
+
+def _symbol_rules() -> Rules:
+    return [
+        ("", rf" ?({any_of(_SYMBOLS)}) ?", lambda m: f" {_SYMBOLS[m[1]]} "),
+        ("=", r" ?=++ ?", " equals "),
+        ("#", r"(?<!\w)#(?=[A-Za-z])", "hashtag "),
+        ("/", r"(?<![\w/])\w++(?:/\w++)++(?!/)| / ", lambda m: m[0].replace("/", " ")),
+        ("μ", r"\bμ(?=[a-zA-Z])", "micro "),
+        (
+            "[Α-ω]",
+            r"(?<![\u0370-\u03ff])[\u0391-\u03a1\u03a3-\u03c9](?![\u0370-\u03ff])",
+            _greek_letter,
+        ),
+    ]
+
+
+@cache
+def _compiled(
+    rules: Callable[[], Rules],
+) -> list[tuple[re.Pattern[str], re.Pattern[str], str | Callable[[Match], str]]]:
+    return [(re.compile(hint), re.compile(pattern), reading) for hint, pattern, reading in rules()]
+
+
+def _apply(rules: Callable[[], Rules], text: str) -> str:
+    for hint, pattern, reading in _compiled(rules):
+        if hint.search(text):
+            text = pattern.sub(reading, text)
     return text
 
 
-def _words(number: int, form: str = "cardinal") -> str:
-    return str(num2words(number, to=form)).replace(",", "")
+_LETTERED = (
+    "plan|vitamin|type|part|grade|class|group|option|point|section|appendix|exhibit|series|model|"
+    "team|side|column|row|letter|hepatitis|figure|table|gate|terminal|building|port|double|triple"
+)
+_TWO_LETTER_WORDS = (
+    "AH|AM|AN|AS|AT|BE|BY|DO|GO|HA|HE|HI|IF|IN|IS|IT|ME|MY|NO|OF|OH|OK|ON|OR|SO|TO|UP|WE|PM|US|YO"
+)
+_INITIALISM = re.compile(
+    rf"\b(?!(?:{_TWO_LETTER_WORDS})\b)(?:[A-Z]{{2}}|ETA|EPA|API|DOJ|ROI|IPO|UAE|IOU|EST|FAA|AAA|OS)\b(?!')"
+)
 
 
-def _digits(digits: str) -> str:
-    return " ".join(_words(int(digit)) for digit in digits if digit.isdigit())
+def mark_letter_names(clause: str) -> str:
+    """Add the hyphens that make eSpeak say letters: it reads AP as "app", and A as the article."""
+    clause = _INITIALISM.sub(lambda m: "-".join(m[0]), clause)
+    return re.sub(r"\bA(?= |\+)", _letter_or_article, clause) if "A" in clause else clause
 
 
-def _number(american: bool, match: Match) -> str:
-    whole, _, decimals = match[0].replace(",", "").partition(".")
-    is_code = len(whole) > _LONGEST_CARDINAL or (len(whole) > 1 and whole[0] == "0")
-    words = _digits(whole) if is_code else _words(int(whole))
-    words = words.replace(" and ", " ") if american else words
-    return _apart(match, f"{words} point {_digits(decimals)}" if decimals else words)
-
-
-def _apart(match: Match, words: str) -> str:
-    """With a space where the match touched a letter, as in MP3."""
-    before, after = match.string[: match.start()][-1:], match.string[match.end() :][:1]
-    return " " * before.isalpha() + words + " " * after.isalpha()
-
-
-def _money(match: Match) -> str:
-    one, many, small, smalls = _MONEY[match["sign"]]
-    amount, scale = match["amount"], match.groupdict().get("scale")
-    whole, _, cents = amount.replace(",", "").partition(".")
-    if scale or len(cents) > 2 or len(whole) > _LONGEST_CARDINAL:
-        scale = (scale or "").strip()
-        return f"{amount} {_SCALES.get(scale.lower(), scale)} {many}"
-    units, hundredths = int(whole), int(cents.ljust(2, "0"))
-    parts = [f"{units:,} {one if units == 1 else many}"] * bool(units or not hundredths)
-    parts += [f"{hundredths} {small if hundredths == 1 else smalls}"] * bool(hundredths)
-    return " and ".join(parts)
-
-
-def _month(written: str) -> str:
-    return next(month for month in _MONTHS if month.startswith(written[:3]))
-
-
-def _year(digits: str) -> str:
-    if len(digits) == 2:
-        return f"oh {_digits(digits[1])}" if digits[0] == "0" else _words(int(digits))
-    return _words(int(digits), "year").replace(" and ", " ")
-
-
-def _year_or_count(match: Match) -> str:
-    """A count is followed by what it counts."""
-    before, after = match.string[: match.start()][-8:], match.string[match.end() :][:30]
-    dated = re.search(r"(?i)\b(?:in|since|until|year) $", before)
-    counts = re.match(r" (?:percent|people|men|feet|yen|[a-z]{2,}[^\Wsuia]s)\b", after)
-    return match[0] if counts and not dated else _apart(match, _year(match[0]))
-
-
-def _date(year: str, month: str, day: str) -> str | None:
-    if not (1 <= int(month) <= 12 and 1 <= int(day) <= 31):
-        return None
-    return f"{_MONTHS[int(month) - 1]} {_words(int(day), 'ordinal')}, {_year(year)}"
-
-
-def _slashed_date(american: bool, match: Match) -> str:
-    month, day = (match[1], match[2]) if american else (match[2], match[1])
-    return _date(match[3], month, day) or _date(match[3], day, month) or match[0]
-
-
-def _time(match: Match) -> str:
-    hour, minute, half = int(match[1]), int(match[2] or 0), match[3]
-    if not match[2] and not half:
-        return match[0]
-    past = f"oh {minute}" if 0 < minute < 10 else str(minute or ("" if half else "o'clock"))
-    return f"{hour} {past}" + (f" {half.upper()}M{_stop(match)}" if half else "")
-
-
-def _stop(match: Match) -> str:
-    """The full stop of an abbreviation, where it also ends the sentence."""
-    ends = re.match(r"[\"')]*(?:\s*$|\s+[\"'(]*[A-Z])", match.string[match.end() :][:8])
-    return "." if match[0].endswith(".") and ends else ""
-
-
-def _fraction(match: Match) -> str:
-    whole, above, below = match[1], int(match[2]), int(match[3])
-    if not 0 < above < below:
-        return f"{whole or ''}{match[2]} {match[3]}"  # 24/7, 50/50
-    name = {2: "half", 4: "quarter"}.get(below) or _words(below, "ordinal").removeprefix("one ")
-    name = name if above == 1 else "halves" if below == 2 else f"{name}s"
-    count = "a" if whole and above == 1 and below in (2, 3, 4) else above
-    return f"{whole}and {count} {name}" if whole else f"{count} {name}"
-
-
-def _decade(match: Match) -> str:
-    words = _year(match[1])
-    return f"{words[:-1]}ies" if words.endswith("y") else f"{words}s"
-
-
-def _unit(match: Match) -> str:
-    name, _, rest = _UNITS[match[2]].partition("|")
-    return f"{match[1]} {name}{'s' * (match[1] != '1')}{rest}"
-
-
-def _doctor_or_street(match: Match) -> str:
-    title, place = _BEFORE_OR_AFTER_A_NAME[match[1]]
-    before, after = match.string[: match.start()].split()[-2:], match.string[match.end() :][:2]
-    # A capital that only begins the sentence, as in "Ask Dr. Lee", is no street's name.
-    named = len(before) == 2 and before[0][-1] not in ".?!" and before[1][0].isupper()
-    numbered = (
-        bool(before) and before[-1].endswith(("st", "nd", "rd", "th")) and before[-1][0].isdigit()
-    )
-    if ((named and before[1].isalpha()) or numbered) and (
-        match[1] == "St" or not after.strip().isupper()
-    ):
-        return place + _stop(match)
-    return title + "." * (match[0].endswith(".") and not after)
-
-
-def _either(names: Iterable[str]) -> str:
-    return "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
-
-
-def _rules(american: bool) -> list[tuple[re.Pattern[str], str | Callable[[Match], str]]]:
-    sign, amount = f"(?P<sign>[{''.join(_MONEY)}])", f"(?P<amount>{_NUMBER})"
-    scale = r"(?P<scale> (?:thousand|[mb]illion|trillion)\b|(?i:k|m|bn?)\b)?"
-    rules: list[tuple[str, str | Callable[[Match], str]]] = [
-        (rf"\b(?:dr|st|{_either(_TITLES)})\. [a-z]", lambda m: m[0].title()),  # text of one case
-        (r"\b(Mount|Fort|Port|Lake) St\b\.?", r"\1 Saint"),
-        (rf"(?i)\b({_either(_TITLES)})\.(?=\s+(?-i:[A-Z]))", lambda m: _TITLES[m[1].lower()]),
-        (r"(?i)\b(mrs?)\b\.?", lambda m: _TITLES[m[1].lower()]),
-        (r"\b(Dr|St)\b\.?", _doctor_or_street),
-        (rf"(?i)\b(?:{_either(_LINKS)})", lambda m: _LINKS[m[0].lower()]),
-        (rf"\b({_either(_ENDINGS)})\.", lambda m: _ENDINGS[m[1]] + _stop(m)),
-        (r"(?:\bNo\.|#) ?(?=\d)", "number "),
-        (rf"{sign} ?{amount}{scale}", _money),
-        (rf"{amount} ?{sign}", _money),
-        (r"\b(\d{4})-(\d\d)-(\d\d)\b", lambda m: _date(*m.groups()) or m[0]),
-        (r"\b(\d\d?)/(\d\d?)/(\d{4}|\d\d)\b", partial(_slashed_date, american)),
-        (
-            rf"\b(?:[Tt]he )?{_DAY} (?:of )?({_MONTH})(?!\w)",
-            lambda m: f"the {_words(int(m[1]), 'ordinal')} of {_month(m[2])}{_stop(m)}",
-        ),
-        (
-            rf"\b({_MONTH}) {_DAY}\b(?![.,:]\d)",
-            lambda m: f"{_month(m[1])} {_words(int(m[2]), 'ordinal')}",
-        ),
-        (rf"\b({_MONTH})(?= \d{{4}}\b)", lambda m: _month(m[1])),
-        (r"(?i)(?<![\d:.])([01]?\d|2[0-4])(?::([0-5]\d))?(?: ?([ap])(?:\.m\.|m\b)|\b)", _time),
-        (r"\b(?:[A-Z]\.){2,}", lambda m: "-".join(m[0][::2]) + _stop(m)[: m.end() == m.endpos]),
-        (r"\b([A-HJ-Z])\.(?= [A-Z])", r"\1"),  # an initial; "I." more often ends a sentence
-        (r"(?<![\d/])(\d+ )?(\d{1,3})/(\d{1,3})(?![\d/])", _fraction),
-        (r"(?:\b|')((?:1\d|20)\d0|[1-9]0)'?s\b", _decade),
-        (
-            r"(?i)\b(\d{1,3}(?:,\d{3}){1,3}|\d{1,9})(?:st|nd|rd|th)\b",
-            lambda m: _words(int(m[1].replace(",", "")), "ordinal"),
-        ),
-        (r" ?\^(\d+)", lambda m: _POWERS.get(m[1], f" to the power of {m[1]}")),
-        (r"\b(?:\d{3}-)?\d{3}-\d{4}\b", lambda m: ", ".join(map(_digits, m[0].split("-")))),
-        (r"(?<![\d-])(\d+)[-\u2013](\d+)(?![\d-])", r"\1 to \2"),
-        (r"(?<![^\s(])[-\u2212](?=\d)", "minus "),
-        (rf"({_NUMBER}) ?({_either(_UNITS)})(?!\w)", _unit),
-        (r" ?%", " percent"),
-        (r" ?& ?", " and "),
-        (r"(?<![\d.,])(?:1[1-9]|20)\d\d(?![.,]?\d)", _year_or_count),
-        (r"\d+(?:\.\d+){2,}", lambda m: m[0].replace(".", " point ")),
-        (r"(?<![\w.])\.(?=\d)", "0."),
-        (_NUMBER, partial(_number, american)),
-    ]
-    return [(re.compile(pattern, re.ASCII), reading) for pattern, reading in rules]
-
-
-_RULES = {american: _rules(american) for american in (True, False)}
+def _letter_or_article(match: Match) -> str:
+    is_letter = before(match, rf"\w-|\b(?i:{_LETTERED}) ")
+    is_letter |= after(match, r"\+| (?:and|or|is|was|to|plus|equals|[B-HJ-Z])\b(?![-'])")
+    is_letter |= before(match, r"\w ") and after(match, " [a-z]")
+    return "A-" if is_letter else "A"

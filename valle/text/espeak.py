@@ -13,7 +13,7 @@ from valle.errors import ValleError
 _SYNCHRONOUS, _DO_NOT_EXIT = 2, 0x8000
 _UTF8, _IPA, _BY_CHARACTER = 1, 2, 1
 _RATE, _VOLUME, _PITCH, _WORD_GAP = 1, 2, 3, 7
-_WITHOUT_DICTIONARY = ("fo", "kaa", "xex")  # in the wheel, so they would say nothing
+_WITHOUT_DICTIONARY = ("fo", "kaa", "xex")  # the wheel has no dictionary for these
 _SEPARATOR = "\u200c"
 _OnSamples = ctypes.CFUNCTYPE(
     ctypes.c_int, ctypes.POINTER(ctypes.c_short), ctypes.c_int, ctypes.c_void_p
@@ -55,7 +55,7 @@ _library = cache(_Library)
 
 @cache
 def voices() -> dict[str, tuple[str, str]]:
-    """Each language code, with its voice's identifier and English name."""
+    """Map each language code to its voice's identifier and English name."""
     found: dict[str, tuple[str, str]] = {}
     with _lock:
         for pointer in _library().c.espeak_ListVoices(None):
@@ -69,9 +69,10 @@ def voices() -> dict[str, tuple[str, str]]:
 
 
 def phoneme_words(text: str, language: str) -> list[list[str]]:
-    """The IPA phonemes of each word, with stress marks and language switches as eSpeak has them."""
+    """Return each word's IPA phonemes, with eSpeak's stress marks and language switches."""
     identifier = voices()[language][0]
-    cursor = ctypes.c_char_p(source := text.encode())
+    # Without the space, eSpeak can keep a last letter and prepend it to the next call's text.
+    cursor = ctypes.c_char_p(source := f"{text} ".encode())
     clauses = []
     with _lock:
         library = _library()
@@ -97,9 +98,8 @@ def speak(text: str, language: str, variant: str, words_per_minute: int, pitch: 
         library = _library()
         library.select(f"{identifier}+{variant}")
         library.c.espeak_SetSynthCallback(callback)
-        library.c.espeak_ng_SetRandSeed(
-            ctypes.c_long(1)
-        )  # breath noise is otherwise seeded by the clock
+        # Breath noise is otherwise seeded by the clock.
+        library.c.espeak_ng_SetRandSeed(ctypes.c_long(1))
         settings = {_RATE: words_per_minute, _VOLUME: 70, _PITCH: pitch, _WORD_GAP: 1}
         for parameter, value in settings.items():
             library.c.espeak_SetParameter(parameter, value, 0)

@@ -15,8 +15,9 @@ from valle.extras import import_extra
 from valle.storage.text_files import numbered_lines
 from valle.text.config import ANY_LANGUAGE, FrontendSpec, TextConfig
 from valle.text.languages import UnreadableTextError, canonical_language
+from valle.text.markup import Boundary, split_blocks
 from valle.text.normalise import clean_text, normalise, spell_numbers
-from valle.text.phonemes import WORD_GAP, ipa_words, is_ipa, phoneme_words
+from valle.text.phonemes import PUNCTUATION, WORD_GAP, ipa_words, is_ipa, phoneme_words
 
 Tokenizer = Callable[[str], list[str] | None]  # None for a word that needs the unknown piece
 
@@ -42,7 +43,7 @@ def _from_json(text: str) -> Tokenizer:
     tokenizer.no_truncation()
     if isinstance(tokenizer.model, tokenizers.models.BPE):
         tokenizer.model.dropout = None
-        if model.get("unk_token") is None:  # it would drop what it lacks without a word
+        if model.get("unk_token") is None:  # it would drop unknown characters silently
             tokenizer.model.unk_token = "<no such piece>"
     unknown = tokenizer.token_to_id(model.get("unk_token") or "") or model.get("unk_id") or 0
     has_unknown = model.get("unk_token") is not None or model.get("unk_id") is not None
@@ -68,11 +69,18 @@ def _from_model(content: bytes) -> Tokenizer:
     return pieces
 
 
-_LIBRARIES = ("espeakng-loader", "num2words", "pyopenjtalk-plus", "pypinyin", "cn2an")
+_LIBRARIES = (
+    "espeakng-loader",
+    "markdown-it-py",
+    "num2words",
+    "pyopenjtalk-plus",
+    "pypinyin",
+    "cn2an",
+)
 _INLINE = re.compile(r"\[\[([^\[\]]*)\]\]")
-_HELD = "\ue000"  # stands for inline phonemes while the text around them is normalised
-_CLAUSE_END = re.compile(r"([,.?!;:])[,.?!;:\"')\]]*(?:\s+|$)")
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han, whose words have no edges
+_PLACEHOLDER = "\ue000"  # stands for IPA while the text around it is normalised
+_CLAUSE_END = re.compile(r"([,.?!;:])[,.?!;:\"')\]]{0,20}(?:\s+|$)")
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # kana and Han, which are written without spaces
 _WORD_START = re.compile(rf"[{_UNSPACED}]|(?<!\w)\w|(?<=[{_UNSPACED}])\w")
 _WORD_END = re.compile(rf"(?<=[{_UNSPACED}])|(?=[{_UNSPACED}])|(?!'?\w)")
 
@@ -80,18 +88,43 @@ _WORD_END = re.compile(rf"(?<=[{_UNSPACED}])|(?=[{_UNSPACED}])|(?!'?\w)")
 class TextFrontend:
     def __init__(self, spelling: FrontendSpec | None = None) -> None:
         self.spelling = spelling = spelling or FrontendSpec()
-        self._lexicon = cache(self._lexicon_of)
+        self._lexicon = cache(self._lexicon_for)
         content = spelling.tokenizer and base64.b64decode(spelling.tokenizer)
         self._tokenizer = load_tokenizer(content, "The model's tokenizer") if content else None
 
     def symbols(self, text: str, language: str) -> list[str]:
-        """Each word's symbols, then a gap or the punctuation mark that follows the word."""
-        text, given = self._hold_phonemes(text, language)
+        """Return each word's symbols, followed by a word gap or by its punctuation mark."""
+        return [symbol for symbols, _ in self.blocks(text, language) for symbol in symbols]
+
+    def blocks(self, text: str, language: str) -> Iterator[tuple[list[str], Boundary | None]]:
+        """Yield the symbols of each paragraph, heading or list item, and the boundary after it."""
+        for normalised, ipa, boundary in self._normalised_blocks(text, language):
+            yield self._block_symbols(normalised, iter(ipa), language), boundary
+
+    def normalised(self, text: str, language: str) -> str:
+        """Return the words that will be spoken, with a line for each block."""
+        lines = []
+        for normalised, ipa, _ in self._normalised_blocks(text, language):
+            first, *rest = normalised.split(_PLACEHOLDER)
+            lines.append(first + "".join(f"[[{a}]]{b}" for a, b in zip(ipa, rest, strict=True)))
+        return "\n".join(filter(None, lines))
+
+    def _normalised_blocks(
+        self, text: str, language: str
+    ) -> Iterator[tuple[str, list[str], Boundary | None]]:
+        for block, boundary in split_blocks(text):
+            block, ipa = self._extract_ipa(block, language)
+            block = normalise(block, language)
+            if boundary and block and not block.rstrip("\"')]").endswith(tuple(PUNCTUATION)):
+                block += "."
+            yield block, ipa, boundary
+
+    def _block_symbols(self, text: str, pronunciations: Iterator[str], language: str) -> list[str]:
         symbols: list[str] = []
-        pieces = _CLAUSE_END.split(normalise(text, language))
+        pieces = _CLAUSE_END.split(text)
         for clause, mark in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
-            for index, run in enumerate(clause.split(_HELD)):
-                words = ipa_words(next(given), language) if index else []
+            for index, run in enumerate(clause.split(_PLACEHOLDER)):
+                words = ipa_words(next(pronunciations), language) if index else []
                 for word in filter(None, words + self._words(run, language)):
                     symbols += [*word, WORD_GAP]
             if mark and symbols:
@@ -101,7 +134,7 @@ class TextFrontend:
     def _words(self, text: str, language: str) -> list[list[str]]:
         if self.spelling.symbols == "phonemes":
             return phoneme_words(text, language)
-        kept = (c if _is_written(c) else " " for c in spell_numbers(text, language))
+        kept = (c if _is_word_character(c) else " " for c in spell_numbers(text, language))
         words = [word.strip("'") for word in "".join(kept).split()]
         return [self._pieces(word) for word in words if word]
 
@@ -115,64 +148,63 @@ class TextFrontend:
             f"The tokenizer has no pieces for {word!r}. Use one that was made for this language."
         )
 
-    def _hold_phonemes(self, text: str, language: str) -> tuple[str, Iterator[str]]:
-        """The text with a mark for each inline or lexicon pronunciation, and those in order."""
-        given: list[str] = []
-        parts = _INLINE.split(text.replace(_HELD, " "))
+    def _extract_ipa(self, text: str, language: str) -> tuple[str, list[str]]:
+        """Replace inline IPA and the lexicon's words by placeholders, and list their IPA."""
+        pronunciations: list[str] = []
+        parts = _INLINE.split(text.replace(_PLACEHOLDER, " "))
         for index, part in enumerate(parts):
             if index % 2 == 0 and ("[[" in part or "]]" in part):
                 raise UnreadableTextError("[[ and ]] do not pair up. Write IPA like [[kæt]].")
             if index % 2 == 0:
-                parts[index] = self._look_up(part, language, given)
+                parts[index] = self._apply_lexicon(part, language, pronunciations)
             elif self.spelling.symbols != "phonemes":
                 raise UnreadableTextError(f"[[{part}]] needs text.symbols: phonemes. Spell it out.")
             elif not is_ipa(part):
                 raise UnreadableTextError(f"[[{part}]] is not IPA. Write it like [[kæt]].")
             else:
-                given.append(part)
-                parts[index] = _HELD
-        return "".join(parts), iter(given)
+                pronunciations.append(part)
+                parts[index] = _PLACEHOLDER
+        return "".join(parts), pronunciations
 
-    def _look_up(self, text: str, language: str, given: list[str]) -> str:
+    def _apply_lexicon(self, text: str, language: str, pronunciations: list[str]) -> str:
         lexicon, longest = self._lexicon(language)
         if not lexicon:
             return text
-        text, kept, done = (
-            clean_text(f"x{text}x")[1:-1],
-            list[str](),
-            0,
-        )  # the x keeps a space at either end
+        text = clean_text(f"x{text}x")[1:-1]  # the x keeps a space at either end
+        kept: list[str] = []
+        done = 0
         for start in (match.start() for match in _WORD_START.finditer(text)):
             for end in range(min(start + longest, len(text)), start, -1) if start >= done else ():
                 if (ipa := lexicon.get(text[start:end].lower())) and _WORD_END.match(text, end):
-                    given.append(ipa)
-                    kept, done = [*kept, text[done:start], _HELD], end
+                    pronunciations.append(ipa)
+                    kept += [text[done:start], _PLACEHOLDER]
+                    done = end
                     break
         return "".join([*kept, text[done:]])
 
-    def _lexicon_of(self, language: str) -> tuple[dict[str, str], int]:
+    def _lexicon_for(self, language: str) -> tuple[dict[str, str], int]:
         lexicon = self.spelling.lexicon
         words = lexicon.get(ANY_LANGUAGE, {}) | lexicon.get(language, {})
         return words, max(map(len, words), default=0)
 
 
 def library_versions() -> dict[str, str]:
-    """Of the installed ones that decide a text's symbols."""
+    """Return the versions of the installed libraries that affect a text's symbols."""
     found = ((name, next(iter(metadata.distributions(name=name)), None)) for name in _LIBRARIES)
     return {name: distribution.version for name, distribution in found if distribution}
 
 
-def _is_written(character: str) -> bool:
-    """Letters with their marks, digits, currency signs and the apostrophe."""
+def _is_word_character(character: str) -> bool:
+    """Whether it is a letter, a combining mark, a digit, a currency sign or an apostrophe."""
     category = unicodedata.category(character)
     return category[0] in "LMN" or category == "Sc" or character in "'%"
 
 
-_MOST_TOKENIZER_BYTES = 32 << 20
+_MAX_TOKENIZER_BYTES = 32 << 20
 
 
 def load_frontend_spec(config: TextConfig, learnt: bytes | None = None) -> FrontendSpec:
-    """`learnt` is the model that `config.pieces` asks for."""
+    """Read the config's files. `learnt` is the SentencePiece model trained for `config.pieces`."""
     if learnt is not None:
         return FrontendSpec(symbols=config.symbols, tokenizer=base64.b64encode(learnt).decode())
     for param, name in (("text.lexicon", config.lexicon), ("text.tokenizer", config.tokenizer)):
@@ -180,19 +212,19 @@ def load_frontend_spec(config: TextConfig, learnt: bytes | None = None) -> Front
             raise ValleError(f"{name}: no such file. Correct {param}.")
     return FrontendSpec(
         symbols=config.symbols,
-        tokenizer=config.tokenizer and _tokenizer(Path(config.tokenizer)),
-        lexicon=_lexicon(Path(config.lexicon)) if config.lexicon else {},
+        tokenizer=config.tokenizer and _read_tokenizer(Path(config.tokenizer)),
+        lexicon=_read_lexicon(Path(config.lexicon)) if config.lexicon else {},
     )
 
 
-def _tokenizer(path: Path) -> str:
-    if path.stat().st_size > _MOST_TOKENIZER_BYTES:
-        raise ValleError(f"{path}: over 32 MiB, which no tokenizer is. Correct text.tokenizer.")
+def _read_tokenizer(path: Path) -> str:
+    if path.stat().st_size > _MAX_TOKENIZER_BYTES:
+        raise ValleError(f"{path}: a tokenizer is at most 32 MiB. Correct text.tokenizer.")
     load_tokenizer(content := path.read_bytes(), str(path))
     return base64.b64encode(content).decode()
 
 
-def _lexicon(path: Path) -> dict[str, dict[str, str]]:
+def _read_lexicon(path: Path) -> dict[str, dict[str, str]]:
     lexicon: dict[str, dict[str, str]] = {}
     language = ANY_LANGUAGE
     for number, line in numbered_lines(path):

@@ -32,12 +32,12 @@ _TAGS = (
     "spa:es swe:sv swh:sw tel:te tha:th tur:tr ukr:uk urd:ur uzn:uz vie:vi"
 )
 _THREE_LETTERS = dict(pair.split(":") for pair in _TAGS.split())
-_FEWEST_LETTERS, _SURE = 25, 0.9
+_MIN_LETTERS, _MIN_CONFIDENCE = 25, 0.9
 
 
 @cache
 def canonical_language(written: str) -> str:
-    """eSpeak's code for a language given as `en`, `en-US`, `en_us` or `English`."""
+    """Return eSpeak's code for a language given as `en`, `en-US`, `en_us` or `English`."""
     voices = espeak.voices()
     known = {name.lower(): code for code, (_, name) in voices.items()}
     known |= {code: code for code in voices} | _ALIASES
@@ -51,12 +51,12 @@ def canonical_language(written: str) -> str:
 
 
 def language_from_tag(tag: str) -> str:
-    """`de` of `deu`. Those tags are no aliases, since `ben` and `dan` also name speakers."""
+    """Turn `deu` into `de`. These tags are not aliases, as `ben` and `dan` also name speakers."""
     return _THREE_LETTERS.get(tag, tag)
 
 
 def base_language(language: str) -> str:
-    """`en` of `en-us`."""
+    """Turn `en-us` into `en`."""
     return language.split("-")[0]
 
 
@@ -68,12 +68,12 @@ def find_language(written: str) -> str | None:
 
 
 def detect_language(texts: Sequence[str]) -> str | None:
-    """None where they are too few to tell, or in a language that eSpeak lacks."""
+    """Return None if there is too little text to tell, or if eSpeak lacks the language."""
     sample = " ".join(texts).lower()
-    if sum(len(c.encode()) for c in sample if c.isalpha()) < _FEWEST_LETTERS:
+    if sum(len(c.encode()) for c in sample if c.isalpha()) < _MIN_LETTERS:
         return None
     code, confidence = _identifier().classify(sample)
-    return find_language(code) if confidence >= _SURE else None
+    return find_language(code) if confidence >= _MIN_CONFIDENCE else None
 
 
 @cache
@@ -118,7 +118,7 @@ class UnreadableTextError(ValleError):
 
 
 def refuse_foreign_script(text: str, language: str) -> None:
-    """Every language reads Latin letters, if only as English."""
+    """Raise if the language cannot read a letter. Every language can read Latin letters."""
     for character in () if text.isascii() else text:
         script = unicodedata.name(character, "").replace("-", " ").split(" ")[0]
         if not character.isalpha() or script in ("LATIN", "MODIFIER"):

@@ -1,4 +1,4 @@
-"""The nearest sounds that a model knows to one that its training lacked, by the IPA's charts."""
+"""Finding the trained phonemes that are nearest to an untrained one on the IPA charts."""
 
 import unicodedata
 from collections.abc import Collection
@@ -21,18 +21,18 @@ _CONSONANTS = (
 _VOWELS = ("iy ɨʉ ɯu", "ɪʏ ᵻ. .ʊ", "eø ɘɵ ɤo", ".. əɚ ..", "ɛœ ɜɝ ʌɔ", "æ. ɐɞ ..", "aɶ .. ɑɒ")  # noqa: RUF001
 
 
-class _Sound(NamedTuple):
+class _Features(NamedTuple):
     is_vowel: bool
     openness: float
     place: float
     voicing_or_rounding: float
 
 
-def _chart() -> dict[str, _Sound]:
+def _chart() -> dict[str, _Features]:
     rows = [(False, openness, 0.4, row) for openness, row in _CONSONANTS]
     rows += [(True, 0.5 * height, 0.8, row) for height, row in enumerate(_VOWELS)]
     chart = {
-        letter: _Sound(is_vowel, openness, spacing * place, 0.7 * side)
+        letter: _Features(is_vowel, openness, spacing * place, 0.7 * side)
         for is_vowel, openness, spacing, row in rows
         for place, cell in enumerate(row.split())
         for side, letter in enumerate(cell)
@@ -45,36 +45,38 @@ _CHART = _chart()
 
 
 def nearest_symbols(symbol: str, known: Collection[str]) -> list[str]:
-    """A diphthong may become several. Empty if nothing is near."""
+    """Return the nearest known phonemes: several for a diphthong, and none if nothing is near."""
     if symbol in known:
         return [symbol]
     letters, plain = (
         _letters(symbol),
-        {own: _letters(own) for own in sorted(sorted(known), key=len)},
+        {candidate: _letters(candidate) for candidate in sorted(sorted(known), key=len)},
     )
-    if alike := [own for own in plain if letters and plain[own] == letters]:
+    if alike := [candidate for candidate in plain if letters and plain[candidate] == letters]:
         return alike[:1]  # such as the same sound without its length or its accent
-    single = {own: _CHART[letter] for own, letter in plain.items() if letter in _CHART}
+    single = {candidate: _CHART[letter] for candidate, letter in plain.items() if letter in _CHART}
     found = []
     for letter in letters:
         if letter in known:
             found.append(letter)
         elif letter in _CHART and single:
-            found.append(min(single, key=lambda own: _distance(single[own], _CHART[letter])))
+            found.append(
+                min(single, key=lambda candidate: _distance(single[candidate], _CHART[letter]))
+            )
     return found
 
 
 def nearest_letters(symbol: str, known: Collection[str]) -> list[str]:
-    """The same for a model that reads characters or pieces: those that it has of its plain form."""
+    """Return the known characters of the symbol, without its case and accents."""
     return [c for c in unicodedata.normalize("NFKD", symbol.casefold()) if c in known]
 
 
 def _letters(symbol: str) -> str:
-    """Without the marks of length, tone and the like."""
+    """Remove the marks of length, tone and the like."""
     parts = (c if c in _CHART else unicodedata.normalize("NFD", c)[0] for c in symbol.lower())
     return "".join(c for c in parts if c in _CHART or unicodedata.category(c) in ("Ll", "Lo"))
 
 
-def _distance(first: _Sound, second: _Sound) -> float:
+def _distance(first: _Features, second: _Features) -> float:
     gaps = (abs(a - b) for a, b in zip(first[1:], second[1:], strict=True))
     return 10 * (first.is_vowel != second.is_vowel) + sum(gaps)

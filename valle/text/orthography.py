@@ -1,4 +1,4 @@
-"""Text as a model writes it: letter targets, and turning symbols back into text."""
+"""Letter targets for CTC, and turning symbols back into text."""
 
 import re
 from collections.abc import Iterable
@@ -8,24 +8,24 @@ from valle.text.frontend import TextFrontend
 from valle.text.phonemes import PUNCTUATION, WORD_GAP
 from valle.text.symbols import tone_of
 
-_READER = TextFrontend(FrontendSpec(symbols="characters"))
-_MARK = "letter:"  # so that no letter shares its id with a phoneme
+_FRONTEND = TextFrontend(FrontendSpec(symbols="characters"))
+_PREFIX = "letter:"  # so that no letter shares its id with a phoneme
 
 
 def written_words(text: str, language: str) -> list[str]:
-    symbols = _READER.symbols(text, language)
+    symbols = _FRONTEND.symbols(text, language)
     return "".join(" " if s in (*PUNCTUATION, WORD_GAP) else s for s in symbols).split()
 
 
 def letter_symbols(letters: Iterable[str]) -> list[str]:
-    return [_MARK + letter for letter in letters]
+    return [_PREFIX + letter for letter in letters]
 
 
 def letter_of(symbol: str) -> str | None:
-    return symbol.removeprefix(_MARK) if symbol.startswith(_MARK) else None
+    return symbol.removeprefix(_PREFIX) if symbol.startswith(_PREFIX) else None
 
 
-_BYTE = re.compile(r"<0x([0-9A-F]{2})>")  # a piece for what has none of its own
+_BYTE = re.compile(r"<0x([0-9A-F]{2})>")  # SentencePiece's byte fallback
 
 
 def detokenise(symbols: Iterable[str]) -> str:

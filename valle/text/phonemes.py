@@ -12,6 +12,7 @@ from typing import Any
 
 from valle.extras import import_extra
 from valle.text import espeak
+from valle.text.english import mark_letter_names
 from valle.text.languages import UnreadableTextError, refuse_foreign_script
 
 STRESS = "\u02c8\u02cc"  # primary, secondary
@@ -31,7 +32,7 @@ def is_ipa(text: str) -> bool:
 
 
 def ipa_words(text: str, language: str) -> list[list[str]]:
-    """Spaces part words, and a bar or a dot parts two sounds that would count as one."""
+    """Split IPA into words and phonemes. A bar or a dot separates two that would be merged."""
     text = unicodedata.normalize("NFC", text).translate(_KEYBOARD).replace("\u0361", "")
     if language.startswith("en"):
         text = text.replace("r", "ɹ")
@@ -41,7 +42,7 @@ def ipa_words(text: str, language: str) -> list[list[str]]:
 
 
 def _stress_on_vowels(sounds: list[str]) -> list[str]:
-    """Dictionaries mark the syllable's start, and eSpeak its vowel."""
+    """Move each stress mark from the start of its syllable to the vowel, where eSpeak has it."""
     for i in range(len(sounds) - 1):
         if sounds[i] in STRESS and unicodedata.normalize("NFD", sounds[i + 1])[0] not in _VOWELS:
             sounds[i : i + 2] = sounds[i + 1], sounds[i]
@@ -58,12 +59,12 @@ _LONGEST_CLAUSE = 1000  # Open JTalk has a buffer of 8 KB
 
 @cache
 def _open_jtalk() -> Any:
-    with redirect_stdout(io.StringIO()):  # it advertises an option where our JSON goes
+    with redirect_stdout(io.StringIO()):  # importing it prints to standard output
         return import_extra("pyopenjtalk")
 
 
 def japanese_words(clause: str) -> list[list[str]]:
-    """Open JTalk's reading, a phrase at a time. Pitch accent is not marked."""
+    """Return Open JTalk's phonemes for each phrase. Pitch accent is not marked."""
     if len(clause) > _LONGEST_CLAUSE:
         raise UnreadableTextError(f"A clause has over {_LONGEST_CLAUSE} characters. Add commas.")
     if not any(map(str.isalnum, clause)):
@@ -77,7 +78,7 @@ def japanese_words(clause: str) -> list[list[str]]:
 
 
 def mandarin_words(clause: str) -> list[list[str]]:
-    """Each syllable as its pinyin initial, final and tone. Latin words are read as English."""
+    """Return each syllable's pinyin initial, final and tone. Latin words are read as English."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about a number that it leaves as it is
         clause = import_extra("cn2an").transform(clause, "an2cn")
@@ -107,22 +108,24 @@ PUNCTUATION = frozenset(",.?!;:")
 _SILENT = PUNCTUATION | {WORD_GAP, *STRESS}
 _LANGUAGE_SWITCH = re.compile(r"\([a-z0-9-]+\)")
 _STRESS_OR_SOUND = re.compile(f"[{STRESS}]|[^{STRESS}]+")
-_OWN_READERS = {"ja": japanese_words, "cmn": mandarin_words}
+_G2P = {"ja": japanese_words, "cmn": mandarin_words}
 
 
 def phoneme_words(clause: str, language: str) -> list[list[str]]:
     refuse_foreign_script(clause, language)
-    own = _OWN_READERS.get(language)
+    if language.startswith("en"):
+        clause = mark_letter_names(clause)
+    g2p = _G2P.get(language)
     return [
         [
             part
             for phoneme in word
             for part in _STRESS_OR_SOUND.findall(_LANGUAGE_SWITCH.sub("", phoneme))
         ]
-        for word in (own(clause) if own else espeak.phoneme_words(clause, language))
+        for word in (g2p(clause) if g2p else espeak.phoneme_words(clause, language))
     ]
 
 
 def sound_symbols(symbols: Iterable[str]) -> list[str]:
-    """Only the symbols that are sounds: no stress marks, gaps or punctuation."""
+    """Return the symbols without stress marks, word gaps and punctuation."""
     return [symbol for symbol in symbols if symbol not in _SILENT]

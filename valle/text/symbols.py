@@ -18,7 +18,7 @@ _TONE = "<tone:"
 
 
 def canonical_tone(written: str) -> str:
-    """Symbols hold no spaces."""
+    """Join the words by hyphens, since a symbol cannot hold a space."""
     return "-".join(written.lower().split())
 
 
@@ -27,7 +27,7 @@ def language_symbol(language: str) -> str:
 
 
 def tone_symbols(tone: str | None) -> list[str]:
-    """What precedes the text of an utterance with that label."""
+    """Return the symbols that precede the text of an utterance with that tone."""
     return [f"{_TONE}{tone}>"] if tone else []
 
 
@@ -37,7 +37,7 @@ def is_label(symbol: str) -> bool:
 
 
 def tone_of(symbol: str) -> str:
-    """Empty for any other symbol."""
+    """Return the tone that a symbol names, or an empty string."""
     return symbol[len(_TONE) : -1] if symbol.startswith(_TONE) else ""
 
 
@@ -59,7 +59,7 @@ class SymbolTable:
         return SymbolTable((*self.symbols, *sorted(set(symbols) - set(self.symbols))))
 
     def encode(self, phonemes: Sequence[str], language: str) -> NDArray[np.int64]:
-        """The language's id, then each phoneme's."""
+        """Return the language's id, followed by the phonemes' ids."""
         return self.ids([language_symbol(language), *phonemes])
 
     def ids(self, symbols: Iterable[str]) -> NDArray[np.int64]:
@@ -76,7 +76,7 @@ class Inventory(Config):
     tones: tuple[str, ...] = ("",)  # the commonest first; the empty one stands for no label
 
     def tone_for(self, written: str | None) -> str:
-        """By default no label, if training had texts without one, and else the commonest."""
+        """Check a tone. The default is none if training had such texts, or else the commonest."""
         if written is None:
             return "" if "" in self.tones else self.tones[0]
         if not (tone := canonical_tone(str(written))) or tone not in self.tones:
@@ -86,19 +86,21 @@ class Inventory(Config):
         return tone
 
     def language_for(self, written: str | None) -> str:
-        """The trained language that a user means. By default, the commonest."""
+        """Return the trained language that a user means. The default is the commonest."""
         if written is None:
             return self.languages[0]
         language = canonical_language(str(written))
-        kin = (known for known in self.languages if base_language(known) == base_language(language))
-        if (found := language if language in self.languages else next(kin, None)) is None:
+        dialects = (
+            known for known in self.languages if base_language(known) == base_language(language)
+        )
+        if (found := language if language in self.languages else next(dialects, None)) is None:
             raise ValleError(
                 f"The model was not trained on {language}. Use one of {', '.join(self.languages)}."
             )
         return found
 
     def after(self, earlier: "Inventory") -> "Inventory":
-        """What a model knows that was trained on `earlier` first."""
+        """Merge with the inventory of the model that training started from."""
         ours, theirs = self.spelling, earlier.spelling
         if (ours.symbols, ours.tokenizer) != (theirs.symbols, theirs.tokenizer):
             raise ValleError(
@@ -120,7 +122,7 @@ class Inventory(Config):
 def build_inventory(
     texts: Iterable[tuple[Sequence[str], str, bool]], spelling: FrontendSpec
 ) -> Inventory:
-    """Each text is its symbols, its language, and whether it is trained on."""
+    """Each text is given as its symbols, its language, and whether it is in the training split."""
     trained: set[str] = set()
     held_out: set[str] = set()
     languages: Counter[str] = Counter()

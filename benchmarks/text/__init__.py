@@ -1,0 +1,1 @@
+"""The text benchmark and its model-labelled texts."""
