@@ -95,6 +95,12 @@ def test_layouts_are_detected(files, expected):
     assert ([(c.text, c.speaker, c.language) for c in utterances], reasons) == (expected, [])
 
 
+def test_a_further_column_in_a_published_list_is_not_spoken():
+    write("c/audio/1/2/1_2_0.flac"), write("c/transcripts.txt", "1_2_0\tOne two\tchecked")
+    utterances, reasons = listed()
+    assert (utterances, "third column" in reasons[0]) == ([], True)
+
+
 def test_a_rows_language_wins_unless_it_is_vaguer():
     for number in range(4):
         record(f"c/{number}.wav")

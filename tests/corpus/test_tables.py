@@ -186,6 +186,7 @@ def test_a_bad_row_is_rejected_with_its_reason(row, reason):
         ("metadata.csv", "ann/1|a b|en\nbob/1|e f|en\n", "no header to say"),
         ("metadata.csv", "path,text,start_ms,end_ms\nann/1,a,0,9\n", "start_ms looks like a time"),
         ("list.txt", "ann/1.wav|Café au lait".encode("cp1252"), "line 1: not UTF-8"),
+        ("a.list", "D:\\ann\\1.wav|ann|EN|One two|x", "no header to say"),
         ("list.txt", "file_name|words\nann/1.wav|One", "no text column among"),
         ("texts.json", '{"ann/1.wav": "One"}', "no key names a recording"),
         ("metadata.xlsx", "PK", "Export it as metadata.csv"),

@@ -108,6 +108,7 @@ def test_a_damaged_file_never_leaves_its_recording_to_whisper(name, writer, data
         ("txt", "[00:00.500 --> 00:02.000]  One two\n[00:02.500 --> 00:04.250]  Three four\n"),
         ("txt", "[0.50s -> 2.00s] One two\n[2.50s -> 4.25s] Three four\n"),
         ("txt", "0:00.5 --> 0:02\nOne two\n\n0:02.5 --> 0:04.25\nThree four\n"),
+        ("txt", '0.500,2.000,"One\ntwo"\n2.500,4.250,"Three four"\n'),
         ("lab", "0.5 2 One two\n2.5 4.25 Three four\n"),
         ("lab", "0.5 1 One\n1 2 two\n2.5 3 Three\n3.1 4.25 four\n"),
         ("wav.csv", 'start,end,text\n500,2000,"One two"\n2500,4250,"Three four"\n'),
@@ -149,7 +150,7 @@ def test_labels_in_subtitles_become_speakers(form):
 
 
 def test_a_label_holds_until_the_next_and_a_heading_is_no_label():
-    texts = ["Speaker 0: Yes.", "Warning: x < y and z > w.", "Speaker 1: No.", "Paris: a city."]
+    texts = ["Speaker 0: Yes.", "Warning: x < y and z > w.", "Speaker\xa01: No.", "Paris: a city."]
     rows, _ = read("srt", srt([(n, n + 1, text, "") for n, text in enumerate(texts)], "{text}"))
     assert [row[2] for row in rows] == ["Yes.", texts[1], "No.", texts[3]]
     assert [row[3] for row in rows] == ["Speaker 0"] * 2 + ["Speaker 1"] * 2

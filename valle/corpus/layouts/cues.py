@@ -70,7 +70,7 @@ def utterances(
 def _with_speakers(cues: Iterator[Cue]) -> Iterator[Cue]:
     """A label holds until the next one, since many tools write it only where it changes."""
     first, cues = sampled(cues)
-    texts = [cue.text for cue in first]
+    texts = [cue.text.replace("\xa0", " ") for cue in first]
     counts, speaker = leading_names(texts), None
     is_diarised = any(map(is_anonymous, counts))  # then a name that occurs once is text
     any_name = are_labelled(texts) and not is_diarised

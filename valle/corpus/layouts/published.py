@@ -38,7 +38,10 @@ def _read_keyed(
             key, *text = line.split(None, 1)
             speaker, path = parse_id(key)
             name, place = folder_of(listing) + path, f"{tree.path(listing)}, line {number}"
-            if name in recordings:
+            if "\t" in "".join(text).strip():
+                detail = f"{place}: it has a third column; leave only the id and the text"
+                yield Reject(tree.path(listing), RejectReason.BAD_ROW, detail)
+            elif name in recordings:
                 source = Source(tree.path(recordings[name]))
                 yield RawUtterance(name, source, "".join(text) or None, speaker, place=place)
             else:

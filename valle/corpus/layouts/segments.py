@@ -14,13 +14,14 @@ from valle.corpus.layouts.cues import Cue, as_phrases, median_duration, sampled
 from valle.corpus.layouts.rows import column_roles, json_row, row_of, seconds, spoken_text
 from valle.corpus.records import RowError
 from valle.errors import ValleError, first_line
-from valle.storage.text_files import numbered_lines, open_text
+from valle.storage.text_files import LONGEST_LINE, numbered_lines, open_text
 
 _NUMBER = r"\d[\d:]{0,11}(?:[.,]\d+)?(?:[eE][-+]?\d+)?"
 _LABEL = re.compile(
     rf'\s*([\[(])?"?({_NUMBER})s?"?( *(?:-+>|[-\u2013|;]) *|\s+|, ?)"?({_NUMBER})s?[\])"]?'
     r"(?:[\s|;,:](.*))?"
 )
+_STARTS_ROW = re.compile(r"\W*\d|\\|.*[\t|]|.*[,;]\d")
 _TWO_TIMES = re.compile(r"(?<!\S)\d[\d:]*\.\d+\s+\d[\d:]*\.\d+(?!\S)")
 _SHORTEST_IN_MILLISECONDS = 100  # no utterance lasts so many seconds
 _DEEPEST = 32
@@ -42,7 +43,7 @@ def has_labels(lines: list[str]) -> bool:
 
 def label_cues(path: Path) -> Iterator[Cue]:
     """Lines of a start, an end and a text, with or without a header."""
-    lines = (line for line in numbered_lines(path) if line[1].strip(" \t,;|"))
+    lines = _rows(path)
     top = list(itertools.islice(lines, 10))
     for index, delimiter in itertools.product(range(len(top)), "\t,;|"):
         try:
@@ -74,6 +75,20 @@ def label_cues(path: Path) -> Iterator[Cue]:
     return as_phrases(cue for cue in cues if cue.text or cue.error)
 
 
+def _rows(path: Path) -> Iterator[tuple[int, str]]:
+    """The filled lines. A quoted text goes on in the next line, unless that begins with a time."""
+    start, row = 0, ""
+    for number, line in numbered_lines(path):
+        if row.count('"') % 2 and not _STARTS_ROW.match(line) and len(row) < LONGEST_LINE:
+            row += f" {line}"
+        elif line.strip(" \t,;|"):
+            if row:
+                yield start, row
+            start, row = number, line
+    if row:
+        yield start, row
+
+
 def _cells(line: str, delimiter: str) -> list[str]:
     """Whisper's TSV quotes nothing, so quotes that break CSV's rules are part of the text."""
     try:
@@ -88,7 +103,8 @@ def _label(place: str, line: str) -> Cue:
         return Cue(place, error=RowError("it does not begin with a start and an end"))
     separator = match[3].strip(" ")
     rest = (match[5] or "").strip()
-    cells = list(filter(None, _cells(rest, separator))) if separator in ("\t", "|") else [rest]
+    is_table = separator in ("\t", "|") or (separator in (",", ";") and rest.startswith('"'))
+    cells = list(filter(None, _cells(rest, separator))) if is_table else [rest]
     if len(cells) > 2 or (len(cells) == 2 and " " in cells[0] and " " not in cells[1]):
         return Cue(place, error=RowError("it has further columns; add a header that names them"))
     row = dict(zip(("text", "speaker"), reversed(cells), strict=False))

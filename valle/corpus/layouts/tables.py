@@ -162,9 +162,8 @@ def _guess_columns(rows: list[list[str]], width: int) -> dict[str, int] | None:
     values = {column: {row[column] for row in rows} for column in range(1, width)}
 
     def is_languages(column: int) -> bool:
-        return 5 * sum(
-            len(row[column]) < 12 and is_language(row[column]) for row in rows
-        ) >= 4 * len(rows)
+        short = (row[column] for row in rows if len(row[column]) < 12)
+        return 2 * sum(map(is_language, short)) > len(rows)
 
     def is_times(column: int) -> bool:
         cells = values[column]
@@ -179,7 +178,10 @@ def _guess_columns(rows: list[list[str]], width: int) -> dict[str, int] | None:
     if width == 3 and statistics.median(fuzz.ratio(r[1][:200], r[2][:200]) for r in rows) > 60:
         return _LJSPEECH
     columns, rest = {"audio": 0}, list(values)
-    if times := list(filter(is_times, rest)):
+    times = list(filter(is_times, rest))
+    if width == 3 and times and all(cell.endswith(".0") for cell in values[times[0]]):
+        times = []  # a spreadsheet wrote the speakers' numbers with a point
+    if times:
         if len(times) == 1 and (
             width > 3 or not any(_SENTENCE.search(r[3 - times[0]]) for r in rows)
         ):
@@ -331,7 +333,7 @@ def _names_recordings(tree: FileTree, name: str) -> bool:
     """A list of transcripts that cannot be read must not be replaced by Whisper's in silence."""
     with Path(tree.path(name)).open("rb") as file:
         start = file.read(_BYTES_SNIFFED).replace(b"\0", b"").decode(errors="ignore")
-    keys = re.findall(r'(?m)^[\s{("]*([^\s|;,":]+)', start)
+    keys = re.findall(r'(?m)^[\s{("]*(?:[A-Za-z]:(?=[\\/]))?([^\s|;,":]+)', start)
     stems = {strip_audio_suffix(file_of(recording)) for recording in tree.recordings}
     return any(strip_audio_suffix(file_of(key.replace("\\", "/"))) in stems for key in keys)
 

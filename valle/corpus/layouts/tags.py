@@ -14,6 +14,7 @@ from functools import lru_cache
 from valle.corpus.records import Entry, RawUtterance, RejectReason, RowError
 from valle.corpus.tree import ONLY_SPEAKER
 from valle.text.languages import find_language
+from valle.text.markup import split_blocks
 
 _ENTRIES_SAMPLED = 200
 _IPA_ONLY = "\u02c8\u02cc\u02d0\u026a\u028a\u0279\u0251\u025a\u025c\u028c\u027e\u0250\u0261\u0281"
@@ -171,7 +172,7 @@ def split_speaker(text: str, any_name: bool, names: Sequence[str]) -> tuple[str,
         is_known = match[1].lower() in map(str.lower, names)
         return sure(match) if is_known or (any_name and _is_name(match[1])) else match[0]
 
-    text = _SURE_LABEL.sub(sure, text)
+    text = _SURE_LABEL.sub(sure, text.replace("\xa0", " "))
     text = text if labels else _NAMED_LABEL.sub(named, text)
     if len(labels) > 1:
         raise RowError(f"it has two speakers, {' and '.join(sorted(labels)[:2])}")
@@ -266,4 +267,5 @@ def _as_inline_ipa(text: str) -> str:
         sounds = run[0].strip()
         return run[0].replace(sounds, f"[[{sounds}]]") if sounds else run[0]
 
+    text = " ".join(block.text for block in split_blocks(text))
     return _IPA_RUN.sub(bracketed, re.sub(r"[\[\]$]", "", text))
