@@ -18,6 +18,7 @@ from valle.audio.decode import UndecodableError, decode, read_tags
 from valle.audio.repair import Defect, Downmixer, repair
 from valle.errors import ValleError
 from valle.storage.hashing import file_stamp
+from valle.storage.parquet import embedded_audio
 
 # These only say which files of a folder are recordings. Each is decoded by its content.
 SOUND_SUFFIXES = (
@@ -56,6 +57,8 @@ class AudioError(ValleError):
 
 
 def archived_bytes(source: Source, offset: int, length: int) -> bytes:
+    if source.path.lower().endswith(".parquet"):  # whose offset is the number of a row
+        return _embedded_bytes(source, offset)
     if length > MOST_ARCHIVED_BYTES:
         raise AudioError(source, "takes over 1 GiB of its archive")
     with Path(source.path).open("rb") as file:
@@ -64,6 +67,16 @@ def archived_bytes(source: Source, offset: int, length: int) -> bytes:
     if len(content) < length:
         raise AudioError(source, "lies past the end of its archive")
     return _unzipped(source, content) if content.startswith(_ZIP_HEADER) else content
+
+
+def _embedded_bytes(source: Source, row: int) -> bytes:
+    try:
+        content = embedded_audio(source.path, row)
+    except ValleError as error:
+        raise AudioError(source, "lies in a damaged Parquet file") from error
+    if not content:
+        raise AudioError(source, "is a row without audio")
+    return content
 
 
 def _unzipped(source: Source, member: bytes) -> bytes:

@@ -24,6 +24,7 @@ Identify = Callable[[Sequence[RawUtterance]], Probabilities]  # by the sound of 
 
 _FALLBACK = "en-us"
 _LONGEST_SAMPLE = 500  # characters
+_INLINE_IPA = re.compile(r"\[\[[^\[\]]*\]\]")  # it would be taken for some other language
 _SURE, _LIKELY = 0.9, 0.75
 # A language is common once so many utterances are surely in it, or such a share likely are.
 _COMMON_COUNT, _COMMON_SHARE = 5, 0.1
@@ -89,7 +90,7 @@ class LanguageDetector:
 
     def _main_language(self, folder: str, members: list[RawUtterance], identify: Identify) -> str:
         named = find_language(folder) if folder else None
-        if texts := [raw.text[:_LONGEST_SAMPLE] for raw in members if raw.text]:
+        if texts := [_sample(raw.text) for raw in members if raw.text]:
             found = detect_language(texts)
         else:
             found = next(iter(identify(members)), None)
@@ -101,6 +102,10 @@ class LanguageDetector:
 def _is_a_language(folder: str) -> bool:
     """`de_at` is one, and `my_voice` is not Burmese."""
     return bool(re.fullmatch(r"[A-Za-z]+([-_]\w{2,3})?", folder) and find_language(folder))
+
+
+def _sample(text: str) -> str:
+    return _INLINE_IPA.sub("", text)[:_LONGEST_SAMPLE]
 
 
 def _key(raw: RawUtterance) -> str:
@@ -116,7 +121,7 @@ def _detect_each(group: _Group, members: list[RawUtterance], identify: Identify)
     heard = {key: identify(same) for key, same in alike.items() if not same[0].text}
 
     def probabilities(key: str, only_best: bool) -> Probabilities:
-        return heard[key] if key in heard else likely_languages(key[:_LONGEST_SAMPLE], only_best)
+        return heard[key] if key in heard else likely_languages(_sample(key), only_best)
 
     best = {key: next(iter(probabilities(key, True).items()), ("", 0.0)) for key in alike}
     group.sure.update(language for language, p in best.values() if p >= _SURE)
