@@ -84,6 +84,8 @@ class MetadataConfig(Config):
     """The Whisper that writes and checks transcripts: a name or a folder; or `plugin:NAME`."""
     piece_seconds: float = Field(default=12.0, ge=1)
     """A long recording is cut at its longest pauses until no piece is longer, or has a pause."""
+    split_speakers: bool = True
+    """Split a recording that Whisper transcribes by speaker, if it has several voices."""
     max_word_error: float | None = Field(default=None, ge=0)
     """Reject a transcript that differs by more from what the recogniser hears, such as 0.5."""
     trim: Scope = "raw"

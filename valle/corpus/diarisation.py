@@ -18,6 +18,8 @@ Vectors = NDArray[np.float32]
 
 WINDOW_SECONDS, HOP_SECONDS = 1.6, 0.4
 _SAME_SPEAKER = 0.82  # the similarity from which two clusters are merged
+# A few odd seconds of one speaker, such as a line read in character, are less alike than that.
+_MINOR_SHARE, _SAME_IF_MINOR = 0.1, 0.76
 # Two embeddings of one voice, each from s seconds, have a cosine near s / (s + this).
 _NOISE_SECONDS = 0.45
 _WINDOWS_PER_UNIT, _SHORTEST_UNIT, _MOST_UNITS = 4, 1.0, 600
@@ -41,7 +43,14 @@ def diarise(spans: Sequence[Span], windows: Sequence[Vectors]) -> tuple[list[Tur
     """`windows` has the embeddings of each span of speech, one every `HOP_SECONDS`."""
     total = sum(end - start for start, end in spans)
     least = np.clip(_SPEAKER_SHARE * total, *_SPEAKER_SECONDS)
-    voices = [voice for voice in _cluster(_units(spans, windows), total) if voice.seconds >= least]
+    clusters = [
+        voice for voice in _cluster(_units(spans, windows), total) if voice.seconds >= least
+    ]
+    voices = [
+        voice
+        for voice in clusters
+        if not any(_is_same(voice, other) for other in clusters if other.seconds > voice.seconds)
+    ]
     if len(voices) < 2:
         return [Turn(0, list(spans))], [_pooled(list(_units(spans, windows, shortest=0)))]
     labels = _viterbi(spans, windows, np.stack([voice.embedding for voice in voices]))
@@ -89,6 +98,12 @@ def _denoised(embeddings: Vectors, seconds: NDArray[np.float64] | float) -> Vect
     """Scaled so that dot products estimate the cosine that unlimited speech would give."""
     gain = np.sqrt(1 + _NOISE_SECONDS / np.asarray(seconds))
     return np.asarray(_normalised(embeddings) * gain[..., None], np.float32)
+
+
+def _is_same(voice: Voice, longer: Voice) -> bool:
+    is_minor = voice.seconds < _MINOR_SHARE * longer.seconds
+    similarity = float(_denoised(*voice) @ _denoised(*longer))
+    return similarity >= (_SAME_IF_MINOR if is_minor else _SAME_SPEAKER)
 
 
 def _normalised(vectors: Vectors) -> Vectors:
@@ -146,7 +161,9 @@ class SpeakerLinker:
             labels = _link([voice for voice, _ in self._voices[folder]])
             numbers = {label: n for n, label in enumerate(dict.fromkeys(labels), start=1)}
             for label, (_, ids) in zip(labels, self._voices[folder], strict=True):
-                names |= dict.fromkeys(ids, f"{folder}#{numbers[label]}" if len(numbers) > 1 else folder)
+                names |= dict.fromkeys(
+                    ids, f"{folder}#{numbers[label]}" if len(numbers) > 1 else folder
+                )
         return names
 
 
@@ -156,10 +173,8 @@ def _link(voices: Sequence[Voice]) -> list[int]:
     scaled = np.zeros((len(voices), len(voices[0].embedding)), np.float32)
     for number in sorted(range(len(voices)), key=lambda n: -voices[n].seconds):
         voice = voices[number]
-        similarity = scaled[: len(speakers)] @ _denoised(*voice)
-        is_short = voice.seconds < _SPEAKER_SECONDS[0]
-        if speakers and (is_short or similarity.max() >= _SAME_SPEAKER):
-            label = int(similarity.argmax())
+        label = int((scaled[: max(len(speakers), 1)] @ voice.embedding).argmax())
+        if speakers and (voice.seconds < _SPEAKER_SECONDS[0] or _is_same(voice, speakers[label])):
             speakers[label] = _pooled([speakers[label], voice])
         else:
             label = len(speakers)

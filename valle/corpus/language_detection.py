@@ -36,6 +36,8 @@ class _Group:
     """A corpus, or one of its top folders if those are named for languages."""
 
     main: str
+    count: int = 0  # of its utterances so far
+    likely: Counter[str] = field(default_factory=Counter)
     sure: Counter[str] = field(default_factory=Counter)
     common: set[str] = field(default_factory=set)
     by_speaker: dict[str, str] = field(default_factory=dict)  # of their latest sure utterance
@@ -125,13 +127,15 @@ def _detect_each(group: _Group, members: list[RawUtterance], identify: Identify)
 
     best = {key: next(iter(probabilities(key, True).items()), ("", 0.0)) for key in alike}
     group.sure.update(language for language, p in best.values() if p >= _SURE)
-    likely = Counter(language for language, p in best.values() if p >= _LIKELY)
-    # One recording is all of its chunk, so its share says nothing.
-    least = _COMMON_SHARE * len(best) if len(best) > 1 else 2
-    group.common |= {language for language, count in likely.items() if count >= least}
-    group.common |= {language for language, count in group.sure.items() if count >= _COMMON_COUNT}
-    if likely and group.common and group.main not in {*likely, *group.sure, *group.common}:
-        group.main = likely.most_common(1)[0][0]  # all texts together looked like none of them
+    group.likely.update(language for language, p in best.values() if p >= _LIKELY)
+    group.count += len(best)
+    group.common |= {
+        language
+        for language, count in group.likely.items()
+        if count >= _COMMON_SHARE * group.count or group.sure[language] >= _COMMON_COUNT
+    }
+    if group.common and group.main not in group.likely:
+        group.main = group.likely.most_common(1)[0][0]  # together, they looked like none of these
     if set(group.sure) | group.common <= {group.main}:
         return dict.fromkeys(alike, group.main)
 

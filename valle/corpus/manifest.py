@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
-from dataclasses import MISSING, fields
+from dataclasses import MISSING, fields, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -70,6 +70,13 @@ class UtteranceStore:
         (utterance,) = self._select("WHERE id = ?", name)
         self._run("DELETE FROM rows WHERE id = ?", name)
         return utterance
+
+    def rename_speakers(self, by_id: dict[str, str]) -> None:
+        """Ids that it does not hold are ignored."""
+        for name, speaker in by_id.items():
+            for utterance in list(self._select("WHERE id = ?", name)):
+                self.pop(name)
+                self.add(replace(utterance, speaker=speaker))
 
     def __iter__(self) -> Iterator[Utterance]:
         return self._select("ORDER BY id")

@@ -96,6 +96,7 @@ def prepare_corpus(
                     rejects=found.rejects[earlier[1] :], layouts={corpus.path: ""}
                 ).require_any()
         found.decoded, found.defects = examiner.prober.decoded, dict(examiner.defects)
+    found.utterances.rename_speakers(examiner.segmenter.linker.speakers())
     found.rejects += _drop_held_out(found.utterances, held_out)
     found.rejects += _drop_by_speaker(found.utterances, config)
     found.rejects.sort(key=lambda reject: reject.path)

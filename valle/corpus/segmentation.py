@@ -1,63 +1,125 @@
-"""Long recordings as pieces: speech at its pauses, noise anywhere."""
+"""Cutting recordings into segments: speech at pauses and changes of speaker, noise anywhere."""
 
 import json
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from valle.audio.clip import Audio
-from valle.audio.io import AudioError, Source, audio_blocks
+from valle.audio.io import AudioError, Source, audio_blocks, read_audio
 from valle.audio.vad import Span, merge_spans, speech_spans
 from valle.corpus.config import MetadataConfig
+from valle.corpus.diarisation import HOP_SECONDS, SpeakerLinker, Turn, Voice, diarise
 from valle.corpus.records import RawUtterance, Reject, RejectReason
+from valle.errors import ValleError
+from valle.pretrained import UnavailableModelError
 from valle.storage.cache import Cache
+from valle.storage.code_hash import source_hash
 from valle.storage.hashing import hash_values
+
+if TYPE_CHECKING:
+    from valle.judge.speaker import Ge2eEncoder
 
 LONGEST_HOURS = 24
 
 
-def segment_recording(
-    claim: RawUtterance, digest: str, config: MetadataConfig, memo: Cache, code: str
-) -> list[RawUtterance] | Reject:
-    """Without text. A recording that is short enough stays whole."""
-    source, is_noise, longest = claim.source, claim.role == "noise", config.max_duration
-    what = (digest, source.start, source.end, source.channel)
-    key = hash_values("pieces", what, is_noise, longest, config.piece_seconds, code)
-    if (known := memo.get(key)) is None:
-        try:
-            known = json.dumps(_spans(source, is_noise, config)).encode()
-        except AudioError as error:
-            return Reject(str(source), RejectReason.CORRUPT, error.cause)
-        except OSError as error:
-            return Reject(str(source), RejectReason.CORRUPT, f"cannot be opened ({error.strerror})")
-        memo.update({key: known})
-    spans, claim = json.loads(known), replace(claim, text=None, raw=True)
-    if spans is None:
-        return [claim]
-    if not spans:
-        return Reject(
-            str(source), RejectReason.NO_SPEECH, "none was heard; is its corpus's role noise?"
+class _Segmentation(NamedTuple):
+    segments: list[tuple[float, float, int]]  # the start, the end and the number of the voice
+    voices: list[tuple[list[float], float]]  # the embedding and the seconds of each
+    stays_whole: bool
+
+
+class Segmenter:
+    def __init__(self, config: MetadataConfig, cache: Cache) -> None:
+        self._config, self._cache = config, cache
+        self.linker = SpeakerLinker()
+
+    def segment(self, raw: RawUtterance, digest: str) -> list[RawUtterance] | Reject:
+        """The segments have no text. A short recording of one voice stays whole."""
+        source, is_noise, config = raw.source, raw.role == "noise", self._config
+        content = (digest, source.start, source.end, source.channel)
+        settings = (config.max_duration, config.piece_seconds, config.split_speakers)
+        key = hash_values("segments", content, is_noise, settings, self._code)
+        if (cached := self._cache.get(key)) is None:
+            try:
+                cached = json.dumps(self._segmentation(source, is_noise)).encode()
+            except AudioError as error:
+                return Reject(str(source), RejectReason.CORRUPT, error.cause)
+            except OSError as error:
+                detail = f"cannot be opened ({error.strerror})"
+                return Reject(str(source), RejectReason.CORRUPT, detail)
+            self._cache.update({key: cached})
+        found, raw = _Segmentation(*json.loads(cached)), replace(raw, text=None, raw=True)
+        if not found.segments:
+            return Reject(
+                str(source), RejectReason.NO_SPEECH, "none was heard; is its corpus's role noise?"
+            )
+        segments = (
+            [(raw, 0)]
+            if found.stays_whole
+            else [(_excerpt(raw, start, end), voice) for start, end, voice in found.segments]
         )
-    times = ((round(source.start + a, 3), round(source.start + b, 3)) for a, b in spans)
-    return [
-        replace(claim, id=f"{claim.id}@{start:09.3f}", source=replace(source, start=start, end=end))
-        for start, end in times
-    ]
+        voices = [
+            (Voice(np.array(embedding, np.float32), seconds), [s.id for s, v in segments if v == n])
+            for n, (embedding, seconds) in enumerate(found.voices)
+        ]
+        self.linker.add(raw.speaker, voices)
+        return [segment for segment, _ in segments]
+
+    def _segmentation(self, source: Source, is_noise: bool) -> _Segmentation:
+        seconds, longest = 0.0, self._config.max_duration
+
+        def blocks() -> Iterator[Audio]:
+            nonlocal seconds
+            for block in audio_blocks(source):
+                if (seconds := seconds + block.duration) > LONGEST_HOURS * 3600:
+                    raise AudioError(source, f"lasts over {LONGEST_HOURS} hours; split it")
+                yield block
+
+        if is_noise:
+            count = math.ceil(sum(block.duration for block in blocks()) / (0.99 * longest))
+            equal = [(n * seconds / count, (n + 1) * seconds / count, 0) for n in range(count)]
+            return _Segmentation(equal, [], seconds <= longest)
+        turns, voices = self._turns(source, speech_spans(blocks(), longest))
+        target = min(self._config.piece_seconds, longest)
+        return _Segmentation(
+            [(*span, turn.voice) for turn in turns for span in merge_spans(turn.spans, target)],
+            [(voice.embedding.astype(float).round(4).tolist(), voice.seconds) for voice in voices],
+            seconds <= longest and len(turns) == 1,
+        )
+
+    def _turns(self, source: Source, spans: list[Span]) -> tuple[list[Turn], list[Voice]]:
+        if not spans or not self._config.split_speakers:
+            return [Turn(0, spans)], []
+        clips = (read_audio(_part_of(source, *span)) for span in spans)
+        windows = [self._encoder.embed_windows(c, HOP_SECONDS).astype(np.float32) for c in clips]
+        return diarise(spans, windows)
+
+    @cached_property
+    def _code(self) -> str:
+        return source_hash(__name__)
+
+    @cached_property
+    def _encoder(self) -> "Ge2eEncoder":
+        from valle.judge.speaker import Ge2eEncoder
+
+        try:
+            return Ge2eEncoder()
+        except UnavailableModelError as error:
+            raise ValleError(
+                f"{error} It tells the voices in a recording apart. If each recording has one "
+                "voice, you can set metadata.split_speakers to false."
+            ) from error
 
 
-def _spans(source: Source, is_noise: bool, config: MetadataConfig) -> list[Span] | None:
-    seconds, longest = 0.0, config.max_duration
+def _part_of(source: Source, start: float, end: float) -> Source:
+    return replace(source, start=round(source.start + start, 3), end=round(source.start + end, 3))
 
-    def blocks() -> Iterator[Audio]:
-        nonlocal seconds
-        for block in audio_blocks(source):
-            if (seconds := seconds + block.duration) > LONGEST_HOURS * 3600:
-                raise AudioError(source, f"lasts over {LONGEST_HOURS} hours; split it")
-            yield block
 
-    if is_noise:
-        count = math.ceil(sum(block.duration for block in blocks()) / (0.99 * longest))
-        spans = [(n * seconds / count, (n + 1) * seconds / count) for n in range(count)]
-    else:
-        spans = merge_spans(speech_spans(blocks(), longest), min(config.piece_seconds, longest))
-    return None if spans and seconds <= longest else spans
+def _excerpt(raw: RawUtterance, start: float, end: float) -> RawUtterance:
+    source = _part_of(raw.source, start, end)
+    return replace(raw, id=f"{raw.id}@{source.start:09.3f}", source=source)

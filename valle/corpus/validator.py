@@ -20,7 +20,7 @@ from valle.corpus.probe import (
 )
 from valle.corpus.recordings import content_hashes, read_recording
 from valle.corpus.records import RawUtterance, Reject, RejectReason, Utterance
-from valle.corpus.segmentation import segment_recording
+from valle.corpus.segmentation import Segmenter
 from valle.corpus.transcripts import TranscriptChecker
 from valle.errors import ValleError
 from valle.judge.asr import Recogniser, load_recogniser, transcribe_each
@@ -94,7 +94,7 @@ class Validator(ExitStack):
             self.enter_context(Cache(topic if remember else None))
             for topic in ("hashes", "probes", "symbols", "transcripts")
         )
-        self._config, self._cutting_code = config, source_hash("valle.corpus.segmentation")
+        self._config, self.segmenter = config, Segmenter(config, self._probes)
         self.prober = Prober(config, self._probes, source_hash("valle.corpus.probe"))
         self._transcripts = TranscriptChecker(
             reader, symbols, source_hash("valle.corpus.transcripts")
@@ -131,9 +131,7 @@ class Validator(ExitStack):
         yield from self._examine(whole, languages, to_cut if transcribe else None)
 
         for claim, digest in to_cut:
-            pieces = segment_recording(
-                claim, digest, self._config, self._probes, self._cutting_code
-            )
+            pieces = self.segmenter.segment(claim, digest)
             if isinstance(pieces, Reject):
                 require_unchanged_file(claim.source, digest)
                 yield pieces
