@@ -151,3 +151,32 @@ def test_real_librispeech_is_split_as_it_came(speech):
         shutil.copytree(speaker, f"c/{part}/{speaker.name}")
     rows = assign_splits(surveyed().utterances, MetadataConfig())
     assert Counter((u.id.split("/")[0], u.split) for u in rows) == dict.fromkeys(CLEAN.items(), 5)
+
+
+@pytest.mark.parametrize(
+    ("folder", "path", "role"),
+    [
+        ("L/test-clean/1", "L/test-clean", "test"),
+        ("L/test-clean/1", "L", "test"),
+        ("L/test-clean/1", "L/test-clean/1", "test"),
+        ("L/dev-other/1", "L/dev-other", "validation"),
+        ("ann_test", "ann_test", "test"),
+        ("dev_patel", "dev_patel", "train"),
+        ("test/ann", "test/ann", "train"),
+        ("L/train-clean-100/1", "L/train-clean-100", "train"),
+    ],
+)
+def test_a_test_part_named_alone_among_the_others_is_not_trained_on(folder, path, role):
+    record("c/1.wav", 1, "hello"), record(f"{folder}/2.wav", 2, "good morning")
+    for settings, split in [({}, role), ({"own_splits": False}, "train")]:
+        found = surveyed(others=[{"path": path, "name": "other", **settings}])
+        assert {u.text: u.split for u in found.utterances} == {
+            "hello": "train",
+            "good morning": split,
+        }
+
+
+def test_a_test_table_named_alone_among_the_others_is_not_trained_on():
+    record("c/1.wav", 1, "hello"), record("d/2.wav", 2), write("d/test.csv", "path,text\n2.wav,two")
+    found = surveyed(others=[{"path": "d/test.csv", "name": "other"}])
+    assert {u.text: u.split for u in found.utterances} == {"hello": "train", "two": "test"}

@@ -227,16 +227,22 @@ def corpus_entries(corpus: OneCorpus, listing: CorpusListing) -> Iterator[Entry]
     """The listing's entries, with their splits and their corpus's settings applied."""
     is_speech = getattr(corpus, "role", None) != "noise"
     has_parts = corpus.own_splits and is_speech
-    for entry in _CorpusSplits(listing).entries() if has_parts else listing.entries(is_speech):
+    for entry in (
+        _CorpusSplits(corpus, listing).entries() if has_parts else listing.entries(is_speech)
+    ):
         yield apply_corpus_config(corpus, entry) if isinstance(entry, RawUtterance) else entry
 
 
 class _CorpusSplits:
-    def __init__(self, listing: CorpusListing) -> None:
+    def __init__(self, corpus: OneCorpus, listing: CorpusListing) -> None:
         self._listing, self._tree = listing, listing.tree
         lists = listing.starts if listing.names_paths else []
         folders = {*map(folder_of, self._tree.recordings), *map(folder_of, lists)}
         self._common = folder_of(os.path.commonprefix(list(folders)))  # noqa: RUF071
+        # The main corpus gives the training data, so a further one is held out even if it is a
+        # dev or test part and nothing else.
+        self._is_further = isinstance(corpus, OtherCorpus) and corpus.role == "train"
+        self._whole_part = self._part_of_whole(corpus) if self._is_further else ""
         self._beside_train = {
             "/".join(names[:depth])
             for names in (folder.removeprefix(self._common).split("/") for folder in folders)
@@ -249,7 +255,7 @@ class _CorpusSplits:
             self._read_tables_beside()
 
     def entries(self) -> Iterator[Entry]:
-        is_only_part: bool | None = None
+        is_only_part = False if self._is_further else None
         for entry in self._listing.entries():
             if not isinstance(entry, RawUtterance) or entry.role:
                 yield entry
@@ -279,7 +285,20 @@ class _CorpusSplits:
             or self._by_id.get(row.id)
             or self._of_list(row.listing)
             or self._of_folder(folder_of(row.source.path))
+            or self._whole_part
         )
+
+    def _part_of_whole(self, corpus: OneCorpus) -> str:
+        """By the name of its folder, as in `test-clean` or `ann_test`, or of the only one in it."""
+        root = self._tree.origin or self._tree.root
+        names = [*self._common.split("/"), root.name, getattr(corpus, "prefix", "")]
+        named = (
+            name
+            for name in names
+            if split_named(name) == "test" or split_named(re.split("[-_]", name)[-1])
+        )
+        in_path = filter(_OF_LIBRISPEECH.fullmatch, [*names, *reversed(root.parts)])
+        return next(named, "") or next(in_path, "")
 
     def _list_part(self, listing: str) -> str:
         if split_named(name := file_of(listing)):

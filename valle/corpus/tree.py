@@ -27,6 +27,7 @@ _NO_TRANSCRIPTS = (
     *(".jpg", ".jpeg", ".png", ".gif", ".webp", ".bmp", ".svg", ".ico"),
     *(".pk", ".pkf", ".sfk", ".asd", ".reapeaks", ".peak", ".npy", ".npz", ".pt", ".mid", ".f0"),
     *(".m3u", ".m3u8", ".pls", ".md5", ".sha1", ".sha256", ".sfv", ".torrent", ".url", ".lnk"),
+    *VIDEO_SUFFIXES,
     *(".py", ".sh", ".bat", ".dvc", ".ini", "thumbs.db", ".info.json", ".description"),
 )
 _ABOUT_THE_CORPUS = re.compile(
@@ -40,7 +41,7 @@ class FileTree:
         self.root, self._prefix = root, "" if root == Path() else f"{root}/"
         self.origin = origin_of(root)  # the folder of which it is a snapshot
         self.names = sorted(_visible_names(root))
-        self.recordings = [name for name in self.names if is_audio(name)]
+        self.recordings = _without_source_videos([name for name in self.names if is_audio(name)])
         recorded = set(self.recordings)
         self.others = [name for name in self.names if name not in recorded]
 
@@ -69,6 +70,14 @@ def require_outside_project(corpus: Path, project: Path) -> None:
     """Otherwise the project's own audio would be read as part of the corpus."""
     if project.resolve().is_relative_to(corpus_root(corpus).resolve()):
         raise ValleError(f"{corpus}: the corpus holds the project itself. Give it its own folder.")
+
+
+def _without_source_videos(names: list[str]) -> list[str]:
+    """A video whose sound was extracted to a file beside it is the same recording."""
+    if not (videos := {name for name in names if name.lower().endswith(VIDEO_SUFFIXES)}):
+        return names
+    stems = {strip_audio_suffix(name) for name in names if name not in videos}
+    return [name for name in names if name not in videos or strip_audio_suffix(name) not in stems]
 
 
 def is_audio(name: str) -> bool:
