@@ -46,13 +46,13 @@ def test_dvc_gets_no_manifest_that_lacks_what_the_fingerprint_listed(away, monke
 
 
 def test_a_folder_that_goes_while_it_is_decoded_is_not_called_corrupt(monkeypatch):
-    read = probe.read_audio
+    read = probe.read_with_defects
 
     def read_too_late(*arguments):
         shutil.rmtree("c/bob", ignore_errors=True)
         return read(*arguments)
 
-    monkeypatch.setattr(probe, "read_audio", read_too_late)
+    monkeypatch.setattr(probe, "read_with_defects", read_too_late)
     monkeypatch.setattr(probe, "worker_count", lambda: 1)
     with pytest.raises(ValleError, match="gone while the corpus was checked"):
         run_stages("metadata")

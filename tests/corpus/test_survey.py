@@ -70,7 +70,7 @@ def test_a_replaced_recording_is_probed_again():
 
 def test_odd_files_are_rejects_that_can_be_written():
     record("c/good.wav"), record("c/a.wav").rename(os.fsdecode(b"c/caf\xe9.wav"))
-    record("c/a.wav").rename("c/headless.raw")
+    Path("c/headless.raw").write_bytes(record("a.wav").read_bytes()[44:])
     dither = np.random.default_rng(0).normal(size=16000).round().astype(np.int16)
     soundfile.write("c/dither.wav", dither, 16000)
     Path("c/metadata.csv").write_text("file_name,text\ngood,hi\nheadless.raw,hi\ndither,hi\n")
