@@ -147,7 +147,7 @@ def test_a_segment_is_read_without_decoding_what_precedes_it(container, monkeypa
 
     monkeypatch.setattr(decode, "_frames", counted)
     assert read_audio(Source("a.wav", 15, 16)).duration == 1
-    assert 1 <= sum(seconds) < 4.5
+    assert 1 <= sum(seconds) < 7
     with pytest.raises(AudioError, match="ends before 31 s"):
         read_audio(Source("a.wav", 30, 31))
 

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import soundfile
 from tests.corpus.surveys import rows_of, surveyed
 from tests.samples import record
 from valle import ValleError
+from valle.corpus import probe
 from valle.corpus.config import MetadataConfig
 from valle.corpus.overview import overview
 from valle.corpus.records import RejectReason
@@ -109,3 +111,16 @@ def test_the_overview_has_hours_durations_rare_symbols_and_duplicates():
     ]
     assert found["rare_symbols"] == [{"symbol": "ʃ", "utterances": 2, "example": "bob/0"}]
     assert found["duplicates"] == {"audio": [["ann/0", "bob/0"]], "text": [["bob/0", "bob/1"]]}
+
+
+def test_worker_processes_find_the_same_and_are_ended(monkeypatch):
+    for number in range(4):
+        record(f"c/{number}.wav", 1 + number / 10, "hello")
+    Path("c/0.wav").write_text("no audio")
+    monkeypatch.setattr(probe, "_SECONDS_BEFORE_WORKERS", 0)
+    monkeypatch.setattr(probe, "read_with_defects", None)  # so this process cannot decode
+    monkeypatch.setenv("VALLE_WORKERS", "2")
+    found = surveyed()
+    assert [u.duration for u in found.utterances] == [1.1, 1.2, 1.3]
+    assert faults(found) == {"0": RejectReason.CORRUPT}
+    assert not multiprocessing.active_children()

@@ -38,6 +38,7 @@ _BLOCK_SAMPLES = 1 << 18
 _PRE_ROLL = 0.5  # seconds; a lossy decoder needs the frames before the first one wanted
 _PLACEHOLDER_BYTES = 10**8  # a program that streams a WAV declares 0, or more than this
 _TRAILING_BYTES = 4096  # what may follow a WAV's audio and be taken for padding
+_WAV_PREVIEW_BYTES = 256
 _SCAN_BYTES, _CACHED_FILES = 1 << 20, 256
 
 
@@ -97,6 +98,8 @@ class _Part(NamedTuple):
 
     start: int
     end: int
+    demuxer: str | None = None  # where it is known, which saves FFmpeg the search
+    pcm16_start: int = 0  # the offset of the samples, in a WAV of 16-bit PCM
     ignore_length: bool = False  # its WAV header does not give the length of its audio
 
 
@@ -124,8 +127,10 @@ def _joined_parts(file: BinaryIO) -> list[_Part]:
     if magic.startswith(b"RIFF") and magic.endswith(b"WAVE"):
         found = _wav_parts(file, size)
     elif magic.startswith((b"fLaC", b"OggS")):
-        starts = _flac_starts(file) if magic.startswith(b"fLaC") else _ogg_starts(file)
-        found = itertools.starmap(_Part, itertools.pairwise(itertools.chain([0], starts, [size])))
+        demuxer = "flac" if magic.startswith(b"fLaC") else "ogg"
+        starts = _flac_starts(file) if demuxer == "flac" else _ogg_starts(file)
+        edges = itertools.pairwise(itertools.chain([0], starts, [size]))
+        found = (_Part(start, end, demuxer) for start, end in edges)
     else:
         return [_Part(0, size)]
     if len(parts := list(itertools.islice(found, _MOST_JOINED + 1))) > _MOST_JOINED:
@@ -151,9 +156,12 @@ def _ogg_starts(file: BinaryIO) -> Iterator[int]:
 def _wav_parts(file: BinaryIO, size: int) -> Iterator[_Part]:
     start = 0
     while start < size:
-        at, audio_end, declared = start + 12, 0, 0
+        at, audio_end, declared, is_pcm16 = start + 12, 0, 0, False
         while len(header := _read_at(file, at, 8)) == 8:
             name, length = struct.unpack("<4sI", header)
+            if name == b"fmt ":
+                fields = _read_at(file, at + 8, 16)
+                is_pcm16 = fields.startswith((b"\1\0", b"\xfe\xff")) and fields.endswith(b"\x10\0")
             if name == b"data" and not audio_end:
                 audio_end, declared = at + 8 + length, length
             elif name == b"RIFF" or not re.fullmatch(rb"[ -~]{4}", name) or at + 8 + length > size:
@@ -167,7 +175,8 @@ def _wav_parts(file: BinaryIO, size: int) -> Iterator[_Part]:
         end = next((n - 8 for n in headers if _read_at(file, n - 8, 4) == b"RIFF"), size)
         # A recorder that was interrupted leaves a length that covers only its first write.
         has_more = end - at > _TRAILING_BYTES and not header.startswith((b"ID3", b"LIST", b"id3"))
-        yield _Part(start, end, is_streamed or (has_more and at - audio_end <= 1))
+        ignore_length = is_streamed or (has_more and at - audio_end <= 1)
+        yield _Part(start, end, "wav", audio_end - declared if is_pcm16 else 0, ignore_length)
         start = max(end, start + 12)
 
 
@@ -189,9 +198,10 @@ class _PartReader:
 
     def __init__(self, file: BinaryIO, part: _Part) -> None:
         self._file, self._start, self._size, self._at = file, part.start, part.end - part.start, 0
+        self.limit = part.end  # the offset in the file at which reading stops
 
     def read(self, count: int) -> bytes:
-        if (count := min(count, self._size - self._at)) <= 0:
+        if (count := min(count, self.limit - self._start - self._at)) <= 0:
             return b""
         content = _read_at(self._file, self._start + self._at, count)
         self._at += len(content)
@@ -215,21 +225,23 @@ def _options() -> dict[str, str]:
         "format_whitelist": _DEMUXERS,
         "protocol_whitelist": "none",
         "codec_whitelist": ",".join(filter(_DECODERS.fullmatch, av.codecs_available)),
-        # FFmpeg would search 32 packets of each WAV for compressed audio, which takes 5 ms.
-        "max_probe_packets": "1",
-        "max_size": "8192",
+        "max_size": str(1 << 15),  # of a WAV's packets, in bytes
     }
 
 
 @contextmanager
-def _open(file: BinaryIO, part: _Part, demuxer: str | None = None) -> Iterator[tuple[Any, Any]]:
+def _open(file: BinaryIO, part: _Part) -> Iterator[tuple[Any, Any]]:
     """The container and its audio track."""
     import av
 
     options = _options() | ({"ignore_length": "1"} if part.ignore_length else {})
     reader: Any = _PartReader(file, part)
+    # While it opens a WAV, FFmpeg searches the samples for compressed audio, for longer than it
+    # takes to decode them. So it is shown only their beginning until then.
+    if part.pcm16_start:
+        reader.limit = min(part.pcm16_start + _WAV_PREVIEW_BYTES, part.end)
     with av.open(
-        reader, "r", demuxer, container_options=options, metadata_errors="replace"
+        reader, "r", part.demuxer, container_options=options, metadata_errors="replace"
     ) as container:
         if not (tracks := container.streams.audio):
             raise UndecodableError("has no audio track")
@@ -245,6 +257,9 @@ def _open(file: BinaryIO, part: _Part, demuxer: str | None = None) -> Iterator[t
         decoder.thread_count = 1
         if decoder.name == "flac":
             decoder.options = {"err_detect": "crccheck+explode"}
+        if reader.limit < part.end:
+            reader.limit = part.end
+            container.seek(0, stream=stream)
         yield container, stream
 
 
@@ -261,7 +276,7 @@ def _decode_part(
         elif demuxer in ("mp3", "aac"):
             times, offsets = _cached(identity, "index", partial(_frame_index, file, part))
             entry = max(bisect_right(times, origin + start - _PRE_ROLL) - 1, 0)
-            with _open(file, _Part(offsets[entry], part.end), demuxer) as rest:
+            with _open(file, _Part(offsets[entry], part.end, demuxer)) as rest:
                 yield from _cut(_frames(*rest), rate, times[entry] - origin, start, end)
             return
         else:

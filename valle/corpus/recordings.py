@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -37,7 +37,11 @@ def content_hashes(sources: Sequence[Source], memo: Cache) -> list[str]:
     known = memo.get_all(keys.values())
     new = [file for file, key in keys.items() if key not in known]
     with ThreadPoolExecutor(worker_count()) as pool:
-        digests = pool.map(content_hash, (files[file] for file in new))
+        # In batches, since handing a short file to a thread costs as much as hashing it.
+        size = max(len(new) // (4 * worker_count()), 1)
+        batches = ([files[file] for file in new[at : at + size]] for at in range(0, len(new), size))
+        hashed = pool.map(lambda batch: list(map(content_hash, batch)), batches)
+        digests = chain.from_iterable(hashed)
         read = {keys[file]: digest.encode() for file, digest in zip(new, digests, strict=True)}
     memo.update({key: digest for key, digest in read.items() if digest})  # a failure is tried again
     known |= read
@@ -56,7 +60,7 @@ def _hash(path: str, byte_range: tuple[int, int] | None, _stamp: FileStamp) -> s
     try:
         if byte_range is not None:
             return hash_bytes(archived_bytes(Source(path), *byte_range))
-        return hash_file(Path(path)) if Path(path).is_file() else ""
+        return hash_file(file) if (file := Path(path)).is_file() else ""
     except (OSError, AudioError):
         return ""
 

@@ -4,7 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
 
@@ -95,10 +95,17 @@ class Validator(ExitStack):
             for topic in ("hashes", "probes", "symbols", "transcripts")
         )
         self._config, self.segmenter = config, Segmenter(config, self._probes)
-        self.prober = Prober(config, self._probes, source_hash("valle.corpus.probe"))
-        self._transcripts = TranscriptChecker(
-            reader, symbols, source_hash("valle.corpus.transcripts")
+        # Hashing the code takes time, and matters only to a cache that outlives this run.
+        probe_code, symbols_code = (
+            source_hash(f"valle.corpus.{name}") if remember else ""
+            for name in ("probe", "transcripts")
         )
+        unchanged = {"max_duration": config.max_source_duration, "trim": "none", "level": "none"}
+        self.prober, self._source_prober = (
+            self.enter_context(closing(Prober(settings, self._probes, probe_code)))
+            for settings in (config, config.model_copy(update=unchanged))
+        )
+        self._transcripts = TranscriptChecker(reader, symbols, symbols_code)
         self._hearing = Transcriber(config.recogniser, heard)
         self.defects = defaultdict[str, list[str]](list)  # the recordings that have each
 
@@ -110,7 +117,9 @@ class Validator(ExitStack):
     ) -> Iterator[Result]:
         """With `transcribe`, recordings that lack a text are cut and given one."""
         whole, to_cut = [], []
-        checked = list(check_translation_sources(claims, self._config, self._hashes, self._probes))
+        checked = list(
+            check_translation_sources(claims, self._config, self._hashes, self._source_prober)
+        )
         yield from (each for each in checked if isinstance(each, Reject))
         claims = [each for each in checked if isinstance(each, RawUtterance)]
         hashes = content_hashes([claim.source for claim in claims], self._hashes)
