@@ -65,6 +65,7 @@ def json_lines(*rows):
         'ann/1,"One, two"\nbob/1,Three four\n',
         "ann/1.wav|ann|EN|One, two\nbob/1.wav|bob|JP|Three four\n",
         "ann/1.wav|One, two|ann|en\nbob/1.wav|Three four|bob|en\n",
+        "ann/1.wav\t46797\tOne, two\nbob/1.wav\t36000\tThree four\n",
         "ann/1.wav|2.5|One, two\nbob/1.wav|2.5|Three four\n",
         "audio_file|text|transcription\nann/1|One, 2|One, two\nbob/1|Three four|three for\n",
     ],

@@ -1,6 +1,7 @@
 """What a transcript holds besides words is never spoken, and what only looks like it is."""
 
 import json
+import time
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -40,6 +41,11 @@ def from_text_file(text):
         "<|0.00|> Come in, Ann.<|2.40|><|endoftext|>",
         "0 46797 Come in, Ann.",
         "[EN]Come in, Ann.[EN]",
+        "Speaker 2 (00:05): Come in, Ann.",
+        "Bob Lee  0:05\nCome in, Ann.",
+        "[0:00:01] Bob: Come in,\n[0:00:05] Bob: Ann.",
+        "0.52 2.75 Come in, Ann.",
+        "Come [background noise] in, Ann.（笑）",
         "Speaker 2: Come in, Ann.",
     ],
 )
@@ -60,6 +66,7 @@ def test_annotations_are_not_spoken(text):
         "[He] went, and [it] was the [IT] desk.",
         "If x < y and z > w, press <Enter> twice.",
         "The arts (music) did *not* make him *laugh* at all.",
+        "[it] was [the music] he meant.",
         "John 3:16 (1:2) says so.",
         "Ask [[ʃɪˈvɔːn]] first.",
         "mən səni sevirəm, ɛ ɔ ŋ",
@@ -104,6 +111,13 @@ def test_a_name_is_a_label_where_the_corpus_shows_it():
 def test_a_text_that_cannot_be_cleaned_is_rejected(text, reason):
     rows, (found,) = from_table(text)
     assert (rows, reason in found) == ([], True)
+
+
+@pytest.mark.parametrize("piece", ["1", "[EN]", "1 ", "*a"])
+def test_a_huge_text_is_passed_on_quickly(piece):
+    started = time.process_time()
+    assert len(from_text_file(piece * 200_000)[0]) == 1
+    assert time.process_time() - started < 5
 
 
 def test_a_nul_in_a_table_is_named():

@@ -174,6 +174,11 @@ def test_rolling_captions_give_each_line_once():
     assert len(read("srt", repeated)[0]) == 3
 
 
+def test_milliseconds_are_read_in_a_recording_of_many_hours():
+    cues = [(80_000, 80_002.5, "One two", "ann")]
+    assert read("tsv", whisper_tsv(cues)) == (cues, [])
+
+
 def test_of_a_recognisers_outputs_the_timed_one_is_read():
     write("c/talk.wav"), write("c/talk.json", whisperx(CUES)), write("c/talk.txt", "One.\nTwo.")
     assert [row.speaker for row in listed()[0]] == ["ann", "bob"]

@@ -8,6 +8,8 @@ from valle.audio.io import Source
 from valle.storage.hashing import hash_values
 from valle.text.phonemes import sound_symbols
 
+LONGEST_TEXT = 10_000  # characters
+
 Split = Literal["train", "validation", "test", "noise"]
 
 

@@ -5,13 +5,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from valle.corpus.records import Reject, RejectReason, Utterance
+from valle.corpus.records import LONGEST_TEXT, Reject, RejectReason, Utterance
 from valle.storage.cache import Cache
 from valle.storage.hashing import hash_values
 from valle.text.frontend import TextFrontend, library_versions
 from valle.text.languages import UnreadableTextError
-
-LONGEST_TEXT = 10_000  # characters
 
 # Read speech has about 17 phonemes a second, stress marks and word gaps included.
 _FASTEST_RATE = 45.0

@@ -30,7 +30,7 @@ def numbered_lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[tuple[in
     """UTF-8, or what a byte-order mark declares. Any other encoding would be a guess."""
     allowance, number = _FREE_EXPANSION + MOST_EXPANSION * path.stat().st_size, 0
     try:
-        with open_text(path) as file:
+        with _opened(path) as binary, _as_text(binary) as file:
             while line := file.readline(longest + 2):
                 number, allowance = number + 1, allowance - len(line)
                 line = line.removesuffix("\n").removesuffix("\x1a").removeprefix("\ufeff")

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from valle.corpus.layouts.rows import segment, segment_id
+from valle.corpus.layouts.rows import segment
 from valle.corpus.layouts.tags import are_labelled, is_anonymous, leading_names, split_speaker
 from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
 from valle.corpus.tree import FileTree, speaker_of, strip_audio_suffix
@@ -42,7 +42,7 @@ def utterances(
     tree: FileTree, recording: str, cues: Iterator[Cue], is_only_recording: bool
 ) -> Iterator[Entry]:
     path, folder = tree.path(recording), speaker_of(recording)
-    previous = (0.0, 0.0)
+    stem, previous = strip_audio_suffix(recording), (0.0, 0.0)
     for cue in _with_speakers(cues):
         try:
             if cue.error:
@@ -62,8 +62,8 @@ def utterances(
             continue
         speaker = cue.speaker or folder
         if cue.speaker and not is_only_recording and is_anonymous(speaker):
-            speaker = f"{strip_audio_suffix(recording)}/{speaker}"
-        name = segment_id(recording, source)
+            speaker = f"{stem}/{speaker}"
+        name = f"{stem}@{source.start:09.3f}"
         yield RawUtterance(name, source, cue.text, speaker, None, cue.place, raw=True)
 
 
@@ -88,8 +88,9 @@ def _with_speakers(cues: Iterator[Cue]) -> Iterator[Cue]:
             yield cue._replace(error=error)
             continue
         speaker = label or (None if text.startswith(">>") else speaker)
-        text = " ".join(text.removeprefix(">>").split())
-        yield Cue(cue.place, cue.start, cue.end, text, cue.speaker or speaker, cue.error)
+        text = text.removeprefix(">>").lstrip().replace("\n", " ")
+        is_unchanged = text == cue.text and not speaker
+        yield cue if is_unchanged else cue._replace(text=text, speaker=cue.speaker or speaker)
 
 
 def as_phrases(cues: Iterator[Cue]) -> Iterator[Cue]:

@@ -33,13 +33,13 @@ _SUFFIXES = (*_SURE, ".json", ".textgrid", ".tsv", ".csv")
 _LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}(?:-\w+)?$")  # talk.en.vtt
 _SUBTITLE_TIMES = re.compile(r"(?m)^[\d:.,]+ *--> *[\d:.,]+(?: +\w+:\S+)* *$")
 _SAMPLE_NUMBERS = re.compile(r"(\d{1,9})\s+(\d{4,9})\s+(.+)")  # as in TIMIT
-_MAY_BE_TIMED = re.compile(r"\d[\s\d:.,|;s\"\u2013>-]+\d|ooTextFile")
+_MAY_BE_TIMED = re.compile(r"\d[\s\d:.,|;s\"\u2013>-]{1,12}\d|ooTextFile")
 _LINES_SNIFFED = 12
 _LONGEST_CLIP_TEXT = 400  # characters; about 30 s of speech
 
 
-def _texts(tree: FileTree, suffixes: tuple[str, ...] = _SUFFIXES) -> list[str]:
-    named = (name for name in tree.others if name.lower().endswith(suffixes))
+def _texts(tree: FileTree) -> list[str]:
+    named = (name for name in tree.others if name.lower().endswith(_SUFFIXES))
     return [name for name in named if may_hold_transcripts(name)]
 
 
@@ -86,8 +86,9 @@ def paired(tree: FileTree) -> list[str]:
 
 def mostly_paired(tree: FileTree, suffixes: tuple[str, ...] = _SUFFIXES) -> list[str]:
     """A stray text file must not hide a table."""
-    pairs = pair_up(tree, _texts(tree, suffixes))
-    return _texts(tree) if 2 * len(pairs) > len(tree.recordings) else []
+    texts = _texts(tree)
+    pairs = pair_up(tree, [name for name in texts if name.lower().endswith(suffixes)])
+    return texts if 2 * len(pairs) > len(tree.recordings) else []
 
 
 def mostly_with_text(tree: FileTree) -> list[str]:
@@ -169,7 +170,7 @@ def _transcript(
         match = _SAMPLE_NUMBERS.fullmatch(text)
         if match and _are_sample_numbers(int(match[1]), int(match[2]), recording):
             return match[3]
-        if not _MAY_BE_TIMED.search(text):
+        if not _MAY_BE_TIMED.search(text, 0, 2000):
             suffix = ""
         elif text.startswith('File type = "ooTextFile'):
             suffix = ".textgrid"

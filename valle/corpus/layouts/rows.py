@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import os
 import posixpath
 import re
@@ -192,7 +191,9 @@ _OTHER_TIME = re.compile(
     r"(?:start|begin|offset|end|stop)(?:time)?(?:m?s|m?sec|milli|frame|sample).*"
 )
 _SLICE = re.compile(r"(.+\.\w+):(\d{1,18}):(\d{1,18})")
-_TIME = re.compile(r"(?:(?:(\d{1,3}):)?(\d{1,3}):)?(\d*[.,]?\d+(?:[eE][-+]?\d{1,2})?)", re.ASCII)
+_TIME = re.compile(
+    r"(?:(?:(\d{1,3}):)?(\d{1,3}):)?((?:\d++(?:[.,]\d++)?|[.,]\d++)(?:[eE][-+]?\d{1,2})?)", re.ASCII
+)
 
 Row = Mapping[str, str]  # cells by the role of their column
 
@@ -276,12 +277,13 @@ def described_utterance(
     )
 
 
-def seconds(written: object, what: str) -> float:
+def seconds(written: object, what: str, most: float = 1e7) -> float:
     """From 12.5, 12,5 or 0:00:12.5."""
     if not (match := _TIME.fullmatch(str(written).strip())):
         raise RowError(f"{what} is {written!r}, which is no time in seconds")
-    value = int(match[1] or 0) * 3600 + int(match[2] or 0) * 60 + float(match[3].replace(",", "."))
-    if not math.isfinite(value) or value > 1e7:
+    hours, minutes, _ = match.groups(0)
+    value = int(hours) * 3600 + int(minutes) * 60 + float(match[3].replace(",", "."))
+    if value > most:
         raise RowError(f"{what} is {written!r}, which is longer than any recording")
     return value
 

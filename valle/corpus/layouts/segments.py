@@ -24,12 +24,14 @@ _LABEL = re.compile(
 _STARTS_ROW = re.compile(r"\W*\d|\\|.*[\t|]|.*[,;]\d")
 _TWO_TIMES = re.compile(r"(?<!\S)\d[\d:]*\.\d+\s+\d[\d:]*\.\d+(?!\S)")
 _SHORTEST_IN_MILLISECONDS = 100  # no utterance lasts so many seconds
+_LATEST = 1e9  # a time may still be in milliseconds
 _DEEPEST = 32
 _SEGMENT_LISTS = ("", "segments", "chunks", "transcription", "utterances")
 
 
 def has_labels(lines: list[str]) -> bool:
     """Whether a text file's first lines give times, and not a sentence such as "1914-1918 was"."""
+    lines = [line[:200] for line in lines]
     labels = [match for line in lines if (match := _LABEL.fullmatch(line))]
     for bracket, start, separator, end, _ in (label.groups() for label in labels):
         is_precise = re.search(r"\.\d{3}", end) or (re.fullmatch(r"0[0:.]+", start) and "." in end)
@@ -113,11 +115,11 @@ def _label(place: str, line: str) -> Cue:
 
 def _cue(place: str, row: Mapping[str, str]) -> Cue:
     try:
-        start = seconds(row.get("start", ""), "the start")
+        start = seconds(row.get("start", ""), "the start", _LATEST)
         if "end" not in row and "duration" in row:
             end = start + seconds(row["duration"], "the duration")
         else:
-            end = seconds(row.get("end", ""), "the end")
+            end = seconds(row.get("end", ""), "the end", _LATEST)
     except RowError as error:
         return Cue(place, error=error)
     return Cue(place, start, end, spoken_text(row) or "", row.get("speaker") or None)

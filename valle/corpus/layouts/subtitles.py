@@ -16,6 +16,7 @@ from valle.storage.text_files import numbered_lines
 SUBTITLES = (".srt", ".vtt")
 
 _TIMES = re.compile(r"\s*(?:([\d:.,]*)\s*-->|(\d+:[\d:.,]+)\s*(?:[-\u2013\u2014 ]+>|→))\s*(\S*)")
+_MAY_HAVE_MARKUP = re.compile(r"[-<\[({&\\\x1b♪♫]")
 _VOICE = re.compile(r"<v[. ]")
 _STYLE = re.compile(r"</?[A-Za-z][^<>]*>|<\d[\d:.]*>|\{\\[^{}]*\}|[♪♫]|^\s*- ", re.MULTILINE)
 # In captions, square brackets always describe a sound, and so does a line in round ones.
@@ -29,7 +30,7 @@ _FLASH = 0.05  # seconds; YouTube shows each finished line again for 0.01 s
 def subtitle_cues(path: Path) -> Iterator[Cue]:
     first, cues = sampled(itertools.starmap(_cue, _blocks(path)))
     pairs = list(itertools.pairwise(first))
-    repeats = [b for a, b in pairs if _repeated_lines(a, b)]
+    repeats = [b for a, b in pairs if b.text.partition("\n")[0] in a.text and _repeated_lines(a, b)]
     scrolls = any("\n" in cue.text or cue.end - cue.start < _FLASH for cue in repeats)
     if scrolls and 2 * len(repeats) >= len(pairs):
         return _new_lines(cues)
@@ -40,12 +41,12 @@ def subtitle_cues(path: Path) -> Iterator[Cue]:
 
 def _blocks(path: Path) -> Iterator[tuple[str, re.Match[str], list[str]]]:
     """Each cue's place, times and text. Blank lines cannot end a cue, as YouTube's hold some."""
-    place, times, lines = "", None, list[str]()
+    name, place, times, lines = str(path), "", None, list[str]()
     for number, line in numbered_lines(path):
         if (">" in line or "→" in line) and (match := _TIMES.match(line)):
             if times:
                 yield place, times, _text_lines(_without_identifier(lines))
-            place, times, lines = f"{path}, line {number}", match, []
+            place, times, lines = f"{name}, line {number}", match, []
         elif len(lines) < _MOST_LINES:
             lines.append(line.strip())
         else:
@@ -59,6 +60,8 @@ def _blocks(path: Path) -> Iterator[tuple[str, re.Match[str], list[str]]]:
 
 def _without_identifier(lines: list[str]) -> list[str]:
     """The next cue's number or name stands above its times."""
+    if len(lines) > 1 and lines[-1].isdecimal():
+        return lines[:-1]
     filled = [index for index, line in enumerate(lines) if line]
     if not filled:
         return lines
@@ -70,15 +73,19 @@ def _without_identifier(lines: list[str]) -> list[str]:
 
 
 def _text_lines(lines: list[str]) -> list[str]:
+    if len(lines) < 3:
+        return list(filter(None, lines))
     comments = (i for i in range(1, len(lines)) if not lines[i - 1] and _COMMENT.match(lines[i]))
     return list(filter(None, lines[: next(comments, None)]))
 
 
 def _cue(place: str, times: re.Match[str], lines: list[str]) -> Cue:
-    text, speaker = without_colours("\n".join(lines)), None
+    text, speaker = "\n".join(lines), None
     try:
         start, end = seconds(times[1] or times[2] or "", "the start"), seconds(times[3], "the end")
-        if _VOICE.search(text):
+        if not _MAY_HAVE_MARKUP.search(text):
+            return Cue(place, start, end, text)
+        if _VOICE.search(text := without_colours(text)):
             text, speaker = split_speaker(text, False, ())
         text = _STYLE.sub("", _LINE_BREAK.sub("\n", text))
         if "[" in text or "(" in text:

@@ -43,6 +43,7 @@ _DELIMITERS = "|\t;,"
 _LINES_ABOVE_HEADER, _LINES_SAMPLED, _LINES_IN_A_ROW = 10, 200, 20
 _LJSPEECH = {"audio": 0, "text": 1, "normalised": 2}
 _DECIMAL = re.compile(r"\d[\d:]*[.:]\d+")
+_COUNT = re.compile(r"\d{5,}")
 _SENTENCE = re.compile("[ \u3001\u3002\uff01\uff0c\uff1f]")  # Chinese and Japanese have no spaces
 _PROMPT = re.compile(r'\s*\(\s*([^\s"]+)\s+"(.*)"\s*\)\s*')
 _REMEDY = "Begin it with a header such as file_name,text,speaker."
@@ -179,6 +180,13 @@ def _guess_columns(rows: list[list[str]], width: int) -> dict[str, int] | None:
         return _LJSPEECH
     columns, rest = {"audio": 0}, list(values)
     times = list(filter(is_times, rest))
+    if width == 3:  # a count of samples is no speaker
+        counts = [
+            c
+            for c in rest
+            if len(values[c]) == len(rows) > 1 and all(map(_COUNT.fullmatch, values[c]))
+        ]
+        rest = [column for column in rest if column not in counts]
     if width == 3 and times and all(cell.endswith(".0") for cell in values[times[0]]):
         times = []  # a spreadsheet wrote the speakers' numbers with a point
     if times:

@@ -11,14 +11,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
-from valle.corpus.records import Entry, RawUtterance, RejectReason, RowError
+from valle.corpus.records import LONGEST_TEXT, Entry, RawUtterance, RejectReason, RowError
 from valle.corpus.tree import ONLY_SPEAKER
 from valle.text.languages import find_language
 from valle.text.markup import split_blocks
 
 _ENTRIES_SAMPLED = 200
 _IPA_ONLY = "\u02c8\u02cc\u02d0\u026a\u028a\u0279\u0251\u025a\u025c\u028c\u027e\u0250\u0261\u0281"
-_MAY_HAVE_TAGS = re.compile(rf"[\[<({{*+:\x00\x1b♪♫{_IPA_ONLY}]")
+_MAY_HAVE_TAGS = re.compile(rf"[\[<({{*+:\uff08\u3010\uff1a_\x00\x1b♪♫{_IPA_ONLY}]")
 
 
 def without_annotations(entries: Iterator[Entry]) -> Iterator[Entry]:
@@ -26,11 +26,12 @@ def without_annotations(entries: Iterator[Entry]) -> Iterator[Entry]:
     first = list(itertools.islice(entries, _ENTRIES_SAMPLED))
     texts = [e.text for e in first if isinstance(e, RawUtterance) and e.text and not e.raw]
     has_names = are_labelled(texts)
-    is_ipa_list = 2 * sum(map(_looks_like_ipa, texts)) > len(texts)
+    is_ipa_list = 2 * sum(_looks_like_ipa(text[:LONGEST_TEXT]) for text in texts) > len(texts)
     for entry in itertools.chain(first, entries):
         if (
             isinstance(entry, RawUtterance)
             and (text := entry.text)
+            and len(text) <= LONGEST_TEXT  # validation rejects a longer one
             and (is_ipa_list or text[0].isdigit() or _MAY_HAVE_TAGS.search(text))
         ):
             try:
@@ -44,6 +45,7 @@ def _cleaned(row: RawUtterance, text: str, has_names: bool, is_ipa_list: bool) -
     if "\0" in text:
         raise RowError("the text holds a NUL character; remove it", RejectReason.UNREADABLE_TEXT)
     text, language = _without_language_tags(_without_times(without_colours(text)))
+    has_names = has_names or ("\n" in text and are_labelled(text.splitlines()))
     text, label = split_speaker(text, has_names, (row.speaker,))
     if not (text := _without_events(text)):
         raise RowError("the text holds only tags", RejectReason.NO_TEXT)
@@ -63,14 +65,14 @@ def _cleaned(row: RawUtterance, text: str, has_names: bool, is_ipa_list: bool) -
 
 _COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(?:\a|\x1b\\)|\([A-Z])")
 _CLOCK = r"\d{1,2}:\d\d(?::\d\d)?(?:[.,]\d+)?"
-_TIME = rf"(?:{_CLOCK}|\d+\.\d+s?)"
+_TIME = rf"(?:{_CLOCK}|\d{{1,6}}\.\d{{1,9}}s?)"
 _RANGE = rf"{_TIME} ?(?:-+>|[-\u2013,]) ?{_TIME}"
 _TIMES = re.compile(
     rf"\[(?:{_RANGE}|{_CLOCK}|\d+\.\d\d+s?)\]:?|<\|?{_TIME}\|?>|{_TIME} ?--> ?{_TIME}"
     rf"|\((?=00:|\d+:\d\d[:.]\d|0:)(?:{_RANGE}|{_CLOCK})\)"
     # Without brackets, only at the start of a line, and in forms that nobody reads aloud.
     rf"|^(?=00:\d\d[:.]|0:\d\d:|[\d:]+:\d\d[.,]\d\d)(?:{_RANGE}|{_CLOCK}(?: {_CLOCK})?)(?: -|:)?"
-    r"|^(?:0\.0+\s+\d+\.\d+|\d+\.\d{3,}\s+\d+\.\d{3,}|0\s+[1-9]\d{4,})\s+(?=\D)",
+    r"|^(?:0\.0+\s+\d+\.\d+|\d+\.\d{3,}\s+\d+\.\d{3,}|\d+\.\d+ \d+\.\d+(?= [A-Z][a-z])|0\s+[1-9]\d{4,})\s+(?=\D)",
     re.MULTILINE,
 )
 _LEADING_CLOCK = re.compile(rf"^ *{_CLOCK}(?: -|:)?(?!\S)", re.MULTILINE)
@@ -84,10 +86,11 @@ def without_colours(text: str) -> str:
 def _without_times(text: str) -> str:
     if "\n" in text and _STARTS_AT_ZERO.match(text):  # as copied from a video's transcript
         text = _LEADING_CLOCK.sub("", text)
-    return _TIMES.sub(" ", text).strip()
+    return _TIMES.sub(" ", _TIMED_LABEL.sub(r"[\1]:", text)).strip()
 
 
 _COUNTRY_CODES = {"jp": "ja", "kr": "ko", "cn": "zh"}
+_ALSO_WORDS = frozenset({"am", "an", "as", "be", "he", "hi", "is", "it", "my", "no", "or", "so"})
 _LANGUAGE_TAG = re.compile(
     r"(?<!\[)(?:\[|<\|?)/?(lang(?:uage)?[:=_] ?)?([a-z]{2,3}(?:[-_][a-zA-Z]{2})?|[A-Z]{2,3}"
     r"(?:[-_][A-Z]{2})?)(?:\]|\|?>)(?!\])"
@@ -110,7 +113,8 @@ def _without_language_tags(text: str) -> tuple[str, str | None]:
     def replacement(tag: re.Match[str]) -> str:
         is_paired = tag[2].isupper() and text.count(tag[0]) > 1
         is_marked = tag[1] or "|" in tag[0] or tag[2].lower() in found or is_paired
-        opens = not tag.start() and (tag[2].isupper() or not text[tag.end() :][:2].islower())
+        is_word = tag[2] in _ALSO_WORDS and text[tag.end() :][:2].islower()
+        opens = not tag.start() and not is_word
         if tag[2] in ("hr", "br", "tr", "tt") or not ((is_marked or opens) and is_language(tag[2])):
             return tag[0]
         found.append(tag[2].lower())
@@ -125,11 +129,17 @@ def _without_language_tags(text: str) -> tuple[str, str | None]:
 _ANONYMOUS = r"(?i:speaker|spk|spkr)[ _-]?(?:\d{1,3}|[A-Z]|\?|(?i:unknown))"
 _NAME = r"[^\W\d_][\w'\u2019.-]{0,24}(?: [\w'\u2019.#-]{1,24}){0,2}"
 _SURE_LABEL = re.compile(
-    rf"[\[(<]({_ANONYMOUS}|S\d\d?)[\])>](?: ?:)?|(?<!\w)({_ANONYMOUS}) ?[:\uff1a](?!\d)"
-    rf"|^ *\[({_NAME})\] ?:|^ *(SPEAKER_\d+)\b|<v(?:\.[^\s>]*)? +([^<>]+)>",
+    rf"[\[(<]({_ANONYMOUS}|S\d\d?)[\])>](?: ?:)?|(?<!\w)({_ANONYMOUS}) {{0,3}}[:\uff1a](?!\d)"
+    rf"|^ *\[({_NAME})\] ?:|^ *(SPEAKER[ _]\d+)\b(?=.*[a-z])|<v(?:\.[^\s>]*)? +([^<>]+)>",
+    re.MULTILINE,
+)
+# As meeting recorders write them: "Speaker 1 (0:05):", or "Ann  0:05" on a line of its own.
+_TIMED_LABEL = re.compile(
+    rf"^({_ANONYMOUS}(?= )|{_NAME}(?=  +{_CLOCK} *\n| \({_CLOCK}\):)) +\(?{_CLOCK}\)?:?",
     re.MULTILINE,
 )
 _NAMED_LABEL = re.compile(rf"^[ >-]*({_NAME})(?: \([^()]*\))? ?(?::(?!\S)|\uff1a)", re.MULTILINE)
+_MAY_HAVE_LABEL = re.compile(r"[:\uff1a\[(<_]")
 _HEADING = re.compile(
     r"(?i)(?:note|warning|caution|danger|error|important|attention|notice|tip|hint|example|step"
     r"|chapter|part|section|rule|lesson|question|answer|remember|first|second|third|finally|next"
@@ -150,7 +160,7 @@ def _is_name(label: str) -> bool:
 
 def leading_names(texts: Sequence[str]) -> Counter[str]:
     """How many texts begin with each `Name:`."""
-    matches = (_NAMED_LABEL.match(text) for text in texts)
+    matches = map(_NAMED_LABEL.match, filter(_MAY_HAVE_LABEL.search, texts))
     return Counter(match[1] for match in matches if match and _is_name(match[1]))
 
 
@@ -162,6 +172,8 @@ def are_labelled(texts: Sequence[str]) -> bool:
 
 def split_speaker(text: str, any_name: bool, names: Sequence[str]) -> tuple[str, str | None]:
     """The text without its label, and the label. `Name:` is one if `any_name`, or in `names`."""
+    if not _MAY_HAVE_LABEL.search(text):
+        return text.strip(), None
     labels = set()
 
     def sure(match: re.Match[str]) -> str:
@@ -192,11 +204,13 @@ _SOUNDS = (
 )
 _ACTION = re.compile(rf"(?i)(?:(?:\w+ly|all|both|audience|crowd) )?(?:{_ACTIONS})(?: \w+ly)?")
 _EVENT = re.compile(rf"(?i)\b(?:{_ACTIONS}|{_SOUNDS})\b")
+_ARTICLE = re.compile(r"(?i)(?:the|an?|his|her|their|of) ")  # an editor's insertion
 _UNWRITTEN = re.compile(r"(?i)(?:unk|unintelligible|inaudible|indistinct|indiscernible)\b[\d :]*")
 _PUNCTUATION = {"comma": ",", "period": ".", "questionmark": "?", "exclamationpoint": "!"}
 _TAG = re.compile(
     r"(?<!\[)\[[^\[\]]{1,60}\](?![\](])|<\|[^<>|]{1,40}\|>|</?[^\W\d][\w -]{0,40}/?>"
     r"|\([^()]{1,60}\)|\{[^{}]{1,40}\}|\*{1,2}[^*]{1,40}\*{1,2}|\+\+\w+\+\+|[♪♫]"
+    r"|[\uff08\u3010](?:笑い?|笑声|拍手|掌声|音乐|音楽|咳嗽?|叹气)[\uff09\u3011]"
 )
 
 
@@ -221,7 +235,7 @@ def _without_events(text: str) -> str:
 def _is_event(tag: re.Match[str]) -> bool:
     opening, name = tag[0][0], tag[0].strip("[]<>(){}*+/ ")
     words = re.sub(r"[_-]", " ", name)
-    if opening in "♪♫+" or tag[0].startswith("<|") or _UNWRITTEN.fullmatch(name):
+    if opening in "♪♫+\uff08\u3010" or tag[0].startswith("<|") or _UNWRITTEN.fullmatch(name):
         return True
     before = tag.string[max(tag.start() - 9, 0) : tag.start()].rstrip()
     after = tag.string[tag.end() : tag.end() + 9].lstrip()
@@ -232,7 +246,7 @@ def _is_event(tag: re.Match[str]) -> bool:
         return bool(_ACTION.fullmatch(words)) and (is_between_sentences or is_inflected)
     if opening == "(":
         return bool(_ACTION.fullmatch(words)) or (is_event and is_between_sentences)
-    if (is_event and (" " not in name or is_between_sentences)) or _ACTION.fullmatch(words):
+    if (is_event and not _ARTICLE.match(words)) or _ACTION.fullmatch(words):
         return True
     if re.fullmatch(r"[^\W\d_]{2,}(?:_[^\W_]+)+", name):  # such as [uv_break]
         return True
