@@ -57,14 +57,14 @@ _COMPASS = table(
 )
 _KEYS = table("Ctrl CTRL=Control, Cmd=Command, Esc=Escape, Fn=Function")
 _SYMBOLS = table(
-    "&=and, %=percent, ≤=less than or equal to, ≥=greater than or equal to, ≠=is not equal to, "
+    "+=plus, @=at, &=and, %=percent, ≤=less than or equal to, ≥=greater than or equal to, ≠=is not equal to, "
     "≈=approximately, ±=plus or minus, ÷=divided by, \u00d7=times, \u2212=minus, →=to, "
     "√=the square root of, ∞=infinity, §=section, §§=sections, ¶=paragraph, ©=copyright"
 )
 _URL_SYMBOLS = table(".=dot, /=slash, @=at, -=dash, _=underscore, :=colon, ?=question mark, #=hash")
 _SUFFIXES = (
     "com|org|net|edu|gov|io|ai|co|uk|de|dev|app|info|ly|txt|pdf|json|ya?ml|csv|html?|xml|exe|zip|"
-    "py|js|md|png|jpe?g|docx?|xlsx?|wav|mp[34]|sh|log|cfg|ini|toml"
+    "py|js|md|png|jpe?g|docx?|xlsx?|wav|mp[34]|sh|log|cfg|ini|toml|gz"
 )
 
 ROMAN = r"(?=[MDCLXVI])M{0,3}(?:C[MD]|D?C{0,3})(?:X[CL]|L?X{0,3})(?:I[XV]|V?I{0,3})(?<=[MDCLXVI])"
@@ -179,7 +179,7 @@ def _ending(match: Match) -> str:
 def _before_number(match: Match) -> str:
     name = match[1].lower()
     is_unit = name in ("sec", "min", "p", "c") and before(match, r"\d ?")
-    is_word = name in ("no", "art", "fig", "max", "chap") and before(match, r"\b(?:said|of|a) ")
+    is_word = name in ("no", "art", "fig", "max", "chap") and before(match, r"\b(?:said|says|answer is|of|a) ")
     return match[0] if is_unit or is_word else f"{_BEFORE_NUMBERS[name]} "
 
 
@@ -258,7 +258,7 @@ def _word_rules() -> Rules:
             lambda m: m[1] or " number ",
         ),
         ("[-\u2013]", rf"\b{weekday}\.? ?[-\u2013] ?{weekday}\b", _weekdays),
-        (r"\d", rf"\b{weekday}\b\.?(?=,? (?:\d|{MONTH}))", _weekdays),
+        (r"\d", rf"(?<![Tt]he )\b{weekday}\b\.?(?=,? (?:\d|{MONTH}))", _weekdays),
         (
             "[-\u2013]",
             rf"\b([A-Z][a-z]+day|{MONTH}) ?[-\u2013] ?(?=[A-Z][a-z]+day|{MONTH})",
@@ -271,7 +271,7 @@ def _word_rules() -> Rules:
         ),
         (
             r"\d",
-            rf"(?<=\d )({any_of(_COMPASS)})\.?(?= (?:[A-Z\d]\w* ){{1,2}}(?:{STREETS})\b)",
+            rf"(?:(?<=\d )|\b(?=\w\.? \d))({any_of(_COMPASS)})\.?(?= (?:[A-Z\d]\w* ){{1,2}}(?:{STREETS})\b)",
             lambda m: _COMPASS[m[1]],
         ),
         ("[NS][EW]", rf"\b({STREETS}),? ([NS][EW])\b", lambda m: f"{m[1]} {_COMPASS[m[2]]}"),

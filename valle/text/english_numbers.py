@@ -370,6 +370,7 @@ def _rules(american: bool) -> list[Rule]:
     unit = rf"(?:(?P<prefix>sq|cu)\.? ?)?(?P<unit>{any_of(_UNITS)})(?:\^?(?P<power>[23]))?"
     return [
         (r"(?<![\w.)\"'%])\.(?=\d)", "0."),
+        (r"\b(\d\d?),(\d\d),(\d{3})\b", r"\1\2\3"),  # Indian grouping
         # Telephone numbers, codes and addresses
         (r"(?<![\w+])\+\d{1,3}(?:[ .-]?\(?\d\)?){7,12}(?!\d)", _telephone),
         (r"(?<![\d-])(?:1[-. ])?(?:\(\d{3}\) ?|\d{3}[-.])\d{3}[-. ]\d{4}\b", _telephone),
@@ -425,7 +426,7 @@ def _rules(american: bool) -> list[Rule]:
         (rf"\b({MONTH})(?= \d{{4}}\b)", lambda m: month_name(m[1])),
         (r"\b((?:1[5-9]|20)\d\d)[-/\u2013](0\d)\b(?!-)", lambda m: f"{m[1]} to {_in_pairs(m[2])}"),
         (r"\b((?:1[5-9]|20)\d\d)/(?=(?:20)?\d\d\b)", r"\1 to "),
-        (r"\b[1-9]\d{2,3}(?= ?(?:B-?C|A-?D|C-?E))", lambda m: f"{_quantity(m[0])} "),
+        (r"\b[1-9]\d{2,3}(?= ?(?:B-?C|A-?D|C-?E))", lambda m: f"{_in_pairs(m[0])} "),
         # Money
         (r"(?<![^\s(])[-\u2212](?=[$£€]?\d)", lambda m: "-" if before(m, r"\d ") else "minus "),
         (
@@ -465,9 +466,10 @@ def _rules(american: bool) -> list[Rule]:
         ),
         (r"(?<=\d ft)\.? (\d\d?) in\b", r" \1in"),
         (rf"(?<![\w'])({_NUMBER})'(?= (?:x|by|long|wide|tall|high|deep)\b)", r"\1 ft"),
+        (r"(?<=ft) (x|by) (\d{1,4})'", r" \1 \2 ft"),
         (rf"{measured}(?:\"|'')", _inches),
         (r"(?<=\d) ?(?:° |degrees )([CF])\b", r"°\1"),
-        (r"\b(\d{2,3}(?= )|\d{3}) ?([CF])\b(?![-.+#]\w)", r"\1°\2"),
+        (r"\b(\d{2,3}(?:\.\d)?(?= )|\d{3}) ?([CF])\b(?![-.+#]\w)", r"\1°\2"),
         (
             r"(?<=\d)(?:( ?(?:[cm]?m|in|ft|inch(?:es)?)) ?| )?[x\u00d7] ?(?=\d)",
             lambda m: m[0] if before(m, r"\b0") else (m[1] or "") + _times_or_by(m),
@@ -513,13 +515,15 @@ def _rules(american: bool) -> list[Rule]:
         ),
         (rf"{_START}\d++(?:\.\d++){{2,}}", lambda m: m[0].replace(".", " point ")),
         (r"(?<![\d.,])(?:1\d|20)\d\d(?![.,]?\d)", _year_or_count),
+        (r"(?<=\d),(?=\d)(?!\d{3}(?!\d))", ", "),
+        (r"(?<=[A-Za-z])(\d)s\b", lambda m: f" {_digit_by_digit(m[1])}s".replace("xs", "xes")),
         (_DIGITS, partial(_cardinal, american)),
     ]
 
 
 def _address(written: str) -> str:
     """Read an IP address, or a section or version number with four parts."""
-    if all(len(part) < 2 for part in written.split(".")[:1]) and written[0] not in "08":
+    if written[1] == "." and written[0] not in "08":
         return written
     parts = (_digit_by_digit(part) if len(part) == 3 else part for part in written.split("."))
     return " dot ".join(parts)

@@ -41,7 +41,7 @@ _PUNCTUATION_RULES = [
     )
 ]
 _MAY_NEED_RULES = re.compile(r"[:;<^|]|--|[.?!,][.A-Za-z]")
-_DASH = re.compile(r" [-\u2013]+(?= |$)|(?<=[^\W\d])\u2013(?= |$)")
+_DASH = re.compile(r"(?<![.?!]) [-\u2013]+(?= |$)|(?<=[^\W\d])\u2013(?= |$)")
 _UNSPOKEN = re.compile(r"[*\u2217`~#]")
 _TYPOGRAPHY = str.maketrans(
     {
@@ -117,7 +117,7 @@ def normalise(text: str, language: str) -> str:
     else:
         text = _normalise_other(text.lower() if is_all_capitals else text, language)
     text = " ".join(_DASH.sub(",", _UNSPOKEN.sub(" ", text)).split())
-    return re.sub(r" (?=[,.?!;:](?: |$))", "", text).lstrip(", ")
+    return re.sub(r" (?=[,.?!;:](?: |$))|(?<=[,?!]),", "", text).lstrip(", ")
 
 
 def _normalise_other(text: str, language: str) -> str:
