@@ -19,7 +19,7 @@ SETS = sorted(Path(__file__).parent.glob("*.jsonl"))
 # eSpeak chooses among these by the neighbouring words and by where the pauses are.
 _WEAK_FORMS = {
     **{"tuː": "tə", "tʊ": "tə", "ɾ": "t", "ʔ": "t", "ː": "", "ɹ": "", "ɔ": "o", "ɚ": "ə"},  # noqa: RUF001
-    **dict.fromkeys("ɐæʌᵻɪiɜ", "ə"),
+    **dict.fromkeys("ɐæʌᵻɪiɜ", "ə"),  # noqa: RUF001
 }
 
 

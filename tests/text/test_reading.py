@@ -8,6 +8,7 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.text import normalisation
 from tests.projects import run_stages, set_params
 from valle import ValleError, load
 from valle.pipeline import paths
@@ -51,6 +52,26 @@ def spoken(text, language="en-us", **settings):
         ("at Mount St. Helens", "at Mount Saint Helens"),
         ("the 1,000th", "the one thousandth"),
         ("10² or 2⅜", "ten squared or two and three eighths"),
+        ("300-1200 steps", "three hundred to one thousand two hundred steps"),
+        ("£4-6 million", "four to six million pounds"),
+        ("$2.5T and a $7 fee", "two point five trillion dollars and a seven dollar fee"),
+        ("€8/week", "eight euros per week"),
+        ("8am-4:30pm", "eight AM to four thirty PM"),
+        ("in 2:04:01, at 4:3", "in two hours four minutes one second, at four to three"),
+        ("due 4/18, 3/4 full", "due April eighteenth, three quarters full"),
+        ("june 30, or we may 2", "June thirtieth, or we may two"),
+        ("call 555-2000", "call five five five, two zero zero zero"),
+        ("412 N. Oak Ave.", "four twelve North Oak Avenue."),
+        ("Salem, OR 97301", "Salem, O-R nine seven three zero one"),
+        ("6'1\" and 70 µg", "six feet one inch and seventy micrograms"),
+        ("5 ㎡ at 20 ℃", "five square meters at twenty degrees Celsius"),
+        ("6 in all, seat 2A, 5G", "six in all, seat two A, five G"),
+        ("George VI, Part IX", "George the Sixth, Part nine"),
+        ("James I ruled. I told James I would.", "James the First ruled. I told James I would."),
+        ("the part I like, an IV drip", "the part I like, an IV drip"),
+        ("WORLD WAR II", "world war two"),
+        ("bo@mail.example.org", "bo at mail dot example dot org"),
+        ("3 - 1 = 2 - or so", "three minus one equals two, or so"),
     ],
 )
 def test_english_is_read_as_a_person_would(written, said):
@@ -66,6 +87,9 @@ def test_english_is_read_as_a_person_would(written, said):
             "am 3. Mai z. B. 12,50 €",
             "am dritten Mai zum Beispiel zwölf Euro und fünfzig Cent",
         ),
+        ("de", "vom 1.5.1987", "vom ersten Mai neunzehnhundertsiebenundachtzig"),
+        ("de", "Karl V. kam um 9:15 Uhr", "Karl der Fünfte kam um 9 Uhr 15"),
+        ("es", "de 5-10 días", "de 5 a 10 días"),
         ("fr-fr", "M. Roy a $3", "Monsieur Roy a 3 $"),
     ],
 )
@@ -100,9 +124,28 @@ def test_any_text_has_symbols_or_a_message(pieces, language):
             assert language == "de" or not any(map(str.isdigit, "".join(symbols)))
 
 
+def test_a_capital_a_is_a_letter_or_an_article():
+    assert spoken("A dog got an A in class A") == spoken("a dog got an [[ˈeɪ]] in class [[ˈeɪ]]")
+
+
+def test_espeak_carries_nothing_over_to_the_next_text():
+    alone = espeak.phoneme_words("at", "en-us")
+    espeak.phoneme_words("A. B", "en-us")
+    assert espeak.phoneme_words("at", "en-us") == alone
+
+
+def test_under_three_percent_of_the_benchmark_is_misread():
+    for path in normalisation.SETS:
+        wrong, total = normalisation.misread(path)
+        assert len(wrong) < 0.03 * total, wrong
+    symbols = TextFrontend().symbols("15 m", "en-us")
+    assert normalisation.is_right(symbols, "fifteen {miles|meters}", "en-us")
+    assert not normalisation.is_right(symbols, "{fifty meters|fifteen meter}", "en-us")
+
+
 def test_every_espeak_language_reads():
-    reader = TextFrontend()
-    assert [code for code in espeak.voices() if not reader.symbols("ma 12.", code)] == []
+    frontend = TextFrontend()
+    assert [code for code in espeak.voices() if not frontend.symbols("ma 12.", code)] == []
 
 
 def test_japanese_reads_kanji_and_mandarin_has_tones():

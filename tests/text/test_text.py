@@ -66,7 +66,7 @@ def test_a_script_that_the_language_cannot_read_is_an_error(text, language):
         phonemise(text, language)
 
 
-def test_an_unseen_sound_takes_the_nearest_and_is_named_with_its_word(caplog):
+def test_an_untrained_phoneme_is_replaced_with_a_warning_that_names_its_word(caplog):
     known = inventory_of("two one sue")
     found = known_symbols("two shoe shoe", "en-us", TextFrontend(), known)
     assert found == TextFrontend().symbols("two sue sue", "en-us")
@@ -89,12 +89,12 @@ def test_an_unseen_sound_takes_the_nearest_and_is_named_with_its_word(caplog):
         *[("ɑ̃", "ɑː"), ("y", "iː"), ("é", "e"), ("ts", "t s"), ("ɔi", "ɑː iː"), ("漢", "")],
     ],
 )
-def test_the_nearest_sounds(symbol, nearest):
+def test_the_nearest_phonemes(symbol, nearest):
     known = {"k", "t", "s", "z", "ɹ", "l", "n", "ŋ", "ɑː", "iː", "uː", "e"}
     assert nearest_symbols(symbol, known) == nearest.split()
 
 
-def test_punctuation_is_made_like_that_of_training():
+def test_untrained_punctuation_is_replaced():
     plain, stopped = inventory_of("two one"), inventory_of("two one.")
     assert (
         replace_unseen_punctuation(["t", "uː", ",", "t", "uː", "!"], plain) == ["t", "uː", "_"] * 2
@@ -108,15 +108,15 @@ def test_punctuation_is_made_like_that_of_training():
 
 
 @given(st.lists(st.sampled_from("aaab_,."), min_size=1, max_size=80), st.integers(1, 30))
-def test_passages_fit_and_lose_nothing(symbols, longest):
-    passages = split_chunks(symbols, longest)
-    assert [symbol for passage in passages for symbol in passage] == symbols
+def test_chunks_fit_and_lose_nothing(symbols, longest):
+    chunks = split_chunks(symbols, longest)
+    assert [symbol for chunk in chunks for symbol in chunk] == symbols
     least = max(min(SHORTEST_CHUNK, longest // 3, len(symbols)), 1)
-    assert all(least <= len(passage) <= longest for passage in passages)
+    assert all(least <= len(chunk) <= longest for chunk in chunks)
 
 
 @pytest.mark.parametrize(
-    "passages",
+    "chunks",
     [
         ["Oh! We found flowers.", "My sister found pictures."],
         ["We found flowers.", "No. Oh! My sister found pictures. Good."],
@@ -124,11 +124,9 @@ def test_passages_fit_and_lose_nothing(symbols, longest):
         ["Oh!"],
     ],
 )
-def test_a_passage_is_a_sentence_unless_that_is_very_short_or_long(passages):
-    found = split_chunks(phonemise(" ".join(passages), "en-us"), longest=45)
-    assert list(map(sound_symbols, found)) == [
-        sound_symbols(phonemise(p, "en-us")) for p in passages
-    ]
+def test_a_chunk_is_a_sentence_unless_that_is_very_short_or_long(chunks):
+    found = split_chunks(phonemise(" ".join(chunks), "en-us"), longest=45)
+    assert list(map(sound_symbols, found)) == [sound_symbols(phonemise(p, "en-us")) for p in chunks]
 
 
 def test_old_ids_keep_their_meaning_when_the_table_grows():

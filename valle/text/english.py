@@ -9,6 +9,7 @@ from valle.text.english_numbers import (
     MONTH,
     STREETS,
     Match,
+    Replacement,
     after,
     any_of,
     before,
@@ -37,7 +38,8 @@ _CONNECTIVES = table(
 _ENDINGS = table(
     "etc=et cetera, Jr=Junior, Sr=Senior, Ltd=Limited, Co=Company, Inc=Incorporated, "
     "Corp=Corporation, Bros=Brothers, Ave=Avenue, Rd=Road, Blvd=Boulevard, Ln=Lane, Ct=Court, "
-    "Hwy=Highway, Pkwy=Parkway, Pl=Place, Sq=Square, Dept=Department, dept=department, "
+    "Hwy hwy=Highway, Expy=Expressway, Pkwy=Parkway, Pl=Place, Sq=Square, "
+    "Dept=Department, dept=department, "
     "Univ=University, Assn=Association, govt=government, Esq=Esquire, al=al, Ph.D=P-H-D, "
     "Calif=California, Fla=Florida, Ariz=Arizona, Colo=Colorado, Conn=Connecticut, "
     "Mich=Michigan, Minn=Minnesota, Tenn=Tennessee, Okla=Oklahoma, Wis=Wisconsin"
@@ -57,7 +59,8 @@ _COMPASS = table(
 )
 _KEYS = table("Ctrl CTRL=Control, Cmd=Command, Esc=Escape, Fn=Function")
 _SYMBOLS = table(
-    "+=plus, @=at, &=and, %=percent, ≤=less than or equal to, ≥=greater than or equal to, ≠=is not equal to, "
+    "+=plus, @=at, &=and, %=percent, ≤=less than or equal to, ≥=greater than or equal to, "
+    "≠=is not equal to, "
     "≈=approximately, ±=plus or minus, ÷=divided by, \u00d7=times, \u2212=minus, →=to, "
     "√=the square root of, ∞=infinity, §=section, §§=sections, ¶=paragraph, ©=copyright"
 )
@@ -104,7 +107,7 @@ def roman_value(numeral: str) -> int:
 
 _DIGIT = re.compile("[0-9]")
 _SYMBOL = re.compile(r"[^A-Za-z ,.?!;:'\"()-]")
-_MAY_BE_ROMAN = re.compile(r"[IVXLCM]\b|\b[ivx]+\b")
+_MAY_BE_ROMAN = re.compile(r"[IVXLCM]\b|ii\b|i[vx]\b|\b[ivx]i?\b")
 _ROMAN_NUMERAL = re.compile(
     rf"\b(?:{ROMAN}|(?=[ivx])x{{0,3}}(?:i[xv]|v?i{{0,3}}))\b(?<=\w)(?!'[a-rt-z])"
 )
@@ -179,7 +182,9 @@ def _ending(match: Match) -> str:
 def _before_number(match: Match) -> str:
     name = match[1].lower()
     is_unit = name in ("sec", "min", "p", "c") and before(match, r"\d ?")
-    is_word = name in ("no", "art", "fig", "max", "chap") and before(match, r"\b(?:said|says|answer is|of|a) ")
+    is_word = name in ("no", "art", "fig", "max", "chap") and before(
+        match, r"\b(?:said|says|answer is|of|a) "
+    )
     return match[0] if is_unit or is_word else f"{_BEFORE_NUMBERS[name]} "
 
 
@@ -215,8 +220,8 @@ def _greek_letter(match: Match) -> str:
     return f" {unicodedata.name(match[0]).split()[-1].lower().replace('lamda', 'lambda')} "
 
 
-# Each rule has a few characters of which a text must hold one for the rule to be tried.
-Rules = list[tuple[str, str, str | Callable[[Match], str]]]
+# A hint, a pattern and its replacement. To save time, only a text with the hint is searched.
+Rules = list[tuple[str, str, Replacement]]
 
 
 def _word_rules() -> Rules:
@@ -231,7 +236,7 @@ def _word_rules() -> Rules:
         ),
         (
             r"\. [a-z]",
-            rf"\b(?:dr|st|mrs?|ms|prof|mt|capt|col|gen|lt|sgt|rev|gov|sen)\. [a-z]",
+            r"\b(?:dr|st|mrs?|ms|prof|mt|capt|col|gen|lt|sgt|rev|gov|sen)\. [a-z]",
             lambda m: m[0] if before(m, r"\d") else m[0].title(),
         ),
         ("St", r"\b(Mount|Fort|Port|Lake) St\b\.?", r"\1 Saint"),
@@ -243,12 +248,16 @@ def _word_rules() -> Rules:
         ("[Mm][RrSs]", r"\b((?i:mrs?)|Ms(?= [A-Z]))\b\.?", lambda m: _TITLES[m[1].lower()]),
         ("Dr|St", r"\b(Dr|St)\b\.?", _title_or_street),
         (
-            r"[./]|vs|prox|ty",
+            r"\..|/|vs|prox|[Qq]ty",
             rf"(?i)(?<![\w/.])(?:{any_of(_CONNECTIVES)})(?![\w/])",
             lambda m: _CONNECTIVES[m[0].lower()],
         ),
         (" v", r"(?<=[A-Za-z.] )v\.?(?= [A-Z])", "versus"),
-        ("", rf"\b({any_of(_ENDINGS)})\b(?!-)\.?", _ending),
+        (
+            any_of(_ENDINGS.keys() - {"al"}) + r"|al\.",
+            rf"\b({any_of(_ENDINGS)})\b(?!-)\.?",
+            _ending,
+        ),
         (r"\d", rf"(?i)(?<![\w.])({any_of(_BEFORE_NUMBERS)})\. ?(?=\d)", _before_number),
         (r"\d", r"\b(Apt|Ste|Vol|Fig|ext) (?=#?\d)", _before_number),
         ("M", r"\bM(ax|in)\.(?= [a-z])", r"M\1imum"),
@@ -271,7 +280,8 @@ def _word_rules() -> Rules:
         ),
         (
             r"\d",
-            rf"(?:(?<=\d )|\b(?=\w\.? \d))({any_of(_COMPASS)})\.?(?= (?:[A-Z\d]\w* ){{1,2}}(?:{STREETS})\b)",
+            rf"(?:(?<=\d )|\b(?=\w\.? \d))({any_of(_COMPASS)})\.?"
+            rf"(?= (?:[A-Z\d]\w* ){{1,2}}(?:{STREETS})\b)",
             lambda m: _COMPASS[m[1]],
         ),
         ("[NS][EW]", rf"\b({STREETS}),? ([NS][EW])\b", lambda m: f"{m[1]} {_COMPASS[m[2]]}"),
@@ -283,7 +293,7 @@ def _word_rules() -> Rules:
             r"\b(AAA?)(?= (?:batter|cell|alkaline))",
             lambda m: f"{'double' if m[1] == 'AA' else 'triple'} A",
         ),
-        ("[CEF]", rf"\b(?:{any_of(_KEYS)})\b", lambda m: _KEYS[m[0]]),
+        (any_of(_KEYS), rf"\b(?:{any_of(_KEYS)})\b", lambda m: _KEYS[m[0]]),
         ("#", r"\b([A-G])#", r"\1 sharp"),
         ("[*\u2217]", rf"({operand}) ?[*\u2217] ?(?={operand})|(?<=\w)() \* (?=\w)", r"\1 times "),
         ("/", r"(?<=\d) / (?=\d)", " divided by "),
@@ -320,7 +330,7 @@ def _symbol_rules() -> Rules:
         ("/", r"(?<![\w/])\w++(?:/\w++)++(?!/)| / ", lambda m: m[0].replace("/", " ")),
         ("μ", r"\bμ(?=[a-zA-Z])", "micro "),
         (
-            "[Α-ω]",
+            "[\u0391-\u03c9]",
             r"(?<![\u0370-\u03ff])[\u0391-\u03a1\u03a3-\u03c9](?![\u0370-\u03ff])",
             _greek_letter,
         ),
@@ -330,7 +340,7 @@ def _symbol_rules() -> Rules:
 @cache
 def _compiled(
     rules: Callable[[], Rules],
-) -> list[tuple[re.Pattern[str], re.Pattern[str], str | Callable[[Match], str]]]:
+) -> list[tuple[re.Pattern[str], re.Pattern[str], Replacement]]:
     return [(re.compile(hint), re.compile(pattern), reading) for hint, pattern, reading in rules()]
 
 
@@ -346,15 +356,19 @@ _LETTERED = (
     "team|side|column|row|letter|hepatitis|figure|table|gate|terminal|building|port|double|triple"
 )
 _TWO_LETTER_WORDS = (
-    "AH|AM|AN|AS|AT|BE|BY|DO|GO|HA|HE|HI|IF|IN|IS|IT|ME|MY|NO|OF|OH|OK|ON|OR|SO|TO|UP|WE|PM|US|YO"
+    "AH|AM|AN|AS|AT|AW|BE|BY|DO|EH|EX|GO|HA|HE|HI|IF|IN|IS|IT|LO|MA|ME|MY|NO|OF|OH|OK|ON|OR|OW|OX|"
+    "PM|SO|TO|UH|UM|UP|US|WE|YE|YO"
 )
 _INITIALISM = re.compile(
-    rf"\b(?!(?:{_TWO_LETTER_WORDS})\b)(?:[A-Z]{{2}}|ETA|EPA|API|DOJ|ROI|IPO|UAE|IOU|EST|FAA|AAA|OS)\b(?!')"
+    rf"\b(?=[A-Z]{{2}})(?!(?:{_TWO_LETTER_WORDS})\b)"
+    r"(?:[A-Z]{2}|ETA|EPA|API|DOJ|ROI|IPO|UAE|IOU|EST|FAA|AAA)\b(?!')"
 )
 
 
 def mark_letter_names(clause: str) -> str:
     """Add the hyphens that make eSpeak say letters: it reads AP as "app", and A as the article."""
+    if clause[1:].islower() and not clause.startswith("A"):
+        return clause
     clause = _INITIALISM.sub(lambda m: "-".join(m[0]), clause)
     return re.sub(r"\bA(?= |\+)", _letter_or_article, clause) if "A" in clause else clause
 

@@ -1,20 +1,22 @@
 """English numbers in words: amounts, measures, dates, times, ranges and telephone numbers.
 
-The rules run in order, from the most specific to plain numbers. Most leave digits for later ones.
+The rules run in the order of `_rule_groups`, from the most specific to plain numbers. Most of them
+leave digits in their output, which the last rule turns into words.
 """
 
 import re
 from collections.abc import Callable, Iterable
-from functools import cache, lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 from num2words import num2words
 
 Match = re.Match[str]
-Rule = tuple[str, str | Callable[[Match], str]]
+Replacement = str | Callable[[Match], str]
+Rule = tuple[str, Replacement]
 
 
 def table(entries: str) -> dict[str, str]:
-    """Parse "km=kilometer, lb lbs=pound" into a dictionary with one key for each spelling."""
+    """Parse "km KM=kilometer, lb lbs=pound" into a dictionary with one key for each spelling."""
     pairs = (entry.split("=") for entry in entries.split(", "))
     return {key: value for keys, value in pairs for key in keys.split()}
 
@@ -31,6 +33,7 @@ MONTH = rf"(?:{'|'.join(MONTHS)}|(?:{'|'.join(m[:3] for m in MONTHS if m != 'May
 _DIGITS = r"(?:\d{1,3}(?:,\d{3})+(?!\d)|\d++)(?:\.\d++)?"
 _START = r"(?<!\d)(?<!\d[.,])"  # trying a rule again inside a number would take quadratic time
 _NUMBER = rf"{_START}{_DIGITS}"
+_AMOUNT = rf"(?P<amount>(?<![A-Za-z/]){_START}(?:\d\d? )?\d{{1,3}}/\d{{1,3}}|{_NUMBER})"
 _DAY = r"([12]\d|3[01]|0?[1-9])(?:st|nd|rd|th)?"
 _DASH = " ?[-\u2013] ?"
 _CLOCK = r"\d\d?(?::\d\d)?"
@@ -49,9 +52,9 @@ _SUBUNITS |= {"pound~": ("penny", "pence"), "rupee~": ("paisa", "paise")}
 _SCALES = table("k=thousand, m mm mn mln=million, b bn bln=billion, t tn trn=trillion")
 _SCALE = rf"(?i: (?:thousand|[mb]illion|trillion|lakh|crore|bn|mn|[mb]ln)|{any_of(_SCALES)})\b"
 _UNITS = table(
-    "km=kilometer~, m=meter~, cm=centimeter~, mm=millimeter~, μm um=micrometer~, nm=nanometer~, "
-    "mi=mile~, yd yds=yard~, ft=foot, in=inch, ha=hectare~, kg kgs Kg=kilogram~, g=gram~, "
-    "mg=milligram~, μg mcg=microgram~, lb lbs=pound~, oz=ounce~, L l=liter~, ml mL=milliliter~, "
+    "km KM=kilometer~, m=meter~, cm=centimeter~, mm=millimeter~, μm um=micrometer~, nm=nanometer~, "
+    "mi=mile~, yd yds=yard~, ft=foot, in=inch, ha=hectare~, kg kgs Kg KG=kilogram~, g=gram~, "
+    "mg=milligram~, μg mcg=microgram~, lb lbs=pound~, oz=ounce~, L l=liter~, ml mL ML=milliliter~, "
     "dl dL=deciliter~, cl=centiliter~, μl μL=microliter~, cc=C-C, gal=gallon~, qt=quart~, "
     "pt pts=point~, tsp=teaspoon~, tbsp Tbsp=tablespoon~, ns=nanosecond~, μs=microsecond~, "
     "ms=millisecond~, s sec secs=second~, min mins=minute~, h hr hrs=hour~, wk wks=week~, "
@@ -68,13 +71,13 @@ _UNITS = table(
     "kcal=kilocalorie~, mol=mole~, mmol=millimole~, ppm=part~ per million, dB=decibel~, "
     "lm=lumen~, kB KB kb=kilobyte~, MB mb=megabyte~, GB gb=gigabyte~, TB=terabyte~, PB=petabyte~, "
     "KiB=kibibyte~, MiB=mebibyte~, GiB=gibibyte~, Mb Mbit=megabit~, Gb Gbit=gigabit~, "
-    "kbps Kbps=kilobit~ per second, Mbps=megabit~ per second, Gbps=gigabit~ per second, "
+    "kbps Kbps=kilobit~ per second, Mbps mbps=megabit~ per second, Gbps=gigabit~ per second, "
     "px=pixel~, MP=megapixel~, dpi=D-P-I, °C=degree~ Celsius, °F=degree~ Fahrenheit, "
     "°N=degree~ north, °S=degree~ south, °E=degree~ east, °W=degree~ west, ° deg=degree~, "
     "¢=cent~, %=percent, ‰=per mille"
 ) | {"fl oz": "fluid ounce~", "fl. oz": "fluid ounce~"}
 _IRREGULAR_PLURALS = {"foot": "feet", "inch": "inches"}
-_PER = rf"{any_of(_UNITS)}|second|minute|hour|day|night|week|month|year|person|user|gallon|liter"
+_PER = rf"{any_of(_UNITS)}|second|minute|hour|day|d|night|week|month|year|person|user|gallon|liter"
 _POWERS = {"2": ("square ", " squared"), "3": ("cubic ", " cubed")}
 _FUNCTION_WORDS = (
     "a|an|the|and|or|but|of|in|on|at|to|for|from|by|with|per|as|than|that|which|is|was|are|were|"
@@ -82,7 +85,10 @@ _FUNCTION_WORDS = (
 )
 _COUNTED = r" (?:percent|people|men|women|children|feet|yen|[a-z]{2,}[^\Wsuia]s)\b"
 _LABELS = "room|suite|flight|route|highway|interstate|gate|seat|apartment|box|boeing|error|http"
-STREETS = "Street|Avenue|Road|Boulevard|Drive|Lane|Way|Court|Place|Terrace|Parkway|Highway|Broadway"
+STREETS = (
+    "Street|Avenue|Road|Boulevard|Drive|Lane|Way|Court|Place|Terrace|Parkway|Highway|Broadway|"
+    "Expressway"
+)
 
 
 def before(match: Match, pattern: str) -> bool:
@@ -225,7 +231,7 @@ def _measure(match: Match) -> str:
 
 
 def _per(match: Match) -> str:
-    name = _inflect(_UNITS.get(match[1], match[1]), is_singular=True)
+    name = _inflect({**_UNITS, "d": "day"}.get(match[1], match[1]), is_singular=True)
     if not match[2]:
         return f" per {name}"
     prefix, suffix = _POWERS[match[2]]
@@ -246,6 +252,16 @@ def _inches(match: Match) -> str:
 
 def month_name(written: str) -> str:
     return next(month for month in MONTHS if month.startswith(written[:3]))
+
+
+def _capitalise_month(match: Match) -> str:
+    """Recognise a month beside a day in any case, though "may" and "march" are also verbs."""
+    is_date = after(match, r"[ -]\d{1,4}(?i:st|nd|rd|th)?\b") or before(
+        match, r"\d(?:st|nd|rd|th)? "
+    )
+    if match[0].rstrip(".") in ("may", "march", "mar"):
+        is_date = after(match, r" (?:\d\d?(?:st|nd|rd|th)|(?:\d\d?,? )?\d{4})\b")
+    return match[0].title() if is_date else match[0]
 
 
 def _date(month: str, day: str, year: str | None) -> str | None:
@@ -362,23 +378,42 @@ def _times_or_by(match: Match) -> str:
     return " times " if is_product or before(match, r"=.*") else " by "
 
 
-def _rules(american: bool) -> list[Rule]:
-    sign = rf"(?:(?<![A-Za-z])(?:{any_of(_CURRENCIES)})|\$)"
-    sign_after = any_of(key for key in _CURRENCIES if not key.startswith("R"))
-    amount = rf"(?P<amount>{_NUMBER})(?P<scale>{_SCALE})?"
-    measured = rf"(?P<amount>(?<![A-Za-z/]){_START}(?:\d\d? )?\d{{1,3}}/\d{{1,3}}|{_NUMBER})"
-    unit = rf"(?:(?P<prefix>sq|cu)\.? ?)?(?P<unit>{any_of(_UNITS)})(?:\^?(?P<power>[23]))?"
+def _address(written: str) -> str:
+    """Read an IP address, or a section or version number with four parts."""
+    if written[1] == "." and written[0] not in "08":
+        return written
+    parts = (_digit_by_digit(part) if len(part) == 3 else part for part in written.split("."))
+    return " dot ".join(parts)
+
+
+def _is_scaled(match: Match) -> bool:
+    """Tell "1.2M views" from "a 4K screen" and "apartment 4B"."""
+    if before(match, rf"(?i:{_LABELS}) ") or match[0] in ("4K", "8K"):
+        return False
+    return (
+        "." in match[1] or after(match, _COUNTED) or (match[2] in ("k", "bn") and len(match[1]) > 1)
+    )
+
+
+def _notation_rules() -> list[Rule]:
     return [
         (r"(?<![\w.)\"'%])\.(?=\d)", "0."),
         (r"\b(\d\d?),(\d\d),(\d{3})\b", r"\1\2\3"),  # Indian grouping
-        # Telephone numbers, codes and addresses
+        (r"\b[vV](?=\d+\.\d)", lambda m: "" if before(m, "(?i:version) ") else "version "),
+        (r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", lambda m: _address(m[0])),
+        (r"(?<![^\s(])[-\u2212](?=[$£€]?\d)", lambda m: "-" if before(m, r"\d ") else "minus "),
+    ]
+
+
+def _telephone_and_address_rules() -> list[Rule]:
+    return [
         (r"(?<![\w+])\+\d{1,3}(?:[ .-]?\(?\d\)?){7,12}(?!\d)", _telephone),
-        (r"(?<![\d-])(?:1[-. ])?(?:\(\d{3}\) ?|\d{3}[-.])\d{3}[-. ]\d{4}\b", _telephone),
+        (r"(?<![\d-])(?:1[-. ])?(?:\(\d{3}\)[ -]?|\d{3}[-.])\d{3}[-. ]\d{4}\b(?!-\d)", _telephone),
         (r"\b(?:0\d{2,4} \d{3,4} ?\d{3,4}|\d{3} \d{3} \d{4}|\d{4}(?: \d{4}){3})\b", _telephone),
         (r"\b1-8\d\d(?=-[A-Z])", _telephone),
         (r"(?<![\w$£€.,-])\d{3}-\d{4}\b(?!-\d)", _telephone_or_range),
         (
-            r"(?<=, )([A-Z])([A-Z]) (\d{5}(?:-\d{4})?)\b",
+            r"(?<=, )([A-Z])([A-Z]),? (\d{5}(?:-\d{4})?)\b",
             lambda m: f"{m[1]}-{m[2]} {_digit_by_digit(m[3])}",
         ),
         (
@@ -389,7 +424,8 @@ def _rules(american: bool) -> list[Rule]:
         ),
         (r"\b911(?= (?:call|operator|dispatch))", "9 1 1"),
         (
-            rf"(?<![$£€]){_START}\b[1-9]\d{{2,3}}(?=[A-Z]? (?:[A-Z\d][\w.]* ){{0,3}}(?:{STREETS})\b)",
+            rf"(?<![$£€]){_START}\b[1-9]\d{{2,3}}"
+            rf"(?=[A-Z]? (?:[A-Z\d][\w.]* ){{0,3}}(?:{STREETS})\b)",
             lambda m: _spaced(m, _in_pairs(m[0])),
         ),
         (
@@ -400,9 +436,11 @@ def _rules(american: bool) -> list[Rule]:
             r"\b[45]\d\d(?= error|\(k\))|\b(?:480|720|1080|1440)(?=p\b)",
             lambda m: f"{_in_pairs(m[0])} ",
         ),
-        (r"\b[vV](?=\d+\.\d)", lambda m: "" if before(m, "(?i:version) ") else "version "),
-        (r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", lambda m: _address(m[0])),
-        # Dates
+    ]
+
+
+def _numeric_date_rules(american: bool) -> list[Rule]:
+    return [
         (r"(?<=\d{4}-\d\d-\d\d)T(?=\d\d:)", " at "),
         (r"\b([12]\d{3})[-/.](\d\d?)[-/.](\d\d?)\b", lambda m: _date(m[2], m[3], m[1]) or m[0]),
         (r"(?<=\d/\d{4})[-\u2013](?=\d\d?/)", " to "),
@@ -416,27 +454,43 @@ def _rules(american: bool) -> list[Rule]:
             r"(?<![\d/])(0[1-9]|1[0-2])/((?:19|20)\d\d)\b",
             lambda m: f"{MONTHS[int(m[1]) - 1]} {m[2]}",
         ),
+        (r"\b((?:1[5-9]|20)\d\d)[-/\u2013](0\d)\b(?!-)", lambda m: f"{m[1]} to {_in_pairs(m[2])}"),
+        (r"\b((?:1[5-9]|20)\d\d)/(?=(?:20)?\d\d\b)", r"\1 to "),
+    ]
+
+
+def _named_month_rules() -> list[Rule]:
+    return [
+        (rf"(?i)\b{MONTH}(?!\w)", _capitalise_month),
         (rf"\b(\d\d?)-({MONTH})-(?=\d)", r"\1 \2 "),
+        (rf"\b({MONTH})-(\d\d?)(?:-(?=\d{{4}})|\b)", r"\1 \2 "),
         (rf"(?<=\d){_DASH}(?={MONTH} \d)", " to "),
         (
-            rf"(?:\b[Tt]he )?(?<![:$]){_START}\b{_DAY}(?:{_DASH}{_DAY})? (?:of )?({MONTH})(?!\w| \d\d?\b)",
+            rf"(?:\b[Tt]he )?(?<![:$]){_START}\b{_DAY}(?:{_DASH}{_DAY})? "
+            rf"(?:of )?({MONTH})(?!\w| \d\d?\b)",
             _day_and_month,
         ),
         (rf"\b({MONTH}) {_DAY}(?:{_DASH}{_DAY})?\b(?![.,:]\d|%| ?[ap]\.?m\b)", _month_and_day),
         (rf"\b({MONTH})(?= \d{{4}}\b)", lambda m: month_name(m[1])),
-        (r"\b((?:1[5-9]|20)\d\d)[-/\u2013](0\d)\b(?!-)", lambda m: f"{m[1]} to {_in_pairs(m[2])}"),
-        (r"\b((?:1[5-9]|20)\d\d)/(?=(?:20)?\d\d\b)", r"\1 to "),
-        (r"\b[1-9]\d{2,3}(?= ?(?:B-?C|A-?D|C-?E))", lambda m: f"{_in_pairs(m[0])} "),
-        # Money
-        (r"(?<![^\s(])[-\u2212](?=[$£€]?\d)", lambda m: "-" if before(m, r"\d ") else "minus "),
+    ]
+
+
+def _money_rules() -> list[Rule]:
+    sign = rf"(?:(?<![A-Za-z])(?:{any_of(_CURRENCIES)})|\$)"
+    sign_after = any_of(key for key in _CURRENCIES if not key.startswith("R"))
+    amount = rf"(?P<amount>{_NUMBER})(?P<scale>{_SCALE})?"
+    return [
         (
             rf"({sign})({_NUMBER})({_SCALE})?(?:{_DASH}| to (?=\d))({sign})?({_DIGITS})({_SCALE})?",
             _money_range,
         ),
         (rf"(?P<sign>{sign}) ?{amount}(?: USD\b)?", _money),
         (rf"{amount} ?(?P<sign>{sign_after})(?![A-Za-z])", _money),
-        (rf"{_START}\b(\d\d?)p\b(?!\.m)", r"\1 pence"),
-        # Times and ratios
+    ]
+
+
+def _time_and_ratio_rules() -> list[Rule]:
+    return [
         (
             rf"(?<![\d:])({_CLOCK}{_MERIDIEM}){_DASH}(?=\d|noon|midnight)",
             lambda m: m[1].rstrip(".") + " to ",
@@ -451,8 +505,12 @@ def _rules(american: bool) -> list[Rule]:
         (rf"(?<![\d:.])([01]?\d|2[0-4])(?:[:.]([0-5]\d))?{_MERIDIEM}", _time),
         (r"(?<![\d:.])([01]?\d|2[0-4]):([0-5]\d)()(?!\d)", _time),
         (r"(?<=\d):(\d\d)\b", lambda m: f" {_in_pairs(m[1])}"),
-        (r"\b(\d\d?) ?h ?(\d\d?) ?m(?:in)?\b", r"\1 h \2 min"),
-        # Measures
+    ]
+
+
+def _prime_rules() -> list[Rule]:
+    """Feet and inches, and the minutes and seconds of an angle."""
+    return [
         (
             r"(?<=°) ?(\d\d?)' ?(?:(\d\d?(?:\.\d+)?)\" ?)?([NSEW]\b)?",
             lambda m: (
@@ -464,10 +522,18 @@ def _rules(american: bool) -> list[Rule]:
             r"\b(\d)' ?(\d\d?(?:\.\d)?)(?:\"|''|\b)",
             lambda m: f"{_count(m[1], 'foot')} {_count(m[2], 'inch')}",
         ),
-        (r"(?<=\d ft)\.? (\d\d?) in\b", r" \1in"),
         (rf"(?<![\w'])({_NUMBER})'(?= (?:x|by|long|wide|tall|high|deep)\b)", r"\1 ft"),
         (r"(?<=ft) (x|by) (\d{1,4})'", r" \1 \2 ft"),
-        (rf"{measured}(?:\"|'')", _inches),
+        (rf"{_AMOUNT}(?:\"|'')", _inches),
+    ]
+
+
+def _dimension_rules() -> list[Rule]:
+    return [
+        (r"(?<=\d ft)\.? (\d\d?) in\b", r" \1in"),
+        (r"\b(\d\d?) ?h ?(\d\d?) ?m(?:in)?\b", r"\1 h \2 min"),
+        (rf"{_START}\b(\d\d?)p\b(?!\.m)", r"\1 pence"),
+        (r"\b[1-9]\d{2,3}(?= ?(?:B-?C|A-?D|C-?E))", lambda m: f"{_in_pairs(m[0])} "),
         (r"(?<=\d) ?(?:° |degrees )([CF])\b", r"°\1"),
         (r"\b(\d{2,3}(?:\.\d)?(?= )|\d{3}) ?([CF])\b(?![-.+#]\w)", r"\1°\2"),
         (
@@ -475,6 +541,11 @@ def _rules(american: bool) -> list[Rule]:
             lambda m: m[0] if before(m, r"\b0") else (m[1] or "") + _times_or_by(m),
         ),
         (rf"({_NUMBER})[x\u00d7](?!\w)", r"\1 times"),
+    ]
+
+
+def _range_rules() -> list[Rule]:
+    return [
         (
             r"(?<![\d-])\d++(?:-\d++){2,}",
             lambda m: _telephone(m) if re.search(r"\d{3}", m[0]) else m[0].replace("-", " "),
@@ -483,21 +554,41 @@ def _rules(american: bool) -> list[Rule]:
         (rf"(?<=%){_DASH}(?=\d)", " to "),
         (r"(?<=\d)-(?=\d/\d)(?<!/\d-)", " "),  # 1-1/2
         (rf"(?<![A-Za-z])({_NUMBER}){_DASH}(?=\d)", _range),
+    ]
+
+
+def _unit_rules() -> list[Rule]:
+    unit = rf"(?:(?P<prefix>sq|cu)\.? ?)?(?P<unit>{any_of(_UNITS)})(?:\^?(?P<power>[23]))?"
+    return [
         (
-            rf"(?<![A-Za-z]){measured}(?P<gap>[ -]?){unit}(?:(?<=[%°])|(?![\w']|-[A-Z]))(?:\.(?= |$|,))?",
+            rf"(?<=illion )({any_of(key for key in _UNITS if len(key) > 1 and key != 'in')})\b",
+            lambda m: _inflect(_UNITS[m[1]], is_singular=False),
+        ),
+        (
+            rf"(?<![A-Za-z]){_AMOUNT}(?P<gap>[ -]?){unit}"
+            r"(?:(?<=[%°])|(?![\w']|-[A-Z]))(?:\.(?= |$|,))?",
             _measure,
         ),
         (
-            rf"(?<=[a-z\d])/({_PER})(?:\^?([23]))?(?!\w)",
-            lambda m: _per(m) if before(m, r"\d[a-zA-Z ]{0,28}") else m[0],
+            rf"(?<=[a-zC\d])/({_PER})(?:\^?([23]))?(?!\w)",
+            lambda m: _per(m) if before(m, r"\d[a-zA-Z -]{0,28}") else m[0],
         ),
         (
             rf"(?<![A-Za-z])({_NUMBER})([kKMB]|bn)\b",
             lambda m: f"{m[1]} {_SCALES[m[2].lower()]}" if _is_scaled(m) else m[0],
         ),
-        # Other numbers
+    ]
+
+
+def _fraction_rules() -> list[Rule]:
+    return [
         (rf"({_NUMBER})/(5|10|100)\b", lambda m: f"{m[1]} out of {m[2]}" if "." in m[1] else m[0]),
-        (r"(?<![\d/.])(?:(\d{1,3}) )?(\d{1,3})/(\d{1,3})(?:(?:th|rd)s?)?(?![\d/])", _fraction),
+        (r"(?<![\d/.])(?:(\d{1,3}) )?(\d{1,3})/(\d{1,3})(?i:(?:th|rd)s?)?(?![\d/])", _fraction),
+    ]
+
+
+def _plain_number_rules(american: bool) -> list[Rule]:
+    return [
         (r"(?:\b|')((?:1\d|20)\d0|[1-9]0|[1-9]\d\d)'?s\b", _decade),
         (r"(?<![\w'])'(\d\d)\b(?!')", lambda m: _in_pairs(m[1])),
         (
@@ -521,30 +612,48 @@ def _rules(american: bool) -> list[Rule]:
     ]
 
 
-def _address(written: str) -> str:
-    """Read an IP address, or a section or version number with four parts."""
-    if written[1] == "." and written[0] not in "08":
-        return written
-    parts = (_digit_by_digit(part) if len(part) == 3 else part for part in written.split("."))
-    return " dot ".join(parts)
+def _rule_groups(american: bool) -> list[tuple[str, Callable[[], list[Rule]]]]:
+    return [
+        (r"[-.,\u2212]\d|[-\u2212][$£€]", _notation_rules),
+        (r"\d{3}|\+\d", _telephone_and_address_rules),
+        (r"\d[-/.\u2013]\d", partial(_numeric_date_rules, american)),
+        (rf"(?i)\b(?:{'|'.join(month[:3] for month in MONTHS)})", _named_month_rules),
+        (any_of(_CURRENCIES), _money_rules),
+        (r"\d:\d|\d ?[AaPp]\.?[Mm]", _time_and_ratio_rules),
+        (r"\d['\"]", _prime_rules),
+        (r"\d ?[fhpxABCF°\u00d7]|degrees|[x\u00d7] ?\d", _dimension_rules),
+        (r"[-\u2013] ?\d", _range_rules),
+        (r"\d", _unit_rules),
+        (r"\d/\d", _fraction_rules),
+        (r"\d", partial(_plain_number_rules, american)),
+    ]
 
 
-def _is_scaled(match: Match) -> bool:
-    """Tell "1.2M views" from "a 4K screen" and "apartment 4B"."""
-    if before(match, rf"(?i:{_LABELS}) ") or match[0] in ("4K", "8K"):
-        return False
-    return (
-        "." in match[1] or after(match, _COUNTED) or (match[2] in ("k", "bn") and len(match[1]) > 1)
-    )
+class _RuleGroup:
+    """Rules that are compiled and tried only for a text that matches `hint`, which saves time."""
+
+    def __init__(self, hint: str, rules: Callable[[], list[Rule]]) -> None:
+        self._hint, self._rules = re.compile(hint), rules
+
+    @cached_property
+    def _compiled(self) -> list[tuple[re.Pattern[str], Replacement]]:
+        return [(re.compile(pattern, re.ASCII), new) for pattern, new in self._rules()]
+
+    def apply(self, text: str) -> str:
+        if self._hint.search(text):
+            for pattern, replacement in self._compiled:
+                text = pattern.sub(replacement, text)
+        return text
 
 
-@cache
-def _compiled_rules(american: bool) -> list[tuple[re.Pattern[str], str | Callable[[Match], str]]]:
-    return [(re.compile(pattern, re.ASCII), reading) for pattern, reading in _rules(american)]
+_GROUPS = {
+    american: [_RuleGroup(hint, rules) for hint, rules in _rule_groups(american)]
+    for american in (True, False)
+}
 
 
 def spell_english_numbers(text: str, american: bool) -> str:
     """With `american`, 3/4/2020 is March 4, and 105 has no "and"."""
-    for pattern, reading in _compiled_rules(american):
-        text = pattern.sub(reading, text)
+    for group in _GROUPS[american]:
+        text = group.apply(text)
     return text

@@ -20,7 +20,7 @@ class Block(NamedTuple):
     boundary: Boundary | None  # what ends the block, or None if the text just stops
 
 
-_MAY_HAVE_MARKUP = re.compile(r"[\n\r*_`<\[\]\\\u3010]|~~|&#?\w+;|^\s*[-+>#|]")
+_MAY_HAVE_MARKUP = re.compile(r"[\n\r*_`<\[\]\\\u3010\u2029~&]|^\s*[-+>#|]")
 _MAX_NESTING = 20
 _OPEN_IPA, _CLOSE_IPA = "\ue001", "\ue002"  # hide [[ and ]] from the Markdown parser
 _BLOCK_TAGS = {
@@ -48,8 +48,10 @@ _HIDDEN = re.compile(
     re.IGNORECASE | re.DOTALL,
 )
 _FOOTNOTE = re.compile(
-    rf"{_CODE_SPAN}|\[\[\d{{1,3}}\]\](?:\([^()\s]*+\))?|\[\^[\w-]++\]:?|\u3010\d[^\u3010\u3011]*+\u3011"
-    r"|(?<!\b[a-z])(?<!\[)\[(?:[1-9]\d{0,2}(?:[-,\u2013] ?\d{1,3})*+|citation needed|edit|note \d+)\]"
+    rf"{_CODE_SPAN}|\[\[\d{{1,3}}\]\](?:\([^()\s]*+\))?|\[\^[\w-]++\]:?"
+    r"|\u3010\d[^\u3010\u3011]*+\u3011"
+    r"|(?<!\b[a-z])(?<!\[)\[(?:[1-9]\d{0,2}(?:[-,\u2013] ?\d{1,3})*+"
+    r"|citation needed|edit|note \d+)\]"
     r"(?:\(https?:[^()\s]*+\))?|(?<=[.,])\[[a-z]\]"
 )
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
@@ -77,7 +79,8 @@ _REWRITES = [
 ]
 _LINK_END = re.compile(r"\]\((?:https?:|[/#])[^()\s]*+\)")  # its start was in an earlier piece
 _UNFINISHED = re.compile(
-    r"(?:<!--(?:(?!-->).)*+|<(script|style)\b(?:(?!</\1).)*+|<[a-z]+ [\w-]+=[^<>]*+|^#++ [^\n]*+)\Z",
+    r"(?:<!--(?:(?!-->).)*+|<(script|style)\b(?:(?!</\1).)*+"
+    r"|<[a-z]+ [\w-]+=[^<>]*+|^#++ [^\n]*+)\Z",
     re.IGNORECASE | re.DOTALL | re.MULTILINE,
 )
 

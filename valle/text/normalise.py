@@ -27,7 +27,7 @@ _UNICODE_RULES = [
             "",
         ),  # footnotes
         ("⁻?[⁰¹²³⁴-⁹]+", r"^\g<0>"),
-        ("[º˚](?=[CF]\\b)", "°"),
+        (r"[º˚](?= ?[CF]\b)", "°"),
     )
 ]
 _PUNCTUATION_RULES = [
@@ -41,7 +41,8 @@ _PUNCTUATION_RULES = [
     )
 ]
 _MAY_NEED_RULES = re.compile(r"[:;<^|]|--|[.?!,][.A-Za-z]")
-_DASH = re.compile(r"(?<![.?!]) [-\u2013]+(?= |$)|(?<=[^\W\d])\u2013(?= |$)")
+_DASH = re.compile(r" (?<![.?!] )[-\u2013]++(?= |$)|\u2013(?<=[^\W\d].)(?= |$)")
+_STRAY = re.compile(r" (?=[,.?!;:](?: |$))|,(?<=[,?!],)")  # left where something was removed
 _UNSPOKEN = re.compile(r"[*\u2217`~#]")
 _TYPOGRAPHY = str.maketrans(
     {
@@ -75,8 +76,8 @@ _GERMAN_DATE = re.compile(
     r"(?<![\d.])(0?[1-9]|[12]\d|3[01])\. ?(0?[1-9]|1[0-2])\.(?: ?(\d{4})\b|(?= [a-z]))"
 )
 _GERMAN_ORDINAL = re.compile(
-    r"\b(?:((?i:am|im|vom|zum|zur|beim|dem|den|des|der|die|das)) (\d\d?)\. (?!(?:Der|Die|Das|Er|Sie|Es)\b)"
-    rf"(?=\w)|(\d\d?)\. (?=(?i:{'|'.join(_GERMAN_MONTHS)})))"
+    r"\b(?:((?i:am|im|vom|zum|zur|beim|dem|den|des|der|die|das)) (\d\d?)\. "
+    rf"(?!(?:Der|Die|Das|Er|Sie|Es)\b)(?=\w)|(\d\d?)\. (?=(?i:{'|'.join(_GERMAN_MONTHS)})))"
 )
 _GERMAN_YEAR = re.compile(
     rf"\b({'|'.join(_GERMAN_MONTHS)}|Jahre?|[Ss]eit) ((?:1[1-9]|20)\d\d)\b(?![.,]\d)"
@@ -117,7 +118,7 @@ def normalise(text: str, language: str) -> str:
     else:
         text = _normalise_other(text.lower() if is_all_capitals else text, language)
     text = " ".join(_DASH.sub(",", _UNSPOKEN.sub(" ", text)).split())
-    return re.sub(r" (?=[,.?!;:](?: |$))|(?<=[,?!]),", "", text).lstrip(", ")
+    return _STRAY.sub("", text).lstrip(", ")
 
 
 def _normalise_other(text: str, language: str) -> str:

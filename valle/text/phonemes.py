@@ -7,7 +7,7 @@ import unicodedata
 import warnings
 from collections.abc import Iterable
 from contextlib import redirect_stdout
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from valle.extras import import_extra
@@ -116,14 +116,13 @@ def phoneme_words(clause: str, language: str) -> list[list[str]]:
     if language.startswith("en"):
         clause = mark_letter_names(clause)
     g2p = _G2P.get(language)
-    return [
-        [
-            part
-            for phoneme in word
-            for part in _STRESS_OR_SOUND.findall(_LANGUAGE_SWITCH.sub("", phoneme))
-        ]
-        for word in (g2p(clause) if g2p else espeak.phoneme_words(clause, language))
-    ]
+    words = g2p(clause) if g2p else espeak.phoneme_words(clause, language)
+    return [[symbol for phoneme in word for symbol in _split_stress(phoneme)] for word in words]
+
+
+@lru_cache(4096)
+def _split_stress(phoneme: str) -> list[str]:
+    return _STRESS_OR_SOUND.findall(_LANGUAGE_SWITCH.sub("", phoneme))
 
 
 def sound_symbols(symbols: Iterable[str]) -> list[str]:
