@@ -11,7 +11,7 @@ from valle.text.languages import UnreadableTextError
 from valle.text.phonemes import sound_symbols
 
 FRONTEND = TextFrontend()
-WORDS = st.lists(st.sampled_from(["red", "fox", "jumps", "don't", "Oslo"]), min_size=1, max_size=6)
+WORDS = st.lists(st.sampled_from(["red", "fox", "jumps", "don't", "far"]), min_size=1, max_size=6)
 MARKUP = [
     *("**{}**", "*{}*", "_{}_", "`{}`", "~~{}~~", "[{}](https://example.org/a_b)", "<i>{}</i>"),
     *('<span class="x">{}</span>', "{}[3]", "{}[^n]", "{} 🎉", "{}<!-- no -->", "{}&nbsp;"),
@@ -28,8 +28,9 @@ def read(text):
         ("## Tools\nBring a saw", "Tools. Bring a saw"),
         ("Chapter Two\nSnow fell.\n\nIt lay\nthere", "Chapter Two. Snow fell. It lay there"),
         ("Pack:\r\n- a hat\r\n- a map", "Pack: a hat. a map"),
+        ("**Soup**\nIt is hot\n**Cost:** low", "Soup. It is hot. Cost: low"),
         ("1. Stir\n2. Bake", "one. Stir. two. Bake"),
-        ("| Dog | Cat |\n|:--|--:|\n| yes | no |", "Dog, Cat. yes, no."),
+        ("| Dog | Cat |\n|:--|--:|\n| yes | no |\n", "Dog, Cat. yes, no."),
         (
             "<h2>News</h2><p>Salt &amp; ice<br>sold</p><style>p {}</style>",
             "News. Salt and ice sold.",

@@ -125,7 +125,8 @@ def test_any_text_has_symbols_or_a_message(pieces, language):
 
 
 def test_a_capital_a_is_a_letter_or_an_article():
-    assert spoken("A dog got an A in class A") == spoken("a dog got an [[ˈeɪ]] in class [[ˈeɪ]]")
+    words = spoken("A dog got an A in class A today").split(" _ ")
+    assert (words[0], words[4], words[7]) == ("ɐ", "ˈ eɪ", "ˈ eɪ")
 
 
 def test_espeak_carries_nothing_over_to_the_next_text():

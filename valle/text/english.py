@@ -36,7 +36,7 @@ _CONNECTIVES = table(
 )
 # The full stop of these may also end the sentence.
 _ENDINGS = table(
-    "etc=et cetera, Jr=Junior, Sr=Senior, Ltd=Limited, Co=Company, Inc=Incorporated, "
+    "etc Etc=et cetera, Jr=Junior, Sr=Senior, Ltd=Limited, Co=Company, Inc=Incorporated, "
     "Corp=Corporation, Bros=Brothers, Ave=Avenue, Rd=Road, Blvd=Boulevard, Ln=Lane, Ct=Court, "
     "Hwy hwy=Highway, Expy=Expressway, Pkwy=Parkway, Pl=Place, Sq=Square, "
     "Dept=Department, dept=department, "
@@ -163,7 +163,7 @@ def _is_regnal(match: Match) -> bool:
 def _title_or_street(match: Match) -> str:
     title, street = _TITLE_OR_STREET[match[1]]
     # A capital that only begins the sentence, as in "Ask Dr. Lee", is no street's name.
-    is_named = before(match, r"[^.?!\s] [A-Z][A-Za-z]* |\d(?:st|nd|rd|th) ")
+    is_named = before(match, r"[^.?!\s] [A-Z][A-Za-z']* |\d(?:st|nd|rd|th) ")
     if not after(match, r" [A-Z]"):
         is_named |= before(match, r"\b(?!The )[A-Z][a-z]+ ")
     if is_named and (match[1] == "St" or not after(match, r" [A-Z]")):

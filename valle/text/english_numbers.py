@@ -151,7 +151,9 @@ def _year_or_count(match: Match) -> str:
     is_dated = before(match, rf"(?i:\b(?:in|since|until|year|circa|A-D)) |{MONTH}(?: \S+)? ")
     is_count = after(match, rf"(?: (?:to|or|and) [\d,]+)?{_COUNTED}")
     is_count &= not before(match, r"\b(?:[Tt]he|its|his|her|their) ")  # the 2016 elections
-    is_count |= int(match[0]) < 1100 and not (after(match, r" to 1\d{3}") or before(match, "of "))
+    is_count |= int(match[0]) < 1100 and not (
+        after(match, r" to 1\d{3}") or before(match, r"of |10\d\d to ")
+    )
     return match[0] if is_count and not is_dated else _spaced(match, _in_pairs(match[0]))
 
 
@@ -164,7 +166,8 @@ def _inflect(name: str, is_singular: bool) -> str:
 def _modifies_noun(match: Match) -> bool:
     """Whether an amount describes the next word, as in "a $5 bill", and so is singular."""
     determiner = r"(?i:\b(?:an?|the|this|its|his|her|their|our|my|your|each|one))|\w's"
-    is_estimate = before(match, r"(?:further|extra|additional|estimated|mere|whopping|[Ii]t's) ")
+    is_estimate = before(match, r"(?:further|extra|additional|estimated|mere|whopping) ")
+    is_estimate |= before(match, r"(?i:\b(?:it|that|t?here|what|s?he))'s ")
     return after(match, r"-[a-z]") or (
         before(match, rf"(?:{determiner}) (?:(?:new|record|single|standard|\w+ed) )?")
         and after(match, rf" (?!(?:{_FUNCTION_WORDS})\b)[A-Za-z]")
@@ -223,10 +226,14 @@ def _measure(match: Match) -> str:
     if unit == "m" and not match["gap"] and after(match, _COUNTED):
         return f"{amount} million"
     is_one = amount == "1" and not before(match, r"\d ?(?:to|by) ")
-    is_singular = is_one or bool(re.fullmatch(r"\d+/\d+", amount)) or match["gap"] == "-"
+    is_singular = is_one or bool(re.fullmatch(r"\d/\d+", amount)) or match["gap"] == "-"
     name = _inflect(_UNITS[unit], is_singular or _modifies_noun(match))
     power = match["power"] or {"sq": "2", "cu": "3"}.get(match["prefix"], "")
-    stop = "." if match[0].endswith(".") and not after(match, r" ?[a-z,;(\d]") else ""
+    stop = (
+        "."
+        if match[0].endswith(".") and not after(match, r" ?[a-z,;(]| \d\d?\b ?(?:in|oz|min|sec)")
+        else ""
+    )
     return f"{amount} {_POWERS[power][0] if power else ''}{name}{stop}"
 
 
@@ -334,6 +341,10 @@ def _fraction(match: Match) -> str:
     )
     if is_rating and not whole and (below == 10 or before(match, r"(?i:rat|scor|g[ia]ve|got).*")):
         return f"{above} out of {below}"
+    if before(match, r"(?i:page|step|part|slide|episode|epoch) "):
+        return f"{above} of {below}"
+    if after(match, " ?=") or (above > below > 30 and after(match, " millimeter")):
+        return f"{whole or ''}{above} over {below}"
     if not 0 < above < below or (above > 9 and below not in (16, 32, 64, 100)) or below == 11:
         return f"{whole or ''}{match[2]} {match[3]}"  # 24/7, 50/50, 9/11
     name = {2: "half", 4: "quarter"}.get(below) or _ordinal(match[3]).removeprefix("one ")
@@ -391,7 +402,9 @@ def _is_scaled(match: Match) -> bool:
     if before(match, rf"(?i:{_LABELS}) ") or match[0] in ("4K", "8K"):
         return False
     return (
-        "." in match[1] or after(match, _COUNTED) or (match[2] in ("k", "bn") and len(match[1]) > 1)
+        "." in match[1]
+        or after(match, _COUNTED)
+        or (match[2] in ("k", "bn") and (len(match[1]) > 1 or after(match, " to ")))
     )
 
 
@@ -409,7 +422,10 @@ def _telephone_and_address_rules() -> list[Rule]:
     return [
         (r"(?<![\w+])\+\d{1,3}(?:[ .-]?\(?\d\)?){7,12}(?!\d)", _telephone),
         (r"(?<![\d-])(?:1[-. ])?(?:\(\d{3}\)[ -]?|\d{3}[-.])\d{3}[-. ]\d{4}\b(?!-\d)", _telephone),
-        (r"\b(?:0\d{2,4} \d{3,4} ?\d{3,4}|\d{3} \d{3} \d{4}|\d{4}(?: \d{4}){3})\b", _telephone),
+        (
+            r"(?:\((?=0\d+\))|\b)(?:0\d{2,4}\)? \d{3,4} ?\d{3,4}|\d{3} \d{3} \d{4}|\d{4}(?: \d{4}){3})\b",
+            _telephone,
+        ),
         (r"\b1-8\d\d(?=-[A-Z])", _telephone),
         (r"(?<![\w$£€.,-])\d{3}-\d{4}\b(?!-\d)", _telephone_or_range),
         (
@@ -422,7 +438,10 @@ def _telephone_and_address_rules() -> list[Rule]:
             r"(?=\d{5}\b)(?<!US )|[a-z], (?:[A-Z][a-z]+ ){1,2}(?=\d{5}\b))(\d{3,12})\b(?![-.,]\d)",
             _code,
         ),
-        (r"\b911(?= (?:call|operator|dispatch))", "9 1 1"),
+        (
+            rf"(?<![$£€]){_START}\b911\b(?![-.,]\d)(?:(?= (?:call|operator|dispatch))|(?!{_COUNTED}))",
+            "9 1 1",
+        ),
         (
             rf"(?<![$£€]){_START}\b[1-9]\d{{2,3}}"
             rf"(?=[A-Z]? (?:[A-Z\d][\w.]* ){{0,3}}(?:{STREETS})\b)",
@@ -503,7 +522,7 @@ def _time_and_ratio_rules() -> list[Rule]:
         ),
         (rf"(?<!\d:){_NUMBER}(?::\d++(?:,\d{{3}})*+)++", _ratio),
         (rf"(?<![\d:.])([01]?\d|2[0-4])(?:[:.]([0-5]\d))?{_MERIDIEM}", _time),
-        (r"(?<![\d:.])([01]?\d|2[0-4]):([0-5]\d)()(?!\d)", _time),
+        (r"(?<![\d:.])([01]?\d|2[0-4]):([0-5]\d)()(?: ?hr?s?\b)?(?!\d)", _time),
         (r"(?<=\d):(\d\d)\b", lambda m: f" {_in_pairs(m[1])}"),
     ]
 

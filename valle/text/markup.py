@@ -20,7 +20,7 @@ class Block(NamedTuple):
     boundary: Boundary | None  # what ends the block, or None if the text just stops
 
 
-_MAY_HAVE_MARKUP = re.compile(r"[\n\r*_`<\[\]\\\u3010\u2029~&]|^\s*[-+>#|]")
+_MAY_HAVE_MARKUP = re.compile(r"[\n\r*_`<\[\]\\\u3010\u2029~&]|\$[A-Za-z]|^\s*[-+>#|]")
 _MAX_NESTING = 20
 _OPEN_IPA, _CLOSE_IPA = "\ue001", "\ue002"  # hide [[ and ]] from the Markdown parser
 _BLOCK_TAGS = {
@@ -69,6 +69,9 @@ _REWRITES = [
         (r"^ *+(?:[*#~\u00a7\u2022\u2042\u2014\u25a0-\u27bf] *+)++$", "\n***\n"),  # a scene break
         (rf"^ *+{_BULLET}(?=\ufe0f? )", "-"),
         (r"^ *+(?=(?:1?\d|20)[.)] )", "\n"),  # a list that goes on from an earlier piece
+        (r"^ *+(?=[a-h]\) |\((?:\d|[a-h])\) |\*\*[A-Z][^*\n]*+(?:(?<=:)\*\*|\*\*:))", "\n"),
+        (r"^(\*\*[A-Z\d][^*\n]*+\*\*) *+\n(?=[A-Z]|\*\*[A-Z\d])", r"# \1\n"),  # a line in bold
+        (r"(?<![\w$])\$([A-Za-z][^$\n]{0,80})\$(?!\w)", r"\1"),  # inline mathematics
         (r"^ *+(?=(?i:chapter|part|book) (?:\d+|[IVXLC]+|[A-Z][\w-]+)\.? *+$)", "# "),
         (r"^# (?=of )", "number "),
         (r"^(?=>=? ?\d)", "\\\\"),
