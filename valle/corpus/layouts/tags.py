@@ -72,7 +72,8 @@ _TIMES = re.compile(
     rf"|\((?=00:|\d+:\d\d[:.]\d|0:)(?:{_RANGE}|{_CLOCK})\)"
     # Without brackets, only at the start of a line, and in forms that nobody reads aloud.
     rf"|^(?=00:\d\d[:.]|0:\d\d:|[\d:]+:\d\d[.,]\d\d)(?:{_RANGE}|{_CLOCK}(?: {_CLOCK})?)(?: -|:)?"
-    r"|^(?:0\.0+\s+\d+\.\d+|\d+\.\d{3,}\s+\d+\.\d{3,}|\d+\.\d+ \d+\.\d+(?= [A-Z][a-z])|0\s+[1-9]\d{4,})\s+(?=\D)",
+    r"|^(?:0\.0+\s+\d+\.\d+|\d+\.\d{3,}\s+\d+\.\d{3,}"
+    r"|\d+\.\d+ \d+\.\d+(?= [A-Z][a-z])|0\s+[1-9]\d{4,})\s+(?=\D)",
     re.MULTILINE,
 )
 _LEADING_CLOCK = re.compile(rf"^ *{_CLOCK}(?: -|:)?(?!\S)", re.MULTILINE)
@@ -130,7 +131,7 @@ _ANONYMOUS = r"(?i:speaker|spk|spkr)[ _-]?(?:\d{1,3}|[A-Z]|\?|(?i:unknown))"
 _NAME = r"[^\W\d_][\w'\u2019.-]{0,24}(?: [\w'\u2019.#-]{1,24}){0,2}"
 _SURE_LABEL = re.compile(
     rf"[\[(<]({_ANONYMOUS}|S\d\d?)[\])>](?: ?:)?|(?<!\w)({_ANONYMOUS}) {{0,3}}[:\uff1a](?!\d)"
-    rf"|^ *\[({_NAME})\] ?:|^ *(SPEAKER[ _]\d+)\b(?=.*[a-z])|<v(?:\.[^\s>]*)? +([^<>]+)>",
+    rf"|^ *\[({_NAME})\] ?:|^ *(SPEAKER_\d+)\b|<v(?:\.[^\s>]*)? +([^<>]+)>",
     re.MULTILINE,
 )
 # As meeting recorders write them: "Speaker 1 (0:05):", or "Ann  0:05" on a line of its own.
