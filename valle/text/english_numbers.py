@@ -423,7 +423,8 @@ def _telephone_and_address_rules() -> list[Rule]:
         (r"(?<![\w+])\+\d{1,3}(?:[ .-]?\(?\d\)?){7,12}(?!\d)", _telephone),
         (r"(?<![\d-])(?:1[-. ])?(?:\(\d{3}\)[ -]?|\d{3}[-.])\d{3}[-. ]\d{4}\b(?!-\d)", _telephone),
         (
-            r"(?:\((?=0\d+\))|\b)(?:0\d{2,4}\)? \d{3,4} ?\d{3,4}|\d{3} \d{3} \d{4}|\d{4}(?: \d{4}){3})\b",
+            r"(?:\((?=0\d+\))|\b)(?:0\d{2,4}\)? \d{3,4} ?\d{3,4}"
+            r"|\d{3} \d{3} \d{4}|\d{4}(?: \d{4}){3})\b",
             _telephone,
         ),
         (r"\b1-8\d\d(?=-[A-Z])", _telephone),
@@ -439,7 +440,8 @@ def _telephone_and_address_rules() -> list[Rule]:
             _code,
         ),
         (
-            rf"(?<![$£€]){_START}\b911\b(?![-.,]\d)(?:(?= (?:call|operator|dispatch))|(?!{_COUNTED}))",
+            rf"(?<![$£€]){_START}\b911\b(?![-.,]\d)"
+            rf"(?:(?= (?:call|operator|dispatch))|(?!{_COUNTED}))",
             "9 1 1",
         ),
         (
