@@ -47,7 +47,7 @@ def split(recordings: list[list[Clip]]) -> dict[str, Counter[str]]:
 
 
 def report(title: str, trials: list[list[list[Clip]]]) -> None:
-    """Seconds are right if they go to the speaker that has most of their voice, and it is theirs."""
+    """Each true speaker is credited with the largest found speaker in which they prevail."""
     counted, right, total = 0, 0.0, 0.0
     for recordings in trials:
         found = split(recordings)

@@ -206,7 +206,7 @@ def test_a_damaged_file_gives_audio_or_one_message(container):
         except AudioError as error:
             assert "\n" not in str(error)  # noqa: PT017 - either outcome is right
         else:
-            assert 0 < len(samples)
+            assert len(samples) > 0
             assert np.abs(samples).max() <= 2
 
     check()

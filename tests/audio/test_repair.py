@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tests.corpus.surveys import rows_of, write
+from tests.corpus.helpers import rows_of, write
 from tests.samples import record, warble
 from valle.audio.clip import Audio
 from valle.audio.io import Source, read_upload, read_with_defects

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.corpus.surveys import listed, rows_of, surveyed, write
+from tests.corpus.helpers import listed, prepared, rows_of, write
 from tests.samples import record
 from valle import ValleError
 from valle.audio.io import archived_bytes
@@ -96,7 +96,7 @@ def test_parquet_rows_are_read_from_their_embedded_audio():
     ]
     parquet(rows, metadata={"huggingface": json.dumps(features)}, row_group_size=2)
     parquet([rows[0] | {"audio": {"bytes": clip(1.5)}, "language": "de"}], "c/data/test-0.parquet")
-    found = surveyed()
+    found = prepared()
     write_manifest(Path("manifest.jsonl"), found.utterances)
     assert [
         (u.split, u.speaker, u.language, read_recording(u).duration)

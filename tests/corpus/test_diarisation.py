@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from tests.corpus.surveys import rows_of, write
+from tests.corpus.helpers import rows_of, write
 from valle import ValleError
 from valle.audio.clip import Audio, resample
 from valle.audio.io import read_audio

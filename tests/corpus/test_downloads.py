@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.corpus.surveys import rows_of
+from tests.corpus.helpers import rows_of
 from tests.samples import record
 from valle import ValleError
 from valle.corpus.download import CATALOGUE, download_corpus

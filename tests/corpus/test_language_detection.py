@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.corpus.surveys import rows_of, write
+from tests.corpus.helpers import rows_of, write
 from tests.samples import record
 from valle.corpus.validator import Transcriber
 

@@ -9,7 +9,7 @@ import soundfile
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.corpus.surveys import listed, rows_of, surveyed, write
+from tests.corpus.helpers import listed, prepared, rows_of, write
 from tests.samples import record, warble
 from valle import ValleError
 from valle.audio.io import Source
@@ -36,7 +36,7 @@ in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 def test_real_corpora_are_read_whole_without_settings(
     speech, name, layout, speakers, languages, text
 ):
-    found = surveyed(speech / name, language="auto", max_duration=60)
+    found = prepared(speech / name, language="auto", max_duration=60)
     assert (list(found.layouts.values()), found.rejects) == ([layout], [])
     assert len({u.speaker for u in found.utterances}) == speakers
     assert Counter(u.language for u in found.utterances) == languages
@@ -44,7 +44,7 @@ def test_real_corpora_are_read_whole_without_settings(
 
 
 def test_real_manifests_say_where_their_audio_is_absent(speech):
-    kaldi, lhotse = (surveyed(speech / "layouts" / name) for name in ("kaldi_no_audio", "lhotse"))
+    kaldi, lhotse = (prepared(speech / "layouts" / name) for name in ("kaldi_no_audio", "lhotse"))
     assert [(u.id, u.duration) for u in lhotse.utterances][:1] == [("LJ002-0020", 1.5396)]
     assert (len(kaldi.utterances), len(lhotse.utterances)) == (0, 2)
     for found in (kaldi, lhotse):
@@ -54,7 +54,7 @@ def test_real_manifests_say_where_their_audio_is_absent(speech):
 
 def test_real_noise_is_cut_and_loses_nothing(speech):
     record("c/1.wav", text="hello")
-    found = surveyed(others=[{"path": str(speech / "noise"), "role": "noise"}])
+    found = prepared(others=[{"path": str(speech / "noise"), "role": "noise"}])
     files = [*speech.glob("noise/*.wav"), *speech.glob("noise/*.ogg")]
     seconds = sum(u.duration for u in found.utterances if u.split == "noise")
     assert seconds == pytest.approx(sum(soundfile.info(f).duration for f in files), abs=0.05)
@@ -105,7 +105,7 @@ def test_a_rows_language_wins_unless_it_is_vaguer():
     for number in range(4):
         record(f"c/{number}.wav")
     write("c/metadata.csv", "path,text,lang\n0,yes,en\n1,ja,de\n2,yes,\n3,yes,Klingonese")
-    found = surveyed(language="en-GB")
+    found = prepared(language="en-GB")
     assert [u.language for u in found.utterances] == ["en-gb", "de", "en-gb"]
     assert "line 5: eSpeak NG has no language" in found.rejects[0].detail
 
@@ -120,7 +120,7 @@ def call():
 
 def test_a_folder_is_not_taken_for_a_language_by_its_first_letters():
     record("c/my_voice/1.wav", text="Hello"), record("c/my_podcast/1.wav", text="Hello")
-    assert {u.language for u in surveyed(language="auto").utterances} == {"en-us"}
+    assert {u.language for u in prepared(language="auto").utterances} == {"en-us"}
 
 
 def test_the_tags_of_recognition_corpora_are_not_read_aloud():
@@ -137,7 +137,7 @@ def test_kaldi_segments_are_cut_from_the_channel_that_sox_would_take(call):
     write("c/data/train/segments", "u1 a 0 1\nu2 b 1.5 -1\nu3 c 0 1\nu4 a 2 1\nu5 a 2 9\n")
     write("c/data/train/text", "".join(f"u{n} hello\n" for n in range(1, 7)))
     write("c/data/train/utt2spk", "".join(f"u{n} s{n}\n" for n in range(1, 6)))
-    found = surveyed()
+    found = prepared()
     first, second = found.utterances
     assert np.allclose(read_recording(first).samples, call[:16000].mean(1))
     assert (second.speaker, read_recording(second).samples.tolist()) == (
@@ -229,7 +229,7 @@ def test_fairseq_recordings_are_read_from_inside_their_archive():
     ]
     rows += ["4\tflac.zip:5:999999\ta\ta", "5\tflac.zip:0:99999999999\ta\ta"]
     write("c/train.tsv", "\n".join(["id\taudio\ttgt_text\tsrc_text", *rows]))
-    found = surveyed()
+    found = prepared()
     assert [(u.text, read_recording(u).duration) for u in found.utterances] == [
         ("Hello", 1),
         ("Hello", 2),

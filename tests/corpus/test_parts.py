@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.corpus.surveys import surveyed, write
+from tests.corpus.helpers import prepared, write
 from tests.samples import record, utterance
 from valle import ValleError
 from valle.corpus.config import MetadataConfig, OneCorpus, OtherCorpus
@@ -122,7 +122,7 @@ def test_a_test_recording_is_not_trained_on_under_any_name(table):
     record("c/1.wav", 1), record("c/2.wav", 2), shutil.copy("c/1.wav", "c/copy.wav")
     write(f"c/{table}", "path,text\n1.wav,one\n2.wav,two\ncopy.wav,one")
     write("c/test.csv", "path,text\n1.wav,one")
-    found = surveyed()
+    found = prepared()
     assert {u.id: u.split for u in found.utterances} == {"1": "test", "2": "train"}
     assert [reject.fault for reject in found.rejects] == [RejectReason.IN_OWN_PART] * 2
 
@@ -149,7 +149,7 @@ def test_real_librispeech_is_split_as_it_came(speech):
     speakers = sorted((speech / "librispeech/train-clean-5").iterdir())
     for part, speaker in zip(CLEAN, speakers, strict=False):
         shutil.copytree(speaker, f"c/{part}/{speaker.name}")
-    rows = assign_splits(surveyed().utterances, MetadataConfig())
+    rows = assign_splits(prepared().utterances, MetadataConfig())
     assert Counter((u.id.split("/")[0], u.split) for u in rows) == dict.fromkeys(CLEAN.items(), 5)
 
 
@@ -169,7 +169,7 @@ def test_real_librispeech_is_split_as_it_came(speech):
 def test_a_test_part_named_alone_among_the_others_is_not_trained_on(folder, path, role):
     record("c/1.wav", 1, "hello"), record(f"{folder}/2.wav", 2, "good morning")
     for settings, split in [({}, role), ({"own_splits": False}, "train")]:
-        found = surveyed(others=[{"path": path, "name": "other", **settings}])
+        found = prepared(others=[{"path": path, "name": "other", **settings}])
         assert {u.text: u.split for u in found.utterances} == {
             "hello": "train",
             "good morning": split,
@@ -178,5 +178,5 @@ def test_a_test_part_named_alone_among_the_others_is_not_trained_on(folder, path
 
 def test_a_test_table_named_alone_among_the_others_is_not_trained_on():
     record("c/1.wav", 1, "hello"), record("d/2.wav", 2), write("d/test.csv", "path,text\n2.wav,two")
-    found = surveyed(others=[{"path": "d/test.csv", "name": "other"}])
+    found = prepared(others=[{"path": "d/test.csv", "name": "other"}])
     assert {u.text: u.split for u in found.utterances} == {"hello": "train", "two": "test"}

@@ -10,7 +10,7 @@ import pyloudnorm
 import pytest
 import soundfile
 
-from tests.corpus.surveys import listed, rows_of, surveyed, write
+from tests.corpus.helpers import listed, prepared, rows_of, write
 from tests.projects import run_stages, write_params
 from tests.samples import record, warble
 from valle import ValleError
@@ -60,12 +60,12 @@ def test_a_transcript_that_disagrees_is_rejected_and_a_missing_one_written(speec
         write("c/wrong.wav", (lj / "LJ001-0008.wav").read_bytes()),
         write("c/wrong.txt", "Pass the salt."),
     )
-    write("c/untold.wav", (lj / "LJ001-0002.wav").read_bytes()), record("c/tone.wav", 2)
+    write("c/untranscribed.wav", (lj / "LJ001-0002.wav").read_bytes()), record("c/tone.wav", 2)
     assert [u.id for u in rows_of()] == ["right", "wrong"]
-    found = surveyed(recogniser=whisper, max_word_error=0.5, transcribe="always")
-    right, untold = found.utterances
-    assert (right.machine_transcript, untold.machine_transcript) == (False, True)
-    assert "comparatively modern" in untold.text
+    found = prepared(recogniser=whisper, max_word_error=0.5, transcribe="always")
+    right, untranscribed = found.utterances
+    assert (right.machine_transcript, untranscribed.machine_transcript) == (False, True)
+    assert "comparatively modern" in untranscribed.text
     assert [reject.fault for reject in found.rejects] == [
         RejectReason.NO_SPEECH,
         RejectReason.MISHEARD,
@@ -75,11 +75,11 @@ def test_a_transcript_that_disagrees_is_rejected_and_a_missing_one_written(speec
 def test_without_a_recogniser_raw_audio_is_an_error_that_names_the_param(corpus):
     write("c/1.flac", (corpus / "m1/0000.flac").read_bytes())
     with pytest.raises(ValleError, match=r"cannot be loaded.*metadata\.recogniser"):
-        surveyed(recogniser="./no/such/whisper")
-    assert surveyed(transcribe="never").rejects[0].fault is RejectReason.NO_TEXT
+        prepared(recogniser="./no/such/whisper")
+    assert prepared(transcribe="never").rejects[0].fault is RejectReason.NO_TEXT
 
 
-def test_pieces_end_at_the_longest_pauses():
+def test_segments_end_at_the_longest_pauses():
     spans = [(0, 4), (4.2, 8), (8.9, 12), (12.3, 15), (18, 19), (19.2, 40)]
     assert merge_spans(spans, 10) == [(0, 8), (8.9, 15), (18, 19), (19.2, 40)]
 
@@ -102,8 +102,8 @@ def test_a_cue_that_cannot_be_used_is_named():
         "0:04 --> 0:05\nOver too",
     ]
     write("c/1.wav"), write("c/1.srt", "\n\n".join(cues))
-    claims, reasons = listed()
-    assert len(claims) == 1
+    rows, reasons = listed()
+    assert len(rows) == 1
     causes = ["line 4: it overlaps", "line 7: the end is 'soon'", "line 10: the cue holds no words"]
     assert all(c in r for c, r in zip([*causes, "line 13: it overlaps"], reasons, strict=True))
 
@@ -160,10 +160,10 @@ def test_a_very_long_file_takes_little_memory(monkeypatch):
             file.write(warble(20).samples)
     write("c/1.txt", "hello"), record("d/1.wav", text="hello")
     tracemalloc.start()
-    faults = [reject.fault for reject in surveyed().rejects]
+    faults = [reject.fault for reject in prepared().rejects]
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (faults, peak < 20e6) == ([RejectReason.TOO_LONG], True)  # whole, it would take 77 MB
     monkeypatch.setattr("valle.corpus.segmentation.LONGEST_HOURS", 0.1)
     with pytest.raises(ValleError, match=r"lasts over 0\.1 hours"):
-        surveyed("d", others=[{"path": "c", "role": "noise"}])
+        prepared("d", others=[{"path": "c", "role": "noise"}])

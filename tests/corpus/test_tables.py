@@ -11,7 +11,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.corpus.surveys import listed, write
+from tests.corpus.helpers import listed, write
 from valle import ValleError
 
 CLEAN = 'file_name,text,speaker\nann/1.wav,"One, two",ann\nbob/1.wav,Three four,bob\n'

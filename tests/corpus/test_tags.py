@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.corpus.surveys import listed, rows_of, write
+from tests.corpus.helpers import listed, rows_of, write
 from tests.samples import record
 from valle import ValleError
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from tests.corpus.surveys import listed, surveyed, write
+from tests.corpus.helpers import listed, prepared, write
 from tests.samples import record
 from valle import ValleError
 from valle.corpus.listing import CorpusListing
@@ -187,7 +187,7 @@ def test_of_a_recognisers_outputs_the_timed_one_is_read():
 def test_noise_needs_no_readable_transcript():
     record("c/1.wav", text="Hello."), record("n/1.wav"), write("n/1.json", '{"tags": "rain"}')
     record("n/2.wav", text="[rain sounds]")
-    found = surveyed(others=[{"path": "n", "role": "noise"}])
+    found = prepared(others=[{"path": "n", "role": "noise"}])
     assert ([u.split for u in found.utterances], found.rejects) == (["train", *["noise"] * 2], [])
 
 
@@ -236,10 +236,10 @@ def test_memory_does_not_grow_with_the_transcript(name, writer, monkeypatch):
 def test_whisper_does_not_run_while_a_file_may_hold_transcripts(name):
     record("c/1.wav"), write(f"c/{name}", "Some words.")
     with pytest.raises(ValleError, match=f"{name} may hold transcripts.*layout `raw`"):
-        surveyed()
+        prepared()
     record("c/2.wav", text="Hello.")
     with pytest.raises(ValleError, match=f"{name} may hold transcripts"):
-        surveyed(transcribe="always")
+        prepared(transcribe="always")
     CorpusListing(Path("c"), "raw").require_all_transcripts_read()
 
 
@@ -247,4 +247,4 @@ def test_files_that_cannot_be_transcripts_do_not_stop_whisper():
     write("c/1.flac"), write("c/empty.log")
     for name in ("README.md", "cover.jpg", "1.info.json", "1.flac.asd"):
         write(f"c/{name}", "{}")
-    assert [reject.row()["kind"] for reject in surveyed().rejects] == ["corrupt audio"]
+    assert [reject.row()["kind"] for reject in prepared().rejects] == ["corrupt audio"]

@@ -11,7 +11,7 @@ from tests.samples import warble
 from valle import Audio
 from valle.audio import mel
 from valle.audio.io import read_audio
-from valle.judge import hastening
+from valle.judge import whisper_onednn
 from valle.judge.mos import MosPredictor
 from valle.judge.speaker import Ge2eEncoder, SpectralEncoder, WavLMEncoder, l2_normalise
 from valle.judge.weights import PackagedWeights
@@ -159,12 +159,12 @@ def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
 @pytest.mark.skipif(not has_onednn(), reason="torch was built without oneDNN")
 @torch.inference_mode()
 def test_a_hastened_whisper_computes_the_same(whisper, monkeypatch):
-    monkeypatch.setattr(hastening, "onednn_is_faster", lambda: True)
+    monkeypatch.setattr(whisper_onednn, "onednn_is_faster", lambda: True)
     model = load_pretrained_model("WhisperForConditionalGeneration", whisper)
     inputs = {
         "input_features": torch.rand(2, 80, 3000),
         "decoder_input_ids": torch.ones(2, 3).long(),
     }
     plain = model(**inputs).logits
-    hastening.hasten(model)
+    whisper_onednn.use_onednn(model)
     assert 0 < (model(**inputs).logits - plain).abs().max() < 1e-2

@@ -1,5 +1,6 @@
 """Decoding a media file with FFmpeg, through PyAV. Its content decides, and never its name."""
 
+import heapq
 import itertools
 import math
 import os
@@ -33,11 +34,12 @@ _FRAME_STREAMS = ("mp3", "aac", "mpegts")  # joined, they have tags or half a fr
 _AAC_RATES = (96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000)
 _AAC_FRAME_SAMPLES = 1024
 _RATES = range(1000, 768_001)
-_MOST_CHANNELS, _MOST_JOINED = 64, 2000
+_MOST_CHANNELS, _MOST_JOINED, _MOST_CHUNKS = 64, 2000, 100
 _BLOCK_SAMPLES = 1 << 18
 _PRE_ROLL = 0.5  # seconds; a lossy decoder needs the frames before the first one wanted
 _PLACEHOLDER_BYTES = 10**8  # a program that streams a WAV declares 0, or more than this
 _TRAILING_BYTES = 4096  # what may follow a WAV's audio and be taken for padding
+_TAGS = (b"ID3", b"id3", b"LIST", b"APET")
 _WAV_PREVIEW_BYTES = 256
 _SCAN_BYTES, _CACHED_FILES = 1 << 20, 256
 
@@ -139,8 +141,8 @@ def _joined_parts(file: BinaryIO) -> list[_Part]:
 
 
 def _flac_starts(file: BinaryIO) -> Iterator[int]:
-    headers = (b"fLaC\0\0\0\x22", b"fLaC\x80\0\0\x22")
-    return (at for at in _find(file, b"fLaC", 1) if _read_at(file, at, 8) in headers)
+    """The block that follows the magic number may or may not be marked as the last."""
+    return heapq.merge(*(_find(file, m, 1) for m in (b"fLaC\0\0\0\x22", b"fLaC\x80\0\0\x22")))
 
 
 def _ogg_starts(file: BinaryIO) -> Iterator[int]:
@@ -156,28 +158,36 @@ def _ogg_starts(file: BinaryIO) -> Iterator[int]:
 def _wav_parts(file: BinaryIO, size: int) -> Iterator[_Part]:
     start = 0
     while start < size:
-        at, audio_end, declared, is_pcm16 = start + 12, 0, 0, False
-        while len(header := _read_at(file, at, 8)) == 8:
-            name, length = struct.unpack("<4sI", header)
-            if name == b"fmt ":
-                fields = _read_at(file, at + 8, 16)
-                is_pcm16 = fields.startswith((b"\1\0", b"\xfe\xff")) and fields.endswith(b"\x10\0")
-            if name == b"data" and not audio_end:
-                audio_end, declared = at + 8 + length, length
-            elif name == b"RIFF" or not re.fullmatch(rb"[ -~]{4}", name) or at + 8 + length > size:
-                break
-            at += 8 + length + length % 2
+        riff_end = start + 8 + int.from_bytes(_read_at(file, start + 4, 4), "little")
+        audio_start, declared, is_pcm16 = _wav_header(file, start)
+        audio_end = audio_start + declared
         if audio_end > size and declared < _PLACEHOLDER_BYTES:
-            present = declared - (audio_end - size)
+            present = size - audio_start
             raise UndecodableError(f"is truncated ({present} of {declared} bytes of audio)")
         is_streamed = not declared or audio_end > size
-        headers = _find(file, b"WAVEfmt ", start + 12 if is_streamed else audio_end)
-        end = next((n - 8 for n in headers if _read_at(file, n - 8, 4) == b"RIFF"), size)
-        # A recorder that was interrupted leaves a length that covers only its first write.
-        has_more = end - at > _TRAILING_BYTES and not header.startswith((b"ID3", b"LIST", b"id3"))
-        ignore_length = is_streamed or (has_more and at - audio_end <= 1)
-        yield _Part(start, end, "wav", audio_end - declared if is_pcm16 else 0, ignore_length)
-        start = max(end, start + 12)
+        headers = _find(file, b"WAVEfmt ", start + 20 if is_streamed else audio_end + 8)
+        end = next((at - 8 for at in headers if _read_at(file, at - 8, 4) == b"RIFF"), size)
+        # A recorder that was interrupted leaves lengths that cover only its first write.
+        is_interrupted = riff_end <= audio_end < end - _TRAILING_BYTES and not _read_at(
+            file, audio_end + declared % 2, 4
+        ).startswith(_TAGS)
+        yield _Part(start, end, "wav", audio_start * is_pcm16, is_streamed or is_interrupted)
+        start = end
+
+
+def _wav_header(file: BinaryIO, start: int) -> tuple[int, int, bool]:
+    """The offset and the declared length of the samples, and whether they are 16-bit PCM."""
+    at, is_pcm16 = start + 12, False
+    for _ in range(_MOST_CHUNKS):
+        if len(chunk := _read_at(file, at, 24)) < 8:
+            break
+        name, length = struct.unpack_from("<4sI", chunk)
+        if name == b"data":
+            return at + 8, length, is_pcm16
+        if name == b"fmt ":
+            is_pcm16 = chunk[8:10] in (b"\1\0", b"\xfe\xff") and chunk[22:] == b"\x10\0"
+        at += 8 + length + length % 2
+    return 0, 0, False  # FFmpeg may still find them, or else says what is wrong
 
 
 def _read_at(file: BinaryIO, offset: int, count: int) -> bytes:

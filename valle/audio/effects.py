@@ -7,21 +7,21 @@ import torch.nn.functional as F
 
 from valle.audio.clip import Audio, Samples, resample
 
-_MOST_SHIFT, _MOST_FORMANT_SHIFT = 1.3, 1.15  # factors on the frequencies
-_MOST_COLOURING_DB, _COLOURING_KNOTS = 12.0, 6
+_MAX_PITCH_SHIFT, _MAX_FORMANT_SHIFT = 1.3, 1.15  # factors on the frequencies
+_MAX_EQ_DB, _EQ_KNOTS = 12.0, 6
 _WINDOW_SECONDS = 0.032
 _ENVELOPE_SECONDS = 0.002  # shorter than a voice's period, so the envelope holds no harmonics
 
 
 def random_excerpt(samples: Samples, length: int, random: np.random.Generator) -> Samples:
-    """From a random place. A sound that is too short is repeated."""
+    """Take `length` samples from a random offset. A sound that is too short is repeated."""
     spare = len(samples) - length
     start = random.integers(spare + 1 if spare >= 0 else len(samples))
     return samples.take(np.arange(start, start + length), mode="wrap")
 
 
 def mix_at_snr(speech: Audio, other: Samples, ratio_db: float) -> tuple[Audio, Audio]:
-    """The sum, and `other` as it is in there: `ratio_db` below the speech, by their RMS."""
+    """Return the mixture, and `other` as scaled in it to `ratio_db` below the RMS of the speech."""
     other = other * np.float32(rms(speech.samples) / rms(other) * 10 ** (-ratio_db / 20))
     peak = max(np.abs(speech.samples + other).max(), np.float32(1))
     rate = speech.sample_rate
@@ -29,7 +29,7 @@ def mix_at_snr(speech: Audio, other: Samples, ratio_db: float) -> tuple[Audio, A
 
 
 def rms(samples: Samples) -> float:
-    """Never zero, so that it can divide."""
+    """The root mean square. It is never zero, so that it can be a divisor."""
     return max(float(np.sqrt(np.square(samples, dtype=np.float64).mean())), 1e-9)
 
 
@@ -38,13 +38,13 @@ def stft_window(sample_rate: int) -> torch.Tensor:
 
 
 def perturb_voice(speech: Audio, random: np.random.Generator) -> Audio:
-    """The same words with another pitch, formants and colouring (NANSY, Choi et al., 2021).
+    """The same words with another pitch, formants and equalisation (NANSY, Choi et al., 2021).
 
     The pitch moves by resampling, so the length changes with it.
     """
     rate = speech.sample_rate
     shifted = soxr.resample(
-        speech.samples, rate, round(rate * _MOST_SHIFT ** random.uniform(-1, 1))
+        speech.samples, rate, round(rate * _MAX_PITCH_SHIFT ** random.uniform(-1, 1))
     )
     size = len(window := stft_window(rate))
     spectrum = torch.stft(torch.from_numpy(shifted), size, window=window, return_complex=True)
@@ -52,11 +52,11 @@ def perturb_voice(speech: Audio, random: np.random.Generator) -> Audio:
     kept = round(_ENVELOPE_SECONDS * rate)
     cepstrum[kept : size - kept + 1] = 0
     envelope, bins = torch.fft.rfft(cepstrum, dim=0).real, np.arange(len(spectrum))
-    moved = np.minimum(bins * _MOST_FORMANT_SHIFT ** random.uniform(-1, 1), bins[-1]).round()
-    knots = random.uniform(-_MOST_COLOURING_DB, _MOST_COLOURING_DB, _COLOURING_KNOTS)
-    colouring = np.interp(np.sqrt(bins / bins[-1]), np.linspace(0, 1, len(knots)), knots)
+    moved = np.minimum(bins * _MAX_FORMANT_SHIFT ** random.uniform(-1, 1), bins[-1]).round()
+    knots = random.uniform(-_MAX_EQ_DB, _MAX_EQ_DB, _EQ_KNOTS)
+    equalisation = np.interp(np.sqrt(bins / bins[-1]), np.linspace(0, 1, len(knots)), knots)
     gains = (envelope[moved.astype(np.int64)] - envelope).exp()
-    gains *= torch.from_numpy(10 ** (colouring / 20)).float()[:, None]
+    gains *= torch.from_numpy(10 ** (equalisation / 20)).float()[:, None]
     samples = torch.istft(spectrum * gains, size, window=window, length=len(shifted)).numpy()
     scale = min(rms(speech.samples) / rms(samples), 1 / max(np.abs(samples).max(), 1e-9))
     return Audio(samples * np.float32(scale), rate)
@@ -75,8 +75,8 @@ def spectral_mask(audio: Audio, estimate: Audio) -> Audio:
     other, size = torch.tensor(resample(estimate, audio.sample_rate)), len(window)
     both = torch.stack([own, F.pad(other, (0, len(own) - len(other)))])
     spectra = torch.stft(both, size, window=window, return_complex=True)
-    heard, expected = F.avg_pool2d(spectra.abs().square(), 3, 1, 1) + 1e-12
-    excess = heard / expected
+    observed, expected = F.avg_pool2d(spectra.abs().square(), 3, 1, 1) + 1e-12
+    excess = observed / expected
     excess /= excess.flatten().kthvalue(round(_LEVELLING_QUANTILE * excess.numel())).values
     gains = torch.where(excess > _USUAL_EXCESS, excess.rsqrt(), 1)
     samples = torch.istft(spectra[0] * gains, size, window=window, length=len(own))

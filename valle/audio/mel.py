@@ -1,4 +1,4 @@
-"""Mel spectrograms at 16 kHz and 100 frames a second, and a way back to sound."""
+"""Mel spectrograms at 16 kHz and 100 frames a second, and their inversion by Griffin-Lim."""
 
 import math
 from functools import cache

@@ -34,7 +34,7 @@ class OtherCorpus(OneCorpus):
 
     @property
     def prefix(self) -> str:
-        """Of its ids and speakers, which another corpus may use too."""
+        """The prefix of its ids and speakers, which keeps them apart from another corpus's."""
         return self.name or PurePath(self.path).name
 
 

@@ -29,28 +29,28 @@ _SLOTS = (
 )
 
 
-def _sentence(chance: random.Random) -> str:
-    if chance.random() < _DIGIT_STRING_SHARE:
-        words = " ".join(chance.choices(_DIGITS.split(), k=chance.randint(3, 4)))
+def _sentence(rng: random.Random) -> str:
+    if rng.random() < _DIGIT_STRING_SHARE:
+        words = " ".join(rng.choices(_DIGITS.split(), k=rng.randint(3, 4)))
     else:
-        words = " ".join(chance.choice(slot.split(",")) for slot in _SLOTS)
+        words = " ".join(rng.choice(slot.split(",")) for slot in _SLOTS)
     return f"{words[0].upper()}{words[1:]}."
 
 
 def synthesise_corpus(
     folder: Path, sentences: int = SENTENCES, voices: Mapping[str, int] = _VOICES
 ) -> None:
-    chance = random.Random(0)
+    rng = random.Random(0)
     texts: dict[str, None] = {}
     while len(texts) < sentences:
-        texts[_sentence(chance)] = None
+        texts[_sentence(rng)] = None
     rows = [("file_name", "text", "speaker")]
     with atomic_folder(folder) as scratch:
         for number, text in enumerate(
             with_progress(texts, "synthesising the demo corpus", sentences)
         ):
             voice, pitch = list(voices.items())[number % len(voices)]
-            speech = espeak.speak(text, "en-us", voice, chance.randint(*_WORDS_PER_MINUTE), pitch)
+            speech = espeak.speak(text, "en-us", voice, rng.randint(*_WORDS_PER_MINUTE), pitch)
             rows.append((f"{voice}/{number:04d}.flac", text, voice))
             Audio(resample(speech, _RATE), _RATE).save(scratch / rows[-1][0])
         with (scratch / "metadata.csv").open("w", newline="") as table:

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Published:
+class PublicCorpus:
     folder_url: str
     suffix: str
     licence: str
@@ -34,7 +34,7 @@ class Published:
 
 
 CATALOGUE = {
-    "libritts": Published(
+    "libritts": PublicCorpus(
         "https://www.openslr.org/resources/60",
         ".tar.gz",
         "CC BY 4.0",
@@ -48,7 +48,7 @@ CATALOGUE = {
             "test-other": "33a5342094f3bba7ccc2e0500b9e72d558f72eb99328ac8debe1d9080402f10d",
         },
     ),
-    "librispeech": Published(
+    "librispeech": PublicCorpus(
         "https://www.openslr.org/resources/12",
         ".tar.gz",
         "CC BY 4.0",
@@ -62,13 +62,13 @@ CATALOGUE = {
             "test-other": "d09c181bba5cf717b3dee7d4d592af11a3ee3a09e08ae025c5506f6ebe961c29",
         },
     ),
-    "ljspeech": Published(
+    "ljspeech": PublicCorpus(
         "https://data.keithito.com/data/speech",
         ".tar.bz2",
         "public domain",
         {"LJSpeech-1.1": "be1a30453f28eb8dd26af4101ae40cbf2c50413b1bb21936cbcdc6fae3de8aa5"},
     ),
-    "vctk": Published(
+    "vctk": PublicCorpus(
         "https://datashare.ed.ac.uk/bitstream/handle/10283/3443",
         ".zip",
         "CC BY 4.0",
@@ -77,15 +77,15 @@ CATALOGUE = {
 }
 
 
-PAUSES = (1, 2, 4, 8)  # seconds between tries that bring nothing
+PAUSES = (1, 2, 4, 8)  # seconds between retries that make no progress
 _BLOCK, _TIMEOUT = 1 << 20, 60
 
 
 def fetch_checked(url: str, sha256: str, partial: Path) -> None:
-    """`partial` is whole when this returns."""
+    """Download to `partial`, resuming and retrying, and check its SHA-256."""
     partial.touch()
     pauses, furthest = list(PAUSES), partial.stat().st_size
-    while cause := _continue(url, partial):
+    while cause := _resume(url, partial):
         if (size := partial.stat().st_size) > furthest:
             pauses, furthest = list(PAUSES), size
         if not pauses:
@@ -100,12 +100,14 @@ def fetch_checked(url: str, sha256: str, partial: Path) -> None:
         )
 
 
-def _continue(url: str, partial: Path) -> str | None:
+def _resume(url: str, partial: Path) -> str | None:
     """Return the cause of a failure that another try may get past."""
-    have = partial.stat().st_size
+    offset = partial.stat().st_size
     try:
-        request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
-        answer = urllib.request.urlopen(request, timeout=_TIMEOUT)
+        request = urllib.request.Request(
+            url, headers={"Range": f"bytes={offset}-"} if offset else {}
+        )
+        response = urllib.request.urlopen(request, timeout=_TIMEOUT)
     except HTTPError as error:
         if error.code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # nothing is left
             return None
@@ -114,20 +116,20 @@ def _continue(url: str, partial: Path) -> str | None:
         return str(error)
     except (OSError, HTTPException, ValueError) as error:
         return str(getattr(error, "reason", None) or first_line(error))
-    have *= answer.status == HTTPStatus.PARTIAL_CONTENT  # a server may send it all again
-    total = (have + (answer.length or 0)) // _BLOCK
+    offset *= response.status == HTTPStatus.PARTIAL_CONTENT  # a server may send it all again
+    total = (offset + (response.length or 0)) // _BLOCK
     with (
-        answer,
-        partial.open("ab" if have else "wb") as file,
-        Progress("downloading megabytes", total, have // _BLOCK) as progress,
+        response,
+        partial.open("ab" if offset else "wb") as file,
+        Progress("downloading megabytes", total, offset // _BLOCK) as progress,
     ):
         while True:
             try:
-                block = answer.read(_BLOCK)
+                block = response.read(_BLOCK)
             except (OSError, IncompleteRead) as error:
                 return first_line(error)
             if not block:
-                return "the connection closed early" if answer.length else None
+                return "the connection closed early" if response.length else None
             file.write(block)
             progress.advance()
 
@@ -142,7 +144,7 @@ def unpack(archive: Path, is_zip: bool, folder: Path, origin: str) -> None:
     allowance = _FREE_BYTES + MOST_EXPANSION * archive.stat().st_size
     try:
         with atomic_folder(folder) as scratch:
-            for name, size, content in _of_zip(archive) if is_zip else _of_tar(archive):
+            for name, size, content in _zip_members(archive) if is_zip else _tar_members(archive):
                 if content is None or not is_safe_name(name.removeprefix("./")):
                     raise ValueError(f"{name!r} is a link, or lies outside the archive's folder")
                 if (allowance := allowance - size - _BYTES_PER_FILE) < 0:
@@ -154,14 +156,14 @@ def unpack(archive: Path, is_zip: bool, folder: Path, origin: str) -> None:
         raise ValleError(f"{origin}: {first_line(error)}. Use the publisher's archive.") from error
 
 
-def _of_tar(archive: Path) -> Iterator[Member]:
+def _tar_members(archive: Path) -> Iterator[Member]:
     with tarfile.open(archive, "r|*") as tar:
         for member in tar:
             if not member.isdir():
                 yield member.name, member.size, tar.extractfile(member) if member.isfile() else None
 
 
-def _of_zip(archive: Path) -> Iterator[Member]:
+def _zip_members(archive: Path) -> Iterator[Member]:
     with zipfile.ZipFile(archive) as bundle:
         for member in bundle.infolist():
             if not member.is_dir():

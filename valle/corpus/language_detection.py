@@ -59,10 +59,10 @@ class LanguageDetector:
     def detect(self, chunk: Sequence[RawUtterance], identify: Identify) -> None:
         """Call this on each chunk before asking for the language `of` its utterances."""
         by_group, self._detected = defaultdict(list), {}
-        for raw in chunk:
-            if raw.language is None and not self._given:
-                folder = raw.source.path[self._root_length :].partition("/")[0]
-                by_group[folder if folder in self._folders else ""].append(raw)
+        for row in chunk:
+            if row.language is None and not self._given:
+                folder = row.source.path[self._root_length :].partition("/")[0]
+                by_group[folder if folder in self._folders else ""].append(row)
         for name, members in sorted(by_group.items()):
             if name not in self._groups:
                 self._groups[name] = _Group(self._main_language(name, members, identify))
@@ -79,20 +79,20 @@ class LanguageDetector:
                 language,
             )
 
-    def of(self, raw: RawUtterance) -> str:
+    def of(self, row: RawUtterance) -> str:
         """Raises ValleError for a row's language that eSpeak lacks."""
-        if raw.language is None:
-            return self._given or self._detected[_key(raw)]
-        own = canonical_language(raw.language)
+        if row.language is None:
+            return self._given or self._detected[_key(row)]
+        own = canonical_language(row.language)
         # A row's `en` does not undo the params' `en-gb`.
-        is_vague = not set("-_") & set(raw.language)
+        is_vague = not set("-_") & set(row.language)
         if self._given and is_vague and base_language(self._given) == base_language(own):
             return self._given
         return own
 
     def _main_language(self, folder: str, members: list[RawUtterance], identify: Identify) -> str:
         named = find_language(folder) if folder else None
-        if texts := [_sample(raw.text) for raw in members if raw.text]:
+        if texts := [_sample(row.text) for row in members if row.text]:
             found = detect_language(texts)
         else:
             found = next(iter(identify(members)), None)
@@ -110,16 +110,16 @@ def _sample(text: str) -> str:
     return _INLINE_IPA.sub("", text)[:_LONGEST_SAMPLE]
 
 
-def _key(raw: RawUtterance) -> str:
+def _key(row: RawUtterance) -> str:
     """The segments of a recording that has no transcript share one language."""
-    return raw.text or f"{raw.source.path}\0{raw.source.byte_range}"
+    return row.text or f"{row.source.path}\0{row.source.byte_range}"
 
 
 def _detect_each(group: _Group, members: list[RawUtterance], identify: Identify) -> dict[str, str]:
     """An utterance leaves the main language only on good evidence, which a short one lacks."""
     alike = defaultdict(list)
-    for raw in members:
-        alike[_key(raw)].append(raw)
+    for row in members:
+        alike[_key(row)].append(row)
     heard = {key: identify(same) for key, same in alike.items() if not same[0].text}
 
     def probabilities(key: str, only_best: bool) -> Probabilities:

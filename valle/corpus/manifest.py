@@ -15,12 +15,14 @@ from valle.storage.files import write_json_lines
 from valle.storage.formats import VERSIONS, check_version, damaged
 
 # A row leaves out the fields that have these values.
-_USUAL = {field.name: field.default for field in fields(Utterance)}
-_USUAL |= {"split": MISSING, "machine_transcript": MISSING}
+_DEFAULTS = {field.name: field.default for field in fields(Utterance)}
+_DEFAULTS |= {"split": MISSING, "machine_transcript": MISSING}
 
 
 def manifest_row(utterance: Utterance) -> dict[str, Any]:
-    row = {name: v for name, usual in _USUAL.items() if (v := getattr(utterance, name)) != usual}
+    row = {
+        name: v for name, default in _DEFAULTS.items() if (v := getattr(utterance, name)) != default
+    }
     return row | {"format_version": VERSIONS["manifest"]}
 
 
@@ -46,7 +48,7 @@ def manifest_rows(path: Path) -> Iterator[Utterance]:
 
 
 def read_manifest(path: Path) -> list[Utterance]:
-    """Its speech: all but the noise."""
+    """Read the speech utterances, without the noise."""
     return [utterance for utterance in manifest_rows(path) if utterance.split != "noise"]
 
 
@@ -60,7 +62,7 @@ class UtteranceStore:
         finalize(self, self._database.close)
 
     def add(self, utterance: Utterance) -> Utterance | None:
-        """Return the one that has its id already, which then stays."""
+        """If its id is taken, keep the utterance that has it and return that one."""
         row = json.dumps(_values(utterance), ensure_ascii=False)
         if self._run("INSERT OR IGNORE INTO rows VALUES (?, ?)", utterance.id, row).rowcount:
             return None

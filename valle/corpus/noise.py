@@ -1,4 +1,4 @@
-"""Drawing from the manifest's noise. The end of each recording is kept for the evaluation."""
+"""Sampling the manifest's noise. The end of each recording is kept for the evaluation."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -25,7 +25,7 @@ class NoiseSampler:
     def added_to(
         self, speech: Audio, ratio_db: float, random: np.random.Generator
     ) -> tuple[Audio, Audio]:
-        """The noisy speech and the noise in it, at the speech's own rate."""
+        """Return the noisy speech and the noise in it, at the speech's own rate."""
         number = int(np.searchsorted(self._ends, random.random() * self._ends[-1]))
         noise = random_excerpt(self._part(number, speech.sample_rate), len(speech.samples), random)
         return mix_at_snr(speech, noise, ratio_db)

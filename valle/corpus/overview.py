@@ -57,7 +57,7 @@ def overview(utterances: Iterable[Utterance]) -> dict[str, Any]:
     speakers, languages = defaultdict[str, float](float), defaultdict[str, float](float)
     lengths, symbols = Counter[int](), Counter[str]()
     first_with: dict[str, str] = {}
-    same_audio, same_text = _Repeats(), _Repeats()
+    same_audio, same_text = _Duplicates(), _Duplicates()
     machine, noise, has_codes = 0, 0.0, False
     for u in utterances:
         if u.split == "noise":
@@ -70,8 +70,8 @@ def overview(utterances: Iterable[Utterance]) -> dict[str, Any]:
         has_codes |= u.codec is not None
         symbols.update(sounds := set(sound_symbols(u.phonemes.split())))
         first_with |= dict.fromkeys(sounds - first_with.keys(), u.id)
-        same_audio.note(u.content, u.id)
-        same_text.note(hash_values(u.speaker, u.spoken_form), u.id)
+        same_audio.add(u.content, u.id)
+        same_text.add(hash_values(u.speaker, u.spoken_form), u.id)
     rare = sorted((count, symbol) for symbol, count in symbols.items() if count < RARE)
     hours = sum(speakers.values())
     preset, advice = (
@@ -93,12 +93,12 @@ def overview(utterances: Iterable[Utterance]) -> dict[str, Any]:
     }
 
 
-class _Repeats:
+class _Duplicates:
     def __init__(self) -> None:
         self._first: dict[int, str] = {}
         self._groups: dict[str, list[str]] = {}
 
-    def note(self, digest: str, name: str) -> None:
+    def add(self, digest: str, name: str) -> None:
         if (first := self._first.setdefault(int(digest[:15], 16), name)) != name:
             self._groups.setdefault(first, [first]).append(name)
 

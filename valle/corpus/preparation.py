@@ -29,10 +29,10 @@ class PreparedCorpus:
     utterances: UtteranceStore = field(default_factory=UtteranceStore)
     rejects: list[Reject] = field(default_factory=list)
     layouts: dict[str, str] = field(default_factory=dict)  # by corpus
-    spares: Counter[str] = field(default_factory=Counter)  # by kind
+    spares: Counter[str] = field(default_factory=Counter)  # the unused files, by kind
     defects: dict[str, list[str]] = field(default_factory=dict)  # the recordings that have each
-    decoded: int = 0  # recordings that the memo did not have
-    marks: "array[int]" = field(default_factory=lambda: array("Q"))  # of all claims, if remembered
+    decoded: int = 0  # recordings that the cache did not have
+    marks: "array[int]" = field(default_factory=lambda: array("Q"))  # a hash of each row, if cached
 
     def reject_counts(self) -> list[str]:
         """One line per reason, with the param to change or an example."""
@@ -69,44 +69,44 @@ class PreparedCorpus:
         )
         if faulty > config.max_faulty_share * total:
             raise ValleError(
-                f"{', '.join(self.layouts)}: {faulty} of {total} utterances are faulty. Mend them "
+                f"{', '.join(self.layouts)}: {faulty} of {total} utterances are faulty. Fix them "
                 "(`valle inspect` lists them), or raise metadata.max_faulty_share.\n"
                 + "\n".join(self.reject_counts())
             )
 
 
 def prepare_corpus(
-    corpora: list[OneCorpus], config: MetadataConfig, reader: TextFrontend, remember: bool = False
+    corpora: list[OneCorpus], config: MetadataConfig, frontend: TextFrontend, remember: bool = False
 ) -> PreparedCorpus:
     found, held_out = PreparedCorpus(), dict[str, RejectReason]()  # by content
-    with Validator(config, reader, remember) as examiner:
+    with Validator(config, frontend, remember) as validator:
         for corpus in sorted(corpora, key=lambda c: getattr(c, "role", None) != "validation"):
             earlier = len(found.utterances), len(found.rejects)
             is_validation = getattr(corpus, "role", None) == "validation"
-            for result in _results(corpus, config, examiner, found, remember):
+            for result in _validate_corpus(corpus, config, validator, found, remember):
                 if isinstance(result, Utterance):
                     if result.split in ("validation", "test"):
                         fault = RejectReason.HELD_OUT if is_validation else RejectReason.IN_OWN_PART
                         held_out.setdefault(result.content, fault)
-                    found.rejects += _admit(result, found.utterances, held_out)
+                    found.rejects += _add(result, found.utterances, held_out)
                 else:
                     found.rejects.append(result)
             if len(corpora) > 1 and len(found.utterances) == earlier[0]:  # the others would hide it
                 PreparedCorpus(
                     rejects=found.rejects[earlier[1] :], layouts={corpus.path: ""}
                 ).require_any()
-        found.decoded, found.defects = examiner.prober.decoded, dict(examiner.defects)
-    found.utterances.rename_speakers(examiner.segmenter.linker.speakers())
+        found.decoded, found.defects = validator.prober.decoded, dict(validator.defects)
+    found.utterances.rename_speakers(validator.segmenter.linker.speakers())
     found.rejects += _drop_held_out(found.utterances, held_out)
     found.rejects += _drop_by_speaker(found.utterances, config)
     found.rejects.sort(key=lambda reject: reject.path)
     return found
 
 
-def _results(
+def _validate_corpus(
     corpus: OneCorpus,
     config: MetadataConfig,
-    examiner: Validator,
+    validator: Validator,
     found: PreparedCorpus,
     remember: bool,
 ) -> Iterator[Utterance | Reject]:
@@ -120,54 +120,54 @@ def _results(
         while chunk := list(itertools.islice(entries, size)):
             found.spares.update(entry.kind for entry in chunk if isinstance(entry, UnusedFile))
             yield from (entry for entry in chunk if isinstance(entry, Reject))
-            claims = [entry for entry in chunk if isinstance(entry, RawUtterance)]
-            if transcribe and any(c.text is None and c.role != "noise" for c in claims):
+            rows = [entry for entry in chunk if isinstance(entry, RawUtterance)]
+            if transcribe and any(c.text is None and c.role != "noise" for c in rows):
                 listing.require_all_transcripts_read()
             if remember:
-                found.marks.extend(int(mark[:16], 16) for mark in examiner.marks(claims))
-            for result in examiner.examine(claims, languages, transcribe):
+                found.marks.extend(int(digest[:16], 16) for digest in validator.row_hashes(rows))
+            for result in validator.validate(rows, languages, transcribe):
                 if isinstance(result, Utterance) and corpus.weight != 1:
                     result = replace(result, weight=corpus.weight)
                 yield result
             progress.advance(len(chunk))
 
 
-def _admit(
-    utterance: Utterance, roster: UtteranceStore, held_out: dict[str, RejectReason]
+def _add(
+    utterance: Utterance, store: UtteranceStore, held_out: dict[str, RejectReason]
 ) -> list[Reject]:
     path, is_held_out = str(utterance.source), utterance.split in ("validation", "test")
     if held_out and not is_held_out and utterance.content in held_out:
         return [_held_out_too(utterance, held_out)]
-    if (first := roster.add(utterance)) is None:
+    if (first := store.add(utterance)) is None:
         return []
     if is_held_out and first.split == "train" and first.content in held_out:
-        roster.pop(first.id)
-        roster.add(utterance)
+        store.pop(first.id)
+        store.add(utterance)
         return [_held_out_too(first, held_out)]
     return [
         Reject(path, RejectReason.REPEATED, f"{first.source} is used, with the text {first.text!r}")
     ]
 
 
-def _drop_held_out(roster: UtteranceStore, held_out: dict[str, RejectReason]) -> list[Reject]:
-    """Those that were admitted before their held-out copy was met."""
+def _drop_held_out(store: UtteranceStore, held_out: dict[str, RejectReason]) -> list[Reject]:
+    """Remove training utterances that were added before their held-out copy was read."""
     if not held_out:
         return []
-    ids = [u.id for u in roster if u.split == "train" and u.content in held_out]
-    return [_held_out_too(roster.pop(name), held_out) for name in ids]
+    ids = [u.id for u in store if u.split == "train" and u.content in held_out]
+    return [_held_out_too(store.pop(name), held_out) for name in ids]
 
 
 def _held_out_too(utterance: Utterance, held_out: dict[str, RejectReason]) -> Reject:
     return Reject(str(utterance.source), held_out[utterance.content], "so it is not trained on")
 
 
-def _drop_by_speaker(roster: UtteranceStore, config: MetadataConfig) -> list[Reject]:
+def _drop_by_speaker(store: UtteranceStore, config: MetadataConfig) -> list[Reject]:
     least, most = config.min_utterances_per_speaker, config.max_utterances_per_speaker
     if least == 1 and most is None:
         return []
-    counts = Counter(u.speaker for u in roster if u.split == "train")
+    counts = Counter(u.speaker for u in store if u.split == "train")
     affected = defaultdict(list)
-    for u in roster:
+    for u in store:
         if u.split == "train" and not least <= counts[u.speaker] <= (most or counts[u.speaker]):
             affected[u.speaker].append(u.id)
     rejects = []
@@ -177,5 +177,5 @@ def _drop_by_speaker(roster: UtteranceStore, config: MetadataConfig) -> list[Rej
         else:
             fault, dropped = RejectReason.MANY_OF_SPEAKER, sorted(ids, key=hash_fraction)[most:]
         detail = f"{speaker} has {len(ids)}"
-        rejects += [Reject(str(roster.pop(name).source), fault, detail) for name in dropped]
+        rejects += [Reject(str(store.pop(name).source), fault, detail) for name in dropped]
     return rejects

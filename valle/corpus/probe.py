@@ -37,7 +37,7 @@ class Probe(NamedTuple):
     defects: Sequence[str] = ()
 
 
-class _Job(NamedTuple):
+class _ProbeSettings(NamedTuple):
     max_seconds: float
     trim: bool
     loudness: float | None
@@ -52,15 +52,15 @@ class Prober:
         self.decoded = 0  # recordings that the cache did not have
 
     def probe(self, rows: Sequence[RawUtterance], hashes: Sequence[str]) -> list[Probe]:
-        keys = [self._key(raw, digest) for raw, digest in zip(rows, hashes, strict=True)]
+        keys = [self._key(row, digest) for row, digest in zip(rows, hashes, strict=True)]
         known = {k: Probe(*json.loads(value)) for k, value in self._cache.get_all(keys).items()}
-        new = {key: raw for key, raw in zip(keys, rows, strict=True) if key not in known}
-        probes = {key: Probe(raw.duration) for key, raw in new.items() if raw.duration is not None}
-        to_decode = {key: raw for key, raw in new.items() if key not in probes}
+        new = {key: row for key, row in zip(keys, rows, strict=True) if key not in known}
+        probes = {key: Probe(row.duration) for key, row in new.items() if row.duration is not None}
+        to_decode = {key: row for key, row in new.items() if key not in probes}
         probes |= zip(to_decode, self._decode(list(to_decode.values())), strict=True)
-        for key, raw, digest in zip(keys, rows, hashes, strict=True):
+        for key, row, digest in zip(keys, rows, hashes, strict=True):
             if key in probes and probes[key].fault:
-                require_unchanged_file(raw.source, digest)
+                require_unchanged_file(row.source, digest)
         self.decoded += len(to_decode)
         # A fault may lie in the installation or the disk, and so is never cached.
         self._cache.update({k: json.dumps(p).encode() for k, p in probes.items() if not p.fault})
@@ -73,10 +73,10 @@ class Prober:
 
     def _decode(self, rows: list[RawUtterance]) -> list[Probe]:
         """Threads would only contend: PyAV takes the interpreter lock for every packet."""
-        sources, jobs = [raw.source for raw in rows], list(map(self._job, rows))
+        sources, settings = [row.source for row in rows], list(map(self._settings, rows))
         if self._seconds < _SECONDS_BEFORE_WORKERS or len(rows) < 2 or worker_count() == 1:
             began = time.process_time()
-            probes = list(map(_probe, sources, jobs))
+            probes = list(map(_probe, sources, settings))
             self._seconds += time.process_time() - began
             return probes
         from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
@@ -86,22 +86,24 @@ class Prober:
             min(worker_count(), _MOST_WORKERS), get_context("spawn"), _exit_with_parent
         )
         try:
-            return list(self._pool.map(_probe, sources, jobs, chunksize=_FILES_PER_TASK))
+            return list(self._pool.map(_probe, sources, settings, chunksize=_FILES_PER_TASK))
         except BrokenProcessPool as error:
             raise ValleError(
                 "A process that decodes recordings has died, perhaps for lack of memory. Try again "
                 "with VALLE_WORKERS=1."
             ) from error
 
-    def _job(self, raw: RawUtterance) -> _Job:
-        config, scopes = self._config, ("all", "raw") if raw.raw else ("all",)
-        trim, level = (s in scopes and raw.role != "noise" for s in (config.trim, config.level))
-        return _Job(config.max_duration * (1 + trim), trim, config.loudness if level else None)
+    def _settings(self, row: RawUtterance) -> _ProbeSettings:
+        config, scopes = self._config, ("all", "raw") if row.raw else ("all",)
+        trim, level = (s in scopes and row.role != "noise" for s in (config.trim, config.level))
+        return _ProbeSettings(
+            config.max_duration * (1 + trim), trim, config.loudness if level else None
+        )
 
-    def _key(self, raw: RawUtterance, digest: str) -> str:
-        source = raw.source
+    def _key(self, row: RawUtterance, digest: str) -> str:
+        source = row.source
         content = (digest or str(source), source.start, source.end, source.channel)
-        return hash_values(content, raw.duration, self._job(raw), self._code)
+        return hash_values(content, row.duration, self._settings(row), self._code)
 
 
 def _exit_with_parent() -> None:
@@ -117,9 +119,9 @@ def _exit_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _probe(source: Source, job: _Job) -> Probe:
+def _probe(source: Source, settings: _ProbeSettings) -> Probe:
     try:
-        return _measure(source, job)._replace(synthetic=is_synthetic(source))
+        return _measure(source, settings)._replace(synthetic=is_synthetic(source))
     except AudioError as error:
         return Probe(fault=error.cause)
     except OSError as error:
@@ -127,7 +129,7 @@ def _probe(source: Source, job: _Job) -> Probe:
 
 
 def require_unchanged_file(source: Source, digest: str) -> None:
-    """A recording that is only away must not be recorded as corrupt."""
+    """A recording that was moved or unmounted meanwhile must not be recorded as corrupt."""
     if digest and content_hash(source) != digest:
         raise ValleError(
             f"{source.path}: changed or gone while the corpus was checked. Try again, once the "
@@ -135,43 +137,47 @@ def require_unchanged_file(source: Source, digest: str) -> None:
         )
 
 
-def synthetic_reject(claim: RawUtterance, probe: Probe) -> Reject | None:
-    if probe.synthetic and not claim.may_be_synthetic:
+def synthetic_reject(row: RawUtterance, probe: Probe) -> Reject | None:
+    if probe.synthetic and not row.may_be_synthetic:
         return Reject(
-            str(claim.source), RejectReason.SYNTHETIC, "its tag says that valle generated it"
+            str(row.source), RejectReason.SYNTHETIC, "its tag says that valle generated it"
         )
     return None
 
 
-def _measure(source: Source, job: _Job) -> Probe:
-    (audio, defects), trimmed = read_with_defects(source, job.max_seconds), None
-    if (silent := is_silent(audio)) or audio.duration > job.max_seconds:
+def _measure(source: Source, settings: _ProbeSettings) -> Probe:
+    (audio, defects), trimmed = read_with_defects(source, settings.max_seconds), None
+    if (silent := is_silent(audio)) or audio.duration > settings.max_seconds:
         return Probe(audio.duration, silent)
-    if job.trim:
+    if settings.trim:
         first, end = (window * window_size(audio) for window in non_silent_span(audio))
         if first or end < len(audio.samples):
             audio = Audio(audio.samples[first:end], audio.sample_rate)
             start = source.start + first / audio.sample_rate
             trimmed = round(start, 5), round(start + audio.duration, 5)
-    gain = 1.0 if job.loudness is None else float(f"{levelling_gain(audio, job.loudness):.4g}")
+    gain = (
+        1.0
+        if settings.loudness is None
+        else float(f"{levelling_gain(audio, settings.loudness):.4g}")
+    )
     return Probe(audio.duration, trimmed=trimmed, gain=gain, defects=sorted(defects))
 
 
 def check_translation_sources(
-    claims: Sequence[RawUtterance], config: MetadataConfig, hashes: Cache, prober: Prober
+    rows: Sequence[RawUtterance], config: MetadataConfig, hashes: Cache, prober: Prober
 ) -> Iterator[RawUtterance | Reject]:
-    yield from (claim for claim in claims if claim.original is None)
-    if not (paired := [claim for claim in claims if claim.original]):
+    yield from (row for row in rows if row.original is None)
+    if not (paired := [row for row in rows if row.original]):
         return
-    most, heard = config.max_source_duration, [replace(c, source=c.sources[1]) for c in paired]
-    digests = content_hashes([claim.source for claim in heard], hashes)
-    for claim, digest, probe in zip(paired, digests, prober.probe(heard, digests), strict=True):
-        path, seconds = str(source := claim.sources[1]), probe.duration
+    most, sources = config.max_source_duration, [replace(c, source=c.sources[1]) for c in paired]
+    digests = content_hashes([row.source for row in sources], hashes)
+    for row, digest, probe in zip(paired, digests, prober.probe(sources, digests), strict=True):
+        path, seconds = str(source := row.sources[1]), probe.duration
         if probe.fault or not digest:
             yield Reject(
-                path, RejectReason.CORRUPT, f"{claim.place}: {probe.fault or 'cannot be read'}"
+                path, RejectReason.CORRUPT, f"{row.place}: {probe.fault or 'cannot be read'}"
             )
-        elif reject := synthetic_reject(replace(claim, source=source), probe):
+        elif reject := synthetic_reject(replace(row, source=source), probe):
             yield reject
         elif seconds > most:
             yield Reject(path, RejectReason.LONG_SOURCE, f"over {most:g} s")
@@ -182,4 +188,4 @@ def check_translation_sources(
         elif probe.silent:
             yield Reject(path, RejectReason.SILENT, "nothing above -80 dB")
         else:
-            yield replace(claim, original=TranslationSource(source, digest))
+            yield replace(row, original=TranslationSource(source, digest))

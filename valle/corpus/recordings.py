@@ -27,14 +27,14 @@ _FILES_AT_ONCE = 5000
 
 
 def content_hash(source: Source) -> str:
-    """Of the whole file, or of its bytes in an archive. Empty where it cannot be read."""
+    """Hash the whole file, or its bytes in an archive. The hash is empty if it cannot be read."""
     return _hash(source.path, source.byte_range, file_stamp(source.path))
 
 
-def content_hashes(sources: Sequence[Source], memo: Cache) -> list[str]:
+def content_hashes(sources: Sequence[Source], cache: Cache) -> list[str]:
     files = {(s.path, s.byte_range): Source(s.path, byte_range=s.byte_range) for s in sources}
     keys = {file: hash_values(*file, file_stamp(file[0])) for file in files}
-    known = memo.get_all(keys.values())
+    known = cache.get_all(keys.values())
     new = [file for file, key in keys.items() if key not in known]
     with ThreadPoolExecutor(worker_count()) as pool:
         # In batches, since handing a short file to a thread costs as much as hashing it.
@@ -43,16 +43,18 @@ def content_hashes(sources: Sequence[Source], memo: Cache) -> list[str]:
         hashed = pool.map(lambda batch: list(map(content_hash, batch)), batches)
         digests = chain.from_iterable(hashed)
         read = {keys[file]: digest.encode() for file, digest in zip(new, digests, strict=True)}
-    memo.update({key: digest for key, digest in read.items() if digest})  # a failure is tried again
+    cache.update(
+        {key: digest for key, digest in read.items() if digest}
+    )  # a failure is tried again
     known |= read
     return [known[keys[source.path, source.byte_range]].decode() for source in sources]
 
 
-def file_hashes(paths: Iterable[str], memo: Cache) -> Iterator[str]:
-    """Of any number of whole files."""
+def file_hashes(paths: Iterable[str], cache: Cache) -> Iterator[str]:
+    """Hash any number of whole files."""
     sources = map(Source, paths)
     while chunk := list(islice(sources, _FILES_AT_ONCE)):
-        yield from content_hashes(chunk, memo)
+        yield from content_hashes(chunk, cache)
 
 
 @lru_cache(maxsize=4096)  # a long recording has many segments
@@ -75,13 +77,13 @@ def read_recording(utterance: Utterance) -> Audio:
 
 
 def read_codes(utterance: Utterance) -> NDArray[np.int64]:
-    """Of an utterance that was imported without its recording."""
+    """Read the codes of an utterance that was imported without its recording."""
     _require_unchanged(utterance.source, utterance.sha256)
     return stored_codes(utterance.source, utterance.codec or "")
 
 
 def read_or_decode(utterance: Utterance, codec: "Codec") -> Audio:
-    """Its recording or, if it was imported without one, what its codes sound like."""
+    """Read its recording, or decode its codes if it was imported without one."""
     if utterance.codec is None:
         return read_recording(utterance)
     require_family(utterance.codec, codec.name, codec.levels)
@@ -89,7 +91,7 @@ def read_or_decode(utterance: Utterance, codec: "Codec") -> Audio:
 
 
 def read_translation_source(utterance: Utterance) -> Audio:
-    """The speech that it translates."""
+    """Read the source speech of a translation."""
     if utterance.original is None:
         raise ValleError(f"{utterance.id} is no translation. Use a corpus of the layout pairs.")
     original = TranslationSource.of_row(utterance.original)
@@ -98,7 +100,7 @@ def read_translation_source(utterance: Utterance) -> Audio:
 
 
 def _require_unchanged(source: Source, sha256: str) -> None:
-    """A changed file would poison the memo."""
+    """The results for a changed file would be cached under its old hash."""
     if content_hash(source) != sha256:
         raise ValleError(
             f"{source.path}: changed or gone since the manifest was made. Run `dvc repro`."

@@ -38,9 +38,9 @@ class Segmenter:
         self._config, self._cache = config, cache
         self.linker = SpeakerLinker()
 
-    def segment(self, raw: RawUtterance, digest: str) -> list[RawUtterance] | Reject:
+    def segment(self, row: RawUtterance, digest: str) -> list[RawUtterance] | Reject:
         """The segments have no text. A short recording of one voice stays whole."""
-        source, is_noise, config = raw.source, raw.role == "noise", self._config
+        source, is_noise, config = row.source, row.role == "noise", self._config
         content = (digest, source.start, source.end, source.channel)
         settings = (config.max_duration, config.piece_seconds, config.split_speakers)
         key = hash_values("segments", content, is_noise, settings, self._code)
@@ -53,21 +53,21 @@ class Segmenter:
                 detail = f"cannot be opened ({error.strerror})"
                 return Reject(str(source), RejectReason.CORRUPT, detail)
             self._cache.update({key: cached})
-        found, raw = _Segmentation(*json.loads(cached)), replace(raw, text=None, raw=True)
+        found, row = _Segmentation(*json.loads(cached)), replace(row, text=None, raw=True)
         if not found.segments:
             return Reject(
                 str(source), RejectReason.NO_SPEECH, "none was heard; is its corpus's role noise?"
             )
         segments = (
-            [(raw, 0)]
+            [(row, 0)]
             if found.stays_whole
-            else [(_excerpt(raw, start, end), voice) for start, end, voice in found.segments]
+            else [(_excerpt(row, start, end), voice) for start, end, voice in found.segments]
         )
         voices = [
             (Voice(np.array(embedding, np.float32), seconds), [s.id for s, v in segments if v == n])
             for n, (embedding, seconds) in enumerate(found.voices)
         ]
-        self.linker.add(raw.speaker, voices)
+        self.linker.add(row.speaker, voices)
         return [segment for segment, _ in segments]
 
     def _segmentation(self, source: Source, is_noise: bool) -> _Segmentation:
@@ -120,6 +120,6 @@ def _part_of(source: Source, start: float, end: float) -> Source:
     return replace(source, start=round(source.start + start, 3), end=round(source.start + end, 3))
 
 
-def _excerpt(raw: RawUtterance, start: float, end: float) -> RawUtterance:
-    source = _part_of(raw.source, start, end)
-    return replace(raw, id=f"{raw.id}@{source.start:09.3f}", source=source)
+def _excerpt(row: RawUtterance, start: float, end: float) -> RawUtterance:
+    source = _part_of(row.source, start, end)
+    return replace(row, id=f"{row.id}@{source.start:09.3f}", source=source)

@@ -1,4 +1,4 @@
-"""The corpora at one moment, in the working folder: a bucket's, or a flow run's."""
+"""Snapshots of corpora in the working folder, made for a bucket or for a flow run."""
 
 import json
 import os
@@ -22,18 +22,18 @@ _TRIES = 3
 
 
 def readable_corpora(corpora: CorpusConfig, refresh: bool) -> CorpusConfig:
-    """Where the stages read each. With `refresh`, a bucket is synced, unless it is frozen."""
+    """The corpora at the paths that the stages read. `refresh` syncs a bucket unless frozen."""
     return corpora.at([_readable(c, folder, refresh) for c, folder in _with_folders(corpora)])
 
 
 def corpora_hash(corpora: CorpusConfig, project: Path) -> str:
-    """Of their content. Only touched files are read. A relative path starts at `project`."""
-    with Cache("hashes") as memo:
+    """Hash their content, reading only changed files. A relative path starts at `project`."""
+    with Cache("hashes") as cache:
         return hash_values(
             [
                 _bucket_hash(bucket_corpus(corpus.path)[0].objects())
                 if is_s3(corpus.path)
-                else hash_values(_Local(corpus, project, memo).digests)
+                else hash_values(_LocalCorpus(corpus, project, cache).digests)
                 for corpus in corpora.each()
             ]
         )
@@ -41,19 +41,19 @@ def corpora_hash(corpora: CorpusConfig, project: Path) -> str:
 
 def freeze_corpora(corpora: CorpusConfig, project: Path) -> str:
     """Return the `corpora_hash` of what the snapshots hold."""
-    with Cache("hashes") as memo:
+    with Cache("hashes") as cache:
         return hash_values(
             [
                 _link_bucket(corpus, folder, frozen=True)
                 if is_s3(corpus.path)
-                else _copy_local(corpus, folder, project, memo)
+                else _copy_local(corpus, folder, project, cache)
                 for corpus, folder in _with_folders(corpora)
             ]
         )
 
 
 def local_copy(address: str) -> str:
-    """For a look, which needs no snapshot."""
+    """Return a local path for `valle inspect`, which needs no snapshot."""
     if not is_s3(address):
         return address
     prefix, table = bucket_corpus(address)
@@ -75,8 +75,8 @@ def _with_folders(corpora: CorpusConfig) -> list[tuple[OneCorpus, Path]]:
 
 
 def _readable(corpus: OneCorpus, folder: Path, refresh: bool) -> str:
-    note = folder.with_suffix(".json")
-    record = json.loads(note.read_bytes()) if note.is_file() else {}
+    record_file = folder.with_suffix(".json")
+    record = json.loads(record_file.read_bytes()) if record_file.is_file() else {}
     if record.get("address") == corpus.path and (record["frozen"] or not refresh):
         return str(record["path"])
     if not is_s3(corpus.path):
@@ -85,7 +85,7 @@ def _readable(corpus: OneCorpus, folder: Path, refresh: bool) -> str:
     return _readable(corpus, folder, refresh=False)
 
 
-def _note(corpus: OneCorpus, folder: Path, path: Path, frozen: bool) -> None:
+def _write_record(corpus: OneCorpus, folder: Path, path: Path, frozen: bool) -> None:
     record = {"address": corpus.path, "path": str(path), "frozen": frozen}
     write_json(folder.with_suffix(".json"), record)
 
@@ -97,7 +97,7 @@ def _link_bucket(corpus: OneCorpus, folder: Path, frozen: bool) -> str:
         keep_only(folder, mirror.objects)
         for name in mirror.objects:
             _link(mirror.folder / name, folder / name, frozen)
-    _note(corpus, folder, folder / table, frozen)
+    _write_record(corpus, folder, folder / table, frozen)
     return _bucket_hash(mirror.objects)
 
 
@@ -116,38 +116,48 @@ def _bucket_hash(objects: Mapping[str, S3Object]) -> str:
     return hash_values({name: objects[name].etag for name in storable_names(objects)})
 
 
-def _copy_local(corpus: OneCorpus, folder: Path, project: Path, memo: Cache) -> str:
+def _copy_local(corpus: OneCorpus, folder: Path, project: Path, cache: Cache) -> str:
     folder.with_suffix(".json").unlink(missing_ok=True)
     for _ in range(_TRIES):
-        local = _Local(corpus, project, memo)
-        if path := local.copied(folder):
-            _note(corpus, folder, path, frozen=True)
+        local = _LocalCorpus(corpus, project, cache)
+        if path := local.copy_to(folder):
+            _write_record(corpus, folder, path, frozen=True)
             return hash_values(local.digests)
-    raise ValleError(f"{corpus.path} keeps changing while it is copied. Try again when it rests.")
+    raise ValleError(
+        f"{corpus.path} keeps changing while it is copied. Try again when nothing writes to it."
+    )
 
 
-class _Local:
+class _LocalCorpus:
     """Its files are those of its folder, and the recordings that its table names elsewhere."""
 
-    def __init__(self, corpus: OneCorpus, project: Path, memo: Cache) -> None:
+    def __init__(self, corpus: OneCorpus, project: Path, cache: Cache) -> None:
         self._path, self._layout = Path(os.path.normpath(project / corpus.path)), corpus.layout
         require_outside_project(self._path, project)
         tree = (listing := CorpusListing(self._path, corpus.layout)).tree
-        self._root, self._listed = tree.root, _listed(listing)
-        paths = sorted(filter(os.path.isfile, {*map(tree.path, tree.names), *self._listed}))
+        self._root, self._listed_recordings = tree.root, _listed_recordings(listing)
+        paths = sorted(
+            filter(os.path.isfile, {*map(tree.path, tree.names), *self._listed_recordings})
+        )
         self._paths = {snapshot_path(self._root, path): path for path in paths}
-        self.digests = dict(zip(self._paths, file_hashes(paths, memo), strict=True))
+        self.digests = dict(zip(self._paths, file_hashes(paths, cache), strict=True))
 
-    def copied(self, folder: Path) -> Path | None:
-        """Where to read it, or None if it has changed since it was listed."""
+    def copy_to(self, folder: Path) -> Path | None:
+        """Return the path of the copy, or None if the corpus has changed since it was listed."""
         files = ((path, self.digests[name], folder / name) for name, path in self._paths.items())
         keep_only(folder, self._paths)
         if not copy_through_store(files, len(self._paths)):
             return None
         record_origin(folder, self._root)
         copy = folder / self._path.relative_to(self._root)
-        found = _listed(CorpusListing(copy, self._layout)) if self._listed else set()
-        if found != {f"{folder}/{snapshot_path(self._root, path)}" for path in self._listed}:
+        found = (
+            _listed_recordings(CorpusListing(copy, self._layout))
+            if self._listed_recordings
+            else set()
+        )
+        if found != {
+            f"{folder}/{snapshot_path(self._root, path)}" for path in self._listed_recordings
+        }:
             raise ValleError(
                 f"{self._path}: a copy of it names other recordings than it does. Give each by "
                 "its path from the table's folder, or by its absolute path."
@@ -155,7 +165,7 @@ class _Local:
         return copy
 
 
-def _listed(listing: CorpusListing) -> set[str]:
+def _listed_recordings(listing: CorpusListing) -> set[str]:
     """The recordings that its table names, if it has one."""
     entries = listing.entries(is_speech=False) if listing.names_paths else ()
     return {s.path for entry in entries if isinstance(entry, RawUtterance) for s in entry.sources}

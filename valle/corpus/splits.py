@@ -29,58 +29,70 @@ def assign_splits(
     def corpus_of(utterance: Utterance) -> str:
         return prefix if (prefix := utterance.id.partition("/")[0]) in prefixes else ""
 
-    speakers, test_draws, validated = defaultdict(set), defaultdict(list), set()
+    speakers, test_hashes, validated = defaultdict(set), defaultdict(list), set()
     for utterance in utterances:
         if utterance.split == "train":
             speakers[corpus_of(utterance)].add(utterance.speaker)
         elif utterance.split == "test":
-            test_draws[corpus_of(utterance)].append(_draw(utterance))
+            test_hashes[corpus_of(utterance)].append(_split_hash(utterance))
         elif utterance.split == "validation":
             validated.add(corpus_of(utterance))
-    if (test_draws or validated) and not speakers:
+    if (test_hashes or validated) and not speakers:
         raise ValleError(
             "The corpus has only dev and test parts, which are not trained on. Add its training "
             "part, name one part alone in corpus.path, or set corpus.own_splits to false."
         )
     # A test part whose every text is trained on has no sentence to score.
-    trained = _ranked(u for u in utterances if u.split == "train") if test_draws else np.zeros(0)
-    tested = {corpus for corpus, draws in test_draws.items() if not np.isin(draws, trained).all()}
+    trained = (
+        _sorted_hashes(u for u in utterances if u.split == "train") if test_hashes else np.zeros(0)
+    )
+    tested = {
+        corpus for corpus, hashes in test_hashes.items() if not np.isin(hashes, trained).all()
+    }
     untested = speakers.keys() - tested
     unvalidated = set() if "" in validated else speakers.keys() - validated
     candidates = {speaker for corpus in untested for speaker in speakers[corpus]}
     unseen = _unseen_speakers(candidates, config.unseen_speaker_share)
-    ranked = _ranked(u for u in utterances if u.split == "train" and u.speaker not in unseen)
+    sorted_hashes = _sorted_hashes(
+        u for u in utterances if u.split == "train" and u.speaker not in unseen
+    )
     needs = ["training", *["validation"] * (not validated), *["test"] * (not tested)]
-    if len(ranked) < (fewest := len(needs)):
+    if len(sorted_hashes) < (fewest := len(needs)):
         raise ValleError(
-            f"Different texts in the corpus: {len(ranked)}, and the minimum is {fewest}: one each "
-            f"for {' and '.join(', '.join(needs).rsplit(', ', 1))}. Add recordings."
+            f"Different texts in the corpus: {len(sorted_hashes)}, and the minimum is {fewest}: "
+            f"one each for {' and '.join(', '.join(needs).rsplit(', ', 1))}. Add recordings."
         )
     # The bounds give way only in a corpus so small that a split would be empty.
-    test_to = min(max(config.test_share, ranked[0]), ranked[-fewest]) if untested else -math.inf
-    validation_from = min(1 - config.validation_share, ranked[-1]) if unvalidated else math.inf
-    if not ((test_to < ranked) & (ranked < validation_from)).any():
-        test_to = -math.inf if tested else ranked[0]
-        validation_from = math.inf if validated else ranked[-1]
+    test_to = (
+        min(max(config.test_share, sorted_hashes[0]), sorted_hashes[-fewest])
+        if untested
+        else -math.inf
+    )
+    validation_from = (
+        min(1 - config.validation_share, sorted_hashes[-1]) if unvalidated else math.inf
+    )
+    if not ((test_to < sorted_hashes) & (sorted_hashes < validation_from)).any():
+        test_to = -math.inf if tested else sorted_hashes[0]
+        validation_from = math.inf if validated else sorted_hashes[-1]
 
     def with_split(utterance: Utterance) -> Utterance:
         if utterance.split != "train":
             return utterance
-        corpus, draw = corpus_of(utterance), _draw(utterance)
-        if corpus in untested and (utterance.speaker in unseen or draw <= test_to):
+        corpus, value = corpus_of(utterance), _split_hash(utterance)
+        if corpus in untested and (utterance.speaker in unseen or value <= test_to):
             return replace(utterance, split="test")
-        if corpus in unvalidated and draw >= validation_from:
+        if corpus in unvalidated and value >= validation_from:
             return replace(utterance, split="validation")
         return utterance
 
     return map(with_split, utterances)
 
 
-def _ranked(utterances: Iterable[Utterance]) -> NDArray[np.float64]:
-    return np.unique(np.fromiter(map(_draw, utterances), np.float64))
+def _sorted_hashes(utterances: Iterable[Utterance]) -> NDArray[np.float64]:
+    return np.unique(np.fromiter(map(_split_hash, utterances), np.float64))
 
 
-def _draw(utterance: Utterance) -> float:
+def _split_hash(utterance: Utterance) -> float:
     if (original := utterance.original) is not None:  # held out in all its target languages
         return hash_fraction("original", original["sha256"], original.get("start"))
     return hash_fraction("text", utterance.spoken_form)
@@ -89,6 +101,6 @@ def _draw(utterance: Utterance) -> float:
 def _unseen_speakers(speakers: set[str], share: float) -> set[str]:
     if len(speakers) < SPEAKERS_FOR_UNSEEN or not share:
         return set()
-    draws = {speaker: hash_fraction("speaker", speaker) for speaker in speakers}
-    limit = max(share, min(draws.values()))
-    return {speaker for speaker, draw in draws.items() if draw <= limit}
+    hashes = {speaker: hash_fraction("speaker", speaker) for speaker in speakers}
+    limit = max(share, min(hashes.values()))
+    return {speaker for speaker, value in hashes.items() if value <= limit}

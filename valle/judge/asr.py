@@ -17,9 +17,9 @@ PLUGIN, _GROUP = "plugin:", "valle.recognisers"
 class Recogniser(Protocol):
     spellings: Mapping[str, str]  # for `judge.wer`
 
-    def transcribe(self, clips: Sequence[Audio], language: str, memo: Cache) -> Iterable[str]: ...
+    def transcribe(self, clips: Sequence[Audio], language: str, cache: Cache) -> Iterable[str]: ...
 
-    def spoken_languages(self, clips: Sequence[Audio], memo: Cache) -> dict[str, float]:
+    def spoken_languages(self, clips: Sequence[Audio], cache: Cache) -> dict[str, float]:
         """The probability of each language, by its ISO code. It is empty if they are unknown."""
 
 
@@ -28,13 +28,13 @@ class _Plugin:
         self._name, self._transcribe = name, find_plugin(name).load()
         self.spellings: Mapping[str, str] = {}
 
-    def transcribe(self, clips: Sequence[Audio], language: str, memo: Cache) -> list[str]:
+    def transcribe(self, clips: Sequence[Audio], language: str, cache: Cache) -> list[str]:
         texts = list(self._transcribe(clips, language))
         if len(texts) != len(clips) or not all(isinstance(text, str) for text in texts):
-            raise ValleError(f"{self._name} must give one string for each clip. Mend it.")
+            raise ValleError(f"{self._name} must give one string for each clip. Fix the plugin.")
         return texts
 
-    def spoken_languages(self, clips: Sequence[Audio], memo: Cache) -> dict[str, float]:
+    def spoken_languages(self, clips: Sequence[Audio], cache: Cache) -> dict[str, float]:
         return {}
 
 
@@ -47,15 +47,19 @@ def load_recogniser(name: str) -> Recogniser:
 
 
 def transcribe_each(
-    listener: Recogniser, clips: Sequence[Audio], languages: Sequence[str], memo: Cache, label: str
+    recogniser: Recogniser,
+    clips: Sequence[Audio],
+    languages: Sequence[str],
+    cache: Cache,
+    label: str,
 ) -> list[str]:
-    """They are heard one language after another. `label` is that of the progress."""
+    """Transcribe the clips one language after another. `label` names the progress bar."""
 
     def texts() -> Iterator[tuple[int, str]]:
         for language in dict.fromkeys(languages):
             indices = [index for index, own in enumerate(languages) if own == language]
-            heard = listener.transcribe([clips[index] for index in indices], language, memo)
-            yield from zip(indices, heard, strict=True)
+            hypotheses = recogniser.transcribe([clips[index] for index in indices], language, cache)
+            yield from zip(indices, hypotheses, strict=True)
 
     return [text for _, text in sorted(with_progress(texts(), label, len(clips)))]
 

@@ -1,4 +1,4 @@
-"""Speaker encoders: voices as unit vectors, whose dot product is their similarity."""
+"""Speaker encoders: their embeddings are unit vectors, so a dot product is a cosine similarity."""
 
 import math
 from collections.abc import Iterable, Sequence

@@ -55,18 +55,20 @@ def edit_distance(expected: Sequence[str], found: Sequence[str]) -> int:
 
 
 def word_errors(
-    reference: str, heard: str, language: str, spellings: Spellings | None = None
+    reference: str, hypothesis: str, language: str, spellings: Spellings | None = None
 ) -> tuple[int, int]:
     """The edits, and the number of words in `reference`."""
-    expected, found = (normalised_words(text, language, spellings) for text in (reference, heard))
+    expected, found = (
+        normalised_words(text, language, spellings) for text in (reference, hypothesis)
+    )
     return edit_distance(expected, found), len(expected)
 
 
 def character_errors(
-    reference: str, heard: str, language: str, spellings: Spellings | None = None
+    reference: str, hypothesis: str, language: str, spellings: Spellings | None = None
 ) -> tuple[int, int]:
     """The same in characters, without the spaces."""
     expected, found = (
-        "".join(normalised_words(text, language, spellings)) for text in (reference, heard)
+        "".join(normalised_words(text, language, spellings)) for text in (reference, hypothesis)
     )
     return edit_distance(expected, found), len(expected)

@@ -9,7 +9,7 @@ import torch
 
 from valle.audio.clip import Audio, Samples, resample
 from valle.hardware import best_device
-from valle.judge.hastening import hasten
+from valle.judge.whisper_onednn import use_onednn
 from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
 from valle.storage.cache import Cache
 from valle.storage.hashing import hash_bytes, hash_values
@@ -17,10 +17,10 @@ from valle.text.languages import base_language
 
 _RATE = 16_000
 _WINDOW = 30 * _RATE
-_BEAMS_AFTER_A_LOOP = 3
+_FALLBACK_BEAMS = 3
 _LANGUAGES_KEPT = 10
 _BATCH = 4  # keeps whisper-small within 3 GB
-_DECODING_VERSION = 2  # raise it when a change here alters transcripts, to retire memo entries
+_DECODING_VERSION = 2  # raise it when a change here alters transcripts, to retire cache entries
 _WHISPER_CODES = {"cmn": "zh", "nb": "no"}
 
 
@@ -32,12 +32,12 @@ class WhisperRecogniser:
         self._model = load_pretrained_model(
             "WhisperForConditionalGeneration", name, dtype=torch.float32
         ).to(best_device())
-        hasten(self._model)
+        use_onednn(self._model)
         self._name = name
         self.spellings: Mapping[str, str] = (
             self._processor.tokenizer.english_spelling_normalizer or {}
         )
-        # A name can come to mean other weights, so a sample of each tensor is in the memo key.
+        # A name can come to mean other weights, so a sample of each tensor is in the cache key.
         sample = torch.cat([p.detach().flatten()[::101] for p in self._model.parameters()])
         settings = self._model.generation_config.to_json_string()
         weights = hash_bytes(sample.cpu().numpy().tobytes())
@@ -57,41 +57,41 @@ class WhisperRecogniser:
         )
 
     @torch.inference_mode()
-    def spoken_languages(self, clips: Sequence[Audio], memo: Cache) -> dict[str, float]:
+    def spoken_languages(self, clips: Sequence[Audio], cache: Cache) -> dict[str, float]:
         """The probability of each language, by Whisper's code, in the clips' first 30 seconds."""
         settings = self._model.generation_config
         if not getattr(settings, "is_multilingual", False):
             return {"en": 1.0}
         samples = np.concatenate([resample(clip, _RATE) for clip in clips])[:_WINDOW]
         key = hash_values(self._identity, "languages", hash_bytes(samples.tobytes()))
-        if (known := memo.get(key)) is None:
+        if (known := cache.get(key)) is None:
             start = torch.tensor([[settings.decoder_start_token_id]], device=self._model.device)
             logits = self._model(self._features([samples]), decoder_input_ids=start).logits[0, -1]
             probabilities = logits[list(settings.lang_to_id.values())].softmax(0).tolist()
             codes = (token.strip("<|>") for token in settings.lang_to_id)
             ranked = sorted(zip(probabilities, codes, strict=True), reverse=True)[:_LANGUAGES_KEPT]
-            memo.update({key: (known := json.dumps({code: p for p, code in ranked}).encode())})
+            cache.update({key: (known := json.dumps({code: p for p, code in ranked}).encode())})
         return dict(json.loads(known))
 
-    def transcribe(self, clips: Sequence[Audio], language: str, memo: Cache) -> Iterator[str]:
+    def transcribe(self, clips: Sequence[Audio], language: str, cache: Cache) -> Iterator[str]:
         options = self._language_options(language)
         for start in range(0, len(clips), _BATCH):
             batch = [resample(clip, _RATE) for clip in clips[start : start + _BATCH]]
             keys = [hash_values(self._identity, options, hash_bytes(s.tobytes())) for s in batch]
             new = {
-                k: samples for k, samples in zip(keys, batch, strict=True) if memo.get(k) is None
+                k: samples for k, samples in zip(keys, batch, strict=True) if cache.get(k) is None
             }
             windows = [
                 (key, samples[offset : offset + _WINDOW])
                 for key, samples in new.items()
                 for offset in range(0, len(samples), _WINDOW)
             ]
-            heard = dict.fromkeys(new, b"")
+            transcripts = dict.fromkeys(new, b"")
             texts = self._decode([window for _, window in windows], options)
             for (key, _), text in zip(windows, texts, strict=True):
-                heard[key] += text.encode()
-            memo.update(heard)
-            yield from ((memo.get(key) or b"").decode().strip() for key in keys)
+                transcripts[key] += text.encode()
+            cache.update(transcripts)
+            yield from ((cache.get(key) or b"").decode().strip() for key in keys)
 
     def _features(self, windows: list[Samples]) -> Any:
         features = self._processor(windows, sampling_rate=_RATE, return_tensors="pt")
@@ -116,7 +116,7 @@ class WhisperRecogniser:
             words = row[row < self._processor.tokenizer.eos_token_id]  # special tokens come last
             if len(words) >= limit and beams == 1:
                 # A loop is likely word by word but not as a whole, so a search gets past it.
-                texts += self._decode([window], options, _BEAMS_AFTER_A_LOOP)
+                texts += self._decode([window], options, _FALLBACK_BEAMS)
             else:
                 texts.append(self._processor.decode(words[:limit]))
         return texts

@@ -9,13 +9,13 @@ from valle.corpus.records import RawUtterance, Reject
 from valle.text.frontend import TextFrontend
 
 
-def surveyed(path="c", language="en-us", layout="auto", others=(), **settings):
+def prepared(path="c", language="en-us", layout="auto", others=(), **settings):
     corpora = CorpusConfig(path=str(path), language=language, layout=layout, others=others)
     return prepare_corpus(corpora.each(), MetadataConfig(**settings), TextFrontend(), remember=True)
 
 
 def rows_of(*arguments, **settings):
-    return list(surveyed(*arguments, **settings).utterances)
+    return list(prepared(*arguments, **settings).utterances)
 
 
 def listed(path="c", layout="auto"):

@@ -11,8 +11,8 @@ from valle.kernels import onednn_is_faster, onednn_linear, speed_up_linear_layer
 _NAME, _QUERIES = "valle_onednn", 250  # so many rows of scores stay in the cache
 
 
-def hasten(whisper: Any) -> None:
-    """For inference only."""
+def use_onednn(whisper: Any) -> None:
+    """Run Whisper's linear layers and encoder attention through oneDNN, for inference only."""
     speed_up_linear_layers(whisper)
     if whisper.device.type == "cpu" and onednn_is_faster():
         from transformers import AttentionInterface
@@ -29,9 +29,9 @@ def _unmasked_attention(
 ) -> tuple[Tensor, None]:
     """Each is (clips, heads, positions, head size). The result has its positions second."""
     heads = zip(*(x.flatten(0, 1) for x in (queries * scaling, keys, values)), strict=True)
-    mixed = [
-        onednn_linear(onednn_linear(strip, k).softmax(-1), v.T)
+    outputs = [
+        onednn_linear(onednn_linear(query_block, k).softmax(-1), v.T)
         for q, k, v in heads
-        for strip in q.split(_QUERIES)
+        for query_block in q.split(_QUERIES)
     ]
-    return torch.cat(mixed).view(queries.shape).transpose(1, 2), None
+    return torch.cat(outputs).view(queries.shape).transpose(1, 2), None
