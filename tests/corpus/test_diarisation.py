@@ -46,6 +46,7 @@ def test_only_a_folder_with_a_conversation_is_renamed():
     linker.add("ann", [(one, ["a"])]), linker.add("ann", [(two, ["b"])])
     linker.add("talks", [(two, ["c"])]), linker.add("talks", [(one, ["d"]), (two, ["e"])])
     linker.add("talks", [(three, ["f"])])
+    linker.add("ann", [(one, ["g"]), (one, ["h"])])  # one voice that was taken for two
     assert linker.speakers() == {"c": "talks#1", "d": "talks#2", "e": "talks#1", "f": "talks#3"}
 
 

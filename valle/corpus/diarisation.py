@@ -146,24 +146,25 @@ class SpeakerLinker:
 
     def __init__(self) -> None:
         self._voices = defaultdict[str, list[tuple[Voice, list[str]]]](list)
-        self._mixed: set[str] = set()
+        self._conversations = defaultdict[str, list[slice]](list)  # each is a range of `_voices`
 
     def add(self, speaker: str, voices: Sequence[tuple[Voice, list[str]]]) -> None:
         """The voices of one recording, each with its utterances' ids. `speaker` is its folder's."""
+        first = len(self._voices[speaker])
         self._voices[speaker] += voices
         if len(voices) > 1:
-            self._mixed.add(speaker)
+            self._conversations[speaker].append(slice(first, first + len(voices)))
 
     def speakers(self) -> dict[str, str]:
         """By utterance id, the names that replace a folder's: `talks#1`, `talks#2` and so on."""
-        names = {}
-        for folder in sorted(self._mixed):
+        names: dict[str, str] = {}
+        for folder, conversations in self._conversations.items():
             labels = _link([voice for voice, _ in self._voices[folder]])
-            numbers = {label: n for n, label in enumerate(dict.fromkeys(labels), start=1)}
-            for label, (_, ids) in zip(labels, self._voices[folder], strict=True):
-                names |= dict.fromkeys(
-                    ids, f"{folder}#{numbers[label]}" if len(numbers) > 1 else folder
-                )
+            # The other recordings may show that what seemed two voices in one of them is one.
+            if any(len(set(labels[voices])) > 1 for voices in conversations):
+                numbers = {label: n for n, label in enumerate(dict.fromkeys(labels), start=1)}
+                for label, (_, ids) in zip(labels, self._voices[folder], strict=True):
+                    names |= dict.fromkeys(ids, f"{folder}#{numbers[label]}")
         return names
 
 
