@@ -13,5 +13,5 @@ from valle.train.initial_weights import InitSource
 config, dataset = TrainConfig(pack_tokens=10_240, packs_per_step=16), Dataset(paths.DATASET)
 description = describe(dataset, ModelConfig(), config, InitSource())
 packs = Loader(dataset, SymbolTable(description.symbols), description.vocabulary, config)
-batches = [collate(pack.layouts, dataset.codec.levels) for pack in packs.of_step(0).packs]
+batches = [collate(x.examples, dataset.codec.levels) for x in packs.batch_at(0).micro_batches]
 print(f"{len(batches)} packs")

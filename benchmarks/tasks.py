@@ -14,17 +14,15 @@ from valle.adapter import adapted, read_adapter
 from valle.allocator import keep_freed_memory
 from valle.bundle import Bundle, load_bundle
 from valle.corpus.manifest import manifest_rows
-from valle.corpus.noise import NoiseSampler
 from valle.corpus.records import Utterance
-from valle.data.tasks import SPEAK
 from valle.evaluate.cases import EvalCase, choose_enrolment
 from valle.evaluate.config import EvaluateConfig
-from valle.evaluate.task_scores import score_tasks
-from valle.evaluate.task_trials import Panel
+from valle.evaluate.tasks import TaskContext, score_tasks
 from valle.hardware import best_device
 from valle.pipeline import paths
 from valle.pipeline.presets import Preset
 from valle.storage.cache import Cache
+from valle.task import SPEAK
 
 RECIPE = {
     "augment.versions": 3,
@@ -96,9 +94,11 @@ def _scores(
 ) -> dict[str, Any]:
     keep_freed_memory()
     with Cache("transcripts") as memo:
-        noises = NoiseSampler(manifest_rows(paths.MANIFEST), held_out=True)
-        panel = Panel(bundle, trials[: config.task_sentences], noises, enrolment, config, memo)
-        scores = score_tasks(panel)[0]
+        rows = list(manifest_rows(paths.MANIFEST))
+        context = TaskContext(
+            bundle, trials[: config.task_sentences], rows, enrolment, config, memo
+        )
+        scores = score_tasks(context)[0]
     print(json.dumps(scores), flush=True)  # with the intervals
     return scores
 

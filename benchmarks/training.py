@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from benchmarks.speed.timing import in_turns
 from valle.data.dataset import Dataset
+from valle.data.loader import Prefetcher
 from valle.hardware import best_device
 from valle.params import Params
 from valle.pipeline import paths
 from valle.train.distributed.context import DistContext
-from valle.train.feed import Feed
 from valle.train.run import TrainingRun
 
 
@@ -17,15 +18,15 @@ class BareRun:
     def __init__(self, params: Params) -> None:
         dataset, self._world = Dataset(paths.DATASET), DistContext(best_device())
         self.training = TrainingRun(dataset, params.model, params.train, self._world)
-        self.trainer, _ = self.training.start(None)
+        self.trainer = self.training.start(None)
 
     def train(self) -> float:
         """Return the share of the time that it waited for data."""
         steps, began = self.training.config.steps, time.perf_counter()
-        with Feed(self.training.packs, self.trainer.recipe, self._world, steps) as feed:
+        with Prefetcher(partial(self.trainer.load, self.training.loader), steps) as batches:
             for step in range(steps):
-                self.trainer.step(step, *feed.take(step))
-        return feed.waited / (time.perf_counter() - began)
+                self.trainer.step(step, *batches.get(step))
+        return batches.waited / (time.perf_counter() - began)
 
 
 def step_seconds(runs: Mapping[str, BareRun], rounds: int) -> dict[str, float]:

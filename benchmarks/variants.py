@@ -31,10 +31,10 @@ from valle.evaluate.scores import score
 from valle.evaluate.synthesis import SynthesisedCase, generate, prompts_of, request_of
 from valle.hardware import best_device
 from valle.infer.config import Sampling
-from valle.infer.decoding import decode
 from valle.infer.request import Request
-from valle.params import read_params
+from valle.params import PARAMS_FILE, parse_params, read_document
 from valle.pipeline import paths
+from valle.pipeline.overrides import apply_overrides
 from valle.pipeline.presets import Preset
 from valle.storage.cache import Cache
 from valle.storage.state import state_folder
@@ -102,11 +102,12 @@ def run(plan: Plan | None = None, folder: Path = FOLDER / "variants") -> list[Re
 
 def _training_speeds(plan: Plan) -> dict[str, dict[str, Any]]:
     """An interleaved utterance takes more positions, so speed is counted in utterances."""
-    params = read_params().changed({"train.steps": plan.timed})
-    runs = {name: BareRun(params.changed(VARIANTS[name])) for name in plan.variants}
+    document, steps = read_document(PARAMS_FILE), {"train.steps": plan.timed}
+    changed = {name: apply_overrides(document, VARIANTS[name] | steps) for name in plan.variants}
+    runs = {name: BareRun(parse_params(own, PARAMS_FILE)) for name, own in changed.items()}
     rows = {}
     for name, seconds in step_seconds(runs, plan.rounds).items():
-        packs, weights = runs[name].training.packs, runs[name].trainer.engine.weights().values()
+        packs, weights = runs[name].training.loader, runs[name].trainer.engine.weights().values()
         utterances = np.mean([len(packs.examples_at(step)) for step in range(plan.timed)])
         rows[name] = {
             "weights": sum(weight.numel() for weight in weights),
@@ -167,7 +168,7 @@ def _generation_speeds(
 
     def say(key: str, bundle: Bundle, requests: list[Request]) -> None:
         seeded = (replace(r, random=np.random.default_rng(n)) for n, r in enumerate(requests))
-        frames = sum(len(decode(bundle.decoder, [request])[0].codes) for request in seeded)
+        frames = sum(len(bundle.generator.generate([request])[0].codes) for request in seeded)
         speech[key] = frames / bundle.codec.frame_rate
 
     for (name, measure), sampling in ways.items():

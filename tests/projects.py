@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from valle.data.config import TaskWeights
+from valle import tasks
 from valle.params import PARAMS_FILE, read_document
 from valle.pipeline.runner import run_stage
 from valle.pipeline.shell import command_environment
@@ -41,7 +41,7 @@ TINY = {
 }
 FLOW = {"model.recipe": "flow", "model.heads": 4, "model.phonemes": {"width": 16, "layers": 1}}
 ALIGNED = {"model.aligned": True, "model.codec_vectors": True, "model.phonemes.width": 16}
-EVERY_TASK = dict.fromkeys([name for name in TaskWeights.model_fields if name != "translate"], 1)
+EVERY_TASK = dict.fromkeys(["speak", *tasks.PLUGINS["tasks"]], 1)
 
 
 def nested(changes, document=None):

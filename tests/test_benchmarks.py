@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from valle.train.objective import Objective
 
 from benchmarks import samplers, scale, serving, tasks, variants
 from benchmarks.experimental import adapters, translation
@@ -24,7 +25,6 @@ from valle.model.sequence import collate, tokenize
 from valle.pipeline import paths
 from valle.text import espeak
 from valle.train.config import ObjectiveConfig
-from valle.train.objective import Objective
 
 
 def verdicts(metrics):

@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from valle.infer.decoding import decode
+from valle.model.stepping import Stepper
 
 from tests.model.examples import VOCABULARY, example
 from tests.projects import REPOSITORY
@@ -15,12 +17,10 @@ from valle import ValleError
 from valle.codec import base
 from valle.hardware import best_device
 from valle.infer.config import Sampling
-from valle.infer.decoding import decode
 from valle.infer.request import Request
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
 from valle.model.sequence import collate, tokenize
-from valle.model.stepping import Stepper
 from valle.params import Params
 from valle.pipeline import doctor
 from valle.pipeline.memory_plan import plan_lines

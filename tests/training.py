@@ -10,7 +10,6 @@ from valle.data.augmented import open_augmented
 from valle.data.dataset import Dataset
 from valle.params import Params
 from valle.pipeline import paths
-from valle.train.announcing import announce
 from valle.train.distributed.context import DistContext, init_distributed
 from valle.train.distributed.control import RunControl, RunLock
 from valle.train.run import TrainingRun
@@ -70,17 +69,18 @@ def train(on_step=None, **settings):
     record, params = Record(on_step), params_with(settings)
     with init_distributed(params.train.engine == "deepspeed") as world:
         record.training = training = training_with(world, **settings)
-        record.desk = RunLock(training.key)
-        checkpoint = training.own_checkpoint()
-        announce(training, params.train, Dataset(paths.DATASET), checkpoint, world)
-        record.trainer, record.state = training.start(checkpoint)
-        record.first_step = record.state.step
-        inbox = RunControl(world, record.desk)
+        record.lock = RunLock(training.key)
+        checkpoint = training.latest_checkpoint()
+        training.announce(checkpoint)
+        record.trainer = trainer = training.start(checkpoint)
+        record.state, record.first_step = trainer.state, trainer.state.step
+        control = RunControl(world, record.lock)
         with ExitStack() as stack:
             if world.is_main:
-                stack.enter_context(record.desk.held())
-            stack.enter_context(inbox.handle_signals())
-            model, record.step = training.run(record.trainer, record.state, inbox, record)
+                stack.enter_context(record.lock.held())
+            stack.enter_context(control.handle_signals())
+            trainer.fit(training.loader, training.checkpoints, control, record)
+            model, record.step = training.final_model(trainer)
         record.weights = {name: x.cpu().clone() for name, x in model.state_dict().items()}
     return record
 

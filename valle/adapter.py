@@ -18,9 +18,8 @@ from valle.codec.config import FOLDER_IN_BUNDLE
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.store import identify_codec, load_codec, save_codec
 from valle.errors import ValleError, first_line
-from valle.model.hypernet import PREFIX
 from valle.model.lora import is_factor
-from valle.recipe import EMBEDDING, SpeechModel, model_at, model_with
+from valle.recipe import EMBEDDING, SpeechModel, meta_model, model_at, model_with
 from valle.storage.copies import base_model_path
 from valle.storage.files import write_bytes
 from valle.storage.formats import VERSIONS, check_version, damaged
@@ -44,7 +43,7 @@ class Adapter:
         return self.description.base.fingerprint if self.description.base else ""
 
     def fits(self, description: ModelDescription, fingerprint: str) -> bool:
-        frozen = description.hypernet_base  # which such a bundle holds unchanged
+        frozen = description.frozen_base
         return self.base in (fingerprint, frozen and frozen.fingerprint)
 
 
@@ -116,7 +115,8 @@ def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
             f"{bundle.fingerprint[:12]}. Use that model{where}, or fine-tune this one."
         )
     description, own = adapter.description, bundle.model.state_dict()
-    weights = {name: weight for name, weight in own.items() if not name.startswith(PREFIX)}
+    needed = meta_model(description.model, description.vocabulary).state_dict().keys()
+    weights = {name: weight for name, weight in own.items() if name in needed}
     weights |= {key: tensor.to(bundle.model.device) for key, tensor in adapter.tensors.items()}
     new = weights.pop(_NEW_ROWS)
     rows = len(weights[EMBEDDING]) - len(bundle.description.symbols) + len(description.symbols)
@@ -141,7 +141,7 @@ def merge(model: Path, adapter: Adapter, name: str, target: Path) -> None:
             f"The adapter {name} is for some codec levels only, and all levels share their "
             "weights. Use it beside its model, or tune again without model.lora.levels."
         )
-    description = description.changed({"model": description.model.bare(), "base": None})
+    description = description.changed({"model": description.model.base(), "base": None})
     with tempfile.TemporaryDirectory() as scratch:
         codec = model / FOLDER_IN_BUNDLE
         if (before := identify_codec(codec)).fingerprint != description.codec_fingerprint:

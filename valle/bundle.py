@@ -4,9 +4,10 @@ import shutil
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
+from pydantic import Field, ValidationError, ValidationInfo, field_validator
 
 from valle.codec import mimi
 from valle.codec.base import Codec
@@ -14,15 +15,18 @@ from valle.codec.config import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec, load_codec
 from valle.config import Config
 from valle.corpus.training_record import TrainingRecord
-from valle.data.tasks import SPEAK
 from valle.errors import ValleError
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.decoders import Decoder, decoder_for
-from valle.recipe import SpeechModel, model_with
+from valle.recipe import SpeechModel, generator_for, model_with
 from valle.storage.checksums import checksummed_folder, open_checksummed
+from valle.storage.formats import is_switched_off
 from valle.storage.tensors import read_tensors, write_tensors
+from valle.task import SPEAK
 from valle.text.frontend import TextFrontend
 from valle.text.symbols import Inventory
+
+if TYPE_CHECKING:
+    from valle.infer.request import SpeechGenerator
 
 CARD = "README.md"
 # The evaluation's copy of the card has the scores in place of this.
@@ -56,9 +60,19 @@ class ModelDescription(Config):
     tasks: tuple[str, ...] = (SPEAK,)
     longest_frames: int = 0  # of the utterances that its other tasks were trained on
     base: Base | None = None  # of its adapter
-    hypernet_base: Base | None = None  # of the adapters that it generates
-    has_own_voice: bool = False  # one speaker's or a generated adapter's, which no prompt need keep
-    longest_source: float = 0  # seconds, of the speech that it was trained to translate
+    # A model whose weights it holds unchanged, so that adapters for that one fit it too.
+    frozen_base: Base | None = Field(default=None, alias="hypernet_base")
+    has_own_voice: bool = False  # so no prompt is needed to keep it
+    longest_source: float = 0  # seconds, of a task's input that is not as long as its output
+
+    @field_validator("model", "vocabulary", mode="before")
+    @classmethod
+    def _without_unused_plugins(cls, section: Any, info: ValidationInfo) -> Any:
+        if not isinstance(section, dict):
+            return section
+        return {
+            k: v for k, v in section.items() if not is_switched_off(f"{info.field_name}.{k}", v)
+        }
 
     @property
     def takes_prompts(self) -> bool:
@@ -76,17 +90,17 @@ class Bundle:
     trained_on: TrainingRecord = field(default_factory=TrainingRecord.unknown)
 
     @cached_property
-    def decoder(self) -> Decoder:
-        return decoder_for(self.model, self.codec, self.description.can_be_guided)
+    def generator(self) -> "SpeechGenerator":
+        return generator_for(self.model, self.codec, self.description.can_be_guided)
 
     @cached_property
-    def reader(self) -> TextFrontend:
+    def frontend(self) -> TextFrontend:
         return TextFrontend(self.description.text.spelling)
 
     def require_task(self, name: str, *or_else: str) -> None:
         if not {name, *or_else} & set(known := self.description.tasks):
-            other = " with model.generation ar" * self.description.model.is_one_pass
-            other += " with model.recipe ar+nar" * (self.description.model.recipe == "flow")
+            model = self.description.model
+            other = " with model.recipe ar+nar" * (model.recipe == "flow")
             raise ValleError(
                 f"The model was not trained for {name}, only for {', '.join(known)}. Give "
                 f"train.tasks.{name} a weight, and train again{other}."
@@ -119,9 +133,15 @@ def open_bundle(folder: Path, check_files: bool = True) -> tuple[ModelDescriptio
             f"{folder}: no model there. Name its folder or URI, or train one with `dvc repro`."
         )
     header = open_checksummed("bundle", folder, check_files)
-    description = ModelDescription(
-        **{k: header[k] for k in ModelDescription.model_fields if k in header}
-    )
+    keys = (field.alias or name for name, field in ModelDescription.model_fields.items())
+    try:
+        description = ModelDescription(**{key: header[key] for key in keys if key in header})
+    except ValidationError as error:
+        name = ".".join(map(str, error.errors()[0]["loc"]))
+        raise ValleError(
+            f"{folder}: this valle does not know the model's {name}. Install the plug-in that it "
+            "was trained with."
+        ) from error
     return description, header["fingerprint"]
 
 

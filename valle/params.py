@@ -8,15 +8,17 @@ from typing import Any
 from pydantic import Field, ValidationError, ValidationInfo, field_validator
 from pydantic.fields import FieldInfo
 
+from valle import plugins
 from valle.align.config import AlignConfig
 from valle.codec.config import WITH_VECTORS, CodecConfig
-from valle.config import Config
+from valle.config import Config, Section
 from valle.corpus.config import CorpusConfig, MetadataConfig, OtherCorpus
-from valle.data.config import AugmentConfig, DatasetConfig, Phase
+from valle.data.config import AugmentConfig, DatasetConfig, Phase, TaskWeights
 from valle.errors import ValleError
 from valle.evaluate.config import EvaluateConfig
 from valle.model.config import ModelConfig
 from valle.storage.text_files import read_yaml
+from valle.task import tasks_named
 from valle.text.config import TextConfig
 from valle.tracking.config import RegistryConfig
 from valle.train.config import MonitorConfig, TrainConfig
@@ -60,34 +62,34 @@ class Params(Config):
     def _suits_the_model(
         cls, section: TrainConfig | EvaluateConfig, info: ValidationInfo
     ) -> Config:
-        if "model" in info.data and (problem := section.misfit(info.data["model"])):
-            raise ValueError(problem)
-        text, codec = info.data.get("text"), info.data.get("codec")
-        is_mimi = codec and codec.name == "mimi" and not codec.source
-        if isinstance(section, TrainConfig) and section.tasks.transcribe and is_mimi:
-            raise ValueError(
-                "tasks.transcribe needs a frame for each letter, and Mimi has fewer. Set "
-                "codec.name to encodec, without model.codec_vectors"
-            )
-        if (
-            isinstance(section, TrainConfig)
-            and section.tasks.translate
-            and text
-            and not text.can_be_written
-        ):
-            raise ValueError("translate writes text. Use text.symbols characters, or SentencePiece")
+        if info.data.keys() >= {"model", "codec", "text"}:  # or else they have their own errors
+            model, codec, text = (info.data[name] for name in ("model", "codec", "text"))
+            section.check(model)
+            if isinstance(section, TrainConfig):
+                for task in tasks_named(section.tasks.trained()).values():
+                    task.check(section, model, codec, text)
         return section
 
 
 def param_fields(
     config: type[Config] = Params, prefix: str = ""
 ) -> Iterator[tuple[str, FieldInfo]]:
-    """Every param, under its dotted name."""
+    """Every param, under its dotted name. It imports every plug-in."""
     for name, field in config.model_fields.items():
         if isinstance(field.default, Config):
             yield from param_fields(type(field.default), f"{prefix}{name}.")
-        else:
+        elif not field.exclude:
             yield f"{prefix}{field.alias or name}", field
+    if issubclass(config, Section):
+        for name in plugins.installed("variants"):
+            if name.startswith(prefix):
+                yield from param_fields(plugins.load("variants", name), prefix)
+    if config is TaskWeights:
+        for name in plugins.installed("tasks"):
+            yield (
+                prefix + name,
+                FieldInfo(default=0.0, description=plugins.load("tasks", name).__doc__),
+            )
 
 
 def read_document(path: Path) -> Any:

@@ -13,16 +13,14 @@ from benchmarks.results import Result, at_least, at_most
 from valle.audio.clip import Audio, file_content, resample
 from valle.bundle import load_bundle
 from valle.corpus.layouts.pairs import COLUMNS
-from valle.corpus.noise import NoiseSampler
 from valle.corpus.recordings import read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.cases import EvalCase
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.scores import Ratios, summary
-from valle.evaluate.task_scores import score_tasks
-from valle.evaluate.task_trials import TRIALS, Case, Panel
+from valle.evaluate.tasks import TaskContext, TaskResult, score_tasks
+from valle.experiments.translation import Translate, bleu, chrf
 from valle.hardware import best_device
-from valle.judge import translations
 from valle.judge.wer import word_errors
 from valle.pipeline import paths
 from valle.pipeline.presets import Preset
@@ -90,16 +88,15 @@ def results_of(folder: Path, plan: Plan) -> list[Result]:
     trials = [EvalCase(pair, pair, True, seed) for seed, pair in enumerate(_shuffled(pairs))]
     bundle = replace(bundle, description=bundle.description.changed({"tasks": ("translate",)}))
     with Cache("transcripts") as memo:
-        panel = Panel(
-            bundle, trials[: len(WORDS) * plan.heard], NoiseSampler([]), [], plan.judges, memo
-        )
+        context = TaskContext(bundle, trials[: len(WORDS) * plan.heard], [], [], plan.judges, memo)
         cases = [
-            TRIALS["translate"](panel, t) for t in with_progress(trials, "translating", len(trials))
+            Translate().evaluate(context, t)
+            for t in with_progress(trials, "translating", len(trials))
         ]
         groups = {
             "text": _text_scores(cases),
             "templates": _template_scores(cases),
-            "whisper": score_tasks(panel)[0]["translate"],
+            "whisper": score_tasks(context)[0]["translate"],
         }
     results = [
         Result(f"translation_{group}_{name}{end}", value)
@@ -122,29 +119,29 @@ def _with_interval(scores: dict[str, Any], name: str) -> list[tuple[str, float |
     return [("", scores[name]), *((f"_{end}", value) for end, value in ends)]
 
 
-def _compared(cases: Sequence[Case], texts: Sequence[str]) -> dict[str, Ratios]:
-    wanted, languages = [c.text for c in cases], [c.trial.target.language for c in cases]
+def _compared(cases: Sequence[TaskResult], texts: Sequence[str]) -> dict[str, Ratios]:
+    wanted, languages = [c.text for c in cases], [c.case.target.language for c in cases]
     vocabularies = [set(WORDS[language].split()) for language in languages]
     pairs = zip(texts, vocabularies, strict=True)
     return {
         "wer": list(map(word_errors, wanted, texts, languages)),
         "in_language": [(bool(text) and set(text.split()) <= own, 1) for text, own in pairs],
-        "bleu": [(translations.bleu(texts, wanted, languages), 1)],
-        "chrf": [(translations.chrf(texts, wanted), 1)],
+        "bleu": [(bleu(texts, wanted, languages), 1)],
+        "chrf": [(chrf(texts, wanted), 1)],
     }
 
 
-def _text_scores(cases: Sequence[Case]) -> dict[str, Any]:
+def _text_scores(cases: Sequence[TaskResult]) -> dict[str, Any]:
     return summary(_compared(cases, [case.written for case in cases]), len(cases), seed=0)
 
 
-def _template_scores(cases: Sequence[Case]) -> dict[str, Any]:
+def _template_scores(cases: Sequence[TaskResult]) -> dict[str, Any]:
     """Each word has two templates, since a comma changes its tune."""
     words = [(word, language) for language, own in WORDS.items() for word in own.split()]
     hear = TemplateListener((w, _said(w + end, own)) for w, own in words for end in ("", ",")).hear
     heard = [hear(cast(Audio, case.output)) for case in cases]
     controls = {
-        "real": [hear(read_recording(case.trial.target)) for case in cases],
+        "real": [hear(read_recording(case.case.target)) for case in cases],
         "codec": [hear(cast(Audio, case.truth)) for case in cases],
         "shuffled": heard[len(WORDS) :] + heard[: len(WORDS)],
     }

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -17,14 +18,13 @@ from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import Work, in_turns, seconds_of
 from valle.hardware import best_device
 from valle.infer.config import DEFAULT_TEMPERATURE
-from valle.infer.decoding import further_levels
-from valle.infer.first_level import draw_codes
+from valle.infer.generate import ArNarGenerator
 from valle.infer.request import Request
-from valle.infer.takes import Lanes
+from valle.kernels import pack_for_decoding
 from valle.model.config import Vocabulary
 from valle.model.language_model import LanguageModel
-from valle.model.matrices import for_few_rows
-from valle.model.stepping import Stepper
+from valle.model.sequence import tokenize
+from valle.recipes.ar_nar import ArNarRecipe
 
 _TOGETHER, _PROMPT_SECONDS, _SYMBOLS = 16, 3, 80
 
@@ -34,8 +34,12 @@ def run(plan: Plan, _: Path) -> Iterator[Result]:
     device, frames = best_device(), plan.decoded_frames
     rows = utterances_of(speech_folder() / plan.corpora[0])
     pace = statistics.mean(u.duration * CODEC.frame_rate / len(u.phonemes.split()) for u in rows)
-    shape = {"levels": CODEC.levels, "codebook_size": CODEC.codebook_size}
-    vocabulary = Vocabulary(symbols=_SYMBOLS, frames_per_symbol=pace, **shape)
+    vocabulary = Vocabulary(
+        symbols=_SYMBOLS,
+        frames_per_symbol=pace,
+        levels=CODEC.levels,
+        codebook_size=CODEC.codebook_size,
+    )
     bandwidth = _bandwidth(device, plan.probed_megabytes)
     yield Result("memory_gb_per_s", round(bandwidth / 1e9, 1))
     for size, config in plan.sizes.items():
@@ -62,28 +66,40 @@ def _frames(request: Request, vocabulary: Vocabulary) -> int:
     return round(len(request.text) * vocabulary.frames_per_symbol)
 
 
-def _first_level(stepper: Stepper, requests: Sequence[Request], frames: Sequence[int]) -> None:
-    """As `decode` does, but for given lengths: random weights know no end."""
-    lanes = Lanes(stepper, requests)
-    for take, count in zip(lanes.takes, frames, strict=True):
-        take.least = take.most = count
-    draw_codes(lanes)
+def _generator(model: LanguageModel, int8: bool = False) -> ArNarGenerator:
+    return ArNarRecipe(model.config, model.vocabulary).generator(model, None, False, int8)
+
+
+def _of_length(request: Request, frames: int) -> Request:
+    """Random weights know no end, so the request fixes it."""
+    example = request.example(np.zeros((frames, CODEC.levels), np.int64), level=0)
+    return replace(request, task=replace(example, frames=frames))
+
+
+def _first_level(
+    generator: ArNarGenerator, requests: Sequence[Request], frames: Sequence[int]
+) -> None:
+    generator.first_pass(list(map(_of_length, requests, frames)))
 
 
 def _one_stream(
     model: LanguageModel, request: Request, name: str, bandwidth: float, plan: Plan
 ) -> Iterator[Result]:
-    llama, context, frames = llama_like(model).eval(), request.context(model), plan.decoded_frames
+    llama, frames = llama_like(model).eval(), plan.decoded_frames
+    context = tokenize(request.example(request.prompt[:0], level=0, pace=0), model.vocabulary)[:-1]
     options = {"do_sample": True, "temperature": DEFAULT_TEMPERATURE, "top_p": 0.9, "top_k": 0}
 
     def generate(counts: Sequence[int]) -> None:
-        x = model.embed(torch.as_tensor(context.rows, device=model.device))[None]
+        x = model.embed(torch.as_tensor(context.input_ids, device=model.device))[None]
         lengths = {"min_new_tokens": counts[0], "max_new_tokens": counts[0]}
         llama.generate(inputs_embeds=x, use_cache=True, pad_token_id=0, **lengths, **options)
 
-    rivals = {"valle": partial(_first_level, Stepper(model), [request]), "llama": partial(generate)}
+    rivals = {
+        "valle": partial(_first_level, _generator(model), [request]),
+        "llama": partial(generate),
+    }
     if model.device.type == "cpu":
-        rivals["int8"] = partial(_first_level, Stepper(model, int8=True), [request])
+        rivals["int8"] = partial(_first_level, _generator(model, int8=True), [request])
     for warm_up in rivals.values():
         warm_up([4])
     seconds = in_turns({k: partial(rival, [frames]) for k, rival in rivals.items()}, plan.rounds)
@@ -103,14 +119,14 @@ def _one_stream(
 
 def _many_streams(model: LanguageModel, requests: Sequence[Request], name: str) -> Iterator[Result]:
     """Half of the single requests run before the batch, and half after it."""
-    stepper = Stepper(model)
-    _first_level(stepper, requests[:2], [2, 4])  # arranges the weights for one row, and for more
+    generator = _generator(model)
+    _first_level(generator, requests[:2], [2, 4])  # packs the weights for one row, and for more
 
     def timed(some: Sequence[Request]) -> np.ndarray:
         frames = [_frames(request, model.vocabulary) for request in some]
         codes = [np.zeros((count, CODEC.levels), np.int64) for count in frames]
-        first = seconds_of(partial(_first_level, stepper, some, frames))
-        return np.array([first, first + seconds_of(partial(further_levels, model, some, codes))])
+        first = seconds_of(partial(_first_level, generator, some, frames))
+        return np.array([first, first + seconds_of(partial(generator.generate_nar, some, codes))])
 
     before = [timed([request]) for request in requests[::2]]
     together = timed(requests)
@@ -122,6 +138,6 @@ def _many_streams(model: LanguageModel, requests: Sequence[Request], name: str) 
 def _bandwidth(device: torch.device, megabytes: int) -> float:
     """The most bytes a second at which a sum or a product reads more than any cache holds."""
     matrix = torch.rand(megabytes * 256, 1024, device=device)
-    products = (partial(F.linear, weight=matrix), for_few_rows(matrix, None, int8=False))
+    products = (partial(F.linear, weight=matrix), pack_for_decoding(matrix, None, int8=False))
     readers: list[Work] = [matrix.sum, matrix.max, *(partial(p, matrix[:1]) for p in products)]
     return matrix.nbytes / min(seconds_of(reader) for reader in readers for _ in range(10))

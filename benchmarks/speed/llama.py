@@ -70,12 +70,12 @@ def pad(layouts: Sequence[TokenizedExample], device: torch.device) -> Padded:
         parts = [torch.tensor(getattr(layout, name)) for layout in layouts]
         return pad_sequence(parts, batch_first=True, padding_value=filling).to(device)
 
-    rows, levels = stacked("rows", PAD), [layout.level for layout in layouts]
+    rows, levels = stacked("input_ids", PAD), [layout.level for layout in layouts]
     steps = torch.arange(rows.shape[1], device=device)
     sees_all = torch.tensor(levels, device=device)[:, None, None] > 0
     mask = (rows[:, None, :, 0] != PAD) & (sees_all | (steps <= steps[:, None]))
     return Padded(
-        rows, stacked("times", 0), stacked("targets", IGNORE_INDEX), mask[:, None], levels
+        rows, stacked("positions", 0), stacked("targets", IGNORE_INDEX), mask[:, None], levels
     )
 
 

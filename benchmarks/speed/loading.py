@@ -104,5 +104,5 @@ def _own_first_batch(folder: Path) -> None:
     config, dataset = TrainConfig(pack_tokens=10_240, packs_per_step=2), Dataset(folder)
     description = describe(dataset, ModelConfig(), config, InitSource())
     packs = Loader(dataset, SymbolTable(description.symbols), description.vocabulary, config)
-    for pack in packs.of_step(0).packs:
-        collate(pack.layouts, dataset.codec.levels)
+    for pack in packs.batch_at(0).micro_batches:
+        collate(pack.examples, dataset.codec.levels)

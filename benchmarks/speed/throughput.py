@@ -17,18 +17,19 @@ from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import in_turns, seconds_of
 from valle.data.config import PromptConfig
 from valle.data.dataset import Dataset
-from valle.data.loader import MicroBatch, Pack, RankBatch
+from valle.data.loader import MicroBatch, RankBatch
 from valle.hardware import best_device, has_native_bf16
 from valle.kernels import linear, onednn_is_faster
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
 from valle.model.sequence import IGNORE_INDEX
+from valle.recipe import Pack
 from valle.train.config import TrainConfig
 from valle.train.distributed.context import DistContext
 from valle.train.initial_weights import initial_model
-from valle.train.precision import DTYPES
+from valle.train.losses import DTYPES
 from valle.train.run import TrainingRun
-from valle.train.throughput import ModelFlops
+from valle.train.state import RunState
 from valle.train.trainer import Trainer
 
 _PROMPT = PromptConfig(min_seconds=2, max_seconds=8)  # as in the GPU presets
@@ -77,19 +78,19 @@ def _rates(
     """Each rival's real tokens a second, and the model's FLOPs for a token."""
     world = DistContext(best_device())
     training = TrainingRun(dataset, model, config, world)
-    steps = range(training.packs.epochs.at(0).steps)
-    epoch = [training.packs.of_step(step).packs[0].layouts for step in steps]
+    steps = range(training.loader.epochs.at(0).steps)
+    epoch = [training.loader.batch_at(step).micro_batches[0].examples for step in steps]
     packs = {"valle": _typical(epoch), "sorted": _typical(_sorted(epoch, config.pack_tokens))}
     packs["padded"] = packs["valle"]
 
     network = initial_model(training.description, {}, config.seed)
     assert isinstance(network, LanguageModel)
     baseline, dtype = PaddedLlama(network).to(world.device), DTYPES[config.precision]
-    trainer = Trainer(network, config, world, scale=None)
+    trainer = Trainer(network, config, world, RunState())
     adamw = torch.optim.AdamW(baseline.parameters(), 1e-4, fused=True)
 
     def own_step(pack: Pack) -> None:
-        targets = sum(int((layout.targets != IGNORE_INDEX).sum()) for layout in pack)
+        targets = sum(int((example.targets != IGNORE_INDEX).sum()) for example in pack)
         trainer.step(0, RankBatch([MicroBatch(pack, seed=0)], targets))
 
     def mkl_step(pack: Pack) -> None:
@@ -110,7 +111,7 @@ def _rates(
     for warm_up in (own_step, baseline_step):  # it allocates the optimiser's state
         warm_up(packs["valle"][:1])
     seconds = in_turns({name: partial(step, packs[name]) for name, step in rivals.items()}, rounds)
-    flops = ModelFlops(model, training.description.vocabulary).of(packs["valle"])
+    flops = trainer.recipe.flops(packs["valle"])
     rates = {name: _tokens(packs[name]) / seconds[name] for name in rivals}
     return rates, float(flops) / _tokens(packs["valle"])
 
@@ -121,10 +122,10 @@ def _tokens(pack: Pack) -> int:
 
 def _sorted(epoch: Sequence[Pack], tokens: int) -> list[Pack]:
     batches: list[Pack] = [[]]
-    for layout in sorted((layout for pack in epoch for layout in pack), key=len):
-        if _tokens(batches[-1]) + len(layout) > tokens:
+    for example in sorted((example for pack in epoch for example in pack), key=len):
+        if _tokens(batches[-1]) + len(example) > tokens:
             batches.append([])
-        batches[-1].append(layout)
+        batches[-1].append(example)
     return batches
 
 

@@ -35,7 +35,7 @@ in_one_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixt
 )
 def test_real_corpora_are_read_whole_untold(speech, name, layout, speakers, languages, text):
     found = surveyed(speech / name, language="auto", max_duration=60)
-    assert (list(found.layouts.values()), found.rejects) == ([layout], [])
+    assert (list(found.examples.values()), found.rejects) == ([layout], [])
     assert len({u.speaker for u in found.utterances}) == speakers
     assert Counter(u.language for u in found.utterances) == languages
     assert any(u.text.startswith(text) for u in found.utterances)

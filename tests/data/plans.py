@@ -17,7 +17,9 @@ def plans_of(dataset, epochs=1, **settings):
 
 
 def layouts_at(packs, steps):
-    return [x for step in steps for pack in packs.of_step(step).packs for x in pack.layouts]
+    return [
+        x for step in steps for pack in packs.batch_at(step).micro_batches for x in pack.examples
+    ]
 
 
 def layouts_of(dataset, **settings):
@@ -25,4 +27,4 @@ def layouts_of(dataset, **settings):
 
 
 def count(layout, kind):
-    return int(np.sum(layout.rows[:, 0] == kind))
+    return int(np.sum(layout.input_ids[:, 0] == kind))

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from valle.data.tasks import continuation
 
 from tests.data.plans import packs_of
 from tests.training import training_with
 from valle.data.prompts import cut_after_opening
-from valle.data.tasks import continuation
 from valle.model.sequence import IGNORE_INDEX, SegmentType, speech_example
 
 PROMPT = {"min_seconds": 0.5, "max_seconds": 1.0, "own_share": 0.6}
@@ -26,7 +26,7 @@ def test_an_unaligned_model_trains_on_the_layout_of_a_continuation(dataset):
         np.testing.assert_equal(
             list(map(vars, fed.example.segments)), list(map(vars, wanted.segments))
         )
-    layouts = [layout for pack in packs.of_step(0).packs for layout in pack.layouts]
+    layouts = [layout for pack in packs.batch_at(0).micro_batches for layout in pack.examples]
     assert list(map(len, layouts)) == plan.positions.tolist()
 
 
@@ -66,4 +66,4 @@ def test_cut_examples_hold_their_whole_recording_and_fit_the_plan(whistled_proje
         assert fed.example.durations.sum() == len(audio) * steps
     layouts = packs._plain(plan, range(len(plan.target)))
     assert (list(map(len, layouts)) <= plan.positions).all()
-    assert [(x.targets != IGNORE_INDEX).sum() for x in layouts] == plan.scored.tolist()
+    assert [(x.targets != IGNORE_INDEX).sum() for x in layouts] == plan.target_counts.tolist()

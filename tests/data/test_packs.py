@@ -28,7 +28,9 @@ def test_packs_are_as_the_plan_counts_them_and_nearly_full(dataset, settings):
     steps = [layouts_at(packs, [step]) for step in range(plan.packs)]
     layouts = [layout for step in steps for layout in step]
     assert [len(layout) for layout in layouts] == plan.positions.tolist()
-    assert [(layout.targets != IGNORE_INDEX).sum() for layout in layouts] == plan.scored.tolist()
+    assert [
+        (layout.targets != IGNORE_INDEX).sum() for layout in layouts
+    ] == plan.target_counts.tolist()
     assert all(600 - plan.positions.max() < sum(map(len, step)) <= 600 for step in steps[:-1])
     assert plan.positions.max() <= packs.phases[0].longest()
 
@@ -37,28 +39,28 @@ def test_packs_are_as_the_plan_counts_them_and_nearly_full(dataset, settings):
 def test_a_pack_reads_ahead_just_its_own_utterances(dataset, settings, monkeypatch):
     packs, asked = packs_of(dataset, **settings), set()
     monkeypatch.setattr(dataset, "read_ahead", asked.update)
-    packs.of_step(1)
+    packs.batch_at(1)
     assert asked == {index for fed in packs.examples_at(1) for index in fed.spoken + fed.prompting}
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 7])
 def test_any_number_of_ranks_share_the_same_packs_in_equal_counts(dataset, ranks):
     def real(shares):
-        packs = (pack for share in shares for pack in share.packs if pack.counts)
-        return sorted((pack.seed, [x.rows.tolist() for x in pack.layouts]) for pack in packs)
+        packs = (pack for share in shares for pack in share.micro_batches if pack.counts)
+        return sorted((pack.seed, [x.input_ids.tolist() for x in pack.examples]) for pack in packs)
 
     packs = packs_of(dataset, pack_tokens=300, packs_per_step=5)
     for step in range(8):
-        whole, shares = packs.of_step(step), [packs.of_step(step, n, ranks) for n in range(ranks)]
+        whole, shares = packs.batch_at(step), [packs.batch_at(step, n, ranks) for n in range(ranks)]
         assert real(shares) == real([whole])
-        assert len({(len(share.packs), share.targets) for share in shares}) == 1
+        assert len({(len(share.micro_batches), share.targets) for share in shares}) == 1
         assert len(whole.packs) >= 4  # an epoch's last step is no runt
 
 
 def test_a_step_depends_only_on_its_number_and_the_seed(dataset):
     def rows(step, packs=None, **changes):
         packs = packs or packs_of(dataset, **settings | changes)
-        return [layout.rows.tolist() for layout in layouts_at(packs, [step])]
+        return [layout.input_ids.tolist() for layout in layouts_at(packs, [step])]
 
     settings = VARIED | {"packs_per_step": 2, "phases": [{"from_step": 9, "packs_per_step": 3}]}
     walked = packs_of(dataset, **settings)
@@ -78,10 +80,10 @@ def test_each_phase_brings_its_durations_batch_size_and_mixes(dataset):
     assert min(count(x, SegmentType.AUDIO) - 1 for x in long) >= 50
     assert min(count(x, SegmentType.AUDIO) for x in last) >= 50
     assert [{x.level for x in layouts} for layouts in (short, long, last)] == [{0}, {0}, {2}]
-    shares = [packs.of_step(step) for step in range(30)]
+    shares = [packs.batch_at(step) for step in range(30)]
     assert [max(len(s.packs) for s in shares[n : n + 10]) for n in (0, 10, 20)] == [1, 2, 2]
-    sizes = [sum(map(len, pack.layouts)) for share in shares[20:] for pack in share.packs]
-    assert max(sizes) <= 300 < sum(map(len, shares[0].packs[0].layouts))
+    sizes = [sum(map(len, pack.examples)) for share in shares[20:] for pack in share.micro_batches]
+    assert max(sizes) <= 300 < sum(map(len, shares[0].micro_batches[0].examples))
 
 
 def test_epochs_are_counted_through_phases(dataset):
@@ -100,7 +102,7 @@ def test_the_shares_have_their_effect(dataset, share):
     prompt = {"transcript_share": share, "max_seconds": 4}
     layouts = layouts_of(dataset, nar_share=share, code_dropout=share, prompt=prompt)
     frames = np.concatenate(
-        [x.rows[x.rows[:, 0] == SegmentType.AUDIO] for x in layouts if x.level == 0]
+        [x.input_ids[x.input_ids[:, 0] == SegmentType.AUDIO] for x in layouts if x.level == 0]
     )
     with_text = [count(x, SegmentType.PROMPT_TEXT) > 0 for x in layouts]
     assert np.mean([x.level > 0 for x in layouts]) == pytest.approx(share, abs=0.1)
@@ -111,7 +113,9 @@ def test_the_shares_have_their_effect(dataset, share):
 @pytest.mark.parametrize("share", [0, 0.4])
 def test_dropout_takes_prompts_and_ar_texts_and_no_target(dataset, share):
     layouts = layouts_of(dataset, prompt_dropout=share, text_dropout=share)
-    is_blank = np.array([not x.rows[x.rows[:, 0] == SegmentType.TEXT, 2].any() for x in layouts])
+    is_blank = np.array(
+        [not x.input_ids[x.input_ids[:, 0] == SegmentType.TEXT, 2].any() for x in layouts]
+    )
     is_ar = np.array([x.level == 0 for x in layouts])
     assert np.mean([not count(x, SegmentType.PROMPT) for x in layouts]) == pytest.approx(
         share, rel=0.3
@@ -135,16 +139,16 @@ def test_a_lone_utterance_prompts_itself_and_that_part_is_no_target(dataset):
     for layout in layouts_at(packs, [0]) + packs.validation(1)[0]:
         prompt, targets = (
             count(layout, SegmentType.PROMPT),
-            layout.targets[layout.rows[:, 0] == SegmentType.AUDIO],
+            layout.targets[layout.input_ids[:, 0] == SegmentType.AUDIO],
         )
         assert 0 < prompt <= len(targets) / 3
         assert (targets == IGNORE_INDEX).tolist() == [i < prompt for i in range(len(targets))]
-    assert packs.of_step(0).targets == sum((x.targets >= 0).sum() for x in layouts_at(packs, [0]))
+    assert packs.batch_at(0).targets == sum((x.targets >= 0).sum() for x in layouts_at(packs, [0]))
 
 
 def test_validation_is_the_same_under_any_sampling_and_any_number_of_ranks(dataset):
     def rows(packs, *place):
-        return [[x.rows.tolist() for x in pack] for pack in packs.validation(16, *place)]
+        return [[x.input_ids.tolist() for x in pack] for pack in packs.validation(16, *place)]
 
     plain = rows(packs_of(dataset, pack_tokens=300))
     varied = packs_of(dataset, pack_tokens=300, max_duration=2, **VARIED)
@@ -179,7 +183,7 @@ def test_phases_must_be_in_order():
 
 
 def test_a_large_epoch_is_planned_in_stretches_that_hold_each_utterance_once(dataset, monkeypatch):
-    monkeypatch.setattr("valle.data.epochs.CHUNK_SIZE", 8)
+    monkeypatch.setattr("valle.data.plan.CHUNK_SIZE", 8)
     packs, train = packs_of(dataset), dataset.indices("train")
     steps = packs.epochs.steps_for(1, most=1000)
     spoken = [fed.spoken for step in range(steps) for fed in packs.examples_at(step)]
@@ -187,6 +191,6 @@ def test_a_large_epoch_is_planned_in_stretches_that_hold_each_utterance_once(dat
     assert packs.epochs.at(steps - 1).part == (len(train) - 1) // 8
     assert packs.epochs.at(steps).epoch == 1
     resumed = layouts_at(packs_of(dataset), [steps - 2])
-    assert [x.rows.tolist() for x in resumed] == [
-        x.rows.tolist() for x in layouts_at(packs, [steps - 2])
+    assert [x.input_ids.tolist() for x in resumed] == [
+        x.input_ids.tolist() for x in layouts_at(packs, [steps - 2])
     ]

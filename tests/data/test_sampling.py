@@ -81,7 +81,12 @@ def test_a_prompt_is_joined_from_several_utterances_of_the_speaker(dataset):
         pieces = zip(prompts.source[i], prompts.start[i], prompts.frames[i], strict=True)
         codes = np.concatenate([dataset.codes(j)[at : at + size] for j, at, size in pieces])
         assert (
-            len(np.unique(layout.rows[layout.rows[:, 0] == SegmentType.PROMPT, 2:] - codes, axis=0))
+            len(
+                np.unique(
+                    layout.input_ids[layout.input_ids[:, 0] == SegmentType.PROMPT, 2:] - codes,
+                    axis=0,
+                )
+            )
             == 1
         )
 
@@ -114,7 +119,7 @@ def test_joined_targets_hold_both_utterances_and_each_is_still_seen_once(dataset
     for i in joined:
         pair = [plan.target[i], plan.sequel[i]]
         codes = np.concatenate([dataset.codes(index)[:, plan.level[i]] for index in pair])
-        spoken = layouts[i].targets[layouts[i].rows[:, 0] == SegmentType.AUDIO]
+        spoken = layouts[i].targets[layouts[i].input_ids[:, 0] == SegmentType.AUDIO]
         assert spoken[: len(codes)].tolist() == codes.tolist()
         assert len(codes) <= 4.2 * 25
         assert count(layouts[i], SegmentType.TEXT) == 1 + dataset.phoneme_counts[pair].sum()

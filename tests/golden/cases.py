@@ -113,8 +113,10 @@ def untrained_bundle(name):
     """With seeded noise for weights, since the rounding of a training could tip a code."""
     description = training_with(**SHORT | CASES[name]).description
     model, random = initial_model(description, {}, seed=0), np.random.default_rng(0)
-    for _, tensor in sorted(model.state_dict().items()):
+    for key, tensor in sorted(model.state_dict().items()):
         tensor += 0.1 * torch.as_tensor(random.standard_normal(tensor.shape, np.float32))
+        if key in ("embedding.weight", "embedding.lora_up"):
+            tensor[0] = 0  # the padding, which training never changes
     save_bundle(Path(name), description, model, paths.CODEC, "")
     return name
 
@@ -145,13 +147,9 @@ def calls(name, voice):
             "transcribe": lambda: voice.transcribe(PROMPT),
         }
     if name == "translation":
-        from valle.infer.translating import translate
-
-        found["translate"] = lambda: (
-            translate(load_synthesizer(name, False), PROMPT, "en-us", 1).text
-        )
+        found["translate"] = lambda: voice.run("translate", PROMPT, "en-us", 1).text
     if name == "hypernet":
-        from valle.infer.adapting import with_generated_adapter
+        from valle.experiments.hypernet.adapters import with_generated_adapter
 
         bundle = load_synthesizer(name, False).bundle
         adapted = valle.Voice(with_generated_adapter(bundle, read_audio(Path(PROMPT)), ""))

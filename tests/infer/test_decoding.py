@@ -4,17 +4,17 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-
-from valle.infer.config import Sampling
 from valle.infer.decoding import decode
 from valle.infer.first_level import search_codes
+from valle.infer.takes import Lanes
+from valle.model.stepping import Stepper
+
+from valle.infer.config import Sampling
 from valle.infer.request import RUNAWAY, Request
 from valle.infer.sampling import guided, log_softmax
-from valle.infer.takes import Lanes
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel
 from valle.model.sequence import collate, without_prompt, without_text
-from valle.model.stepping import Stepper
 
 SETTINGS = [
     {},

@@ -8,14 +8,14 @@ import pytest
 import soundfile
 import tones
 import torch
+from valle.infer.reranking import sound_errors
+from valle.infer.takes import Lanes
 
 import valle
 from tests.samples import warble
 from valle.audio.clip import SYNTHETIC_TAG
 from valle.bundle import load_bundle
 from valle.infer import voices
-from valle.infer.reranking import sound_errors
-from valle.infer.takes import Lanes
 from valle.judge.asr import load_recogniser
 from valle.pipeline import paths
 from valle.text.chunks import stream_sentences

@@ -5,14 +5,14 @@ import math
 import numpy as np
 import pytest
 import torch
+from valle.infer.choosing import choose
+from valle.infer.takes import Take
 
 from valle import ValleError
 from valle.infer import sampling
-from valle.infer.choosing import choose
 from valle.infer.config import sampling_of
 from valle.infer.request import Request
 from valle.infer.sampling import softmax
-from valle.infer.takes import Take
 from valle.model.config import Vocabulary
 
 SCORES = np.log([[0.5, 0.25, 0.125, 0.125], [0.05, 0.1, 0.15, 0.7]])

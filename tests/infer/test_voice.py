@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from valle.model.stepping import Streams
 
 import valle
 from tests.projects import TINY, run_stages, set_params
@@ -16,7 +17,6 @@ from valle.audio.io import read_audio
 from valle.bundle import load_bundle
 from valle.data.dataset import Dataset
 from valle.infer.prompts import fit_prompt
-from valle.model.stepping import Streams
 from valle.pipeline import paths
 
 

@@ -5,12 +5,10 @@ import torch
 import torch.nn.functional as F
 
 from tests.model.examples import VOCABULARY, example
-from valle.kernels import linear, spare_rows
+from valle.kernels import NORM_EPSILON, RMSNorm, StripAttention, linear, padding_rows
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
-from valle.model.norm import NORM_EPSILON, RMSNorm
 from valle.model.sequence import collate, tokenize
-from valle.model.strips import Strips
 from valle.muon import orthogonalise
 
 # Around each length at which the rounding, the strips or the keeping of weights change.
@@ -39,7 +37,9 @@ def test_strips_give_plain_attentions_values_and_gradients(dtype, bound, kv_head
     precise = [x.double().requires_grad_() for x in given]
     exact = plain_attention(precise, lengths, causal)
     with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
-        found = Strips(lengths, causal, 4, dtype).attend(*(x.requires_grad_() for x in given))
+        found = StripAttention(lengths, causal, 4, dtype).attend(
+            *(x.requires_grad_() for x in given)
+        )
     results = (found, *torch.autograd.grad(found, given, mix))
     wanted = (exact, *torch.autograd.grad(exact, precise, mix.double()))
     for result, reference in zip(results, wanted, strict=True):
@@ -62,14 +62,14 @@ def test_the_norm_gives_torchs_values_and_gradients(autocast):
     torch.testing.assert_close(found, wanted, atol=1e-5, rtol=1e-4)
 
 
-def test_spare_rows_are_few_and_are_added_once():
-    totals = {rows: rows + spare_rows(rows) for rows in range(1, 20_000)}
+def test_padding_rows_are_few_and_are_added_once():
+    totals = {rows: rows + padding_rows(rows) for rows in range(1, 20_000)}
     assert all(rows <= total < max(1.04 * rows, rows + 16) for rows, total in totals.items())
-    assert not any(map(spare_rows, totals.values()))
+    assert not any(map(padding_rows, totals.values()))
     assert len(set(totals.values())) < 250
 
 
-def test_spare_rows_leave_a_bf16_product_as_it_was():
+def test_padding_rows_leave_a_bf16_product_as_it_was():
     torch.manual_seed(0)
     x, weight = torch.randn(37, 24), torch.randn(10, 24)
     with torch.autocast("cpu"):
@@ -83,7 +83,7 @@ def test_a_bf16_step_is_near_the_fp32_one_bucketed(recompute):
     model.transformer.recompute = recompute
     shapes = [(0, 12), (2, 9), (0, 600), (1, 14), (0, 10), (1, 300), (2, 570)]
     pack = [tokenize(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
-    assert spare_rows(sum(map(len, pack)))
+    assert padding_rows(sum(map(len, pack)))
     results = []
     for fast in (True, False):
         with torch.autocast("cpu", enabled=fast):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from valle.model.stepping import Stepper, Streams
 
 from tests.model.examples import VOCABULARY, example
 from valle.model.config import ModelConfig
@@ -16,7 +17,6 @@ from valle.model.sequence import (
     hide_frames,
     tokenize,
 )
-from valle.model.stepping import Stepper, Streams
 
 
 @pytest.fixture(params=[None, 2], ids=["full", "grouped"])
@@ -36,13 +36,13 @@ def logits(model, *examples):
 def stepped(model, wholes, int8=False):
     """Each example's logits, as streams that end at different steps."""
     layouts = [tokenize(whole, VOCABULARY) for whole in wholes]
-    starts = [int(np.flatnonzero(x.rows[:, 0] == SegmentType.AUDIO)[0]) for x in layouts]
+    starts = [int(np.flatnonzero(x.input_ids[:, 0] == SegmentType.AUDIO)[0]) for x in layouts]
     streams = Streams(Stepper(model, int8), [x[:n] for x, n in zip(layouts, starts, strict=True)])
     streams.reserve(50)
     found, running = [[row] for row in streams.first_logits], list(range(len(wholes)))
     while running:
         at = [layouts[n][starts[n] + len(found[n]) - 1 :] for n in running]
-        rows = streams.step(np.stack([x.rows[0] for x in at]), [x.times[0] for x in at])
+        rows = streams.step(np.stack([x.input_ids[0] for x in at]), [x.positions[0] for x in at])
         for place in reversed(range(len(running))):
             found[running[place]].append(rows[place])
             if len(at[place]) == 1:
@@ -78,8 +78,8 @@ def test_a_decoded_frame_is_placed_as_in_training():
     rows, times = zip(
         *(frame_position(c, n - 1, 30, VOCABULARY) for n, c in enumerate(codes)), strict=True
     )
-    assert np.array_equal(np.pad(rows, ((0, 0), (0, 2))), layout.rows)
-    assert times == pytest.approx(layout.times)
+    assert np.array_equal(np.pad(rows, ((0, 0), (0, 2))), layout.input_ids)
+    assert times == pytest.approx(layout.positions)
 
 
 def test_attention_bucketed_equals_attention_one_by_one(model):
@@ -147,24 +147,24 @@ def test_every_parameter_gets_a_gradient_even_from_one_task(model):
 @pytest.mark.parametrize("frames", [5, 10, 27])
 def test_text_and_audio_end_at_the_same_time(frames):
     layout = tokenize(example(0, frames=frames), VOCABULARY)
-    assert layout.times[-1] == pytest.approx(5 * VOCABULARY.frames_per_symbol, rel=0.03)
-    assert layout.rows.max() < embedding_rows(VOCABULARY)
+    assert layout.positions[-1] == pytest.approx(5 * VOCABULARY.frames_per_symbol, rel=0.03)
+    assert layout.input_ids.max() < embedding_rows(VOCABULARY)
 
 
 def test_unfinished_audio_is_laid_out_as_the_start_of_the_finished():
     whole = tokenize(example(0, frames=10), VOCABULARY)
     begun = example(0, audio=example(0, frames=10).segments[-1].values[:4])
     start = tokenize(replace(begun, pace=24), VOCABULARY)
-    assert np.array_equal(start.rows, whole.rows[: len(start)])
-    assert np.array_equal(start.times, whole.times[: len(start)])
+    assert np.array_equal(start.input_ids, whole.input_ids[: len(start)])
+    assert np.array_equal(start.positions, whole.positions[: len(start)])
 
 
 def test_hiding_frames_spares_the_context_the_pace_and_the_targets():
     layout = tokenize(example(1), VOCABULARY)
     hidden = hide_frames(layout, np.ones(len(layout), bool))
-    differs = (hidden.rows != layout.rows).any(axis=1)
+    differs = (hidden.input_ids != layout.input_ids).any(axis=1)
     assert (
         np.flatnonzero(differs).tolist()
-        == np.flatnonzero(layout.rows[:, 0] == SegmentType.AUDIO)[1:].tolist()
+        == np.flatnonzero(layout.input_ids[:, 0] == SegmentType.AUDIO)[1:].tolist()
     )
     assert (hidden.targets != IGNORE_INDEX).sum() == 1 + 12 + 1

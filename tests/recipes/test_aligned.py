@@ -6,18 +6,18 @@ import numpy as np
 import pytest
 import tones
 import torch
+from valle.infer.takes import Lanes
+from valle.model.stepping import Stepper
 
 import valle
 from tests.projects import ALIGNED, run_stages, set_params
 from valle.infer.config import Sampling
 from valle.infer.request import Request
 from valle.infer.sampling import guided
-from valle.infer.takes import Lanes
 from valle.model.codec_vectors import CodecVectors
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel
 from valle.model.sequence import collate, without_text
-from valle.model.stepping import Stepper
 from valle.params import read_document
 from valle.pipeline import paths
 from valle.pipeline.presets import Preset, params_file

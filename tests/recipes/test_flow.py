@@ -96,11 +96,13 @@ def test_no_example_of_a_pack_sees_another(whistled_project):
     trainer, _ = training.start(None)
     model, pack = (
         valle.load(paths.MODEL)._synthesizer.bundle.model,
-        training.packs.of_step(0).packs[0],
+        training.loader.batch_at(0).micro_batches[0],
     )
-    together = trainer.validate(model, [pack.layouts])
-    assert len(pack.layouts) > 3
-    np.testing.assert_allclose(trainer.validate(model, [[x] for x in pack.layouts]), together, 1e-4)
+    together = trainer.validate(model, [pack.examples])
+    assert len(pack.examples) > 3
+    np.testing.assert_allclose(
+        trainer.validate(model, [[x] for x in pack.examples]), together, 1e-4
+    )
 
 
 def test_the_evaluation_has_no_rows_for_ar_and_nar(whistled_project):

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
+from valle.model.stepping import Streams
 
 from benchmarks.versions import register_scaled
 from tests.serve.asking import CHAMPION, LONG, SPEECH, ask, eventually, metric
-from valle.model.stepping import Streams
 from valle.pipeline import paths
 
 

@@ -51,7 +51,7 @@ def command(*words):
 def test_the_plan_counts_what_each_task_lays_out_and_follows_the_weights(project):
     weights = EVERY_TASK | {"denoise": 4}
     training, counts = training_with(tasks=weights, join={"share": 0.1}), Counter()
-    packs, vocabulary = training.packs, training.description.vocabulary
+    packs, vocabulary = training.loader, training.description.vocabulary
     for epoch in range(20):
         plan = packs.epochs.plan(0, epoch, 0)
         for i in range(len(plan.target)):

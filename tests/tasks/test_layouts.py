@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from valle.infer.takes import Lanes
+from valle.model.stepping import Stepper
 
 from valle.data import tasks
 from valle.infer.config import Sampling
 from valle.infer.request import Request
-from valle.infer.takes import Lanes
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.language_model import LanguageModel
 from valle.model.sequence import (
@@ -19,7 +20,6 @@ from valle.model.sequence import (
     first_code,
     tokenize,
 )
-from valle.model.stepping import Stepper
 
 VOCABULARY = Vocabulary(symbols=9, levels=2, codebook_size=100, frames_per_symbol=2)
 TEXT, STOP, _ = np.array([1, 2]), 100, IGNORE_INDEX
@@ -64,11 +64,11 @@ NAR = dict.fromkeys(EXAMPLES, (70, 71, 72, 73)) | {"continuation": (72, 73), "ed
 
 def described(layout):
     segments = []
-    for kind in dict.fromkeys(layout.rows[:, 0].tolist()):
-        own = layout.rows[:, 0] == kind
-        first = (layout.rows[own, CONTENT] - first_code(VOCABULARY)).tolist()
+    for kind in dict.fromkeys(layout.input_ids[:, 0].tolist()):
+        own = layout.input_ids[:, 0] == kind
+        first = (layout.input_ids[own, CONTENT] - first_code(VOCABULARY)).tolist()
         first = [code if 0 <= code < STOP else None for code in first]
-        segments.append((kind, first, layout.times[own].tolist(), layout.targets[own].tolist()))
+        segments.append((kind, first, layout.positions[own].tolist(), layout.targets[own].tolist()))
     return segments
 
 
@@ -78,7 +78,7 @@ def test_the_layout_and_the_loss_mask(task):
     further = tokenize(EXAMPLES[task](1), VOCABULARY)
     scored = further.targets != IGNORE_INDEX
     assert tuple(further.targets[scored]) == NAR[task]
-    assert not further.rows[scored, CONTENT + 1 :].any()
+    assert not further.input_ids[scored, CONTENT + 1 :].any()
     assert described(further)[:-1] == [(*s[:3], [_] * len(s[3])) for s in AR[task][:-1]]
 
 
@@ -98,7 +98,9 @@ def test_an_edit_keeps_the_clock_of_its_whole_utterance():
 
 def test_a_conversion_sees_only_level_1_of_the_other_voice():
     layout = tokenize(EXAMPLES["convert"](0), VOCABULARY)
-    assert not layout.rows[layout.rows[:, 0] == SegmentType.OTHER_VOICE, CONTENT + 1 :].any()
+    assert not layout.input_ids[
+        layout.input_ids[:, 0] == SegmentType.OTHER_VOICE, CONTENT + 1 :
+    ].any()
 
 
 @pytest.mark.parametrize("task", sorted(EXAMPLES.keys() - {"continuation"}))

@@ -11,9 +11,9 @@ from valle.audio.io import Source
 from valle.corpus.noise import NoiseSampler
 from valle.corpus.recordings import content_hash
 from valle.corpus.records import Utterance
-from valle.infer.editing import _change, spliced
-from valle.infer.sources import Recording
-from valle.infer.transcribing import best_path
+from valle.tasks.edit import _change, spliced
+from valle.tasks.recording import Recording
+from valle.tasks.transcribe import best_path
 
 RATE = 8000
 

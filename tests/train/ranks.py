@@ -12,13 +12,13 @@ from unittest import mock
 import torch
 from safetensors.torch import load, save_file
 from torch.distributed import distributed_c10d
+from valle.train.objective import BaseObjective
 
 from tests.projects import REPOSITORY
 from tests.training import train
 from valle import kernels
 from valle.data.loader import Loader
 from valle.train.distributed.launcher import rank_environments, supervise
-from valle.train.objective import BaseObjective
 from valle.train.trainer import Trainer
 
 
@@ -58,7 +58,7 @@ def run_case(name, settings, rank=0):
 
         with mock.patch.object(Loader, "_fed", noting):
             share = of_step(self, number, *place)
-        seen.extend(targets[: sum(len(p.layouts) for p in share.packs if p.counts)])
+        seen.extend(targets[: sum(len(p.examples) for p in share.packs if p.counts)])
         return share
 
     def stepping(self, number, *arguments):

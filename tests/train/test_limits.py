@@ -28,9 +28,9 @@ def best_at_step_4(monkeypatch):
 def test_epochs_end_the_run_and_its_schedule(caplog):
     record = train(steps=1000, epochs=2)
     assert record.curve("epoch")[-1] == 2
-    assert sum(len(pack.layouts) for share in record.shares for pack in share.packs) == 2 * len(
-        record.training.packs.phases[0].targets
-    )
+    assert sum(
+        len(pack.examples) for share in record.shares for pack in share.micro_batches
+    ) == 2 * len(record.training.loader.phases[0].targets)
     assert record.curve("learning_rate")[-1] < max(record.curve("learning_rate")) / 2
     assert "train.epochs" not in caplog.text
     assert train(steps=5, epochs=2).step == 5

@@ -15,7 +15,7 @@ from valle import ValleError
 from valle.audio.io import read_audio
 from valle.corpus.manifest import read_manifest
 from valle.data.dataset import Dataset
-from valle.model.norm import RMSNorm
+from valle.kernels import RMSNorm
 from valle.model.sequence import collate
 from valle.pipeline import paths
 from valle.train.config import MonitorConfig
@@ -94,8 +94,8 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 def test_the_flops_are_those_that_torch_counts(monkeypatch):
     training = training_with(nar_share=1)  # torch counts causal attention as if it were full
-    description, share = training.description, training.packs.of_step(0)
-    model, example = initial_model(description, {}, seed=0), share.packs[0].layouts[:1]
+    description, share = training.description, training.loader.batch_at(0)
+    model, example = initial_model(description, {}, seed=0), share.micro_batches[0].examples[:1]
     # On the plain path: the CPU's own spends products on spare cells and on the norm's gradient.
     monkeypatch.setattr(RMSNorm, "forward", torch.nn.RMSNorm.forward)
     batch = collate(example, 3, bucketed=True)
@@ -104,7 +104,7 @@ def test_the_flops_are_those_that_torch_counts(monkeypatch):
     flops = ModelFlops(description.model, description.vocabulary)
     assert flops.of(example) == counter.get_total_flops()
 
-    meter, whole = ThroughputMeter(flops, peak=1e9, world=CPU), share.packs[0].layouts
+    meter, whole = ThroughputMeter(flops, peak=1e9, world=CPU), share.micro_batches[0].examples
     meter.add(share, seconds=2)
     reading = meter.read()
     assert reading["tokens_per_second"] == sum(map(len, whole)) / 2

@@ -27,7 +27,7 @@ def afresh(**settings):
 def stopping_at(step):
     def ask(record):
         if record.state.step == step:
-            record.desk.put(ControlRequest.STOP)
+            record.lock.put(ControlRequest.STOP)
 
     return ask
 
@@ -71,7 +71,7 @@ def test_a_signal_saves_and_stops(number):
 def test_asking_for_a_save_or_an_evaluation_changes_no_result():
     def ask(record):
         if request := {1: ControlRequest.SAVE, 2: ControlRequest.EVALUATE}.get(record.state.step):
-            record.desk.put(request)
+            record.lock.put(request)
 
     asked = train(ask, keep_checkpoints=9)
     assert asked.kept() == [1, 4, 7, 8, 10]

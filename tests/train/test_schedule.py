@@ -2,7 +2,7 @@ import pytest
 
 from tests.training import train
 from valle.train.config import ScheduleConfig
-from valle.train.schedule import learning_rate
+from valle.train.optimisers import learning_rate
 
 
 @pytest.mark.parametrize(

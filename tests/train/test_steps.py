@@ -9,6 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from schedulefree import AdamWScheduleFree
+from valle.train.objective import Objective, means
 
 from tests.projects import run_stages
 from tests.training import CPU, same, train, training_with
@@ -19,8 +20,7 @@ from valle.muon import orthogonalise
 from valle.train import precision as precision_module
 from valle.train.distributed.process import explain_out_of_memory
 from valle.train.initial_weights import initial_model
-from valle.train.objective import Objective, means
-from valle.train.precision import LossScale, resolve_precision
+from valle.train.state import LossScale, resolve_precision
 from valle.train.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("project")
@@ -34,15 +34,19 @@ def first_step(share=None, scale=None, **settings):
     trainer.optimiser.register_step_pre_hook(
         lambda *_: gradient.update({n: p.grad.clone() for n, p in model.named_parameters()})
     )
-    outcome = trainer.step(0, share or training.packs.of_step(0))
+    outcome = trainer.step(0, share or training.loader.batch_at(0))
     return outcome, torch.cat([torch.zeros(0), *(part.flatten() for part in gradient.values())])
 
 
 def objective_and_batch(**settings):
     training = training_with(**settings)
-    (pack,) = training.packs.of_step(0).packs
+    (pack,) = training.loader.batch_at(0).micro_batches
     model = initial_model(training.description, {}, seed=0)
-    return Objective(model, training.config, torch.float32), collate(pack.layouts, 3), pack.layouts
+    return (
+        Objective(model, training.config, torch.float32),
+        collate(pack.examples, 3),
+        pack.examples,
+    )
 
 
 @pytest.mark.parametrize("shape", [(2, 16, 48), (2, 48, 16)])
@@ -53,8 +57,8 @@ def test_muon_evens_out_singular_values(shape):
 
 
 def test_accumulating_two_packs_equals_one_pack_of_both():
-    share = training_with(packs_per_step=2, pack_tokens=300).packs.of_step(0)
-    first, second = (pack.layouts for pack in share.packs)
+    share = training_with(packs_per_step=2, pack_tokens=300).packs.batch_at(0)
+    first, second = (pack.examples for pack in share.micro_batches)
     joined = replace(share, packs=[MicroBatch(first + second, 0)])
     (outcome, split), (_, whole) = first_step(share), first_step(joined)
     torch.testing.assert_close(split, whole, atol=1e-6, rtol=1e-4)

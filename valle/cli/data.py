@@ -54,8 +54,7 @@ def sample(
     from valle.codec.store import load_codec
     from valle.data.augmented import open_augmented
     from valle.data.dataset import Dataset
-    from valle.data.flow_packs import packs_for
-    from valle.data.loader import symbols_of, vocabulary_of
+    from valle.data.loader import Loader, symbols_of, vocabulary_of
     from valle.data.preview import write_examples
     from valle.hardware import best_device
     from valle.params import read_params
@@ -66,9 +65,9 @@ def sample(
     augmented = open_augmented(paths.AUGMENTED, dataset, params.train)
     symbols = symbols_of(dataset, params.train, augmented)
     vocabulary = vocabulary_of(dataset, symbols)
-    packs = packs_for(dataset, symbols, vocabulary, params.train, augmented, params.model)
+    loader = Loader(dataset, symbols, vocabulary, params.train, augmented, params.model)
     codec = load_codec(paths.CODEC, best_device())
-    for line in write_examples(packs, paths.MANIFEST, codec, step - 1, count, output):
+    for line in write_examples(loader, paths.MANIFEST, codec, step - 1, count, output):
         print(printable(line))
     print(f"Written to {output}, and described in its examples.jsonl.")
 

@@ -10,9 +10,9 @@ from typing import Annotated
 
 import typer
 
-from valle import __version__
+from valle import __version__, plugins
 from valle.allocator import collect_garbage_rarely
-from valle.cli import data, experimental, model, project, registry, say, services, stages, tasks
+from valle.cli import data, model, project, registry, say, services, stages, tasks
 from valle.errors import StoppedError, ValleError, explain
 from valle.redaction import log_entry, redact
 
@@ -32,8 +32,6 @@ for command in (
     model.finetune,
     model.merge,
     model.export,
-    experimental.translate,
-    experimental.adapt,
     project.demo,
     project.plan,
     project.doctor,
@@ -47,6 +45,8 @@ for command in (
     app.command()(command)
 for name, task in tasks.COMMANDS.items():
     app.command(name)(task)
+for name in plugins.built_in("commands"):
+    app.command(name)(plugins.load("commands", name))
 app.command("import")(project.import_project)
 app.add_typer(registry.app, name="registry")
 app.add_typer(say.app, name="voices")

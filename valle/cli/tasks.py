@@ -95,7 +95,7 @@ def edit(
         raise ValleError("Give both --start and --end, or neither.")
     require_fresh_output(output, audio)
     from valle.api import load_synthesizer
-    from valle.infer.editing import edit
+    from valle.tasks.edit import edit
 
     span = None if start is None or end is None else (start, end)
     done = edit(

@@ -27,7 +27,7 @@ from valle.codec.embedded import (
 )
 from valle.errors import ValleError
 from valle.hardware import best_device, has_native_bf16
-from valle.kernels import spare_rows
+from valle.kernels import padding_rows
 from valle.muon import Muon
 
 _FIRST_LEVEL_ONLY = 0.35  # the share of utterances that are decoded without the upper levels
@@ -105,7 +105,7 @@ def _varied(mel: Tensor) -> Tensor:
 
 def _in_few_lengths(mels: list[Tensor]) -> list[Tensor]:
     """Silence after the last one brings their total to a length that has been seen before."""
-    spare = spare_rows(sum(map(len, mels)) // MELS_PER_FRAME) * MELS_PER_FRAME
+    spare = padding_rows(sum(map(len, mels)) // MELS_PER_FRAME) * MELS_PER_FRAME
     return [*mels[:-1], F.pad(mels[-1], (0, 0, 0, spare))]
 
 

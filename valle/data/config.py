@@ -2,11 +2,13 @@
 
 from collections.abc import Collection
 from itertools import pairwise
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, model_validator
+from pydantic import ConfigDict, Field, NonNegativeFloat, ValidationError, model_validator
+from pydantic_core import InitErrorDetails
 
-from valle.config import Config
+from valle import plugins
+from valle.config import Config, Section
 
 LevelWeights = Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)]
 
@@ -36,34 +38,25 @@ class AugmentConfig(Config):
 
 
 class TaskWeights(Config):
+    """Every other key is a task's name. Only weights above 0 are kept."""
+
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, NonNegativeFloat] = Field(init=False)
     speak: float = Field(default=1.0, gt=0)
     """The weight of plain synthesis. Each task gets its weight's share of the examples."""
-    continuation: NonNegativeFloat = 0.0
-    """From the start of an utterance and its text to the rest."""
-    denoise: NonNegativeFloat = 0.0
-    """From speech with noise to the speech."""
-    remove_speech: NonNegativeFloat = 0.0
-    """From speech with noise to the noise."""
-    extract: NonNegativeFloat = 0.0
-    """From two voices and a prompt to that voice."""
-    edit: NonNegativeFloat = 0.0
-    """From audio and its changed text to the span that changes."""
-    edit_noisy: NonNegativeFloat = 0.0
-    """The same in noise, which goes on through the span."""
-    transcribe: NonNegativeFloat = 0.0
-    """From audio to its text."""
-    convert: NonNegativeFloat = 0.0
-    """From audio and a prompt to the same words in that voice."""
-    translate: NonNegativeFloat = 0.0
-    """From speech to a text in another language, and on to its speech. Needs a corpus of pairs."""
 
     def trained(self) -> dict[str, float]:
-        return {name: weight for name, weight in self if weight}
+        return dict(self)
 
     @model_validator(mode="after")
-    def _edits_can_be_placed(self) -> Self:
-        if (self.edit or self.edit_noisy) and not self.transcribe:
-            raise ValueError("editing finds its span by transcribing. Give transcribe a weight")
+    def _tasks_exist(self) -> Self:
+        weights = self.__pydantic_extra__
+        if unknown := [name for name in weights if not plugins.target_of("tasks", name)]:
+            errors = [InitErrorDetails(type="extra_forbidden", loc=(n,), input=n) for n in unknown]
+            raise ValidationError.from_exception_data(type(self).__name__, errors)
+        for name in plugins.in_order("tasks", weights):
+            if weight := weights.pop(name):
+                weights[name] = weight
         return self
 
 
@@ -125,7 +118,8 @@ class Phase(Config):
         return {key: value for key, value in given.items() if value is not None or key in liftable}
 
 
-class BatchConfig(Config):
+class BatchConfig(Section):
+    section: ClassVar[str] = "train"
     pack_tokens: int = Field(default=2400, ge=16)
     """Positions in one forward pass. Memory grows with it."""
     packs_per_step: int = Field(default=1, ge=1)
@@ -136,11 +130,9 @@ class BatchConfig(Config):
     level_weights: LevelWeights | None = None
     """The level mix: one weight for each NAR level, from level 2 up. Unset: all alike."""
     code_dropout: float = Field(default=0.15, ge=0, lt=1)
-    """The share of earlier frames hidden from the AR model, which must then heed the text."""
+    """The share of earlier frames hidden from the AR model, which must then attend to the text."""
     token_dropout: float = Field(default=0.0, ge=0, lt=1)
     """The share of single codes hidden in prompts, and in the lower levels that NAR sees."""
-    mask_share: float | None = Field(default=0.8, gt=0, le=1)
-    """For masked generation: the share of frames that are masked. `null`: MaskGIT's cosine."""
     text_dropout: float = Field(default=0.1, ge=0, lt=1)
     """The share of AR examples whose text is hidden. Classifier-free guidance needs some."""
     prompt_dropout: float = Field(default=0.1, ge=0, lt=1)
@@ -150,8 +142,6 @@ class BatchConfig(Config):
     max_duration: float | None = Field(default=None, gt=0)
     """Longer utterances are no targets (seconds)."""
     tasks: TaskWeights = TaskWeights()
-    translate_from: Literal["mel", "codes"] = "mel"
-    """What a translation hears: `mel` frames, or `codes`, which suit only a pretrained codec."""
     prompt: PromptConfig = PromptConfig()
     sampling: SamplingConfig = SamplingConfig()
     join: JoinConfig = JoinConfig()

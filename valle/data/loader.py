@@ -1,59 +1,50 @@
-"""The packs of any step, computed from its number alone, so that resuming needs no state."""
+"""The micro-batches of any step, computed from its number alone, so a resume needs no state."""
 
 import math
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from valle.codec.base import Codes
-from valle.data.augmented import Augmented
+from valle.data.augment import Noisy
+from valle.data.augmented import Augmented, View
 from valle.data.config import BatchConfig, PromptConfig
 from valle.data.dataset import Dataset
-from valle.data.epochs import CHUNK_SIZE, EpochChunk, Epochs
-from valle.data.plan import Plan, Planner
+from valle.data.plan import CHUNK_SIZE, EpochChunk, Epochs, Plan, Planner
 from valle.data.prompts import NO_SEQUEL, PromptSampler, cut_after_opening
-from valle.data.tasks import SPEAK, TASKS, Material, View
 from valle.errors import ValleError
 from valle.model.config import ModelConfig, Vocabulary
-from valle.model.sequence import (
-    Example,
-    Ids,
-    TokenizedExample,
-    hide_frames,
-    speech_example,
-    without_prompt,
-    without_text,
-)
-from valle.model.variants import masked
-from valle.model.variants.arranging import arrange, pattern_of
-from valle.model.variants.switches import with_token_dropout
-from valle.text.orthography import letter_symbols
-from valle.text.symbols import END, SymbolTable
+from valle.model.sequence import Example, Ids, speech_example
+from valle.recipe import Pack, recipe_for
+from valle.task import SPEAK, TaskInputs, tasks_named
+from valle.text.symbols import SymbolTable
 
-Pack = list[Any]  # laid-out examples: `TokenizedExample`s, or under the flow recipe `FlowExample`s
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class MicroBatch:
-    layouts: Pack
-    seed: int  # for dropout; the same on whichever rank the pack lands
-    counts: bool = True  # false for one that only keeps a rank in step with the others
+    examples: Pack
+    seed: int  # for dropout; the same on whichever rank it lands
+    is_filler: bool = False  # it has no weight, and only keeps a rank in step with the others
 
 
 @dataclass(frozen=True)
 class RankBatch:
-    """One rank's part of a step. All ranks get equally many packs."""
+    """One rank's part of a step. All ranks get equally many micro-batches."""
 
-    packs: list[MicroBatch]
+    micro_batches: list[MicroBatch]
     targets: int  # in the whole step
 
 
 @dataclass(frozen=True)
 class SampledExample:
-    """What one example is made of."""
+    """An example, with the utterances that it is made of."""
 
     spoken: list[int]
     prompting: list[int]
@@ -65,9 +56,11 @@ def symbols_of(
     dataset: Dataset, config: BatchConfig, augmented: Augmented | None, earlier: Sequence[str] = ()
 ) -> SymbolTable:
     """The `earlier` ones keep their ids."""
-    text, letters = dataset.inventory, letter_symbols(augmented.alphabet if augmented else "")
+    text = dataset.inventory
     symbols = SymbolTable(tuple(earlier)).extended(text.trained).extended(text.held_out_only)
-    return symbols.extended(letters).extended([END] if config.tasks.translate else [])
+    for task in tasks_named(config.tasks.trained()).values():
+        symbols = symbols.extended(task.symbols(augmented))
+    return symbols
 
 
 def vocabulary_of(dataset: Dataset, symbols: SymbolTable) -> Vocabulary:
@@ -91,128 +84,114 @@ class Loader:
         model: ModelConfig | None = None,
     ) -> None:
         self.dataset, self._symbols, self._config = dataset, symbols, config
-        self._vocabulary, train = vocabulary, dataset.indices("train")
-        self._augmented, self._model = augmented, model or ModelConfig()
-        self._letters = symbols.ids(letter_symbols(augmented.alphabet if augmented else ""))
-        self._ending = symbols.ids([END] * (END in symbols))
-        prompter = PromptSampler(dataset, train, config.prompt)
+        self._augmented, self._tasks = augmented, tasks_named(config.tasks.trained())
+        self._recipe = recipe_for(model or ModelConfig(), vocabulary)
+        self._uses_prompts, train = self._recipe.uses_prompts(dataset), dataset.indices("train")
+        prompts = PromptSampler(dataset, train, config.prompt)
         self.phases = {
-            start: self._planner(train, prompter, settings, augmented)
+            start: self._planner(train, prompts, settings, augmented)
             for start, settings in config.by_phase().items()
         }
         for start, planner in self.phases.items():
             _require_room(planner, start)
         self.epochs = Epochs(self.phases, config.seed)
 
-    def of_step(self, step: int, rank: int = 0, ranks: int = 1) -> RankBatch:
-        stretch, plan, numbers = self._planned(step)
-        first, end = plan.pack_starts[[numbers.start, numbers.stop]]
-        packs = [self._training_pack(stretch, plan, number) for number in numbers[rank::ranks]]
-        if len(packs) < math.ceil(len(numbers) / ranks):
-            packs.append(MicroBatch(self._plain(plan, [first]), seed=0, counts=False))
-        return RankBatch(packs, int(plan.scored[first:end].sum()))
+    def batch_at(self, step: int, rank: int = 0, ranks: int = 1) -> RankBatch:
+        chunk, plan, packs = self._planned(step)
+        first, end = plan.pack_starts[[packs.start, packs.stop]]
+        own = [self._micro_batch(chunk, plan, number) for number in packs[rank::ranks]]
+        if len(own) < math.ceil(len(packs) / ranks):
+            own.append(MicroBatch(self._without_dropout(plan, [first])[0], 0, is_filler=True))
+        return RankBatch(own, int(plan.target_counts[first:end].sum()))
 
     def examples_at(self, step: int) -> list[SampledExample]:
-        _, plan, numbers = self._planned(step)
-        return [self._fed(plan, i) for i in range(*plan.pack_starts[[numbers.start, numbers.stop]])]
+        _, plan, packs = self._planned(step)
+        return [self._example(plan, i) for i in range(*plan.pack_starts[[packs.start, packs.stop]])]
 
     def validation(self, most: int, rank: int = 0, ranks: int = 1) -> list[Pack]:
-        """The same packs at every call: plain synthesis, without hiding, weighting or joining."""
+        """The same packs at every call: plain synthesis, without dropout, weighting or joining."""
         dataset, config = self.dataset, self._config
         prompt = config.prompt.model_dump(exclude={"pieces", "most_similar", "own_share"})
         plain = BatchConfig(pack_tokens=config.pack_tokens, nar_share=config.nar_share)
         held_out = dataset.indices("validation")
         voices = np.concatenate([dataset.indices("train"), held_out])
-        planner = self._planner(
-            held_out, PromptSampler(dataset, voices, PromptConfig(**prompt)), plain
+        prompts = PromptSampler(dataset, voices, PromptConfig(**prompt))
+        planner, random = (
+            self._planner(held_out, prompts, plain),
+            np.random.default_rng([config.seed, 0]),
         )
-        random = np.random.default_rng([config.seed, 0])
         plan = planner.plan(planner.draw(random)[:CHUNK_SIZE], random)
-        return [self._pack(plan, number) for number in range(rank, min(most, plan.packs), ranks)]
+        spans = (plan.pack_starts[n : n + 2] for n in range(rank, min(most, plan.packs), ranks))
+        return [pack for span in spans for pack in self._without_dropout(plan, range(*span))]
 
     def _planner(
         self,
         spoken: Ids,
-        prompter: PromptSampler,
+        prompts: PromptSampler,
         config: BatchConfig,
         augmented: Augmented | None = None,
     ) -> Planner:
-        pattern = pattern_of(self._model, self._vocabulary)
-        levels = [1] if pattern or self._model.recipe == "flow" else self._model.lora.levels
-        config = config.on_levels(levels, self._vocabulary.levels)
-        return Planner(self.dataset, spoken, prompter, config, augmented, pattern)
+        config = config.on_levels(self._recipe.trained_levels, self._recipe.vocabulary.levels)
+        return Planner(self.dataset, spoken, prompts, config, augmented, self._recipe.pattern)
 
     def _planned(self, step: int) -> tuple[EpochChunk, Plan, range]:
-        at = self.epochs.at(step)
-        return at, self.epochs.plan(at.phase, at.epoch, at.part), at.packs_of(step)
+        chunk = self.epochs.at(step)
+        return chunk, self.epochs.plan(chunk.phase, chunk.epoch, chunk.part), chunk.packs_of(step)
 
-    def _training_pack(self, stretch: EpochChunk, plan: Plan, number: int) -> MicroBatch:
-        key = [self._config.seed, stretch.epoch, stretch.first_pack + number + 1, stretch.phase]
-        random = np.random.default_rng(key)
-        examples = range(*plan.pack_starts[number : number + 2])
-        self.dataset.read_ahead(_utterances_of(plan, slice(examples.start, examples.stop)))
-        layouts = self._for_training([self._fed(plan, i) for i in examples], random)
-        return MicroBatch(layouts, int(random.integers(2**63)))
+    def _micro_batch(self, chunk: EpochChunk, plan: Plan, number: int) -> MicroBatch:
+        key = [self._config.seed, chunk.epoch, chunk.first_pack + number + 1, chunk.phase]
+        random, (first, end) = np.random.default_rng(key), plan.pack_starts[number : number + 2]
+        self.dataset.read_ahead(_utterances_of(plan, slice(first, end)))
+        examples = [self._example(plan, i) for i in range(first, end)]
+        pack = self._recipe.training_pack(examples, self._config, random)
+        return MicroBatch(pack, int(random.integers(2**63)))
 
-    def _for_training(
-        self, examples: Sequence[SampledExample], random: np.random.Generator
-    ) -> Pack:
-        return [self._with_dropout(fed, random) for fed in examples]
+    def _without_dropout(self, plan: Plan, numbers: Iterable[int]) -> list[Pack]:
+        examples = {int(i): self._example(plan, i).example for i in numbers}
+        return self._recipe.validation_packs(examples, self._config)
 
-    def _with_dropout(self, fed: SampledExample, random: np.random.Generator) -> TokenizedExample:
-        config, layout = self._config, self._arranged(fed.example, random)
-        pattern, hidden = pattern_of(self._model, self._vocabulary), random.random(len(layout))
-        if pattern is not None:  # a frame is hidden from all the positions that show it
-            hidden = hidden.repeat(pattern.per_frame)[-len(layout) :]
-        layout = hide_frames(layout, hidden < config.code_dropout)
-        if config.token_dropout:
-            layout = with_token_dropout(layout, config.token_dropout, random)
-        if fed.task != SPEAK:
-            return layout
-        if random.random() < config.text_dropout and layout.level == 0:
-            layout = without_text(layout)
-        return without_prompt(layout) if random.random() < config.prompt_dropout else layout
-
-    def _pack(self, plan: Plan, number: int) -> Pack:
-        return self._plain(plan, range(*plan.pack_starts[number : number + 2]))
-
-    def _fed(self, plan: Plan, i: int) -> SampledExample:
+    def _example(self, plan: Plan, i: int) -> SampledExample:
         prompts, assigned, level = plan.prompts, plan.assigned, int(plan.level[i])
         spoken = [int(index) for index in (plan.target[i], plan.sequel[i]) if index != NO_SEQUEL]
         planned = zip(prompts.source[i], prompts.start[i], prompts.frames[i], strict=True)
         pieces = [(int(index), at, size) for index, at, size in planned if size]
         task, version = (str(assigned.task[i]), assigned.version[i]) if assigned else (SPEAK, 0)
 
-        def heard(index: int) -> Codes:
+        def maybe_noisy(index: int) -> Ids:
             is_noisy = assigned and assigned.with_noise[i]
-            return self._view(index, version, "noisy") if is_noisy else self.dataset.codes(index)
+            return self._view(index, version, Noisy) if is_noisy else self.dataset.codes(index)
 
         prompting, text = [index for index, _, _ in pieces], self._text(*spoken)
-        prompt = np.concatenate([heard(index)[at : at + size] for index, at, size in pieces])
+        prompt = np.concatenate([maybe_noisy(index)[at : at + size] for index, at, size in pieces])
         audio = np.concatenate([self.dataset.codes(index) for index in spoken])
         if assigned and task != SPEAK:
-            span = (int(assigned.start[i]), int(assigned.end[i]))
-            view = partial(self._view, spoken[0], version)
-            material = Material(
+            inputs = TaskInputs(
                 audio,
                 text,
                 prompt,
-                *span,
+                int(assigned.start[i]),
+                int(assigned.end[i]),
                 level,
-                view,
-                heard(spoken[0]),
-                self._ending,
+                maybe_noisy(spoken[0]),
+                partial(self._view, spoken[0], version),
+                self._augmented,
+                self._symbols,
                 self.dataset.codec.frame_rate,
             )
-            return SampledExample(spoken, prompting, task, TASKS[task].example(material))
+            return SampledExample(spoken, prompting, task, self._tasks[task].example(inputs))
         transcript = self._text(prompting[0]) if prompts.with_transcript[i] else None
         example = speech_example(text, prompt, transcript, audio, level, int(plan.given_frames[i]))
-        if self._model.is_aligned:
+        if self._recipe.config.is_aligned:
             example = replace(example, durations=self._durations(spoken))
             if prompts.is_opening[i]:
-                symbols, steps = self.dataset.phonemes(spoken[0]), self._vocabulary.steps_per_frame
+                symbols, steps = (
+                    self.dataset.phonemes(spoken[0]),
+                    self._recipe.vocabulary.steps_per_frame,
+                )
                 with_transcript = self._config.prompt.transcript_share > 0
                 example = cut_after_opening(example, symbols, steps, with_transcript)
+        if not self._uses_prompts:
+            example = replace(example, segments=example.segments[-2:])
         return SampledExample(spoken, prompting, task, example)
 
     def _durations(self, spoken: Sequence[int]) -> Ids:
@@ -223,21 +202,9 @@ class Loader:
             joined = np.append(joined, durations[1:])
         return joined
 
-    def _view(self, index: int, version: int, view: View) -> Ids:
+    def _view(self, index: int, version: int, view: type[View]) -> NDArray[Any]:
         assert self._augmented is not None  # `open_augmented` gives one wherever it is needed
-        values = self._augmented.read(index, version, view)
-        return self._letters[values] if view == "letters" else values
-
-    def _plain(self, plan: Plan, examples: Sequence[int]) -> Pack:
-        """Without dropout, and the same at every call."""
-        fed = ((self._fed(plan, i), np.random.default_rng(i)) for i in examples)
-        return [self._arranged(each.example, random) for each, random in fed]
-
-    def _arranged(self, example: Example, random: np.random.Generator) -> TokenizedExample:
-        layout = arrange(example, self._model, self._vocabulary)
-        if self._model.generation == "masked" and layout.level == 0:
-            return masked.drawn(layout, self._config.mask_share, random)
-        return layout
+        return self._augmented.read(index, version, view)
 
     def _text(self, *indices: int) -> Ids:
         phonemes = [symbol for index in indices for symbol in self.dataset.phonemes(index)]
@@ -258,3 +225,26 @@ def _require_room(planner: Planner, start: int) -> None:
             f"{planner.config.pack_tokens}{f' from step {start} on' if start else ''}. "
             "Raise it, or lower train.max_duration."
         )
+
+
+class Prefetcher(Generic[T]):
+    """Makes each step's batch in a thread, while the step before runs."""
+
+    def __init__(self, make: Callable[[int], T], steps: int) -> None:
+        self._make, self._steps = make, steps
+        self._thread, self._ahead = ThreadPoolExecutor(1), dict[int, Future[T]]()
+        self.waited = 0.0  # seconds
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._thread.shutdown(cancel_futures=True)
+
+    def get(self, step: int) -> T:
+        began = time.perf_counter()
+        batch = (self._ahead.pop(step, None) or self._thread.submit(self._make, step)).result()
+        if step + 1 < self._steps:
+            self._ahead = {step + 1: self._thread.submit(self._make, step + 1)}
+        self.waited += time.perf_counter() - began
+        return batch

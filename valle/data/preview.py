@@ -7,54 +7,57 @@ from valle.audio.io import require_replaceable
 from valle.codec.base import Codec, decode_audio
 from valle.corpus.manifest import manifest_rows
 from valle.data.loader import Loader
-from valle.data.tasks import SPEAK
 from valle.errors import ValleError
 from valle.model.sequence import SegmentType
 from valle.storage.files import write_json_lines
+from valle.task import SPEAK
 
 _INDEX = "examples.jsonl"
-_NAMES = {SegmentType.PROMPT: "prompt", SegmentType.AUDIO: "target"}
+_NAMES: dict[int, str] = {SegmentType.PROMPT: "prompt", SegmentType.AUDIO: "target"}
 
 
 def write_examples(
-    packs: Loader, manifest: Path, codec: Codec, step: int, count: int, folder: Path
+    loader: Loader, manifest: Path, codec: Codec, step: int, count: int, folder: Path
 ) -> list[str]:
     """The first `count` that follow `step` finished steps. Returns a line about each."""
-    stream = (fed for at in itertools.count(step) for fed in packs.examples_at(at))
-    examples, dataset = list(itertools.islice(stream, count)), packs.dataset
-    ids = {i: dataset.label(i, "id") for fed in examples for i in (*fed.spoken, *fed.prompting)}
+    stream = (sampled for at in itertools.count(step) for sampled in loader.examples_at(at))
+    examples, dataset = list(itertools.islice(stream, count)), loader.dataset
+    ids = {
+        i: dataset.label(i, "id")
+        for sampled in examples
+        for i in (*sampled.spoken, *sampled.prompting)
+    }
     wanted = set(ids.values())
     texts = {u.id: u.text for u in manifest_rows(manifest) if u.id in wanted}
     _clear(folder)
     rows, lines = [], []
-    for number, fed in enumerate(examples):
+    for number, sampled in enumerate(examples):
         clips = {
-            _NAMES.get(s.kind, "source"): s.values
-            for s in fed.example.segments
-            if s.values.ndim == 2 and s.values.dtype.kind != "f"
+            _NAMES.get(s.type, "source"): s.values
+            for s in sampled.example.segments
+            if s.values.ndim == 2 and s.values.shape[1]
         }
         files = {name: f"{number:03d}-{name}.wav" for name in clips}
         for name, codes in clips.items():
             decode_audio(codec, codes).save(folder / files[name])
         level, has_transcript = (
-            fed.example.level + 1,
-            fed.example.values_of(SegmentType.PROMPT_TEXT) is not None,
+            sampled.example.level + 1,
+            sampled.example.values_of(SegmentType.PROMPT_TEXT) is not None,
         )
-        text = " ".join(texts.get(ids[i], "?") for i in fed.spoken)
+        text = " ".join(texts.get(ids[i], "?") for i in sampled.spoken)
         facts = {
-            "task": fed.task,
+            "task": sampled.task,
             "text": text,
-            "symbols": " ".join(symbol for i in fed.spoken for symbol in dataset.phonemes(i)),
-            "language": dataset.label(fed.spoken[0], "language"),
+            "symbols": " ".join(symbol for i in sampled.spoken for symbol in dataset.phonemes(i)),
+            "language": dataset.label(sampled.spoken[0], "language"),
             "level": level,
-            "target_ids": [ids[i] for i in fed.spoken],
-            "prompt_ids": [ids[i] for i in fed.prompting if "prompt" in clips],
-            "prompt_text": texts.get(ids[fed.prompting[0]]) if has_transcript else None,
+            "target_ids": [ids[i] for i in sampled.spoken],
+            "prompt_ids": [ids[i] for i in sampled.prompting if "prompt" in clips],
+            "prompt_text": texts.get(ids[sampled.prompting[0]]) if has_transcript else None,
         }
         rows.append(files | facts)
-        lines.append(
-            f"{number:03d}  level {level}  {'' if fed.task == SPEAK else f'{fed.task}: '}{text}"
-        )
+        task = "" if sampled.task == SPEAK else f"{sampled.task}: "
+        lines.append(f"{number:03d}  level {level}  {task}{text}")
     write_json_lines(folder / _INDEX, rows)
     return lines
 

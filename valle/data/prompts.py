@@ -31,9 +31,9 @@ def nearest_of_same_speaker(dataset: Dataset, voices: Ids, count: int) -> Ids:
         columns = np.arange(count) % (len(members) - 1)
         for start in range(0, len(members), _ROWS_AT_ONCE):
             rows = np.arange(start, min(start + _ROWS_AT_ONCE, len(members)))
-            likeness = sketches[rows] @ sketches.T
-            likeness[np.arange(len(rows)), rows] = -np.inf
-            nearest[members[rows]] = members[np.argsort(-likeness, kind="stable")[:, columns]]
+            similarity = sketches[rows] @ sketches.T
+            similarity[np.arange(len(rows)), rows] = -np.inf
+            nearest[members[rows]] = members[np.argsort(-similarity, kind="stable")[:, columns]]
     return nearest
 
 
@@ -80,9 +80,11 @@ class PromptSampler:
         can_be_cut = config.pieces > 1 or not fits.all()
         self.most_positions = int(with_text.max(initial=self._most * can_be_cut))
         # Only an utterance that fits a prompt whole, and prompts another, brings its transcript.
-        self.gives_transcripts = bool(config.transcript_share and (self.company(whole) > 1).any())
+        self.gives_transcripts = bool(
+            config.transcript_share and (self.speaker_sizes(whole) > 1).any()
+        )
 
-    def company(self, utterances: Ids) -> Ids:
+    def speaker_sizes(self, utterances: Ids) -> Ids:
         """How many utterances each one's speaker has."""
         return self._sizes[self._dataset.speakers[utterances]]
 
@@ -138,7 +140,7 @@ class PromptSampler:
 
     def _any_other(self, target: Ids, random: np.random.Generator) -> Ids:
         grouped, places = self._by_speaker
-        first, size = self._firsts[self._dataset.speakers[target]], self.company(target)
+        first, size = self._firsts[self._dataset.speakers[target]], self.speaker_sizes(target)
         hop = random.integers(1, np.maximum(size, 2))
         return grouped[first + (places[target] - first + hop) % size].astype(np.int64)
 

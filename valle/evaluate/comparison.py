@@ -11,7 +11,7 @@ from valle.evaluate.cases import EvalCase, choose_cases, choose_enrolment
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.predictions import Predictions, judge
 from valle.evaluate.synthesis import SynthesisedCase, generate, prompt_of
-from valle.infer.decoding import in_batches
+from valle.infer.request import in_batches
 from valle.progress import with_progress
 from valle.storage.cache import Cache
 from valle.storage.hashing import hash_values
@@ -33,7 +33,7 @@ def seen_texts(utterances: Iterable[Utterance]) -> set[str]:
 
 def phonemise_for(bundle: Bundle, trial: EvalCase) -> EvalCase:
     """An older model may have another lexicon, or other symbols, than the manifest."""
-    symbols = bundle.reader.symbols(trial.target.text, trial.target.language)
+    symbols = bundle.frontend.symbols(trial.target.text, trial.target.language)
     return replace(trial, target=replace(trial.target, phonemes=" ".join(symbols)))
 
 

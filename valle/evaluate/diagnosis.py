@@ -149,8 +149,8 @@ def _remedy(part: str, metrics: Metrics, description: ModelDescription) -> str:
         return " ".join(diagnosis)
     if description.model.recipe != "flow" and has_recordings and fit["hours"] < HOURS_FOR_CODES:
         return (
-            f"{diagnosis[0]} With {format_hours(fit['hours'])} of speech, this recipe cannot learn to "
-            "read any sentence. Use the voice preset, which needs about one."
+            f"{diagnosis[0]} With {format_hours(fit['hours'])} of speech, this recipe cannot "
+            "learn to read any sentence. Use the voice preset, which needs about one."
         )
     if fit["hours"] < LITTLE_HOURS:
         return (
@@ -193,6 +193,6 @@ def _caveats(metrics: Metrics) -> Iterator[str]:
     yield from (f"{labels[s]} was not measured." for s in labels if metrics.get(s) is None)
     if metrics["sentences"] < _FEW_SENTENCES:
         yield (
-            f"This rests on only {format_count(metrics['sentences'], 'sentence')}, so it may be wrong. "
-            "More take a higher evaluate.sentences, and a test split that holds them."
+            f"This rests on only {format_count(metrics['sentences'], 'sentence')}, so it may be "
+            "wrong. More take a higher evaluate.sentences, and a test split that holds them."
         )

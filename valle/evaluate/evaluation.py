@@ -5,10 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from valle.bundle import Bundle
-from valle.corpus.noise import NoiseSampler
 from valle.corpus.records import Utterance
 from valle.errors import ValleError
-from valle.evaluate.adapter_scores import score_adapters
 from valle.evaluate.cases import (
     EvalCase,
     choose_cases,
@@ -17,15 +15,14 @@ from valle.evaluate.cases import (
     overlap_caveat,
     with_seen_speakers,
 )
-from valle.evaluate.comparison import phonemise_for, unseen_cases
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.diagnosis import verdict
 from valle.evaluate.predictions import Predictions, judge, speaker_judge_for
 from valle.evaluate.scores import breakdown, score
 from valle.evaluate.synthesis import SynthesisedCase, synthesise_cases
-from valle.evaluate.task_scores import score_tasks
-from valle.evaluate.task_trials import Case, Panel
+from valle.evaluate.tasks import TaskContext, TaskResult, score_tasks
 from valle.progress import with_progress
+from valle.recipe import recipe_for
 from valle.storage.cache import Cache
 from valle.storage.formats import VERSIONS
 
@@ -37,7 +34,7 @@ class Evaluation:
     metrics: dict[str, Any]
     breakdown: dict[str, dict[str, Any]]
     card: str  # the bundle's
-    task_cases: dict[str, Case] = field(default_factory=dict)  # one of each, to listen to
+    task_cases: dict[str, TaskResult] = field(default_factory=dict)  # one of each, to listen to
 
 
 def evaluate(
@@ -62,19 +59,9 @@ def evaluate_all_tasks(
     utterances = [row for row in rows if row.split != "noise"]
     enrolment = choose_enrolment(utterances, trials, config.seed)
     evaluation = evaluate_cases(bundle, trials, enrolment, config, memo)
-    noises, scores, cases = NoiseSampler(rows, held_out=True), dict[str, Any](), dict[str, Case]()
-    panel = Panel(bundle, trials[: config.task_sentences], noises, enrolment, config, memo)
-    if len(bundle.description.tasks) > 1:
-        scores, cases = score_tasks(panel)
-    if bundle.description.hypernet_base is not None:
-        every = unseen_cases(utterances, [bundle], set(), len(utterances), config.seed)
-        unseen = [phonemise_for(bundle, t) for t in every if not t.seen_speaker][
-            : config.task_sentences
-        ]
-        references = {trial.prompt.id for trial in unseen}  # which must not define their voice
-        others = [utterance for utterance in utterances if utterance.id not in references]
-        enrolment = choose_enrolment(others, unseen, config.seed)
-        scores["adapters"] = score_adapters(replace(panel, trials=unseen, enrolment=enrolment))
+    context = TaskContext(bundle, trials[: config.task_sentences], rows, enrolment, config, memo)
+    scores, cases = score_tasks(context) if len(bundle.description.tasks) > 1 else ({}, {})
+    scores |= recipe_for(bundle.model.config, bundle.model.vocabulary).extra_scores(context)
     if not scores:
         return evaluation
     return replace(evaluation, metrics=evaluation.metrics | {"tasks": scores}, task_cases=cases)

@@ -169,7 +169,7 @@ class _Reader:
 
     def symbols(self, text: str) -> str:
         inventory = self._bundle.description.text
-        symbols = known_symbols(text, self._language, self._bundle.reader, inventory)
+        symbols = known_symbols(text, self._language, self._bundle.frontend, inventory)
         return " ".join(replace_unseen_punctuation(symbols, inventory))
 
     def trial(self, pair: Pair, symbols: str, protocol: Protocol, seed: int) -> EvalCase:

@@ -11,11 +11,9 @@ from valle.codec.base import Codec, decode_audio, encode_audio
 from valle.corpus.recordings import read_codes, read_or_decode, read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.cases import EvalCase
-from valle.infer.config import Sampling, require_fit
-from valle.infer.decoding import decode, further_levels, in_batches
+from valle.infer.config import Sampling, require_usable
 from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
-from valle.infer.request import Generation, Request
-from valle.model.language_model import LanguageModel
+from valle.infer.request import Generation, Request, in_batches
 from valle.model.sequence import Ids
 from valle.text.chunks import substitutes
 from valle.text.symbols import SymbolTable, tone_symbols
@@ -41,12 +39,12 @@ class SynthesisedCase:
 def synthesise_cases(
     bundle: Bundle, trials: Sequence[EvalCase], sampling: Sampling
 ) -> Iterator[SynthesisedCase]:
-    require_fit(sampling, bundle.description)
+    require_usable(sampling, bundle.description)
     codec = bundle.codec
     for some in in_batches(trials):
         prompts = prompts_of(bundle, some)
         requests = [request_of(bundle, t, p, sampling) for t, p in zip(some, prompts, strict=True)]
-        decoded = decode(bundle.decoder, requests)
+        decoded = bundle.generator.generate(requests)
         for trial, prompt, request, said in zip(some, prompts, requests, decoded, strict=True):
             clips = _from_recording(bundle, trial.target, request) if trial.target.audio else {}
             if said.vectors is None:
@@ -62,11 +60,8 @@ def _from_recording(bundle: Bundle, target: Utterance, request: Request) -> dict
     codec, clips = bundle.codec, {"real": read_recording(target)} if target.codec is None else {}
     codes = encode_audio(codec, clips["real"]) if clips else read_codes(target)[:, : codec.levels]
     clips["codec"] = Audio(codec.decode(codes), codec.sample_rate)
-    # An aligned model's NAR levels would need the true durations.
-    model, config = bundle.model, bundle.model.config
-    if isinstance(model, LanguageModel) and not (config.is_one_pass or config.aligned):
-        further_levels(model, [request], [refilled := codes.copy()])
-        clips["nar"] = decode_audio(codec, refilled)
+    if (predicted := bundle.generator.with_predicted_upper_levels(request, codes)) is not None:
+        clips["nar"] = decode_audio(codec, predicted)
     return clips
 
 
@@ -88,9 +83,11 @@ def prompts_of(bundle: Bundle, trials: Sequence[EvalCase]) -> list[Audio]:
 def generate(
     bundle: Bundle, trials: Sequence[EvalCase], prompts: Sequence[Audio], sampling: Sampling
 ) -> list[Generation]:
-    require_fit(sampling, bundle.description)
+    require_usable(sampling, bundle.description)
     pairs = zip(trials, prompts, strict=True)
-    return decode(bundle.decoder, [request_of(bundle, t, prompt, sampling) for t, prompt in pairs])
+    return bundle.generator.generate(
+        [request_of(bundle, t, prompt, sampling) for t, prompt in pairs]
+    )
 
 
 def request_of(bundle: Bundle, trial: EvalCase, prompt: Audio, sampling: Sampling) -> Request:

@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
 from pydantic import Field, ValidationError, model_validator
@@ -46,12 +47,12 @@ class Sampling(Config):
     length_penalty: float = Field(default=0.0, ge=-100, le=100)
     """Added to the stop's logit, times the share of the expected length that is done."""
     repeat_window: int = Field(default=2, ge=0, le=1000)
-    """Repetition-aware sampling: a code that occurs in so many last frames is drawn again,
-    without sharpening. 0: off."""
+    """Repetition-aware sampling: a code that occurs in so many last frames is sampled again,
+    without temperature or `top_p`. 0: off."""
     repeat_share: float = Field(default=0.0, ge=0, lt=1)
     """Only if it fills more than this share of them."""
     beams: int = Field(default=1, ge=1, le=16)
-    """Above 1, a beam search takes the place of all drawing."""
+    """Above 1, a beam search takes the place of sampling."""
     guidance: float | None = Field(default=None, ge=0, le=100)
     """Classifier-free guidance: above 1, the text counts for more. Needs `train.text_dropout`.
     Unset: 1; 2 for masked generation, and 2.5 for a flow model."""
@@ -60,7 +61,7 @@ class Sampling(Config):
     passes: int = Field(default=16, ge=1, le=256)
     """The steps of a flow model, or the passes in which masked generation unmasks level 1."""
     draft_layers: int = Field(default=0, ge=0)
-    """Above 0, so many blocks draft frames, and the rest check them together. The codes are the
+    """Above 0, so many blocks draft frames, and the rest verify them together. The codes are the
     same. It is for a model with `model.layer_skip`."""
     draft_frames: int = Field(default=3, ge=1, le=32)
     """The frames of a draft."""
@@ -68,23 +69,23 @@ class Sampling(Config):
     def guidance_or(self, usual: float = 1.0) -> float:
         return usual if self.guidance is None else self.guidance
 
-    def misfit(self, model: ModelConfig) -> str | None:
-        """Why such a model cannot be decoded with these settings."""
-        changed = (
-            n for n, field in Sampling.model_fields.items() if getattr(self, n) != field.default
-        )
+    def check(self, model: ModelConfig) -> None:
+        """Raise a `ValueError` if such a model cannot be decoded with these settings."""
         kind, unused = _unused_by(model)
-        if name := next((n for n in changed if n in unused and getattr(self, n)), None):
-            return f"{name} does nothing for a model with {kind}"
-        if self.draft_layers and model.mixer == "retention":
-            return "draft_layers cannot work with retention, which can take no frame back"
+        changed = self.model_dump(exclude_defaults=True, include=set(Sampling.model_fields))
+        if name := next(
+            (name for name, value in changed.items() if name in unused and value), None
+        ):
+            raise ValueError(f"{name} does nothing for a model with {kind}")
+        for variant in model.variants:
+            variant.check_sampling(self)
         if self.draft_layers >= model.layers:
-            return f"draft_layers must be fewer than the model's {model.layers} layers"
-        return None
+            raise ValueError(f"draft_layers must be fewer than the model's {model.layers} layers")
 
     def suited_to(self, model: ModelConfig) -> Self:
         """Without the settings that it cannot use, for a model that they were not written for."""
-        if self.misfit(model) is None:
+        with suppress(ValueError):
+            self.check(model)
             return self
         unused = (*_unused_by(model)[1], "draft_layers")
         return self.changed({name: Sampling.model_fields[name].default for name in unused})
@@ -105,25 +106,21 @@ class Sampling(Config):
             raise ValueError("repeat_share does nothing without repeat_window")
         if self.draft_layers and self.beams > 1:
             raise ValueError("draft_layers does nothing with beams")
-        of_draws = [name for name in _OF_DRAWS if name in changed and getattr(self, name)]
-        if of_draws and not self.is_random:
-            raise ValueError(f"{of_draws[0]} does nothing with beams, temperature 0 or top_k 1")
+        random_only = [
+            name for name in OF_RANDOM_SAMPLING if name in changed and getattr(self, name)
+        ]
+        if random_only and not self.is_random:
+            raise ValueError(f"{random_only[0]} does nothing with beams, temperature 0 or top_k 1")
         return self
 
 
-_OF_DRAWS = ("mirostat", "repeat_window", "repeat_share")
+OF_RANDOM_SAMPLING = ("mirostat", "repeat_window", "repeat_share")
 _NEEDS = {
     "mirostat_rate": "mirostat",
     "repetition_decay": "repetition_penalty",
     "dry_base": "dry",
     "dry_allowed": "dry",
     "draft_frames": "draft_layers",
-}
-_OF_ORDER = (*_OF_DRAWS, "repetition_penalty", "dry", "length_penalty")
-_UNUSED = {
-    "ar": ("passes",),
-    "masked": (*_OF_ORDER, "beams", "draft_layers"),
-    **dict.fromkeys(("interleaved", "delayed"), ("passes", "beams", "draft_layers")),
 }
 
 
@@ -133,17 +130,22 @@ def _unused_by(model: ModelConfig) -> tuple[str, tuple[str, ...]]:
         used = ("temperature", "guidance", "speed", "passes")
         return "recipe: flow", tuple(name for name in Sampling.model_fields if name not in used)
     if model.aligned:
-        return "aligned: true", (*_UNUSED["ar"], "length_penalty", "draft_layers")
-    return f"generation: {model.generation}", _UNUSED[model.generation]
+        return "aligned: true", ("passes", "length_penalty", "draft_layers")
+    for variant in model.variants:
+        if (unused := variant.unused_sampling()) is not None:
+            return f"{variant.key()}: {getattr(variant, variant.key())}", unused
+    return f"recipe: {model.recipe}", ("passes",)
 
 
-def require_fit(sampling: Sampling, description: "ModelDescription") -> None:
+def require_usable(sampling: Sampling, description: "ModelDescription") -> None:
     if sampling.guidance_or() != 1 and not description.can_be_guided:
         raise ValleError(
             "The model cannot be guided, as train.text_dropout was 0. Leave out guidance."
         )
-    if problem := sampling.misfit(description.model):
-        raise ValleError(f"{problem}. Leave it out.")
+    try:
+        sampling.check(description.model)
+    except ValueError as problem:
+        raise ValleError(f"{problem}. Leave it out.") from problem
 
 
 def sampling_of(settings: Mapping[str, object]) -> Sampling:

@@ -1,27 +1,35 @@
-"""One passage to decode, and what came of it."""
+"""A request to generate one chunk of speech, its result, and the interface between the two."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from valle.audio.clip import Audio
 from valle.codec.base import Codec, decode_audio, require_vectors
 from valle.infer.config import Sampling
-from valle.model.language_model import LanguageModel
 from valle.model.sequence import (
+    PACES,
     Example,
     Ids,
     Segment,
     SegmentType,
-    TokenizedExample,
+    slowness,
     speech_example,
 )
-from valle.model.variants.arranging import arrange
+from valle.recipe import SpeechModel
 
+MAX_BATCH_SIZE = 16
 RUNAWAY, CUT_OFF = "did not stop", "tried to stop too early"
+BROKEN_WEIGHTS = "The model's output is not finite: its weights are broken. Retrain it."
+_PACE_OFFSETS = (0, 2, -2, 1, -1)  # of a chunk's attempts in turn; each step is 6% slower
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -37,37 +45,24 @@ class Request:
 
     @classmethod
     def of_task(cls, task: Example, random: np.random.Generator, sampling: Sampling) -> Self:
-        text, prompt = (task.values_of(kind) for kind in (SegmentType.TEXT, SegmentType.PROMPT))
+        text, prompt = (task.values_of(each) for each in (SegmentType.TEXT, SegmentType.PROMPT))
         text = np.zeros(0, np.int64) if text is None else text
         prompt = task.segments[-1].values[:0] if prompt is None else prompt
         return cls(text, prompt, None, random, sampling, task=task)
 
-    def layout(
-        self, model: LanguageModel, audio: Ids, level: int, pace: int | None = None
-    ) -> TokenizedExample:
-        example = speech_example(self.text, self.prompt, self.prompt_text, audio, level)
-        if self.task is not None:
-            segments = (*self.task.segments[:-1], Segment(SegmentType.AUDIO, audio))
-            example = replace(self.task, segments=segments, level=level)
-            pace = None if self.length else pace  # the length tells it
-        return arrange(replace(example, pace=pace), model.config, model.vocabulary)
+    def example(self, audio: Ids, level: int, pace: int | None = None) -> Example:
+        if self.task is None:
+            example = speech_example(self.text, self.prompt, self.prompt_text, audio, level)
+            return replace(example, pace=pace)
+        segments = (*self.task.segments[:-1], Segment(SegmentType.AUDIO, audio))
+        pace = None if self.length else pace  # the length tells it
+        return replace(self.task, segments=segments, level=level, pace=pace)
 
-    def context(self, model: LanguageModel) -> TokenizedExample:
-        """All that precedes the audio."""
-        layout = self.layout(model, self.prompt[:0], level=0, pace=0)
-        return replace(
-            layout[: int((layout.rows[:, 0] == SegmentType.AUDIO).argmax())], aligned=None
-        )
-
-    def with_durations(self, model: LanguageModel) -> Self:
-        """For an aligned model, plain synthesis is a task whose length is known."""
-        if not model.config.aligned or self.task is not None or self.continues:
-            return self
-        durations = model.predict_durations(self.text, self.sampling.speed)
-        frames = int(durations.sum()) // model.vocabulary.steps_per_frame
-        audio = np.zeros((frames, model.vocabulary.levels), np.int64)
-        example = speech_example(self.text, self.prompt, self.prompt_text, audio, level=0)
-        return replace(self, task=replace(example, frames=frames, durations=durations))
+    def for_attempt(self, number: int) -> Self:
+        """Attempts after the first, number 0, vary the speed, or all would repeat a wrong pace."""
+        offset = _PACE_OFFSETS[number % len(_PACE_OFFSETS)]
+        speed = self.sampling.speed / slowness(PACES // 2 + offset)
+        return replace(self, sampling=self.sampling.model_copy(update={"speed": speed}))
 
     @property
     def length(self) -> int | None:
@@ -75,7 +70,7 @@ class Request:
         return len(self.task.segments[-1].values) if self.task and self.task.frames else None
 
     @property
-    def opening(self) -> Ids:
+    def prefix(self) -> Ids:
         """The frames of the speech that are given."""
         if self.task is not None:
             return (audio := self.task.segments[-1]).values[: audio.given_frames]
@@ -85,7 +80,7 @@ class Request:
 @dataclass(frozen=True)
 class Generation:
     codes: Ids  # (frames, levels)
-    fault: str | None  # what went wrong, if every try did
+    fault: str | None  # what went wrong, if it did in every attempt
     tries: int = 1
     vectors: Tensor | None = None  # what a flow model made, of which the codes are the nearest
 
@@ -93,3 +88,36 @@ class Generation:
         if self.vectors is None:
             return decode_audio(codec, self.codes)
         return Audio(require_vectors(codec).decode_vectors(self.vectors), codec.sample_rate, True)
+
+
+class SpeechGenerator(ABC):
+    """A model, ready to generate. It may hold packed weights, so keep it between requests."""
+
+    model: SpeechModel
+
+    @abstractmethod
+    def generate(self, requests: Sequence[Request]) -> list[Generation]:
+        """Together or one by one, they differ only by rounding. Unwanted ones stay unfinished."""
+
+    @property
+    def can_stream(self) -> bool:
+        """Whether `stream` yields a request's first frames before its last."""
+        return False
+
+    def stream(self, request: Request) -> Iterator[Generation]:
+        """The frames so far, each time that there are more."""
+        yield from self.generate([request])
+
+    def with_predicted_upper_levels(self, request: Request, codes: Ids) -> Ids | None:
+        """Level 1 of `codes` with the model's other levels, if it makes those separately."""
+        return None
+
+    @contextmanager
+    def inference(self) -> Iterator[None]:
+        """Without gradients, and without a caller's autocast, which would not fit the KV cache."""
+        with torch.inference_mode(), torch.autocast(self.model.device.type, enabled=False):
+            yield
+
+
+def in_batches(items: Sequence[T]) -> list[Sequence[T]]:
+    return [items[at : at + MAX_BATCH_SIZE] for at in range(0, len(items), MAX_BATCH_SIZE)]

@@ -1,12 +1,11 @@
-"""From what a user asks to a narration, with a message for whatever is wrong with it."""
+"""From a user's text, prompt and options to audio, with a message for whatever is wrong."""
 
 import logging
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from numbers import Integral, Real
-from typing import cast
 
 import numpy as np
 
@@ -14,19 +13,19 @@ from valle.audio.clip import Audio
 from valle.bundle import Bundle
 from valle.codec.base import encode_audio
 from valle.errors import ValleError
-from valle.infer.config import Sampling, require_fit
-from valle.infer.decoding import MOST_AT_ONCE
-from valle.infer.long_text import Ranking, SynthesisJob, TextChunk, advance
+from valle.infer.config import Sampling, require_usable
+from valle.infer.long_text import Reranker, SynthesisJob, TextChunk, generate_next, stream_chunk
 from valle.infer.prompts import fit_prompt, read_prompt
-from valle.infer.request import Request
-from valle.infer.reranking import sound_errors
-from valle.infer.trickling import trickle
+from valle.infer.request import MAX_BATCH_SIZE, Request
 from valle.infer.voices import RANDOM, read_voice
-from valle.judge.asr import DEFAULT_RECOGNISER, load_recogniser
-from valle.model.decoders import decoder_for
+from valle.judge.asr import DEFAULT_RECOGNISER, Recogniser, load_recogniser
 from valle.model.sequence import Ids
-from valle.model.stepping import Stepper
+from valle.recipe import generator_for
+from valle.storage.cache import Cache
 from valle.text.chunks import known_symbols, replace_unseen_punctuation, split_chunks
+from valle.text.frontend import TextFrontend
+from valle.text.languages import UnreadableTextError
+from valle.text.phonemes import sound_symbols
 from valle.text.symbols import SymbolTable, tone_symbols
 
 log = logging.getLogger(__name__)
@@ -62,68 +61,67 @@ def seeded(seed: int | None) -> np.random.Generator:
 class Synthesizer:
     def __init__(self, bundle: Bundle, int8: bool = False) -> None:
         self.bundle, self.int8, description = bundle, int8, bundle.description
-        self.decoder = decoder_for(bundle.model, bundle.codec, description.can_be_guided, int8)
+        self.generator = generator_for(bundle.model, bundle.codec, description.can_be_guided, int8)
         self._inventory = bundle.description.text
         self._symbols = SymbolTable(bundle.description.symbols)
-        self._listener = cache(load_recogniser)
+        self._recogniser = cache(load_recogniser)
 
     def begin(
-        self, texts: Iterable[str], manner: SynthesisOptions, streamed: bool = False
+        self, texts: Iterable[str], options: SynthesisOptions, streamed: bool = False
     ) -> SynthesisJob:
-        """More passages can be added as they come."""
-        language, random = self._inventory.language_for(manner.language), seeded(manner.seed)
-        self._inventory.tone_for(manner.tone)
-        passages = [each for text in texts for each in self.passages(text, language, manner.tone)]
-        require_fit(manner.sampling, self.bundle.description)
-        if self.int8 and manner.sampling.draft_layers:
+        """More chunks can be added as they come."""
+        language, random = self._inventory.language_for(options.language), seeded(options.seed)
+        self._inventory.tone_for(options.tone)
+        chunks = [each for text in texts for each in self.chunks(text, language, options.tone)]
+        require_usable(options.sampling, self.bundle.description)
+        if self.int8 and options.sampling.draft_layers:
             raise ValleError("Drafts are checked with the full weights. Leave out int8, or them.")
-        codes, transcript = self.reference(manner, language)
+        codes, transcript = self.reference(options, language)
         if not self.bundle.description.takes_prompts:
-            if manner.context:
+            if options.context:
                 raise ValleError("The model has one voice and takes no prompt. Leave out context.")
             if len(codes):
                 log.warning("The model has one voice, so it does not use the prompt.")
             codes = codes[:0]
-        template = Request(np.zeros(0, np.int64), codes, transcript, random, manner.sampling)
-        ranking = self._ranking(manner, language)
-        narration = SynthesisJob(self.bundle, template, manner.context, ranking, streamed)
-        narration.waiting += passages
-        return narration
+        template = Request(np.zeros(0, np.int64), codes, transcript, random, options.sampling)
+        reranker = self._reranker(options, language)
+        job = SynthesisJob(self.bundle, template, options.context, reranker, streamed)
+        job.pending += chunks
+        return job
 
-    def chunk_frames(self, seconds: float | None, manner: SynthesisOptions) -> int:
+    def chunk_frames(self, seconds: float | None, options: SynthesisOptions) -> int:
         if seconds is None:
             return 0
         if not isinstance(seconds, Real) or not 0 < seconds <= _LONGEST_CHUNK:
             raise ValleError(
                 f"chunk_seconds is {seconds!r}. Use a number above 0, up to {_LONGEST_CHUNK}."
             )
-        if not self.bundle.model.config.is_one_pass or manner.best_of != 1:
+        if not self.generator.can_stream or options.best_of != 1:
             raise ValleError(
-                "chunk_seconds needs a model.generation of delayed or interleaved, and no "
-                "best_of. Leave it out."
+                "chunk_seconds needs a model that makes all levels in one pass, and no best_of. "
+                "Leave it out."
             )
         return max(round(seconds * self.bundle.codec.frame_rate), 1)
 
-    def speak(self, narration: SynthesisJob, chunk_frames: int = 0) -> Iterator[Audio]:
-        """A passage at a time, or with `chunk_frames` so many frames."""
-        while narration.waiting:
-            clips: Iterator[Audio] = (clip for _, clip in advance(self.decoder, [narration]))
+    def speak(self, job: SynthesisJob, chunk_frames: int = 0) -> Iterator[Audio]:
+        """A chunk at a time, or with `chunk_frames` so many frames."""
+        while job.pending:
             if chunk_frames:
-                clips = trickle(
-                    cast(Stepper, self.decoder), narration, self.bundle.codec, chunk_frames
-                )
+                clips = stream_chunk(self.generator, job, self.bundle.codec, chunk_frames)
+            else:
+                clips = (clip for _, clip in generate_next(self.generator, [job]))
             for clip in clips:
-                if narration.faults:
-                    fault = narration.faults.popitem()
-                    log.warning("In passage %d the model %s. Try another seed.", *fault)
+                if job.faults:
+                    fault = job.faults.popitem()
+                    log.warning("In sentence %d the model %s. Try another seed.", *fault)
                 yield clip
 
-    def passages(self, text: str, language: str, tone: str | None = None) -> list[TextChunk]:
+    def chunks(self, text: str, language: str, tone: str | None = None) -> list[TextChunk]:
         parts = split_chunks(self._read(text, language), self._inventory.longest)
         return [TextChunk(part, self._ids(part, language, tone)) for part in parts]
 
     def one_utterance(self, text: str, language: str) -> Ids:
-        """The ids of a text that cannot be split into passages."""
+        """The ids of a text that cannot be split into chunks."""
         if len(symbols := self._read(text, language)) > _LONGEST_UNSPLIT * self._inventory.longest:
             raise ValleError(
                 f"The text has {len(symbols)} symbols, and the longest in training had "
@@ -134,22 +132,22 @@ class Synthesizer:
     def _read(self, text: str, language: str) -> list[str]:
         if not isinstance(text, str):
             raise ValleError("Give the text as a string.")
-        return known_symbols(text, language, self.bundle.reader, self._inventory)
+        return known_symbols(text, language, self.bundle.frontend, self._inventory)
 
-    def _ranking(self, manner: SynthesisOptions, language: str) -> Ranking | None:
-        takes = manner.best_of
-        if not isinstance(takes, Integral) or not 1 <= takes <= MOST_AT_ONCE:
-            raise ValleError(f"best_of is {takes!r}. Use a number from 1 to {MOST_AT_ONCE}.")
-        if takes == 1:
+    def _reranker(self, options: SynthesisOptions, language: str) -> Reranker | None:
+        count = options.best_of
+        if not isinstance(count, Integral) or not 1 <= count <= MAX_BATCH_SIZE:
+            raise ValleError(f"best_of is {count!r}. Use a number from 1 to {MAX_BATCH_SIZE}.")
+        if count == 1:
             return None
-        if not manner.sampling.is_random:
-            raise ValleError("With these settings all takes are alike. Leave out best_of.")
-        listener = self._listener(manner.recogniser)
-        return Ranking(takes, partial(sound_errors, listener, self.bundle.reader, language))
+        if not options.sampling.is_random:
+            raise ValleError("With these settings all candidates are alike. Leave out best_of.")
+        recogniser = self._recogniser(options.recogniser)
+        return Reranker(count, partial(_phoneme_errors, recogniser, self.bundle.frontend, language))
 
-    def reference(self, manner: SynthesisOptions, language: str) -> tuple[Ids, Ids | None]:
+    def reference(self, options: SynthesisOptions, language: str) -> tuple[Ids, Ids | None]:
         """The prompt's codes, and its text's ids."""
-        prompt, text, voice = manner.prompt, manner.prompt_text, manner.voice
+        prompt, text, voice = options.prompt, options.prompt_text, options.voice
         if not isinstance(prompt, str | os.PathLike | Audio | None):
             raise ValleError("Give the prompt as a path or a valle.Audio.")
         if prompt is not None and voice is not None:
@@ -173,7 +171,7 @@ class Synthesizer:
         (audio, text), name = read_voice(voice), f"The voice {voice!r}"
         try:
             if text is not None:
-                self.passages(text, language)
+                self.chunks(text, language)
         except ValleError as error:
             log.warning("%s is used without its text: %s", name, error)
             text = None
@@ -203,3 +201,27 @@ class Synthesizer:
         return self._symbols.encode(
             label + replace_unseen_punctuation(symbols, self._inventory), language
         )
+
+
+def _phoneme_errors(
+    recogniser: Recogniser,
+    reader: TextFrontend,
+    language: str,
+    chunk: list[str],
+    clips: Sequence[Audio],
+) -> list[int]:
+    """Of each clip, in phonemes, since a chunk has no spelling and a homophone is no error."""
+    from valle.judge.wer import edit_distance, normalised_words
+
+    wanted = sound_symbols(chunk)
+
+    def errors(text: str) -> int:
+        try:
+            return edit_distance(wanted, sound_symbols(reader.symbols(text, language)))
+        except UnreadableTextError:
+            return len(wanted)
+
+    with Cache(None) as no_cache:
+        heard = list(recogniser.transcribe(clips, language, no_cache))
+    # "427" may have been a number, or three digits.
+    return [min(errors(h), errors(" ".join(normalised_words(h, language)))) for h in heard]

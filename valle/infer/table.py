@@ -10,8 +10,8 @@ from valle.audio.clip import Audio, file_content, file_format
 from valle.audio.io import Source, read_album_tag, require_replaceable
 from valle.corpus.recordings import content_hash
 from valle.errors import ValleError, explain, first_line
-from valle.infer.decoding import in_batches
-from valle.infer.long_text import SynthesisJob, advance, joined
+from valle.infer.long_text import SynthesisJob, generate_next, joined
+from valle.infer.request import in_batches
 from valle.infer.synthesizer import SynthesisOptions, Synthesizer
 from valle.infer.voices import RANDOM, voice_fingerprint
 from valle.progress import Progress
@@ -144,8 +144,8 @@ def speak_table(narrator: Synthesizer, rows: Sequence[Row]) -> int:
 
 def _spoken(narrator: Synthesizer, narrations: list[SynthesisJob]) -> list[Audio]:
     clips: dict[SynthesisJob, list[Audio]] = {narration: [] for narration in narrations}
-    while unfinished := [narration for narration in narrations if narration.waiting]:
-        for number, clip in advance(narrator.decoder, unfinished):
+    while unfinished := [narration for narration in narrations if narration.pending]:
+        for number, clip in generate_next(narrator.generator, unfinished):
             clips[unfinished[number]].append(clip)
     return [joined(own) for own in clips.values()]
 

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any, cast
 
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
-from valle.infer import editing, recasting, transcribing
 from valle.infer.config import sampling_of
 from valle.infer.long_text import SynthesisJob, joined
 from valle.infer.synthesizer import Prompt, SynthesisOptions, Synthesizer
 from valle.judge.asr import DEFAULT_RECOGNISER
+from valle.task import task_named
 from valle.text.chunks import join_short_sentences, stream_sentences
 
 
@@ -59,15 +60,15 @@ class Voice:
         With neither, the model picks a voice. `prompt_text` is what the prompt says. `language`,
         that of both texts, is one of `languages`, by default the first, and `tone` one of `tones`.
         The same `seed` gives the same speech; without one, each call differs. With `context`, the
-        end of each sentence prompts the next. Of `best_of` takes of each sentence, it keeps the
+        end of each sentence prompts the next. Of `best_of` tries at each sentence, it keeps the
         one that `recogniser` hears best. `sampling` holds `temperature`, `top_k` and the rest of
         docs/speaking.md.
         """
-        how = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
-        narration = self._synthesizer.begin(
-            [text], SynthesisOptions(prompt, prompt_text, voice, *how)
+        settings = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
+        job = self._synthesizer.begin(
+            [text], SynthesisOptions(prompt, prompt_text, voice, *settings)
         )
-        return joined(list(self._synthesizer.speak(narration)))
+        return joined(list(self._synthesizer.speak(job)))
 
     def stream(
         self,
@@ -92,33 +93,36 @@ class Voice:
         all levels in one pass can give a sentence in pieces of `chunk_seconds`, which sound nearly
         as the whole would.
         """
-        how = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
-        narrator, manner = self._synthesizer, SynthesisOptions(prompt, prompt_text, voice, *how)
-        frames = narrator.chunk_frames(chunk_seconds, manner)
+        settings = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
+        synthesizer, options = (
+            self._synthesizer,
+            SynthesisOptions(prompt, prompt_text, voice, *settings),
+        )
+        frames = synthesizer.chunk_frames(chunk_seconds, options)
         if isinstance(text, Iterable) and not isinstance(text, str):
-            narration = narrator.begin([], manner, streamed=True)
-            return self._as_it_arrives(text, narration, manner, frames)
-        return narrator.speak(narrator.begin([text], manner, streamed=True), frames)
+            job = synthesizer.begin([], options, streamed=True)
+            return self._stream_pieces(text, job, options, frames)
+        return synthesizer.speak(synthesizer.begin([text], options, streamed=True), frames)
 
     def continue_speech(
         self, audio: Prompt, text: str, *, language: str | None = None, seed: int | None = None
     ) -> Audio:
         """The rest of the utterance that `audio` begins. `text` is that of the whole."""
-        return recasting.continuation(self._synthesizer, audio, text, language, seed)
+        return self._audio("continuation", audio, text, language, seed)
 
     def denoise(self, audio: Prompt) -> Audio:
         """The speech in `audio`, said again without the noise."""
-        return recasting.denoise(self._synthesizer, audio)
+        return self._audio("denoise", audio)
 
     def remove_speech(self, audio: Prompt) -> Audio:
         """`audio`, filtered down to the noise that the model hears in it."""
-        return recasting.remove_speech(self._synthesizer, audio)
+        return self._audio("remove_speech", audio)
 
     def extract(
         self, audio: Prompt, prompt: Prompt | None = None, *, voice: str | None = None
     ) -> Audio:
         """Of the two voices in `audio`, that of `prompt`, or the named `voice`."""
-        return recasting.extract(self._synthesizer, audio, prompt, voice)
+        return self._audio("extract", audio, prompt, voice)
 
     def convert(
         self,
@@ -129,7 +133,7 @@ class Voice:
         seed: int | None = None,
     ) -> Audio:
         """The words of `audio`, at their times, in the voice of `prompt` or the named `voice`."""
-        return recasting.convert(self._synthesizer, audio, prompt, voice, seed)
+        return self._audio("convert", audio, prompt, voice, seed)
 
     def edit(
         self,
@@ -146,21 +150,28 @@ class Voice:
         `old_text` is what it says now, by default what the model hears. The `span`, in seconds, is
         by default that from the first changed word to the last.
         """
-        return editing.edit(self._synthesizer, audio, text, old_text, span, language, seed).audio
+        return self._audio("edit", audio, text, old_text, span, language, seed)
 
     def transcribe(self, audio: Prompt) -> str:
         """What `audio` says, in lower case and without punctuation."""
-        return transcribing.transcribe(self._synthesizer.bundle, audio)
+        return str(self.run("transcribe", audio))
 
-    def _as_it_arrives(
+    def run(self, task: str, *arguments: Any, **named: Any) -> Any:
+        """Run any of its `tasks` by name, such as one that a plug-in adds."""
+        return task_named(task).run(self._synthesizer, *arguments, **named)
+
+    def _audio(self, task: str, *arguments: Any) -> Audio:
+        return cast(Audio, self.run(task, *arguments))
+
+    def _stream_pieces(
         self,
         pieces: Iterable[str],
-        narration: SynthesisJob,
-        manner: SynthesisOptions,
+        job: SynthesisJob,
+        options: SynthesisOptions,
         chunk_frames: int,
     ) -> Iterator[Audio]:
-        language = self._synthesizer.bundle.description.text.language_for(manner.language)
-        read = partial(self._synthesizer.bundle.reader.symbols, language=language)
+        language = self._synthesizer.bundle.description.text.language_for(options.language)
+        read = partial(self._synthesizer.bundle.frontend.symbols, language=language)
         for sentences in join_short_sentences(stream_sentences(pieces, read), read):
-            narration.waiting += self._synthesizer.passages(sentences, language, manner.tone)
-            yield from self._synthesizer.speak(narration, chunk_frames)
+            job.pending += self._synthesizer.chunks(sentences, language, options.tone)
+            yield from self._synthesizer.speak(job, chunk_frames)

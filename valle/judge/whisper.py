@@ -7,7 +7,7 @@ import torch
 
 from valle.audio.clip import Audio, Samples, resample
 from valle.hardware import best_device
-from valle.judge.hastening import hasten
+from valle.kernels import speed_up_whisper
 from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
 from valle.storage.cache import Cache
 from valle.storage.hashing import hash_bytes, hash_values
@@ -29,7 +29,7 @@ class WhisperRecogniser:
         self._model = load_pretrained_model(
             "WhisperForConditionalGeneration", name, dtype=torch.float32
         ).to(best_device())
-        hasten(self._model)
+        speed_up_whisper(self._model)
         self._name = name
         self.spellings: Mapping[str, str] = (
             self._processor.tokenizer.english_spelling_normalizer or {}

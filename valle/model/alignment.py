@@ -1,7 +1,7 @@
-"""What an aligned model has: it predicts each symbol's duration, and tells each frame its symbols.
+"""The duration predictor and the phoneme encoder of an aligned model.
 
 Durations count steps of about 10 ms. A frame of Mimi lasts eight steps, which is about a phoneme,
-so it is told the symbol of each step, and how far through that symbol the step lies.
+so its input holds the symbol of each step, and how far through that symbol the step lies.
 """
 
 from collections.abc import Sequence
@@ -13,9 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from valle.kernels import Linear
+from valle.kernels import Linear, dropout
 from valle.model.config import PhonemesConfig
-from valle.model.convolution import ConvStack, Packing, dropout
+from valle.model.convolution import ConvStack, Packing
 from valle.model.sequence import AlignedText, Ids
 
 _STEP_WIDTH, _TIMING_FEATURES = 48, 2

@@ -35,9 +35,9 @@ class CodecVectors(nn.Module):
         scales = (spread / spread[1:].max()).index_fill(0, torch.tensor(0), 1)
         return {"vectors": torch.cat([vectors, (1 - lengths) / 2], dim=2), "scales": scales}
 
-    def forward(self, rows: Tensor) -> Tensor:
-        """rows: (positions, slots) of the embedding table -> (positions, width)."""
-        table, codes = self.vectors.flatten(0, 1), rows[:, CONTENT:] - self._first_row
+    def forward(self, input_ids: Tensor) -> Tensor:
+        """input_ids: (positions, slots) -> (positions, width)."""
+        table, codes = self.vectors.flatten(0, 1), input_ids[:, CONTENT:] - self._first_row
         weights = ((codes >= 0) & (codes < len(table))) * self.scales[: codes.shape[1]]
         codes = codes.clamp(0, len(table) - 1)
         first = table[codes[:, 0]] * weights[:, :1]

@@ -1,11 +1,11 @@
 """The `model` section of params.yaml, and the shape of a built model."""
 
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, ClassVar, Literal, Self, get_args
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from valle.config import Config
-from valle.model.variants.config import VariantConfig
+from valle import plugins
+from valle.config import Config, Section
 
 BlockTarget = Literal["qkv", "attention_out", "gate_and_up", "down"]
 Target = Literal[BlockTarget, "heads"]
@@ -35,32 +35,7 @@ class LoraConfig(Config):
 
     @model_validator(mode="after")
     def _has_an_effect(self) -> Self:
-        self.refuse_idle(self.rank, "rank")
-        return self
-
-
-class HypernetConfig(Config):
-    rank: int = Field(default=0, ge=0, le=64)
-    """Above 0, the weights of `train.warm_start.from` stay, and a network trains that makes
-    adapters of this rank from speech."""
-    targets: tuple[BlockTarget, ...] = Field(default=("attention_out", "down"), min_length=1)
-    """The matrices that its adapters change."""
-    reading_layers: int = Field(default=1, ge=1)
-    """So many blocks of the frozen model encode the reference."""
-    gatherer: Literal["perceiver", "pooler"] = "perceiver"
-    """`perceiver`: each layer and rank attends to the reference. `pooler`: all take its mean."""
-    l1: float = Field(default=0.1, ge=0)
-    """The weight of the factors' mean absolute value, beside the KL of each target."""
-
-    def lora(self) -> LoraConfig:
-        """That of its adapters."""
-        return LoraConfig(rank=self.rank, alpha=self.rank, targets=self.targets, embeddings=False)
-
-    @model_validator(mode="after")
-    def _has_an_effect(self) -> Self:
-        self.refuse_idle(self.rank, "rank")
-        if len(set(self.targets)) < len(self.targets):
-            raise ValueError("targets names a matrix twice")
+        self.require_switch(self.rank, "rank")
         return self
 
 
@@ -74,11 +49,19 @@ class SizeConfig(Config):
     layers: int = Field(default=4, ge=1)
     """Transformer blocks or, under `flow`, the convolutions of the denoiser."""
 
+    @property
+    def head_size(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def key_value_heads(self) -> int:
+        return self.kv_heads or self.heads
+
     @model_validator(mode="after")
     def _heads_divide(self) -> Self:
         if self.width % (2 * self.heads):
             raise ValueError(f"width must be a multiple of twice the heads ({2 * self.heads})")
-        if self.heads % (self.kv_heads or self.heads):
+        if self.heads % self.key_value_heads:
             raise ValueError("heads must be a multiple of kv_heads")
         return self
 
@@ -100,16 +83,25 @@ class FlowConfig(Config):
 
 
 class RecipeConfig(Config):
-    recipe: Literal["ar+nar", "flow"] = "ar+nar"
+    recipe: str = "ar+nar"
     """`ar+nar`: VALL-E's transformer over codes. `flow`: convolutions that generate the codec's
     vectors by flow matching, from an aligned text; it needs far less speech."""
     aligned: bool = False
-    """For `ar+nar`: predict each symbol's duration, and tell each frame its symbols."""
+    """For `ar+nar`: predict each symbol's duration, and condition each frame on its symbols."""
     codec_vectors: bool = False
     """For `ar+nar`: embed and score codes through the codec's vectors, so that near codes share
     what is learnt."""
     phonemes: PhonemesConfig = PhonemesConfig()
     flow: FlowConfig = FlowConfig()
+
+    @field_validator("recipe")
+    @classmethod
+    def _is_installed(cls, name: str) -> str:
+        if plugins.target_of("recipes", name) is None:
+            raise ValueError(
+                f"there is no {name!r}. Use {' or '.join(plugins.installed('recipes'))}"
+            )
+        return name
 
     @property
     def is_aligned(self) -> bool:
@@ -120,71 +112,44 @@ class RecipeConfig(Config):
         return self.codec_vectors or self.recipe == "flow"
 
 
-class ModelConfig(VariantConfig, SizeConfig, RecipeConfig):
+class ModelConfig(Section, SizeConfig, RecipeConfig):
+    section: ClassVar[str] = "model"
     lora: LoraConfig = LoraConfig()
-    hypernet: HypernetConfig = HypernetConfig()
 
     @property
-    def is_frozen(self) -> bool:
-        """Whether only what is added to a whole model trains."""
-        return bool(self.lora.rank or self.hypernet.rank)
+    def addition(self) -> str | None:
+        """The key of what trains beside a frozen base model, if anything does."""
+        keys = (variant.key() for variant in self.variants if variant.freezes_base)
+        return "lora" if self.lora.rank else next(keys, None)
 
-    def bare(self) -> Self:
-        """Without those additions."""
-        return self.changed({"lora": LoraConfig(), "hypernet": HypernetConfig()})
+    def base(self) -> Self:
+        """Without any such addition."""
+        variants = tuple(variant for variant in self.variants if not variant.freezes_base)
+        return self.changed({"lora": LoraConfig(), "variants": variants})
 
     @model_validator(mode="after")
-    def _recipe_fits(self) -> Self:
+    def _parts_agree(self) -> Self:
         if self.recipe == "flow":
-            of_transformer = ("aligned", "codec_vectors", "heads", "kv_heads", "hypernet")
-            names = (*of_transformer, *VariantConfig.model_fields, "lora.targets", "lora.levels")
-            if name := self.first_changed(names):
+            names = ("aligned", "codec_vectors", "heads", "kv_heads", "lora.targets", "lora.levels")
+            if name := self.first_changed(names) or next(iter(self.variant_keys), None):
                 raise ValueError(f"{name} does nothing under recipe: flow. Remove it")
         elif name := self.first_changed(["flow", *["phonemes"] * (not self.aligned)]):
             needed = "recipe: flow" if name == "flow" else "aligned: true"
             raise ValueError(f"{name} does nothing without {needed}")
-        if self.hypernet.rank and (name := self.first_changed(["aligned", "codec_vectors"])):
-            raise ValueError(f"hypernet needs a base that was trained without {name}")
-        if self.aligned and self.generation != "ar":
-            raise ValueError("aligned cannot be combined with generation. Remove one of them")
-        if self.codec_vectors and self.output_heads == "tied":
-            raise ValueError("codec_vectors has heads of its own. Remove output_heads")
-        return self
-
-    @model_validator(mode="after")
-    def _hypernet_fits(self) -> Self:
-        has_more = self.lora.rank or self.separate_nar or self.layer_skip.is_on
-        if self.hypernet.rank and (has_more or not self.has_plain_blocks):
-            raise ValueError("hypernet needs one transformer of plain blocks, and no lora")
-        if self.hypernet.rank and self.audio_embedding == "single":
-            raise ValueError("hypernet reads all levels of its reference. Remove audio_embedding")
-        if self.hypernet.reading_layers > self.layers:
-            raise ValueError("hypernet.reading_layers must not exceed layers")
-        return self
-
-    @model_validator(mode="after")
-    def _variants_fit(self) -> Self:
-        if self.layer_skip.is_on and self.layers < 2:
-            raise ValueError("layer_skip needs at least 2 layers")
-        if self.lora.rank and self.linear == "ternary":
-            raise ValueError("an adapter cannot be folded into ternary matrices. Tune all weights")
-        if self.lora.levels and self.is_one_pass:
-            raise ValueError("all levels are made in one pass. Remove lora.levels")
-        if self.lora.targets == ("heads",) and self.output_heads == "tied":
-            raise ValueError("tied heads have no matrices. Name other lora.targets")
+        for variant in self.variants:
+            variant.check_model(self)
         return self
 
 
-class Vocabulary(Config):
+class Vocabulary(Section):
     """What a model takes from its dataset."""
 
+    section: ClassVar[str] = "vocabulary"
     symbols: int = Field(ge=1)
     levels: int = Field(ge=1)
     codebook_size: int = Field(ge=1)
     frames_per_symbol: float = Field(gt=0)
     """The corpus's mean pace, which spaces the text's positions."""
-    features: int = Field(default=0, ge=0)
-    """The numbers in a frame of speech to translate, if that is a spectrogram."""
     steps_per_frame: int = Field(default=0, ge=0)
     """The parts of a frame in which an aligned model counts durations."""
     vector_size: int = Field(default=0, ge=0)

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from valle.kernels import Linear
+from valle.kernels import Linear, dropout
 
 _DILATIONS = (1, 2, 1, 1, 4, 1, 2, 1)
 
@@ -34,16 +34,6 @@ class Packing:
     def length(self) -> Tensor:
         """Of each row's sequence."""
         return self.before + 1 + self.after
-
-
-def dropout(x: Tensor, share: float) -> Tensor:
-    """On a CPU it draws one byte for each number, which is four times as fast as torch's own."""
-    if not (share and x.is_cpu):
-        return F.dropout(x, share)
-    words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)
-    dropped = min(round(256 * share), 255)
-    kept = words.view(torch.uint8)[: x.numel()].view(x.shape) >= dropped
-    return x * kept.to(x.dtype).mul_(256 / (256 - dropped))
 
 
 class ConvBlock(nn.Module):

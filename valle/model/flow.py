@@ -20,7 +20,6 @@ from valle.kernels import Linear
 from valle.model.alignment import AlignedBatch, DurationPredictor, PhonemeEncoder
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.convolution import ConvStack, Packing
-from valle.model.lora import add_lora
 from valle.model.sequence import PAD, AlignedText, Example, Ids, SegmentType
 
 _VOICE_WIDTH, _TIME_WIDTH, _TIME_FREQUENCIES = 128, 64, 8
@@ -46,9 +45,9 @@ class FlowExample:
     ) -> Self:
         text, prompt = example.aligned, example.values_of(SegmentType.PROMPT)
         assert text is not None
-        assert prompt is not None
         codes = example.segments[-1].values
-        return cls(text, prompt if has_prompt else prompt[:0], codes, time, seed, has_text)
+        prompt = prompt if has_prompt and prompt is not None else codes[:0]
+        return cls(text, prompt, codes, time, seed, has_text)
 
     def __len__(self) -> int:
         return len(self.text.symbols) + len(self.prompt) + len(self.codes)
@@ -65,10 +64,11 @@ class FlowBatch:
     has_text: Tensor  # (examples,)
 
     @classmethod
-    def of(cls, examples: Sequence[FlowExample], model: "FlowModel", codebooks: Tensor) -> Self:
-        device, steps = model.device, model.vocabulary.steps_per_frame
+    def of(cls, examples: Sequence[FlowExample], codebooks: Tensor, size: int, steps: int) -> Self:
+        """On the device of `codebooks`, for `size` components and `steps` per frame."""
+        device = codebooks.device
         noise = [
-            np.random.default_rng(x.seed).standard_normal((len(x.codes), model.size), np.float32)
+            np.random.default_rng(x.seed).standard_normal((len(x.codes), size), np.float32)
             for x in examples
         ]
 
@@ -149,11 +149,15 @@ class Denoiser(nn.Module):
         return output
 
 
+def component_count(config: ModelConfig, vocabulary: Vocabulary) -> int:
+    return min(config.flow.components, 2 * vocabulary.vector_size)
+
+
 class FlowModel(nn.Module):
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
-        self.size = min(config.flow.components, 2 * vocabulary.vector_size)
+        self.size = component_count(config, vocabulary)
         text_width, steps = config.phonemes.width, vocabulary.steps_per_frame
         self.basis = Basis(2 * vocabulary.vector_size, self.size)
         self.embedding = nn.Embedding(1 + vocabulary.symbols, text_width, padding_idx=PAD)
@@ -163,8 +167,6 @@ class FlowModel(nn.Module):
         self.phonemes = PhonemeEncoder(text_width, config.width, config.phonemes, steps)
         self.mean = Linear(config.width, self.size)
         self.denoiser = Denoiser(self.size, config.width, config.layers)
-        if config.lora.rank:
-            add_lora(self, config.lora)
 
     @property
     def device(self) -> torch.device:

@@ -11,7 +11,6 @@ from valle.model.config import LoraConfig
 from valle.model.sequence import PAD
 
 _DOWN, _UP = "lora_down", "lora_up"
-_CHOSEN = ("transformer.", "heads.", "ear.", "hypernet.")  # where `targets` chooses the matrices
 
 
 class _Adapted(nn.Module):
@@ -22,24 +21,28 @@ class _Adapted(nn.Module):
 
 class _AdaptedLinear(_Adapted, Linear):
     def forward(self, x: Tensor) -> Tensor:
-        thin = linear(F.dropout(x, self.lora.dropout, self.training), self.lora_down)
-        return super().forward(x) + linear(thin * self.lora.scale, self.lora_up)
+        low_rank = linear(F.dropout(x, self.lora.dropout, self.training), self.lora_down)
+        return super().forward(x) + linear(low_rank * self.lora.scale, self.lora_up)
 
 
-class _AdaptedTable(_Adapted, nn.Embedding):
+class _AdaptedEmbedding(_Adapted, nn.Embedding):
     def forward(self, rows: Tensor) -> Tensor:
-        thin = F.embedding(rows, self.lora_up, PAD)
-        return super().forward(rows) + (thin * self.lora.scale) @ self.lora_down
+        low_rank = F.embedding(rows, self.lora_up, PAD)
+        return super().forward(rows) + (low_rank * self.lora.scale) @ self.lora_down
 
 
-def add_lora(model: nn.Module, config: LoraConfig) -> None:
-    """Its own weights keep their names, so that those of the base load as they are."""
+def add_lora(model: nn.Module, config: LoraConfig, always: tuple[str, ...]) -> None:
+    """Freeze `model` and adapt its `targets`, and every matrix whose name begins with `always`.
+
+    Its own weights keep their names, so that those of the base load as they are.
+    """
+    model.requires_grad_(False)
     for name, module in model.named_modules():
-        is_target = set(name.split(".")) & set(config.targets) or not name.startswith(_CHOSEN)
+        is_target = set(name.split(".")) & set(config.targets) or name.startswith(always)
         if isinstance(module, Linear) and is_target:
             module.__class__ = _AdaptedLinear
         elif isinstance(module, nn.Embedding) and config.embeddings:
-            module.__class__ = _AdaptedTable
+            module.__class__ = _AdaptedEmbedding
         else:
             continue
         rows, columns = module.weight.shape

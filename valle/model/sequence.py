@@ -1,22 +1,20 @@
-"""From an example to positions. Training and inference both use `tokenize`, so they cannot differ.
+"""From an example to the transformer's input, and from many to a batch.
 
-Each position is a few rows of one embedding table, to be summed: its segment's kind, the level
-being predicted, and its content (a symbol, a pace, or a frame's codes). The table holds, in
-order: an empty row, the kinds, the paces, the levels, the codes and the symbols. Symbols come
-last so that new ones leave every old id as it is.
+Training and inference both call `tokenize`. A position holds a few ids of one embedding table,
+whose rows are summed: its segment's type, the level being predicted, and its content (a symbol, a
+pace, or a frame's codes). The table holds, in order: padding, the segment types, the paces, the
+levels, the codes and the symbols. Symbols come last, so that new ones change no other id.
 
 Text and audio share one clock for the rotary embedding: a frame stands at about the time of the
-symbol that it voices, and the prompt ends at zero. Attention then starts near the right symbol
-and need not learn to count. That takes the utterance's pace, so the AR model predicts it first:
-its targets are the pace, the codes of level 1, and a stop.
-
-The source of another task stands on that clock too, each frame at the time of the frame to be made
-from it. Its kind names the task. Where the length is known, the pace and the stop are no targets.
+symbol that it voices, and the prompt ends at zero. Attention then starts near the right symbol, and
+need not learn to count. That takes the utterance's pace, so the AR model predicts it first: its
+targets are the pace, the codes of level 1, and a stop. Where a task fixes the length, the pace and
+the stop are no targets.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, Self
@@ -35,35 +33,29 @@ PAD = 0
 IGNORE_INDEX = -1
 PACES = 49  # from four times as fast as the corpus's mean to four times as slow
 _PACES_PER_DOUBLING = 12
-_KIND_ROWS = 16  # room for the kinds of other tasks
-FIRST_PACE = 1 + _KIND_ROWS
+FIRST_PACE = 17  # the ids before it are segment types
 FIRST_LEVEL = FIRST_PACE + PACES
 CONTENT = 2  # the first slot of a position that holds content
+SHORTEST_IN_BUCKET = 0.6  # of its longest example; it bounds the attention spent on padding
 
 
 class SegmentType(IntEnum):
-    """A segment's role. The value is its row in the embedding table."""
+    """The built-in tasks and variants take the ids 5 to 12, and 13 to 16 are free for others."""
 
     PROMPT_TEXT = 1
     PROMPT = 2
     TEXT = 3
     AUDIO = 4
-    NOISY = 5
-    SPOKEN_OVER = 6
-    MIXTURE = 7
-    OTHER_VOICE = 8
-    SURROUNDINGS = 9
-    HEARD = 10
-    STOP = 11  # of no segment: tied heads score the stop with it
-    FOREIGN = 12
 
 
 @dataclass(frozen=True)
 class Segment:
-    kind: SegmentType
-    values: NDArray[Any]  # symbols: (count,); codes: (frames, levels); or (frames, features)
-    given_frames: int = 0  # leading frames that the prompt gives away, which are no targets
-    places: NDArray[np.float64] | None = None  # of a source's frames, if they are not 0, 1, 2...
+    type: int
+    values: NDArray[Any]  # symbols: (count,); codes: (frames, levels)
+    given_frames: int = 0  # leading frames that are known, and so are no targets
+    frame_numbers: NDArray[np.float64] | None = None  # if they are not 0, 1, 2...
+    is_paced: bool = True  # its frames stand at the time of the frames to be made from them
+    is_for_nar: bool = True
 
 
 @dataclass(frozen=True)
@@ -74,58 +66,88 @@ class AlignedText:
 
 @dataclass(frozen=True)
 class Example:
-    """Segments that end in audio, or spell `letters`. Level 0 is AR, and the rest are NAR."""
+    """Segments, of which the last is the audio to predict. Level 0 is AR, and the rest are NAR."""
 
     segments: tuple[Segment, ...]
     level: int
     pace: int | None = None  # for audio that is not finished; otherwise its length tells
-    frames: int | None = None  # of the whole utterance, where the task is told them
-    letters: Ids | None = None
+    frames: int | None = None  # of the whole utterance, where the task fixes them
     durations: Ids | None = None  # of its text's symbols, for an aligned model
+    extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # for a plug-in's own use
 
     @property
     def aligned(self) -> AlignedText | None:
         text = self.values_of(SegmentType.TEXT)
         return None if text is None or self.durations is None else AlignedText(text, self.durations)
 
-    def values_of(self, kind: SegmentType) -> Ids | None:
-        return next((segment.values for segment in self.segments if segment.kind is kind), None)
+    def values_of(self, segment_type: int) -> Ids | None:
+        return next((s.values for s in self.segments if s.type == segment_type), None)
 
 
 @dataclass(frozen=True)
 class TokenizedExample:
-    rows: Ids  # (positions, slots)
-    times: NDArray[np.float32]  # (positions,)
-    targets: Ids  # (positions,), or (positions, levels) where one pass makes all levels
+    input_ids: Ids  # (positions, slots)
+    positions: NDArray[np.float32]  # (positions,), for the rotary embedding
+    targets: Ids  # (positions,), or (positions, levels) where one pass makes several levels
     level: int
-    letters: Ids | None = None  # the target of all positions together
-    sees_ahead: bool = False  # even at level 0
-    features: NDArray[np.float16] | None = None  # of its first positions, in place of content
+    is_bidirectional: bool = False  # even at level 0
     aligned: AlignedText | None = None
+    extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)
 
     @property
     def is_causal(self) -> bool:
-        return self.level == 0 and not self.sees_ahead
+        return self.level == 0 and not self.is_bidirectional
+
+    @property
+    def segment_types(self) -> Ids:
+        return self.input_ids[:, 0]
+
+    @property
+    def audio_start(self) -> int:
+        return int((self.segment_types == SegmentType.AUDIO).argmax())
 
     @property
     def is_frame(self) -> NDArray[np.bool_]:
         """The positions of the audio that is made, but for its pace."""
-        is_pace = (self.rows[:, CONTENT] > PAD) & (self.rows[:, CONTENT] < FIRST_LEVEL)
-        return np.asarray((self.rows[:, 0] == SegmentType.AUDIO) & ~is_pace)
+        content = self.input_ids[:, CONTENT]
+        is_pace = (content > PAD) & (content < FIRST_LEVEL)
+        return np.asarray((self.segment_types == SegmentType.AUDIO) & ~is_pace)
 
     @property
-    def predicting(self) -> Ids:
+    def frame_predictors(self) -> Ids:
         """The positions that predict a frame each. At level 1, the last predicts the stop."""
-        audio = np.flatnonzero(self.rows[:, 0] == SegmentType.AUDIO)
+        audio = np.flatnonzero(self.segment_types == SegmentType.AUDIO)
         return audio[:-1] if self.level == 0 else audio
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return len(self.input_ids)
 
-    def __getitem__(self, span: slice) -> "TokenizedExample":
-        return replace(
-            self, rows=self.rows[span], times=self.times[span], targets=self.targets[span]
-        )
+    def __getitem__(self, span: slice) -> Self:
+        parts = (self.input_ids[span], self.positions[span], self.targets[span])
+        return replace(self, input_ids=parts[0], positions=parts[1], targets=parts[2])
+
+
+@dataclass(frozen=True)
+class CodebookPattern:
+    """Which codes each AR step sees and predicts. This one makes level 1, a frame at each step."""
+
+    levels: int = 1  # that the AR pass makes; NAR passes make the rest
+
+    @property
+    def steps_per_frame(self) -> int:
+        return 1
+
+    def steps(self, frames: int) -> int:
+        """With the one that predicts the stop."""
+        return frames + 1
+
+    def predicted(self, steps: Ids) -> Ids:
+        """(steps,) -> the frame of each level: (steps, levels). It is negative for none."""
+        return steps[:, None]
+
+    def visible(self, steps: Ids) -> Ids:
+        """The same for the codes in each step's input."""
+        return self.predicted(steps - 1)
 
 
 def speech_example(
@@ -158,6 +180,10 @@ def embedding_rows(vocabulary: Vocabulary) -> int:
     return first_symbol(vocabulary) + vocabulary.symbols
 
 
+def code_ids(codes: Ids, vocabulary: Vocabulary) -> Ids:
+    return codes + first_code(vocabulary) + np.arange(codes.shape[1]) * vocabulary.codebook_size
+
+
 def slowness(pace: int) -> float:
     """How many times longer than the corpus's mean a symbol lasts."""
     return float(2 ** ((pace - PACES // 2) / _PACES_PER_DOUBLING))
@@ -179,78 +205,56 @@ def pace_of(example: Example, vocabulary: Vocabulary) -> int:
 
 def tokenize(example: Example, vocabulary: Vocabulary) -> TokenizedExample:
     level, pace = example.level, pace_of(example, vocabulary)
-    # The NAR levels of a translation follow from its level 1.
-    segments = [s for s in example.segments if level == 0 or s.kind is not SegmentType.FOREIGN]
     parts = [
-        (_lay_out_audio if segment.kind is SegmentType.AUDIO else _lay_out_context)(
+        (_tokenize_audio if segment.type == SegmentType.AUDIO else _tokenize_context)(
             segment, level, pace, vocabulary
         )
-        for segment in segments
+        for segment in example.segments
+        if level == 0 or segment.is_for_nar
     ]
     if level == 0 and example.frames is None:
         parts[-2].targets[-1] = stop_code(vocabulary) + 1 + pace
         parts[-1].targets[-1] = stop_code(vocabulary)
     return TokenizedExample(
-        np.concatenate([part.rows for part in parts]),
-        np.concatenate([part.times for part in parts]).astype(np.float32),
+        np.concatenate([part.input_ids for part in parts]),
+        np.concatenate([part.positions for part in parts]).astype(np.float32),
         np.concatenate([part.targets for part in parts]),
         level,
-        example.letters,
-        features=segments[0].values if segments[0].values.dtype.kind == "f" else None,
         aligned=example.aligned,
+        extras=example.extras,
     )
 
 
-def frame_position(
-    code: int, frame: int, pace: int, vocabulary: Vocabulary
-) -> tuple[list[int], float]:
-    """The row and the time that `tokenize` gives an AR example's frame. Frame -1 is the pace."""
-    content = FIRST_PACE + pace if frame < 0 else first_code(vocabulary) + code
-    return [SegmentType.AUDIO, FIRST_LEVEL, content], (frame + 1) / slowness(pace)
+def without_text(example: TokenizedExample) -> TokenizedExample:
+    """The unconditional branch of guidance. The positions stay, so it knows how much is said."""
+    input_ids = example.input_ids.copy()
+    input_ids[example.segment_types == SegmentType.TEXT, CONTENT] = PAD
+    return replace(example, input_ids=input_ids, aligned=None)
 
 
-def hide_frames(layout: TokenizedExample, chosen: NDArray[np.bool_]) -> TokenizedExample:
-    """Blank the earlier frames that the AR model sees at the `chosen` positions."""
-    if not layout.is_causal:
-        return layout
-    rows = layout.rows.copy()
-    rows[chosen & layout.is_frame, CONTENT:] = PAD
-    return replace(layout, rows=rows)
-
-
-def without_text(layout: TokenizedExample) -> TokenizedExample:
-    """For guidance. The positions stay, so the model knows how much is said, and not what."""
-    rows = layout.rows.copy()
-    rows[rows[:, 0] == SegmentType.TEXT, CONTENT] = PAD
-    return replace(layout, rows=rows, aligned=None)
-
-
-def without_prompt(layout: TokenizedExample) -> TokenizedExample:
+def without_prompt(example: TokenizedExample) -> TokenizedExample:
     """As `tokenize` gives it for a prompt of no frames."""
-    return layout[int((layout.rows[:, 0] == SegmentType.TEXT).argmax()) :]
+    return example[int((example.segment_types == SegmentType.TEXT).argmax()) :]
 
 
-def _lay_out_context(
+def _tokenize_context(
     segment: Segment, level: int, pace: int, vocabulary: Vocabulary
 ) -> TokenizedExample:
     values, count = segment.values, len(segment.values)
-    is_text = values.ndim == 1
-    if values.dtype.kind == "f":
-        values = np.zeros((count, 0), np.int64)
-    content = (
-        values[:, None] + first_symbol(vocabulary) if is_text else code_ids(values, vocabulary)
-    )
-    is_prompt = segment.kind in (SegmentType.PROMPT, SegmentType.PROMPT_TEXT)
-    steps = np.arange(count) - count * is_prompt if segment.places is None else segment.places
-    is_unpaced = is_prompt or segment.kind is SegmentType.FOREIGN  # read before the pace is known
-    spacing = vocabulary.frames_per_symbol if is_text else 1 if is_unpaced else 1 / slowness(pace)
-    times = steps.astype(np.float32) * spacing
-    return TokenizedExample(
-        _rows(segment.kind, level, content, vocabulary), times, np.full(count, IGNORE_INDEX), level
-    )
+    is_prompt = segment.type in (SegmentType.PROMPT, SegmentType.PROMPT_TEXT)
+    if values.ndim == 1:
+        content, spacing = values[:, None] + first_symbol(vocabulary), vocabulary.frames_per_symbol
+    else:
+        content = code_ids(values, vocabulary)
+        spacing = 1 / slowness(pace) if segment.is_paced and not is_prompt else 1
+    given = segment.frame_numbers
+    numbers = np.arange(count) - count * is_prompt if given is None else given
+    input_ids = _input_ids(segment.type, level, content, vocabulary)
+    positions = numbers.astype(np.float32) * spacing
+    return TokenizedExample(input_ids, positions, np.full(count, IGNORE_INDEX), level)
 
 
-def _lay_out_audio(
+def _tokenize_audio(
     segment: Segment, level: int, pace: int, vocabulary: Vocabulary
 ) -> TokenizedExample:
     codes = segment.values
@@ -260,107 +264,94 @@ def _lay_out_audio(
     else:
         content, targets = code_ids(codes[:, :level], vocabulary), codes[:, level].copy()
     targets[: segment.given_frames] = IGNORE_INDEX
-    times = np.arange(len(content), dtype=np.float32) / slowness(pace)
-    return TokenizedExample(_rows(segment.kind, level, content, vocabulary), times, targets, level)
+    input_ids = _input_ids(segment.type, level, content, vocabulary)
+    positions = np.arange(len(content), dtype=np.float32) / slowness(pace)
+    return TokenizedExample(input_ids, positions, targets, level)
 
 
-def _rows(kind: SegmentType, level: int, content: Ids, vocabulary: Vocabulary) -> Ids:
-    rows = np.full((len(content), CONTENT + vocabulary.levels), PAD, np.int64)
-    rows[:, 0], rows[:, 1] = kind, FIRST_LEVEL + level
-    rows[:, CONTENT : CONTENT + content.shape[1]] = content
-    return rows
-
-
-def code_ids(codes: Ids, vocabulary: Vocabulary) -> Ids:
-    return codes + first_code(vocabulary) + np.arange(codes.shape[1]) * vocabulary.codebook_size
+def _input_ids(segment_type: int, level: int, content: Ids, vocabulary: Vocabulary) -> Ids:
+    input_ids = np.full((len(content), CONTENT + vocabulary.levels), PAD, np.int64)
+    input_ids[:, 0], input_ids[:, 1] = segment_type, FIRST_LEVEL + level
+    input_ids[:, CONTENT : CONTENT + content.shape[1]] = content
+    return input_ids
 
 
 @dataclass(frozen=True)
 class LengthBucket:
-    """Examples of one task and of like length, as the rows that attention runs over."""
+    """Examples of like length and one kind of attention, padded into the rows of one call."""
 
     causal: bool
-    positions: Tensor  # (examples, longest): indices into the batch
-    present: Tensor  # (examples, longest): false past an example's end
-    cells: Tensor  # the flat indices of `present`
-
-
-@dataclass(frozen=True)
-class Transcripts:
-    """The examples that are transcribed."""
-
-    positions: Tensor  # (longest, examples): indices into the batch
-    frames: list[int]
-    letters: Tensor  # end to end
-    letter_counts: list[int]
+    indices: Tensor  # (examples, longest), into the batch
+    mask: Tensor  # (examples, longest); false past an example's end
+    unpadded: Tensor  # the flat indices where `mask` is true
 
 
 @dataclass(frozen=True)
 class Batch:
-    layouts: Sequence[TokenizedExample]
-    rows: Tensor  # (positions, slots)
-    times: Tensor  # (positions,)
+    """Tokenized examples end to end, without padding."""
+
+    examples: Sequence[TokenizedExample]
+    input_ids: Tensor  # (positions, slots)
+    positions: Tensor  # (positions,)
     buckets: tuple[LengthBucket, ...]  # by default, none on a CPU
-    restore: Tensor  # (positions,): from the order of the grids to the order of the batch
-    scored: Tensor  # the positions that have a target, level by level
-    targets: Tensor  # in the order of `scored`
+    from_buckets: Tensor  # (positions,): from the order of the buckets to that of the batch
+    target_indices: Tensor  # the positions that have a target, level by level
+    targets: Tensor  # in that order
     targets_per_level: tuple[int, ...]
-    transcripts: Transcripts | None = None
 
     @cached_property
     def lengths(self) -> list[int]:
-        return [len(layout) for layout in self.layouts]
+        return [len(example) for example in self.examples]
+
+    @cached_property
+    def starts(self) -> Ids:
+        return np.asarray(np.cumsum(self.lengths) - self.lengths)
 
     @cached_property
     def causal(self) -> list[bool]:
-        return [layout.is_causal for layout in self.layouts]
+        return [example.is_causal for example in self.examples]
 
     @property
     def device(self) -> torch.device:
-        return self.rows.device
+        return self.input_ids.device
 
     @property
     def aligned_texts(self) -> list[AlignedText]:
-        return [layout.aligned for layout in self.layouts if layout.aligned is not None]
+        return [example.aligned for example in self.examples if example.aligned is not None]
 
     @property
-    def aligned_positions(self) -> Tensor:
-        """Those that predict the frames of `aligned_texts`."""
-        pairs = zip(self.layouts, np.cumsum(self.lengths) - self.lengths, strict=True)
-        positions = [start + x.predicting for x, start in pairs if x.aligned is not None]
-        return torch.as_tensor(
-            np.concatenate([np.zeros(0, np.int64), *positions]), device=self.device
-        )
+    def aligned_indices(self) -> Tensor:
+        """The positions that predict the frames of `aligned_texts`."""
+        pairs = zip(self.examples, self.starts, strict=True)
+        indices = [start + x.frame_predictors for x, start in pairs if x.aligned is not None]
+        joined = np.concatenate([np.zeros(0, np.int64), *indices])
+        return torch.as_tensor(joined, device=self.device)
 
     @property
     def targets_by_level(self) -> Sequence[Tensor]:
         return list(self.targets.split(list(self.targets_per_level)))
 
-    def of(self, layouts: Sequence[TokenizedExample], bucketed: bool | None = None) -> "Batch":
+    def of(self, examples: Sequence[TokenizedExample], bucketed: bool | None = None) -> "Batch":
         """Other examples, for the same model and device."""
-        return collate(layouts, len(self.targets_per_level), self.rows.device, bucketed)
+        return collate(examples, len(self.targets_per_level), self.device, bucketed)
 
-    def lengthened(self, positions: int) -> Self:
-        """With one more example, which is empty and has no target. For a batch without grids."""
-        if not positions:
+    def padded(self, count: int) -> Self:
+        """With one more example of `count` empty positions. For a batch without buckets."""
+        if not count:
             return self
-        rows = np.full((positions, self.rows.shape[1]), PAD)
-        empty = TokenizedExample(
-            rows, np.zeros(positions, np.float32), np.full(positions, IGNORE_INDEX), 0
-        )
+        input_ids = np.full((count, self.input_ids.shape[1]), PAD)
+        targets = np.full(count, IGNORE_INDEX)
+        padding = TokenizedExample(input_ids, np.zeros(count, np.float32), targets, level=0)
         return replace(
             self,
-            layouts=[*self.layouts, empty],
-            rows=F.pad(self.rows, (0, 0, 0, positions), value=PAD),
-            times=F.pad(self.times, (0, positions)),
+            examples=[*self.examples, padding],
+            input_ids=F.pad(self.input_ids, (0, 0, 0, count), value=PAD),
+            positions=F.pad(self.positions, (0, count)),
         )
-
-
-SHORTEST_IN_BUCKET = 0.6  # of its longest example; bounds the attention spent on empty cells
 
 
 def collate(
-    layouts: Sequence[TokenizedExample],
+    examples: Sequence[TokenizedExample],
     levels: int,
     device: torch.device | None = None,
     bucketed: bool | None = None,
@@ -373,56 +364,45 @@ def collate(
         # From pinned memory, the copy does not wait for the work that the GPU has queued.
         return host.pin_memory().to(device, non_blocking=True) if on_gpu else host
 
-    lengths = np.array([len(layout) for layout in layouts])
+    lengths = np.array([len(example) for example in examples])
     starts = np.cumsum(lengths) - lengths
-    grids, order = [], [starts[:0]]
-    for members in _like_examples(layouts) if (on_gpu if bucketed is None else bucketed) else ():
+    buckets, order = [], [starts[:0]]
+    for members in _by_length(examples) if (on_gpu if bucketed is None else bucketed) else ():
         steps = np.arange(lengths[members[0]])
-        present = steps < lengths[members, None]
-        positions = starts[members, None] + steps * present
-        causal = layouts[members[0]].is_causal
-        grids.append(
-            LengthBucket(causal, *map(tensor, (positions, present, np.flatnonzero(present))))
-        )
-        order.append(positions[present])
-
-    transcripts = None
-    if spelt := {i: x.letters for i, x in enumerate(layouts) if x.letters is not None}:
-        frames, letters = lengths[list(spelt)], list(spelt.values())
-        places = starts[list(spelt)] + np.minimum(np.arange(frames.max())[:, None], frames - 1)
-        joined, counts = tensor(np.concatenate(letters)), list(map(len, letters))
-        transcripts = Transcripts(tensor(places), frames.tolist(), joined, counts)
+        mask = steps < lengths[members, None]
+        indices = starts[members, None] + steps * mask
+        causal = examples[members[0]].is_causal
+        buckets.append(LengthBucket(causal, *map(tensor, (indices, mask, np.flatnonzero(mask)))))
+        order.append(indices[mask])
 
     targets = np.full((levels, lengths.sum()), IGNORE_INDEX)
-    for layout, start in zip(layouts, starts, strict=True):
-        own = np.atleast_2d(layout.targets.T)
-        targets[layout.level : layout.level + len(own), start : start + len(layout)] = own
-    level_at, scored = np.nonzero(targets != IGNORE_INDEX)
+    for example, start in zip(examples, starts, strict=True):
+        own = np.atleast_2d(example.targets.T)
+        targets[example.level : example.level + len(own), start : start + len(example)] = own
+    target_levels, target_indices = np.nonzero(targets != IGNORE_INDEX)
     return Batch(
-        layouts=layouts,
-        rows=tensor(np.concatenate([layout.rows for layout in layouts])),
-        times=tensor(np.concatenate([layout.times for layout in layouts])),
-        buckets=tuple(grids),
-        restore=tensor(np.argsort(np.concatenate(order))),
-        scored=tensor(scored.copy()),
-        targets=tensor(targets[level_at, scored]),
-        targets_per_level=tuple(np.bincount(level_at, minlength=levels).tolist()),
-        transcripts=transcripts,
+        examples=examples,
+        input_ids=tensor(np.concatenate([example.input_ids for example in examples])),
+        positions=tensor(np.concatenate([example.positions for example in examples])),
+        buckets=tuple(buckets),
+        from_buckets=tensor(np.argsort(np.concatenate(order))),
+        target_indices=tensor(target_indices.copy()),
+        targets=tensor(targets[target_levels, target_indices]),
+        targets_per_level=tuple(np.bincount(target_levels, minlength=levels).tolist()),
     )
 
 
-def _like_examples(layouts: Sequence[TokenizedExample]) -> list[list[int]]:
-    """Group the examples by task and length, each group's longest first."""
+def _by_length(examples: Sequence[TokenizedExample]) -> list[list[int]]:
+    """The examples of each bucket, the longest first."""
     groups: list[list[int]] = []
-    for index in sorted(
-        range(len(layouts)), key=lambda i: (not layouts[i].is_causal, -len(layouts[i]))
+    for index, example in sorted(
+        enumerate(examples), key=lambda x: (not x[1].is_causal, -len(x[1]))
     ):
-        layout = layouts[index]
-        longest = layouts[groups[-1][0]] if groups else None
+        longest = examples[groups[-1][0]] if groups else None
         if (
             longest is None
-            or longest.is_causal != layout.is_causal
-            or len(layout) < SHORTEST_IN_BUCKET * len(longest)
+            or longest.is_causal != example.is_causal
+            or len(example) < SHORTEST_IN_BUCKET * len(longest)
         ):
             groups.append([])
         groups[-1].append(index)

@@ -31,12 +31,13 @@ from valle.storage.text_files import as_yaml
 from valle.text.config import ANY_LANGUAGE, FrontendSpec
 from valle.tracking.config import NAME
 from valle.tracking.registry import Version
+from valle.train.config import TrainConfig
 
 _RANK, _STEPS = 8, 120
 _HIGHEST_RATE = 0.005  # that of another optimiser says nothing of AdamW's
 _ADAPTER_RATE, _FULL_RATE = 0.4, 0.1  # times that of the model's own training
 _INHERITED = (
-    *("pack_tokens", "nar_share", "mask_share"),
+    *("pack_tokens", "nar_share"),
     *("code_dropout", "token_dropout", "text_dropout", "prompt_dropout"),
 )
 
@@ -47,7 +48,7 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
     description, _ = open_bundle(folder := fetch(source))
     if description.base is not None:
         raise ValleError(f"{model} has an adapter. Name its base, or what `valle merge` makes.")
-    if description.hypernet_base is not None:
+    if description.frozen_base is not None:
         raise ValleError(f"{model} generates adapters. Use `valle adapt`, or tune its base.")
     if not is_s3(corpus) and not Path(corpus).exists():
         raise ValleError(f"{corpus}: no such folder. Name the recordings to learn from.")
@@ -56,7 +57,8 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
         source = str(store_base_model(folder))
     before, languages = description.provenance["train"], description.text.languages
     rate = min(before["learning_rate"], _HIGHEST_RATE) * (_FULL_RATE if full else _ADAPTER_RATE)
-    train = {key: before[key] for key in _INHERITED if key in before} | {
+    of_plugins = before.keys() - TrainConfig.model_fields.keys()
+    train = {key: before[key] for key in before if key in _INHERITED or key in of_plugins} | {
         **{"steps": _STEPS, "optimizer": "adamw", "learning_rate": round(rate, 9)},
         **{
             "schedule": "anneal",

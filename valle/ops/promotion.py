@@ -114,7 +114,7 @@ def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list
     gate, seed = params.registry, params.evaluate.seed
     utterances = [row for row in aligned_rows() if row.split != "noise"]
     models = {role: load_version(version) for role, version in rivals.items()}
-    if any(m.description.hypernet_base or m.description.longest_source for m in models.values()):
+    if any(m.description.frozen_base or m.description.longest_source for m in models.values()):
         reason = (
             "The gate scores synthesis, and cannot judge translation or generated adapters. "
             "Read the evaluation, and use `valle registry promote --force`."

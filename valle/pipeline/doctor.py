@@ -21,6 +21,7 @@ from valle.redaction import redact
 from valle.storage.checkpoint_store import STORE
 from valle.storage.s3 import S3Prefix, is_s3
 from valle.storage.state import state_folder
+from valle.task import tasks_named
 from valle.tracking.store import configure_mlflow, probe
 
 _LEAST_FREE_GB = 2
@@ -51,7 +52,7 @@ def run_checks() -> Iterator[CheckResult]:
                 CheckStatus.FAULT, "params", f"{error} The rest is checked for the defaults."
             )
     yield from (
-        CheckResult(CheckStatus.WARNING, "params", doubt) for doubt in params.train.doubts()
+        CheckResult(CheckStatus.WARNING, "params", doubt) for doubt in params.train.warnings()
     )
     for subject, check, severity in _checks(params):
         try:
@@ -80,7 +81,11 @@ def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], CheckStatu
         "prodigyopt": train.optimizer == "prodigy",
         "schedulefree": train.optimizer == "schedule_free",
         "bitsandbytes": train.optimizer == "adamw_8bit",
-        "sacrebleu": train.tasks.translate > 0,
+        **{
+            name: True
+            for task in tasks_named(train.tasks.trained()).values()
+            for name in task.requires
+        },
         "sentencepiece": params.text.symbols == "tokenizer" and params.text.can_be_written,
         "tensorboard": monitor.tensorboard,
         "wandb": monitor.wandb,

@@ -11,14 +11,14 @@ from valle.codec.config import find_codec_folder
 from valle.codec.embedded import LATENT
 from valle.codec.store import identify_codec
 from valle.data.dataset import Dataset, steps_per_frame
-from valle.data.tasks import SPECTRUM_SIZE
 from valle.hardware import best_device, gpu_count, has_native_bf16
 from valle.model.config import Vocabulary
 from valle.params import Params
 from valle.pipeline import paths
+from valle.task import tasks_named
 from valle.train.distributed.launcher import process_count
+from valle.train.losses import DTYPES
 from valle.train.memory import MemoryModel
-from valle.train.precision import DTYPES
 
 _USUAL_SYMBOLS = 100
 _ENCODEC_KBPS_PER_LEVEL, _PUBLISHED_CODES = 0.75, 1024
@@ -82,13 +82,14 @@ def _vocabulary(params: Params) -> Vocabulary:
     if (paths.DATASET / "dataset.json").is_file():
         inventory = Dataset(paths.DATASET).inventory
         symbols = len(inventory.trained + inventory.held_out_only)
-    hears_mel = params.train.tasks.translate > 0 and params.train.translate_from == "mel"
-    return Vocabulary(
+    vocabulary = Vocabulary(
         symbols=symbols,
         levels=levels,
         codebook_size=codes,
         frames_per_symbol=1,
-        features=SPECTRUM_SIZE * hears_mel,
         steps_per_frame=steps_per_frame(frame_rate) * model.is_aligned,
         vector_size=(_MIMI_VECTOR if name == "mimi" else LATENT) * model.needs_vectors,
     )
+    for task in tasks_named(params.train.tasks.trained()).values():
+        vocabulary = task.vocabulary(vocabulary, params.train)
+    return vocabulary

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from valle.audio.clip import Audio
-from valle.infer.decoding import MOST_AT_ONCE
-from valle.infer.long_text import SynthesisJob, advance
+from valle.infer.long_text import SynthesisJob, generate_next
+from valle.infer.request import MAX_BATCH_SIZE
 from valle.infer.synthesizer import Synthesizer
 from valle.serve.metrics import Metrics
 
@@ -60,7 +60,7 @@ class Batcher:
             if not self._is_open:
                 return False
             turn = [job for job in self._jobs if job.synthesizer is self._jobs[0].synthesizer]
-            turn = turn[:MOST_AT_ONCE]
+            turn = turn[:MAX_BATCH_SIZE]
             self._jobs = [job for job in self._jobs if job not in turn]
         for job in turn:
             if job.narration is None and not job.is_over:
@@ -81,14 +81,16 @@ class Batcher:
             return
         self._metrics.batch.observe(len(jobs))
         try:
-            for number, clip in advance(jobs[0].synthesizer.decoder, list(narrations.values())):
+            for number, clip in generate_next(
+                jobs[0].synthesizer.generator, list(narrations.values())
+            ):
                 job, narration = jobs[number], narrations[jobs[number]]
                 self._metrics.audio.inc(clip.duration)
                 self._metrics.faults.inc(len(narration.faults))
                 narration.faults.clear()
-                if not narration.waiting:
+                if not narration.pending:
                     job.is_over = True
-                job.deliver(AudioChunk(clip, is_last=not narration.waiting))
+                job.deliver(AudioChunk(clip, is_last=not narration.pending))
         except Exception as error:  # such as a lack of memory, which is no client's fault
             for job in jobs:
                 _fail(job, RuntimeError(f"Decoding failed: {error!r}"))

@@ -15,7 +15,6 @@ from valle.adapter import adapted, base_for, read_adapter
 from valle.addresses import fetch_adapter, version_at
 from valle.api import load_synthesizer
 from valle.errors import ValleError, first_line
-from valle.infer.decoding import decode
 from valle.infer.request import Request
 from valle.infer.synthesizer import Synthesizer
 from valle.serve.metrics import Metrics
@@ -158,10 +157,10 @@ class ModelPool:
         """It speaks once, which arranges its weights and shows whether they are sound."""
         narrator = load_synthesizer(address, self._options.int8)
         codec, language = narrator.bundle.codec, narrator.bundle.description.text.languages[0]
-        narrator.bundle.reader.symbols("1", language)  # its language may need an extra
+        narrator.bundle.frontend.symbols("1", language)  # its language may need an extra
         text, prompt = np.zeros(4, np.int64), np.zeros((4, codec.levels), np.int64)
         request = Request(text, prompt, None, np.random.default_rng(0))
-        if not np.isfinite(decode(narrator.decoder, [request])[0].audio(codec).samples).all():
+        if not np.isfinite(narrator.generator.generate([request])[0].audio(codec).samples).all():
             raise ValleError(f"{address}: its audio is not finite. Retrain it.")
         return Model(name, narrator)
 

@@ -3,34 +3,35 @@
 import ast
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 
 from valle.storage.hashing import hash_bytes, hash_file, hash_values
 
 PACKAGE = Path(__file__).resolve().parent.parent
-# The first two name every component; a stage reaches those that it uses by its own imports.
-# The third only reports, and a new sampler or judge must not retrain a model.
-_NOT_FOLLOWED = ("valle", "valle.params", "valle.train.samples")
+# These name every component. A stage reaches those that it uses by its own imports.
+_NOT_FOLLOWED = ("valle", "valle.params")
 
 
-def reachable_files(module: str, package: Path = PACKAGE) -> list[Path]:
+def source_hash(*modules: str, without: tuple[str, ...] = (), package: Path = PACKAGE) -> str:
+    """Of `modules`, and of valle's that they import, but not through any in `without`."""
     found: set[Path] = set()
-    visited, pending = set(), [module]
+    visited, pending = set(), list(modules)
     while pending:
         name = pending.pop()
         source = _source_of(name, package)
-        if name in visited or source is None:
+        if name in visited or source is None or name.startswith(without):
             continue
         visited.add(name)
         found.update(source.parent.glob(f"{source.stem}.*"))  # with any template of the same name
         pending.append(name.rpartition(".")[0])
         if name not in _NOT_FOLLOWED:
             pending += _imported_names(source.read_bytes())
-    return sorted(found)
-
-
-def source_hash(module: str, package: Path = PACKAGE) -> str:
-    return _hash_of(reachable_files(module, package), package)
+    outside = (find_spec(name) for name in modules if name.partition(".")[0] != "valle")
+    plugins = [
+        _code_hash(Path(spec.origin).read_bytes()) for spec in outside if spec and spec.origin
+    ]
+    return hash_values(_hash_of(sorted(found), package), *plugins)
 
 
 def package_hash() -> str:
@@ -82,8 +83,10 @@ def _is_docstring(node: ast.AST) -> bool:
 
 
 def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    """Like `ast.walk`, without the time that expressions take."""
+    """Like `ast.walk`, without expressions, which take time, or imports that never run."""
     yield node
+    if isinstance(node, ast.If) and getattr(node.test, "id", None) == "TYPE_CHECKING":
+        return
     for block in ("body", "orelse", "finalbody", "handlers", "cases"):
         for child in getattr(node, block, ()):
             yield from _statements(child)

@@ -220,8 +220,8 @@ def with_retries(request: Callable[[], T]) -> T:
         except Exception as error:  # each kind of store raises its own
             if not is_transient(error):
                 raise ValleError(
-                    f"MLflow at {redacted_uri()}: {first_line(error)}. Check MLFLOW_TRACKING_URI, the "
-                    "credentials and the artifact store."
+                    f"MLflow at {redacted_uri()}: {first_line(error)}. Check "
+                    "MLFLOW_TRACKING_URI, the credentials and the artifact store."
                 ) from error
             if time.monotonic() - began >= outage_timeout(default=5):
                 raise ValleError(

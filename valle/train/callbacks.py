@@ -1,4 +1,4 @@
-"""Passing what the loop does on to those who track it."""
+"""The callback that passes metrics, checkpoints and samples on to the loggers."""
 
 import logging
 import tempfile
@@ -13,7 +13,7 @@ from valle.data.loader import RankBatch
 from valle.errors import ValleError, first_line
 from valle.recipe import SpeechModel
 from valle.storage.files import write_json
-from valle.train.samples import Samples
+from valle.train.samples import SampleSet
 from valle.train.state import Row
 from valle.train.throughput import ThroughputMeter
 
@@ -32,13 +32,13 @@ class Logger(Protocol):
 
 @dataclass
 class Monitor:
-    reporters: Sequence[Logger]  # none but on the leader
+    loggers: Sequence[Logger]  # only the main rank has any
     meter: ThroughputMeter
-    samples: Samples
+    samples: SampleSet
     is_stopping: Callable[[], bool]
 
-    def on_step_end(self, share: RankBatch, seconds: float) -> None:
-        self.meter.add(share, seconds)
+    def on_step_end(self, batch: RankBatch, seconds: float) -> None:
+        self.meter.add(batch, seconds)
 
     def on_log(self, row: Row) -> None:
         values = {name: value for name, value in row.items() if name != "step"}
@@ -47,32 +47,32 @@ class Monitor:
 
     def on_checkpoint(self, folder: Path, is_best: bool) -> None:
         for name in ("last", "best") if is_best else ("last",):
-            for reporter in self.reporters:
-                reporter.log_folder(folder, f"checkpoints/{name}")
+            for logger in self.loggers:
+                logger.log_folder(folder, f"checkpoints/{name}")
 
     def wants_samples(self, step: int) -> bool:
         return self.samples.config.samples > 0 and step % self.samples.config.sample_every == 0
 
     def on_samples(self, model: SpeechModel, step: int) -> None:
-        if self.reporters and self.samples.config.samples:
+        if self.loggers and self.samples.config.samples:
             try:
-                self._listen(model, step)
+                self._log_samples(model, step)
             except (ValleError, OSError, torch.OutOfMemoryError) as error:  # not worth the run
                 log.warning("No samples at step %d: %s.", step, first_line(error))
 
-    def _listen(self, model: SpeechModel, step: int) -> None:
-        spoken = self.samples.speak(model, self.is_stopping)
+    def _log_samples(self, model: SpeechModel, step: int) -> None:
+        spoken = self.samples.synthesise(model, self.is_stopping)
         with tempfile.TemporaryDirectory() as folder:
             for number, sample in enumerate(spoken):
                 sample.generated.save(Path(folder, f"{number}.wav"))
             write_json(Path(folder, "texts.json"), [sample.text for sample in spoken])
-            for reporter in self.reporters:
-                reporter.log_samples(Path(folder), step)
+            for logger in self.loggers:
+                logger.log_samples(Path(folder), step)
         if scores := self.samples.score(spoken, self.is_stopping):
             self._log_metrics(scores, step)
             percents = (100 * scores[name] for name in ("sample_wer", "sample_wer_codec"))
             log.info("Step %d: word error %.0f%%, and %.0f%% for the round trip.", step, *percents)
 
     def _log_metrics(self, values: Mapping[str, float], step: int) -> None:
-        for reporter in self.reporters:
-            reporter.log_metrics(values, step)
+        for logger in self.loggers:
+            logger.log_metrics(values, step)

@@ -1,4 +1,7 @@
-"""One key's checkpoints in the state folder: writing, finding and pruning them."""
+"""Saving checkpoints, and finding the one to resume from.
+
+Two trainings with one signature are the same run, so the checkpoints of one serve the other.
+"""
 
 import logging
 import shutil
@@ -21,11 +24,13 @@ from valle.storage.checkpoint_store import (
 )
 from valle.storage.checksums import checksummed_folder, open_checksummed
 from valle.storage.files import remove_leftovers
+from valle.storage.formats import is_switched_off
 from valle.storage.hashing import hash_values
 from valle.storage.tensors import read_tensors, write_tensors
 from valle.train.config import CardConfig, LimitConfig, TrainConfig
 from valle.train.engine_config import EngineConfig
-from valle.train.schedule import anneal_start
+from valle.train.losses import LossStats
+from valle.train.optimisers import anneal_start
 from valle.train.state import RunState
 
 log = logging.getLogger(__name__)
@@ -44,7 +49,7 @@ _NOT_IN_KEY = {
     *LimitConfig.model_fields,
     *CardConfig().flat("card."),
     "activation_checkpointing",
-    *("steps", "anneal_share", "phases"),  # they make the course
+    *("steps", "anneal_share", "phases"),  # they make the schedule's hash
     *(
         "warm_start.from",
         "resume_from",
@@ -67,13 +72,16 @@ def run_signature(
 
 
 def differences(saved: Mapping[str, Any], wanted: RunSignature) -> list[str]:
-    """The names in which a checkpoint differs. A param that it lacks had its default."""
+    """The names in which a checkpoint differs. A param that either lacks had its default."""
     defaults = ModelConfig().flat("model.") | TrainConfig().flat("train.") | {_VERSION: 1}
-    return [name for name in wanted if saved.get(name, defaults.get(name)) != wanted[name]]
+    changed = [name for name in wanted if saved.get(name, defaults.get(name)) != wanted[name]]
+    of_plugins = (name for name in saved if name.startswith(("model.", "train.")))
+    dropped = (name for name in of_plugins if name not in wanted and name not in defaults)
+    return changed + [name for name in dropped if not is_switched_off(name, saved[name])]
 
 
-def key_of(ingredients: RunSignature) -> str:
-    return hash_values(ingredients)[:16]
+def key_of(signature: RunSignature) -> str:
+    return hash_values(signature)[:16]
 
 
 def schedule_hash(step: int, config: TrainConfig) -> str:
@@ -104,36 +112,51 @@ def read_checkpoint(folder: Path) -> tuple[Checkpoint, dict[str, Any]]:
     """With its header."""
     header = open_checksummed("checkpoint", folder)
     model, optimiser = (read_tensors("checkpoint", folder / name) for name in (_MODEL, _OPTIMISER))
-    return Checkpoint(RunState.from_json(header["state"]), model, optimiser), header
+    state, window = header["state"], header["state"]["window"]
+    if "tally" in window:
+        window["stats"] = _stats_by_name(window.pop("tally") or [], header["description"]["model"])
+    return Checkpoint(RunState.from_json(state), model, optimiser), header
 
 
-def find_key(ingredients: RunSignature) -> str:
-    """The key of the furthest training with these ingredients, or else a new one.
+def _stats_by_name(rows: list[list[float]], model: Mapping[str, Any]) -> LossStats:
+    """Versions 1 and 2 stored the running loss statistics as a table without names."""
+    if model.get("recipe") == "flow":
+        return dict(zip(("loss", "loss_mean", "loss_duration"), rows, strict=False))
+    parts = ["text", "prompt", "transcript", "variants", *["duration"] * model.get("aligned", 0)]
+    levels = [f"level_{number}" for number in range(1, len(rows) - len(parts) + 1)]
+    stats = {f"loss_{n}": [row[0], row[2]] for n, row in zip(levels + parts, rows, strict=False)}
+    return stats | {
+        f"accuracy_{n}": row[1:] for n, row in zip(levels + parts[:2], rows, strict=False)
+    }
+
+
+def find_key(signature: RunSignature) -> str:
+    """The key of the furthest training with these signature, or else a new one.
 
     An earlier valle knew fewer params, and so named the same training differently.
     """
     same = [
         (header["step"], key)
         for key, header in stored_headers()
-        if not differences(header["ingredients"], ingredients)
+        if not differences(header["ingredients"], signature)
     ]
-    return max(same)[1] if same else key_of(ingredients)
+    return max(same)[1] if same else key_of(signature)
 
 
 class Checkpoints:
-    """For the leader alone, while it holds the run's lock."""
+    """For the main rank alone, while it holds the run's lock."""
 
     def __init__(
         self,
         key: str,
-        ingredients: RunSignature,
+        signature: RunSignature,
         code: str,
         description: ModelDescription,
         config: TrainConfig,
     ) -> None:
         """`code` is the source hash, which is only recorded."""
         self.folder, self._code = checkpoints_root() / key, code
-        self._ingredients, self._description, self._config = ingredients, description, config
+        self._signature, self._description, self._config = signature, description, config
 
     def folder_of(self, step: int) -> Path:
         return self.folder / f"step-{step:09d}-{schedule_hash(step, self._config)}"
@@ -143,7 +166,7 @@ class Checkpoints:
         header = {
             "step": state.step,
             "best": None if best is None else self.folder_of(best).name,
-            "ingredients": self._ingredients,
+            "ingredients": self._signature,
             "code": self._code,
             "description": self._description.model_dump(mode="json"),
             "state": asdict(state),
@@ -157,7 +180,7 @@ class Checkpoints:
 
     def latest(self) -> Checkpoint | None:
         """The furthest checkpoint that an unbroken run with these params would have passed."""
-        for folder in reversed(self._on_course(self._config.steps)):
+        for folder in reversed(self._on_schedule(self._config.steps)):
             if checkpoint := self.at(_step_of(folder)):
                 return checkpoint
         return None
@@ -166,21 +189,21 @@ class Checkpoints:
         try:
             return read_checkpoint(self.folder_of(step))[0]
         except ValleError as error:
-            log.warning("Passing over a checkpoint. %s", error)
+            log.warning("Skipping a checkpoint. %s", error)
             return None
 
-    def _on_course(self, until: int) -> list[Path]:
+    def _on_schedule(self, until: int) -> list[Path]:
         folders = (f for f in checkpoint_folders(self.folder) if _step_of(f) <= until)
         return [folder for folder in folders if folder == self.folder_of(_step_of(folder))]
 
     def _prune(self, step: int, best: object) -> None:
-        for fork in map(self.folder_of, branch_steps(self._config)):
-            if fork.is_dir():  # marked, so that later runs keep it too
-                fork.with_suffix(".keep").touch()
+        for branch in map(self.folder_of, branch_steps(self._config)):
+            if branch.is_dir():  # marked, so that later runs keep it too
+                branch.with_suffix(".keep").touch()
         folders = checkpoint_folders(self.folder)
         # Later steps belong to a longer run, which a short trial must not wipe out.
         lasting = [f for f in folders if _step_of(f) > step or f.with_suffix(".keep").exists()]
-        recent = self._on_course(step)[-self._config.keep_checkpoints :]
+        recent = self._on_schedule(step)[-self._config.keep_checkpoints :]
         kept = {best, *(folder.name for folder in lasting + recent)}
         if self._config.patience:  # a run that goes on from one of those may end at its best
             for folder in lasting + recent:

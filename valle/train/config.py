@@ -5,23 +5,27 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from valle import plugins
 from valle.config import Config
 from valle.data.config import BatchConfig
 from valle.model.config import ModelConfig
+from valle.task import SPEAK
 from valle.train.engine_config import EngineConfig
 
 Beta = Annotated[float, Field(gt=0, lt=1)]
-Rule = Literal["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free", "adamw_8bit"]
+OptimiserName = Literal["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free", "adamw_8bit"]
 
+# A training only logs samples with these, so a new sampler or judge must not run it again.
+NOT_IN_TRAINING = ("valle.train.samples", "valle.infer", "valle.evaluate", "valle.judge")
 _NOT_FOR_FLOW = (
-    *("nar_share", "level_weights", "code_dropout", "token_dropout", "mask_share", "tasks"),
-    *("label_smoothing", "loss_weights", "activation_checkpointing", "distil", "translate_from"),
+    *("nar_share", "level_weights", "code_dropout", "token_dropout", "tasks"),
+    *("label_smoothing", "loss_weights", "activation_checkpointing", "distil"),
     *("prompt.transcript_share", "prompt.own_share"),
 )
 
 
 class OptimiserConfig(Config):
-    optimizer: Rule = "adamw"
+    optimizer: OptimiserName = "adamw"
     """`adamw`, `adam`, `sgd`, `muon`, `prodigy`, `schedule_free` or `adamw_8bit`. The last three
     need `valle[optimisers]`."""
     betas: tuple[Beta, Beta] = (0.9, 0.95)
@@ -68,7 +72,7 @@ class LossWeights(Config):
     """Above 0, AR examples also learn to predict their prompt's next code."""
 
 
-class ObjectiveConfig(Config):
+class LossConfig(Config):
     dropout: float = Field(default=0.0, ge=0, lt=1)
     """Dropout after each attention, feed-forward and convolutional layer."""
     label_smoothing: float = Field(default=0.0, ge=0, lt=1)
@@ -79,7 +83,7 @@ class ObjectiveConfig(Config):
 
 
 class LimitConfig(Config):
-    """When a run is looked at, saved and ended. None of it changes a step."""
+    """When a run is validated, saved and ended. None of it changes a step."""
 
     epochs: float | None = Field(default=None, gt=0)
     """End after this many passes over the data, if `steps` allows. The schedule ends there too."""
@@ -113,11 +117,11 @@ class DistilConfig(Config):
     weight: float = Field(default=1.0, gt=0)
     """The weight of the KL divergence from it, beside `loss_weights.audio`."""
     temperature: float = Field(default=1.0, gt=0)
-    """Above 1, both models' chances are softened for it."""
+    """Above 1, both models' probabilities are softened for it."""
 
     @model_validator(mode="after")
     def _has_an_effect(self) -> Self:
-        self.refuse_idle(self.teacher, "teacher")
+        self.require_switch(self.teacher, "teacher")
         return self
 
 
@@ -131,7 +135,7 @@ class CardConfig(Config):
 
 
 class TrainConfig(
-    EngineConfig, LimitConfig, ObjectiveConfig, BatchConfig, OptimiserConfig, ScheduleConfig
+    EngineConfig, LimitConfig, LossConfig, BatchConfig, OptimiserConfig, ScheduleConfig
 ):
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """`fp32`, `bf16`, `fp16` (with loss scaling), or `auto`: bf16 where the hardware has it, and
@@ -154,42 +158,19 @@ class TrainConfig(
             raise ValueError("resume_from and warm_start.from both give the weights. Remove one")
         return self
 
-    def misfit(self, model: ModelConfig) -> str | None:
-        """Why such a model cannot be trained with these settings."""
-        if model.recipe == "flow" and (name := self.first_changed(_NOT_FOR_FLOW)):
-            return f"train.{name} does nothing under model.recipe: flow. Remove it"
-        if model.recipe == "flow" and any(p.nar_share or p.level_weights for p in self.phases):
-            return (
-                "model.recipe: flow has no levels. Remove nar_share and level_weights from phases"
-            )
-        how, weights = f"model.generation: {model.generation}", self.loss_weights
-        if model.generation == "masked":
-            if not self.text_dropout:
-                return f"{how} is decoded with guidance. Raise train.text_dropout"
-            if self.tasks.translate:
-                return f"{how} cannot write a text. Remove train.tasks.translate"
-            if weights.text or weights.prompt:
-                return f"{how} sees its whole text and prompt. Remove their train.loss_weights"
-        elif self.mask_share != BatchConfig().mask_share:
-            return f"train.mask_share does nothing under {how}. Remove it"
-        if (self.tasks.edit or self.tasks.edit_noisy) and model.positions != "clock":
-            return "only the clock shows an edit where its span lies. Remove model.positions"
-        if self.tasks.translate and not weights.text:
-            return "train.tasks.translate must learn its text. Raise train.loss_weights.text"
-        if model.hypernet.rank:
-            if self.prompt_dropout:
-                return "model.hypernet learns from every prompt. Set train.prompt_dropout to 0"
-            plain, own = TrainConfig(), ("tasks", "distil", *ObjectiveConfig.model_fields)
-            if name := next((n for n in own if getattr(self, n) != getattr(plain, n)), None):
-                return f"model.hypernet has an objective of its own. Remove train.{name}"
-        if model.is_one_pass:
-            if len(self.tasks.trained()) > 1:
-                return f"{how} can only speak. Remove the other train.tasks"
-            if any(phase.level_weights for phase in self.by_phase().values()):
-                return f"{how} trains all levels in each example. Remove train.level_weights"
-        return None
+    def check(self, model: ModelConfig) -> None:
+        """Raise a `ValueError` if such a model cannot be trained with these settings."""
+        if model.recipe == "flow":
+            if name := self.first_changed(_NOT_FOR_FLOW) or next(iter(self.variant_keys), None):
+                raise ValueError(f"train.{name} does nothing under model.recipe: flow. Remove it")
+            if any(phase.nar_share or phase.level_weights for phase in self.phases):
+                raise ValueError(
+                    "a flow model has no levels. Remove nar_share and level_weights from phases"
+                )
+        for variant in (*model.variants, *self.variants):
+            variant.check_training(self, model)
 
-    def doubts(self) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         """Settings that are allowed, but cannot do what their author hoped."""
         if self.engine == "torch":
             for name in ("zero_stage", "offload", "deepspeed"):
@@ -216,10 +197,18 @@ class MonitorConfig(Config):
     sample_every: int = Field(default=1000, ge=1)
     """Steps between samples."""
     recogniser: str = "openai/whisper-base"
-    """The Whisper that hears the samples. It is loaded beside the model in training."""
+    """The Whisper that transcribes the samples. It is loaded beside the model in training."""
     peak_tflops: float | None = Field(default=None, gt=0)
     """One device's peak, for the FLOP utilisation. Unset: a matrix product is timed."""
     tensorboard: bool = False
     """Also write to `tensorboard/` in the state folder. Needs `valle[tensorboard]`."""
     wandb: bool = False
     """Also report to Weights & Biases, as its `WANDB_*` variables say. Needs `valle[wandb]`."""
+
+
+def plugin_modules(model: ModelConfig, train: TrainConfig) -> list[str]:
+    """Those that such a training loads by name, so that no import leads to them."""
+    targets = [plugins.target_of("recipes", model.recipe)]
+    targets += [plugins.target_of("tasks", name) for name in train.tasks.trained() if name != SPEAK]
+    modules = [str(target).partition(":")[0] for target in targets]
+    return modules + [type(variant).__module__ for variant in (*model.variants, *train.variants)]

@@ -17,7 +17,7 @@ from valle.errors import ValleError, first_line
 from valle.train.distributed.context import TIMEOUT, DistContext
 from valle.train.engine import clip
 from valle.train.engine_config import EngineConfig, deepspeed_config
-from valle.train.objective import BaseObjective
+from valle.train.losses import BatchStats, LossModule
 from valle.train.optimisers import Optimiser, ParamShard
 
 
@@ -41,26 +41,26 @@ def import_deepspeed() -> Any:
 class DeepSpeedEngine:
     def __init__(
         self,
-        objective: BaseObjective,
+        module: LossModule,
         optimiser: Optimiser,
         config: EngineConfig,
         max_grad_norm: float,
         world: DistContext,
     ) -> None:
-        self._deepspeed, self._objective = import_deepspeed(), objective
+        self._deepspeed, self._module = import_deepspeed(), module
         self._stage, self._max_grad_norm, self._world = config.zero_stage, max_grad_norm, world
         settings = deepspeed_config(self._stage, config.offload, config.deepspeed, max_grad_norm)
         # With any log level, it would set that on the root logger's handlers too.
         self._engine = self._start(optimiser, {"log_level": None} | settings, config.deepspeed)
         if self._stage:
-            locate = self._piece_at_stage_3 if self._stage == 3 else self._piece_below_stage_3
-            optimiser.shard(locate)
+            locate = self._shard_at_stage_3 if self._stage == 3 else self._shard_below_stage_3
+            optimiser.set_shards(locate)
 
-    def learn(self, batch: Any, weight: float, last: bool) -> Tensor:
+    def forward_backward(self, batch: Any, weight: float, last: bool) -> BatchStats:
         self._engine.set_gradient_accumulation_boundary(last)
-        loss, tally = self._engine(batch, weight)
+        loss, stats = self._engine(batch, weight)
         self._engine.backward(loss)
-        return cast(Tensor, tally)
+        return cast(BatchStats, stats)
 
     def update(self) -> float:
         if self._stage:
@@ -68,25 +68,25 @@ class DeepSpeedEngine:
             applied = self._engine.was_step_applied()
             return float(self._engine.get_global_grad_norm()) if applied else math.nan
         # Without ZeRO, DeepSpeed would neither report the norm nor skip a bad step.
-        if math.isfinite(norm := clip(self._objective, self._max_grad_norm)):
+        if math.isfinite(norm := clip(self._module, self._max_grad_norm)):
             self._engine.step()
-        self._objective.zero_grad()
+        self._module.zero_grad()
         return norm
 
     def weights(self) -> dict[str, Tensor]:
         if self._stage < 3:
-            return self._objective.model.state_dict()
-        weights = dict(self._objective.model.named_buffers())
-        for name, parameter in self._objective.model.named_parameters():
+            return self._module.model.state_dict()
+        weights = dict(self._module.model.named_buffers())
+        for name, parameter in self._module.model.named_parameters():
             with self._deepspeed.zero.GatheredParameters(parameter):
                 weights[name] = parameter.detach().clone()
         return weights
 
     def _start(self, optimiser: Optimiser, settings: dict[str, Any], extra: dict[str, Any]) -> Any:
-        watched = _Watched(settings)
+        recorder = _KeyRecorder(settings)
         try:
             engine, *_ = self._deepspeed.initialize(
-                model=self._objective, optimizer=optimiser, config=watched
+                model=self._module, optimizer=optimiser, config=recorder
             )
         except (
             self._deepspeed.DeepSpeedConfigError,
@@ -99,7 +99,7 @@ class DeepSpeedEngine:
             raise ValleError(
                 f"DeepSpeed refuses train.deepspeed ({_reason(error)}). Correct or remove the key."
             ) from error
-        if unread := sorted(extra.keys() - watched.read):
+        if unread := sorted(extra.keys() - recorder.read):
             raise ValleError(
                 f"train.deepspeed.{unread[0]} is no key that DeepSpeed reads. Check its spelling "
                 "and its nesting."
@@ -109,27 +109,27 @@ class DeepSpeedEngine:
     # DeepSpeed's safe_get_full_* and safe_set_full_* would do for the next two, but they miss the
     # state of all parameter groups but the first, and sizes that the ranks do not divide.
 
-    def _piece_below_stage_3(self, parameter: nn.Parameter) -> ParamShard:
+    def _shard_below_stage_3(self, parameter: nn.Parameter) -> ParamShard:
         zero, mapping = self._engine.optimizer, vars(parameter)["_hp_mapping"]
         groups = zip(zero.bit16_groups, zero.single_partition_of_fp32_groups, strict=True)
-        holder = next(flat for group, flat in groups if any(p is parameter for p in group))
+        partition = next(flat for group, flat in groups if any(p is parameter for p in group))
         if mapping is None:  # other ranks hold all of it
-            return ParamShard(parameter.shape, holder, 0, 0, 0, self._world.device)
+            return ParamShard(parameter.shape, partition, 0, 0, 0, self._world.device)
         at, inside = mapping.hp_fragment_address.start, mapping.lp_fragment_address
         return ParamShard(
-            parameter.shape, holder, at, inside.start, inside.numel, self._world.device
+            parameter.shape, partition, at, inside.start, inside.numel, self._world.device
         )
 
-    def _piece_at_stage_3(self, parameter: nn.Parameter) -> ParamShard:
+    def _shard_at_stage_3(self, parameter: nn.Parameter) -> ParamShard:
         zero, shape = self._engine.optimizer, vars(parameter)["ds_shape"]
         group, at, padded = zero.grad_position[zero.get_param_id(parameter)]
         start = padded * self._world.rank
         count = max(min(padded, shape.numel() - start), 0)
-        holder = zero.fp32_partitioned_groups_flat[group]
-        return ParamShard(shape, holder, at, start, count, self._world.device)
+        partition = zero.fp32_partitioned_groups_flat[group]
+        return ParamShard(shape, partition, at, start, count, self._world.device)
 
 
-class _Watched(dict[str, Any]):
+class _KeyRecorder(dict[str, Any]):
     """Notes the keys that are looked for. DeepSpeed passes over unknown ones in silence."""
 
     def __init__(self, settings: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Knowledge distillation (Hinton et al., 2015): a student also learns a teacher's chances."""
+"""Knowledge distillation (Hinton et al., 2015): a student also learns a teacher's probabilities."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,14 +12,13 @@ from torch import Tensor
 from valle.bundle import ModelDescription, open_bundle, read_weights
 from valle.codec.config import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec
+from valle.config import Config
 from valle.errors import ValleError
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
 from valle.model.sequence import Batch
 from valle.recipe import model_with
 from valle.train.config import DistilConfig
-
-_LAYOUT = ("recipe", "aligned", "codec_vectors", "generation", "audio_embedding", "positions")
 
 
 def divergence(student: Sequence[Tensor], teacher: Sequence[Tensor], temperature: float) -> Tensor:
@@ -46,8 +45,8 @@ class Teacher:
             wanted = self.model(batch)
         return self.config.weight * divergence(logits, wanted, self.config.temperature)
 
-    def require_reading(self, student: ModelDescription) -> None:
-        """Both must read one batch alike."""
+    def require_compatible(self, student: ModelDescription) -> None:
+        """One batch must suit both."""
         own, name = self.description, "train.distil.teacher"
         if new := [symbol for symbol in student.symbols if symbol not in own.symbols]:
             raise ValleError(
@@ -79,8 +78,13 @@ def read_teacher(
         raise ValleError("train.distil.teacher has another codec. Set codec.from to it too.")
     if description.model.lora.levels:
         raise ValleError("train.distil.teacher has an adapter for some levels. Name its base.")
-    for name in _LAYOUT:
-        if (wanted := getattr(description.model, name)) != getattr(student, name):
+    own = description.model
+    pairs: list[tuple[str, Config, Config]]
+    pairs = [(name, own, student) for name in ("recipe", "aligned", "codec_vectors")]
+    kinds = (type(variant) for variant in (*own.variants, *student.variants))
+    pairs += [(k.key(), k.of(own), k.of(student)) for k in kinds if k.changes_examples]
+    for name, ours, theirs in pairs:
+        if (wanted := getattr(ours, name)) != getattr(theirs, name):
             raise ValleError(
                 f"train.distil.teacher must match its student. Set model.{name} to {wanted}."
             )

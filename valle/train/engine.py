@@ -1,4 +1,4 @@
-"""What the trainer asks of an engine. Every rank makes the same calls in the same order."""
+"""What spreads a step over the ranks, and torch's way: one process, or DistributedDataParallel."""
 
 import math
 from contextlib import nullcontext
@@ -8,13 +8,15 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from valle.train.distributed.context import DistContext
-from valle.train.objective import BaseObjective
+from valle.train.losses import BatchStats, LossModule
 from valle.train.optimisers import Optimiser
 
 
 class Engine(Protocol):
-    def learn(self, batch: Any, weight: float, last: bool) -> Tensor:
-        """Add the gradient of `weight` times the loss, and return the tally.
+    """Every rank makes the same calls in the same order."""
+
+    def forward_backward(self, batch: Any, weight: float, last: bool) -> BatchStats:
+        """Add the gradient of `weight` times the loss, and return the statistics.
 
         After the `last` batch of a step, the gradients are averaged over the ranks.
         """
@@ -29,31 +31,31 @@ class Engine(Protocol):
 class TorchEngine:
     def __init__(
         self,
-        objective: BaseObjective,
+        module: LossModule,
         optimiser: Optimiser,
         max_grad_norm: float,
         world: DistContext,
     ) -> None:
-        self._objective, self._optimiser, self._max_grad_norm = objective, optimiser, max_grad_norm
+        self._module, self._optimiser, self._max_grad_norm = module, optimiser, max_grad_norm
         self._parallel = None
         if world.size > 1:
-            self._parallel = DistributedDataParallel(objective, gradient_as_bucket_view=True)
+            self._parallel = DistributedDataParallel(module, gradient_as_bucket_view=True)
             self._parallel.modules_buffers = []  # they never change, so no pass need send them
 
-    def learn(self, batch: Any, weight: float, last: bool) -> Tensor:
+    def forward_backward(self, batch: Any, weight: float, last: bool) -> BatchStats:
         with nullcontext() if last or self._parallel is None else self._parallel.no_sync():
-            loss, tally = (self._parallel or self._objective)(batch, weight)
+            loss, stats = (self._parallel or self._module)(batch, weight)
             loss.backward()
-        return cast(Tensor, tally)
+        return cast(BatchStats, stats)
 
     def update(self) -> float:
-        if math.isfinite(norm := clip(self._objective, self._max_grad_norm)):
+        if math.isfinite(norm := clip(self._module, self._max_grad_norm)):
             self._optimiser.step()
-        self._objective.zero_grad()
+        self._module.zero_grad()
         return norm
 
     def weights(self) -> dict[str, Tensor]:
-        return self._objective.model.state_dict()
+        return self._module.model.state_dict()
 
 
 def clip(module: nn.Module, max_norm: float) -> float:

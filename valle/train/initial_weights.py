@@ -1,4 +1,4 @@
-"""Where a new run's weights come from: chance, a bundle, or a checkpoint of another key."""
+"""Where a new run's weights come from: random numbers, a bundle, or a checkpoint of another key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -27,16 +27,16 @@ from valle.train.state import RunState
 class InitSource:
     fingerprint: str | None = None
     weights: Mapping[str, Tensor] = field(default_factory=dict)
-    tables: ModelDescription | None = None  # of the model whose symbol ids the weights keep
+    parent: ModelDescription | None = None  # the model whose symbol ids the weights keep
     checkpoint: Checkpoint | None = None
 
 
 def read_init_source(model: ModelConfig, config: TrainConfig, codec: CodecIdentity) -> InitSource:
     """`codec` is the dataset's."""
     is_whole = config.warm_start.source is not None and config.warm_start.blocks == ("*",)
-    if model.is_frozen and not (is_whole or config.resume_from):
+    if model.addition and not (is_whole or config.resume_from):
         raise ValleError(
-            f"{_addition(model)} adapts a whole model. Name it in train.warm_start.from, "
+            f"model.{model.addition} adapts a whole model. Name it in train.warm_start.from, "
             "without blocks."
         )
     if config.resume_from is not None:
@@ -63,31 +63,28 @@ def initial_model(
     return model
 
 
-def obstacles(header: Mapping[str, Any], wanted: RunSignature, codec: str) -> list[str]:
+def resume_conflicts(header: Mapping[str, Any], wanted: RunSignature, codec: str) -> list[str]:
     """What forbids continuing the checkpoint with that header, even on request."""
-    description = ModelDescription.model_validate(header["description"])
-    fixed = [n for n in wanted if n.startswith(("model.", "train.optimizer", "train.freeze"))]
-    fixed += ["train.translate_from"] * bool(description.vocabulary.features)  # it has an ear
-    same_codec = description.codec_fingerprint == codec
-    differing = differences(header["ingredients"], {name: wanted[name] for name in fixed})
-    return differing + ([] if same_codec else ["the codec"])
-
-
-def _addition(model: ModelConfig) -> str:
-    return "model.lora" if model.lora.rank else "model.hypernet"
+    fixed = ("model.", "train.optimizer", "train.freeze")
+    names = [name for name in differences(header["ingredients"], wanted) if name.startswith(fixed)]
+    return names + ["the codec"] * (header["description"]["codec_fingerprint"] != codec)
 
 
 def _require_base(base: ModelConfig, model: ModelConfig, folder: Path) -> None:
     try:
-        ModelConfig.model_validate(dict(base) | {"lora": model.lora, "hypernet": model.hypernet})
+        added = [variant for variant in model.variants if variant.freezes_base]
+        ModelConfig.model_validate(
+            dict(base) | {"lora": model.lora, "variants": (*added, *base.variants)}
+        )
     except ValidationError as error:
         problem = error.errors()[0]["msg"].removeprefix("Value error, ")
-        raise ValleError(f"{_addition(model)} does not suit {folder}: {problem}.") from error
-    own, wanted = model.bare().flat("model."), base.flat("model.")
-    if differing := [f"{name} is {x}" for name, x in wanted.items() if own[name] != x]:
+        raise ValleError(f"model.{model.addition} does not suit {folder}: {problem}.") from error
+    own, wanted = model.base().flat("model."), base.flat("model.")
+    names = (name for name in wanted | own if own.get(name) != wanted.get(name))
+    if differing := [f"{name} is {wanted.get(name, 'not set')}" for name in names]:
         raise ValleError(
-            f"{_addition(model)}: copy the other `model` params from {folder}/bundle.json, where "
-            f"{', '.join(differing)}."
+            f"model.{model.addition}: copy the other `model` params from {folder}/bundle.json, "
+            f"where {', '.join(differing)}."
         )
 
 
@@ -101,15 +98,15 @@ def _from_checkpoint(
     fingerprint = named_fingerprint("checkpoint", folder, "train.resume_from")
     pin_checkpoint(folder)
     checkpoint, header = read_checkpoint(folder)
-    if differing := obstacles(header, model.flat("model.") | config.flat("train."), codec):
+    if differing := resume_conflicts(header, model.flat("model.") | config.flat("train."), codec):
         raise ValleError(
             f"train.resume_from: {folder} differs in {', '.join(differing)}, so its state does not "
             "fit. Change that back, or take weights alone from a bundle with train.warm_start."
         )
     # Its losses were measured on other data or params, and would spoil the choice of the best.
     checkpoint = replace(checkpoint, state=RunState(checkpoint.state.step))
-    tables = ModelDescription.model_validate(header["description"])
-    return InitSource(fingerprint, checkpoint.model, tables, checkpoint)
+    parent = ModelDescription.model_validate(header["description"])
+    return InitSource(fingerprint, checkpoint.model, parent, checkpoint)
 
 
 def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codes: str) -> InitSource:
@@ -136,8 +133,8 @@ def _from_bundle(folder: Path, model: ModelConfig, config: TrainConfig, codes: s
             f"train.warm_start: {folder} has an adapter. Copy model.lora from its bundle.json, or "
             "start from what `valle merge` makes of it."
         )
-    if model.is_frozen:
-        _require_base(source.model.bare(), model, folder)
+    if model.addition:
+        _require_base(source.model.base(), model, folder)
     if source.model.heads != model.heads and any(".qkv." in name for name in taken):
         raise ValleError(f"train.warm_start: set model.heads to {source.model.heads}, as {folder}.")
     return InitSource(

@@ -5,17 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from valle.model.config import HypernetConfig, ModelConfig, Vocabulary
-from valle.model.flow import FlowModel
-from valle.model.sequence import collate, head_size
-from valle.model.variants.config import LayerSkipConfig
-from valle.recipe import meta_model, new_model
+from valle.model.config import ModelConfig, Vocabulary
+from valle.model.sequence import Batch, head_size
+from valle.recipe import meta_model, recipe_for
 from valle.train.config import TrainConfig
 from valle.train.engine_config import BUCKET_ELEMENTS
-from valle.train.objective import BaseObjective
+from valle.train.losses import DTYPES, LossModule
 from valle.train.optimisers import is_for_muon, trainable
-from valle.train.precision import DTYPES
-from valle.train.recipes import recipe_for
 
 _FP32 = 4
 _SLOTS = {
@@ -53,11 +49,11 @@ class MemoryModel:
         self, config: ModelConfig, vocabulary: Vocabulary, train: TrainConfig, dtype: torch.dtype
     ) -> None:
         model = meta_model(config, vocabulary)
-        learning = trainable(model, train)
+        trained = trainable(model, train)
         self.parameters = sum(p.numel() for p in model.parameters())
-        self.trainable = sum(p.numel() for p in learning.values())
+        self.trainable = sum(p.numel() for p in trained.values())
         muon = train.optimizer == "muon"
-        self._for_muon = sum(p.numel() for n, p in learning.items() if muon and is_for_muon(n, p))
+        self._for_muon = sum(p.numel() for n, p in trained.items() if muon and is_for_muon(n, p))
         self._train, self._half = train, dtype != torch.float32
         self._per_token = _bytes_per_token(config, vocabulary, train, dtype)
 
@@ -83,17 +79,11 @@ class MemoryModel:
 def _bytes_per_token(
     config: ModelConfig, vocabulary: Vocabulary, train: TrainConfig, dtype: torch.dtype
 ) -> float:
-    """Counted on models of one and two blocks. Two pack sizes take the weights out."""
-    one, two = (
-        _growth(
-            config.changed({"layers": layers, "layer_skip": LayerSkipConfig()}),
-            vocabulary,
-            train,
-            dtype,
-        )
-        for layers in (1, 2)
-    )
-    block, rest = two - one, 2 * one - two
+    """Counted on models of two and three blocks. Two pack sizes take the weights out."""
+    own = config.base().changed({"lora": config.lora})
+    two, three = (_growth(own.changed({"layers": n}), vocabulary, train, dtype) for n in (2, 3))
+    block = three - two
+    rest = two - 2 * block
     kept = _FP32 * config.width if train.activation_checkpointing else block
     # The backward pass adds the gradients of the logits, or those of one block.
     logits = head_size(vocabulary, 0) * (config.recipe != "flow")
@@ -106,26 +96,24 @@ def _growth(
 ) -> float:
     stored = TrainConfig(dropout=train.dropout, loss_weights=train.loss_weights)
     stored = stored.changed({"precision": next(n for n, own in DTYPES.items() if own == dtype)})
-    model = new_model(config.changed({"hypernet": HypernetConfig()}), vocabulary)
-    codebooks = torch.zeros(vocabulary.levels, 1, vocabulary.vector_size)
-    recipe = recipe_for(model, stored, codebooks)
-    objective, sizes = recipe.training_objective(model, teacher=None), []
+    recipe = recipe_for(
+        config, vocabulary, torch.zeros(vocabulary.levels, 1, vocabulary.vector_size)
+    )
+    module, sizes = LossModule(recipe.build_model(), recipe, stored), []
     for tokens in (_PROBE_TOKENS, 2 * _PROBE_TOKENS):
-        pack = recipe.worst_packs(tokens, tokens // 4)[0]
-        if isinstance(model, FlowModel):
-            batch = recipe.collate(pack, model.device)
-        else:  # as on a GPU
-            batch = collate(pack, vocabulary.levels, bucketed=True)
-        sizes.append(_saved_bytes(objective, batch))
+        batch = recipe.collate(recipe.largest_packs(tokens, tokens // 4)[0], torch.device("cpu"))
+        if isinstance(batch, Batch):  # as on a GPU
+            batch = batch.of(batch.examples, bucketed=True)
+        sizes.append(_saved_bytes(module, batch))
     return (sizes[1] - sizes[0]) / _PROBE_TOKENS
 
 
-def _saved_bytes(objective: BaseObjective, batch: object) -> int:
+def _saved_bytes(module: LossModule, batch: object) -> int:
     saved = {}
 
-    def note(tensor: Tensor) -> None:
+    def record(tensor: Tensor) -> None:
         saved[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        objective(batch, 1.0)
+    with torch.autograd.graph.saved_tensors_hooks(record, lambda tensor: tensor):
+        module(batch, 1.0)
     return sum(storage.nbytes() for storage in saved.values())

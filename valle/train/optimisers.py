@@ -1,5 +1,6 @@
-"""Choosing parameters by name."""
+"""The optimisers, their state under the parameters' names, and the learning rate's schedule."""
 
+import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,10 +16,8 @@ from torch.optim import Optimizer
 
 from valle.errors import ValleError
 from valle.extras import import_extra
-from valle.model.hypernet import PREFIX
-from valle.model.lora import is_factor, without_factors
 from valle.muon import Muon
-from valle.train.config import OptimiserConfig
+from valle.train.config import OptimiserConfig, ScheduleConfig
 
 
 def matching(names: Collection[str], patterns: Iterable[str], param: str) -> set[str]:
@@ -43,41 +42,41 @@ def _modules(names: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class ParamShard:
-    """In the methods, `held` is the holder, or any optimiser state of the holder's size."""
+    """In the methods, `flat_values` is the flat, or any optimiser state of the flat's size."""
 
     shape: torch.Size  # of the whole parameter
-    holder: Tensor  # what the optimiser updates: the parameter, or ZeRO's flat share of many
-    at: int  # where the piece lies in the holder
+    flat: Tensor  # what the optimiser updates: the parameter, or ZeRO's flat share of many
+    at: int  # where the shard lies in the flat
     start: int  # where it lies in the flattened parameter
     count: int
-    meeting_device: torch.device | None  # where the ranks join their pieces; None if it is whole
+    gather_device: torch.device | None  # where the ranks join their shards; None if it is whole
 
     @classmethod
     def whole_of(cls, parameter: Tensor) -> "ParamShard":
         return cls(parameter.shape, parameter, 0, 0, parameter.numel(), None)
 
-    def within(self, held: Tensor) -> Tensor:
-        return held.detach().view(-1)[self.at : self.at + self.count]
+    def within(self, flat_values: Tensor) -> Tensor:
+        return flat_values.detach().view(-1)[self.at : self.at + self.count]
 
     def cut_from(self, whole: Tensor) -> Tensor:
-        return whole.flatten()[self.start : self.start + self.count].to(self.holder.device)
+        return whole.flatten()[self.start : self.start + self.count].to(self.flat.device)
 
-    def gather(self, held: Tensor) -> Tensor:
+    def gather(self, flat_values: Tensor) -> Tensor:
         """Every rank must call it."""
-        if self.meeting_device is None:
-            return held.view(self.shape)
-        whole = torch.zeros(self.shape.numel(), device=self.meeting_device)
-        whole[self.start : self.start + self.count] = self.within(held)
+        if self.gather_device is None:
+            return flat_values.view(self.shape)
+        whole = torch.zeros(self.shape.numel(), device=self.gather_device)
+        whole[self.start : self.start + self.count] = self.within(flat_values)
         dist.all_reduce(whole.view(torch.int32))  # as integers, adding zeros keeps every bit
         return whole.view(self.shape)
 
-    def scatter(self, whole: Tensor, held: Tensor) -> None:
+    def scatter(self, whole: Tensor, flat_values: Tensor) -> None:
         """Rows that `whole` lacks, because a table has grown since, stay as they are."""
         part = self.cut_from(whole)
-        self.within(held)[: len(part)] = part
+        self.within(flat_values)[: len(part)] = part
 
 
-# bitsandbytes' state as slots with one number for each weight, which a checkpoint can hold.
+# bitsandbytes' state as entries with one number for each weight, which a checkpoint can hold.
 #
 # Its blocks run across the parameters that ZeRO joins. With the blocks' scales beside the values,
 # the same blocks get their codes back exactly, and other blocks the nearest ones.
@@ -87,28 +86,28 @@ _BLOCK = 256
 _MOMENTS = {"exp_avg": 1, "exp_avg_sq": 2}
 
 
-def is_packed(slots: OptimiserState) -> bool:
-    return "absmax1" in slots
+def is_packed(entries: OptimiserState) -> bool:
+    return "absmax1" in entries
 
 
-def unpacked(slots: OptimiserState) -> OptimiserState:
+def unpacked(entries: OptimiserState) -> OptimiserState:
     """In the host's memory, which has room for it."""
-    plain = {"step": slots["step"]}
+    plain = {"step": entries["step"]}
     for name, n in _MOMENTS.items():
-        codes, levels, scales = (slots[f"{key}{n}"].cpu() for key in ("state", "qmap", "absmax"))
+        codes, levels, scales = (entries[f"{key}{n}"].cpu() for key in ("state", "qmap", "absmax"))
         scales = scales.repeat_interleave(_BLOCK)[: codes.numel()].view(codes.shape)
         plain |= {name: levels[codes.int()] * scales, f"{name}_scale": scales}
     return plain
 
 
-def pack_into(slots: OptimiserState, plain: OptimiserState) -> None:
-    slots["step"] = plain["step"]
+def pack_into(entries: OptimiserState, plain: OptimiserState) -> None:
+    entries["step"] = plain["step"]
     for name, n in _MOMENTS.items():
-        values, levels = plain[name].flatten(), slots[f"qmap{n}"].cpu()
+        values, levels = plain[name].flatten(), entries[f"qmap{n}"].cpu()
         scales = F.pad(plain[f"{name}_scale"].flatten(), (0, -len(values) % _BLOCK))
-        slots[f"absmax{n}"].copy_(scales := scales.view(-1, _BLOCK).amax(1))
+        entries[f"absmax{n}"].copy_(scales := scales.view(-1, _BLOCK).amax(1))
         shares = (values / scales.repeat_interleave(_BLOCK)[: len(values)]).nan_to_num()
-        slots[f"state{n}"].view(-1).copy_(torch.bucketize(shares, (levels[1:] + levels[:-1]) / 2))
+        entries[f"state{n}"].view(-1).copy_(torch.bucketize(shares, (levels[1:] + levels[:-1]) / 2))
 
 
 Parameters = Mapping[str, Tensor]
@@ -119,17 +118,17 @@ _RATE = 1.0  # the schedule replaces it before each step
 class ShardedMuon(Muon):
     """Under ZeRO an optimiser gets flat shares. Muon needs whole matrices, so it gathers them."""
 
-    pieces: tuple[ParamShard, ...] = ()
+    shards: tuple[ParamShard, ...] = ()
 
     def move(self, directions: dict[Tensor, Tensor], rate: float) -> None:
-        if not self.pieces:
+        if not self.shards:
             return super().move(directions, rate)
-        pieces = [piece for piece in self.pieces if piece.holder in directions]
-        gathered = (piece.gather(directions[piece.holder]) for piece in pieces)
+        shards = [shard for shard in self.shards if shard.flat in directions]
+        gathered = (shard.gather(directions[shard.flat]) for shard in shards)
         moves = {torch.zeros_like(direction): direction for direction in gathered}
         super().move(moves, rate)
-        for piece, move in zip(pieces, moves, strict=True):
-            piece.within(piece.holder).add_(piece.cut_from(move))
+        for shard, move in zip(shards, moves, strict=True):
+            shard.within(shard.flat).add_(shard.cut_from(move))
 
 
 def is_for_muon(name: str, parameter: Tensor) -> bool:
@@ -171,13 +170,13 @@ def _prodigy(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]
 
 def _schedule_free(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
     kind = import_extra("schedulefree").AdamWScheduleFree
-    rule = kind(_groups(parameters, config), _RATE, config.betas)
-    rule.train()
-    return [rule]
+    optimiser = kind(_groups(parameters, config), _RATE, config.betas)
+    optimiser.train()
+    return [optimiser]
 
 
 def _adamw_8bit(parameters: Parameters, config: OptimiserConfig) -> list[Optimizer]:
-    # Even small tensors, so that the slots are the same however ZeRO joins or cuts them.
+    # Even small tensors, so that the entries are the same however ZeRO joins or cuts them.
     kind, options = import_extra("bitsandbytes").optim.AdamW8bit, {"min_8bit_size": 0}
     return [kind(_groups(parameters, config), _RATE, config.betas, **options)]
 
@@ -194,16 +193,13 @@ OPTIMISERS: dict[str, Callable[[Parameters, OptimiserConfig], list[Optimizer]]] 
 
 
 # What Prodigy and schedule-free AdamW keep in their groups from step to step.
-_RUNNING = ("d", "d_max", "d_numerator", "k", "lr_max", "weight_sum")
+_GROUP_STATE = ("d", "d_max", "d_numerator", "k", "lr_max", "weight_sum")
 
 
 def trainable(model: nn.Module, config: OptimiserConfig) -> dict[str, nn.Parameter]:
     parameters = dict(model.named_parameters())
     frozen = matching(parameters, config.freeze, "train.freeze")
-    if any(map(is_factor, parameters)):
-        frozen.update(without_factors(parameters))
-    if any(name.startswith(PREFIX) for name in parameters):
-        frozen.update(name for name in parameters if not name.startswith(PREFIX))
+    frozen.update(name for name, parameter in parameters.items() if not parameter.requires_grad)
     if len(frozen) == len(parameters):
         raise ValleError("train.freeze leaves nothing to train. Remove a pattern.")
     return {name: parameter for name, parameter in parameters.items() if name not in frozen}
@@ -215,26 +211,26 @@ class Optimiser(torch.optim.Optimizer):
         self._config, self._parameters = config, trainable(model, config)
         for name, parameter in model.named_parameters():
             parameter.requires_grad_(name in self._parameters)
-        self._pieces = {name: ParamShard.whole_of(p) for name, p in self._parameters.items()}
-        self._rules = OPTIMISERS[config.optimizer](self._parameters, config)
+        self._shards = {name: ParamShard.whole_of(p) for name, p in self._parameters.items()}
+        self._optimisers = OPTIMISERS[config.optimizer](self._parameters, config)
         groups = [
             group | {"rule": number}
-            for number, rule in enumerate(self._rules)
-            for group in rule.param_groups
+            for number, optimiser in enumerate(self._optimisers)
+            for group in optimiser.param_groups
             if group["params"]
         ]
         super().__init__(groups, {})
-        for rule in self._rules:
-            rule.state = self.state
-            if bf16 and isinstance(rule, ShardedMuon):
-                rule.dtype = torch.bfloat16
+        for optimiser in self._optimisers:
+            optimiser.state = self.state
+            if bf16 and isinstance(optimiser, ShardedMuon):
+                optimiser.dtype = torch.bfloat16
 
-    def shard(self, locate: Callable[[nn.Parameter], ParamShard]) -> None:
-        """Learn where ZeRO has put this rank's piece of each parameter."""
-        self._pieces = {name: locate(parameter) for name, parameter in self._parameters.items()}
-        for rule in self._rules:
-            if isinstance(rule, ShardedMuon):
-                rule.pieces = tuple(self._pieces.values())
+    def set_shards(self, locate: Callable[[nn.Parameter], ParamShard]) -> None:
+        """Learn where ZeRO has put this rank's shard of each parameter."""
+        self._shards = {name: locate(parameter) for name, parameter in self._parameters.items()}
+        for optimiser in self._optimisers:
+            if isinstance(optimiser, ShardedMuon):
+                optimiser.shards = tuple(self._shards.values())
 
     def set_rate(self, rate: float) -> None:
         for group in self.param_groups:
@@ -242,15 +238,15 @@ class Optimiser(torch.optim.Optimizer):
 
     def step(self, closure: Any = None) -> Any:
         # ZeRO steps one group at a time, and hides or empties the others.
-        for number, rule in enumerate(self._rules):
-            rule.param_groups = [
+        for number, optimiser in enumerate(self._optimisers):
+            optimiser.param_groups = [
                 g for g in self.param_groups if g["rule"] == number and g["params"]
             ]
-            if rule.param_groups:
-                rule.step()
+            if optimiser.param_groups:
+                optimiser.step()
 
     @contextmanager
-    def idling(self) -> Iterator[None]:
+    def without_updates(self) -> Iterator[None]:
         """Steps on zero gradients within the block allocate the state, and leave it as new."""
         settings = [
             {k: v for k, v in group.items() if k != "params"} for group in self.param_groups
@@ -260,38 +256,43 @@ class Optimiser(torch.optim.Optimizer):
         yield
         for group, before in zip(self.param_groups, settings, strict=True):
             group.update(before)
-        for slots in self.state.values():
-            if "step" in slots:
-                slots["step"] *= 0
+        for entries in self.state.values():
+            if "step" in entries:
+                entries["step"] *= 0
 
     def named_state(self) -> Iterator[tuple[str, Tensor]]:
-        """Whole tensors, keyed `<parameter or group>/<slot>`. Every rank must take them all."""
+        """Whole tensors, keyed `<parameter or group>/<entry>`. Every rank must take them all."""
         state = self._plain_state()
-        for name, piece in self._pieces.items():
-            for slot, value in sorted(state[piece.holder].items()):
-                yield f"{name}/{slot}", _number(value) if _is_number(value) else piece.gather(value)
+        for name, shard in self._shards.items():
+            for entry, value in sorted(state[shard.flat].items()):
+                yield (
+                    f"{name}/{entry}",
+                    _number(value) if _is_number(value) else shard.gather(value),
+                )
         for group in self.param_groups:
-            yield from ((f"{group['name']}/{k}", _number(group[k])) for k in _RUNNING if k in group)
+            yield from (
+                (f"{group['name']}/{k}", _number(group[k])) for k in _GROUP_STATE if k in group
+            )
 
     def restore(self, saved: Mapping[str, Tensor]) -> None:
-        """Fill the state, which `idling` has allocated."""
+        """Fill the state, which `without_updates` has allocated."""
         state = self._plain_state()
-        for name, piece in self._pieces.items():
-            slots = state[piece.holder]
-            for slot, value in slots.items():
+        for name, shard in self._shards.items():
+            entries = state[shard.flat]
+            for entry, value in entries.items():
                 if _is_number(value):
-                    slots[slot] = _like(value, saved[f"{name}/{slot}"])
+                    entries[entry] = _like(value, saved[f"{name}/{entry}"])
                 else:
-                    piece.scatter(saved[f"{name}/{slot}"], value)
+                    shard.scatter(saved[f"{name}/{entry}"], value)
         for group in self.param_groups:
-            for key in group.keys() & _RUNNING:
+            for key in group.keys() & _GROUP_STATE:
                 group[key] = _like(group[key], saved[f"{group['name']}/{key}"])
-        for holder, slots in self.state.items():
-            if is_packed(slots):
-                pack_into(slots, state[holder])
+        for flat, entries in self.state.items():
+            if is_packed(entries):
+                pack_into(entries, state[flat])
 
     def _plain_state(self) -> dict[Tensor, OptimiserState]:
-        return {holder: unpacked(s) if is_packed(s) else s for holder, s in self.state.items()}
+        return {flat: unpacked(s) if is_packed(s) else s for flat, s in self.state.items()}
 
     def averaged(
         self, weights: Mapping[str, Tensor], saved: Mapping[str, Tensor] | None = None
@@ -303,8 +304,8 @@ class Optimiser(torch.optim.Optimizer):
         if self._config.optimizer != "schedule_free":
             return weights
         averages = dict(weights)
-        for name, piece in self._pieces.items():
-            z = saved[f"{name}/z"] if saved else piece.gather(self.state[piece.holder]["z"])
+        for name, shard in self._shards.items():
+            z = saved[f"{name}/z"] if saved else shard.gather(self.state[shard.flat]["z"])
             averages[name] = weights[name].lerp(z, 1 - 1 / self._config.betas[0])
         return averages
 
@@ -319,3 +320,24 @@ def _number(value: Any) -> Tensor:
 
 def _like(current: Any, saved: Tensor) -> Any:
     return current.copy_(saved) if isinstance(current, Tensor) else type(current)(saved.item())
+
+
+def anneal_start(config: ScheduleConfig) -> int | None:
+    """Up to this many steps, a run is the same as any longer one. None if it has no anneal."""
+    length = round(config.steps * config.anneal_share) if config.schedule == "anneal" else 0
+    return config.steps - length if length else None
+
+
+def learning_rate(step: int, config: ScheduleConfig) -> float:
+    """The rate of the update that follows `step` finished ones."""
+    peak, start, floor = config.learning_rate, config.warmup_start_rate, config.min_learning_rate
+    warmup = max(config.warmup_steps, 1)
+    rate = start + (peak - start) * min((step + 1) / warmup, 1.0)
+    if config.schedule == "inverse_sqrt" and step >= warmup:
+        return max(peak * math.sqrt(warmup / (step + 1)), floor)
+    if config.schedule == "cosine" and step >= warmup:
+        done = (step + 1 - warmup) / (config.steps + 1 - warmup)
+        return floor + (peak - floor) * (1 + math.cos(math.pi * done)) / 2
+    if (begun := anneal_start(config)) is not None and step >= begun:
+        return floor + (rate - floor) * ((config.steps - step) / (config.steps - begun))
+    return rate

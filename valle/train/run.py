@@ -1,7 +1,8 @@
-"""One training from params to final weights: what it is, where it starts and how it ends."""
+"""One training run, from its params to the weights to export: its identity, start and end."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -12,31 +13,29 @@ from valle.codec.base import VectorCodec, require_vectors
 from valle.codec.store import load_codec
 from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
-from valle.data.flow_packs import packs_for
+from valle.data.loader import Loader
 from valle.errors import ValleError
-from valle.model.codec_vectors import CodecVectors
+from valle.hardware import has_native_bf16
 from valle.model.config import ModelConfig
-from valle.recipe import SpeechModel, model_with
+from valle.recipe import SpeechModel, model_with, recipe_for
+from valle.storage.checkpoint_store import checkpoint_folders
+from valle.storage.checksums import open_checksummed
 from valle.storage.code_hash import source_hash
 from valle.text.symbols import SymbolTable
-from valle.train.basis import fit_basis
-from valle.train.checkpoints import Checkpoint, Checkpoints, find_key, run_signature
-from valle.train.config import TrainConfig
+from valle.train.checkpoints import Checkpoint, Checkpoints, differences, find_key, run_signature
+from valle.train.config import NOT_IN_TRAINING, TrainConfig, plugin_modules
 from valle.train.description import describe
 from valle.train.distillation import read_teacher
 from valle.train.distributed.context import DistContext
-from valle.train.distributed.control import RunControl
-from valle.train.initial_weights import initial_model, read_init_source
-from valle.train.loop import Callback, Loop, is_out_of_patience, is_over
-from valle.train.precision import LossScale, resolve_precision
-from valle.train.state import RunState
+from valle.train.initial_weights import initial_model, read_init_source, resume_conflicts
+from valle.train.state import LossScale, RunState
 from valle.train.trainer import Trainer
 
 log = logging.getLogger(__name__)
 
 
 class TrainingRun:
-    """Every rank makes one, and calls each method."""
+    """Every rank makes one, and calls each method but `announce`."""
 
     def __init__(
         self,
@@ -48,34 +47,21 @@ class TrainingRun:
         codec_folder: Path | None = None,
     ) -> None:
         """Only a model that uses the codec's vectors needs the `codec_folder`."""
-        self._world, self._origin = world, read_init_source(model, asked, dataset.codec)
+        self._world, self._asked, self._codec_folder = world, asked, codec_folder
+        self._source = source = read_init_source(model, asked, dataset.codec)
         self._teacher = teacher = read_teacher(
             asked.distil, model, dataset.codec.codes, world.device
         )
-        self._codec_folder, self._codebooks = codec_folder, None
-        if model.needs_vectors:
-            self._codebooks = self._codec().codebooks
+        self._codebooks = self._codec().codebooks if model.needs_vectors else None
         size = 0 if self._codebooks is None else self._codebooks.shape[2]
-        self.description = describe(dataset, model, asked, self._origin, augmented, teacher, size)
-        symbols = SymbolTable(self.description.symbols)
-        self.packs = packs_for(
-            dataset, symbols, self.description.vocabulary, asked, augmented, model
-        )
-        steps = asked.steps
-        if asked.epochs is not None:
-            steps = self.packs.epochs.steps_for(asked.epochs, most=steps)
-        if (given := self._origin.checkpoint) and given.state.step >= steps:
-            raise ValleError(
-                f"train.resume_from: {asked.resume_from} is at step {given.state.step}, and this "
-                f"run ends at {steps}. Raise train.steps, and train.epochs if it is set."
-            )
-        precision = resolve_precision(asked.precision, world)
-        self.config = asked.model_copy(update={"steps": steps, "precision": precision})
+        self.description = describe(dataset, model, asked, source, augmented, teacher, size)
+        symbols, vocabulary = SymbolTable(self.description.symbols), self.description.vocabulary
+        self.loader = Loader(dataset, symbols, vocabulary, asked, augmented, model)
+        resolved = {"steps": self._steps(), "precision": resolve_precision(asked.precision, world)}
+        self.config = asked.changed(resolved)
 
-        self.code = source_hash(__name__)
-        self.signature = run_signature(
-            dataset.fingerprint, self._origin.fingerprint, model, self.config
-        )
+        self.code = source_hash(__name__, *plugin_modules(model, asked), without=NOT_IN_TRAINING)
+        self.signature = run_signature(dataset.fingerprint, source.fingerprint, model, self.config)
         self.signature["the augmented audio"] = augmented and augmented.fingerprint
         self.signature["the teacher"] = teacher and teacher.fingerprint
         self._require_agreement()
@@ -84,74 +70,144 @@ class TrainingRun:
             self.key, self.signature, self.code, self.description, self.config
         )
 
-    def own_checkpoint(self) -> Checkpoint | None:
-        """The one to resume. Only the leader's disk needs to hold it."""
-        return self._shared(self.checkpoints.latest() if self._world.is_main else None)
+    def latest_checkpoint(self) -> Checkpoint | None:
+        """The one to resume. Only the main rank's disk needs to hold it."""
+        return self._broadcast(self.checkpoints.latest() if self._world.is_main else None)
 
-    def start(self, own: Checkpoint | None) -> tuple[Trainer, RunState]:
-        config, resumed = self.config, own or self._origin.checkpoint
+    def start(self, own: Checkpoint | None) -> Trainer:
+        """From this run's `own` checkpoint, or else from its initial weights."""
+        config, resumed = self.config, own or self._source.checkpoint
         state = resumed.state if resumed else RunState()
         if config.precision == "fp16":
             state.loss_scale = state.loss_scale or LossScale()
-        weights = resumed.model if resumed else self._origin.weights
+        weights = resumed.model if resumed else self._source.weights
         model = initial_model(self.description, {**self._buffers(weights), **weights}, config.seed)
-        parts = (state.loss_scale, self._teacher, self._codebooks)
-        trainer = Trainer(model, config, self._world, *parts)
-        phases = [] if is_over(state, config) else self.packs.phases.items()
-        extremes = {(p.config.pack_tokens, p.longest()) for at, p in phases if at < config.steps}
-        trainer.dry_run(sorted(extremes, reverse=True))
+        trainer = Trainer(model, config, self._world, state, self._teacher, self._codebooks)
+        phases = [] if state.is_finished(config) else self.loader.phases.items()
+        sizes = {(p.config.pack_tokens, p.longest()) for at, p in phases if at < config.steps}
+        trainer.dry_run(sorted(sizes, reverse=True))
         if resumed:
             trainer.optimiser.restore(resumed.optimiser)
-        return trainer, state
+        return trainer
 
-    def run(
-        self, trainer: Trainer, state: RunState, inbox: RunControl, watcher: Callback
-    ) -> tuple[SpeechModel, int]:
-        """The model to export, and its step."""
-        config, world = self.config, self._world
-        Loop(trainer, self.packs, config, state, self.checkpoints, world, inbox, watcher).run()
-        if is_out_of_patience(state, config):
+    def final_model(self, trainer: Trainer) -> tuple[SpeechModel, int]:
+        """After `Trainer.fit`: the model to export, and its step."""
+        config, state = self.config, trainer.state
+        if state.is_out_of_patience(config):
             log.info(
                 "No new best in %d validations: ending at step %d.", config.patience, state.step
             )
         elif state.step < config.steps:
             log.info("train.hours is used up: ending at step %d.", state.step)
         # A short run can reach its end before its patience does.
-        is_past_best = is_out_of_patience(state, config) or state.has_overfitted()
-        if config.patience and is_past_best and (best := self._best_model(trainer, state)):
-            return best
+        if config.patience and (state.is_out_of_patience(config) or state.has_overfitted()):
+            step = state.best_step() or 0
+            if best := self._broadcast(self.checkpoints.at(step) if self._world.is_main else None):
+                log.info("Exporting the best weights, of step %d.", step)
+                weights = trainer.optimiser.averaged(best.model, best.optimiser)
+                return model_with(
+                    weights, self.description.model, self.description.vocabulary
+                ), step
+            log.warning("The best checkpoint is gone, so the last weights are exported.")
         return trainer.eval_model(), state.step
+
+    def announce(self, resumed: Checkpoint | None) -> None:
+        """Say what the run is about to do, before hours go into it."""
+        config, world = self.config, self._world
+        engine = f"DeepSpeed ZeRO {config.zero_stage}" if config.engine == "deepspeed" else "torch"
+        devices = f"{world.size} x {world.device.type} ({engine})"
+        length = (
+            f"{config.steps} steps, about {self.loader.epochs.estimate(config.steps):.1f} epochs"
+        )
+        log.info("Training %s, in %s on %s.", length, config.precision, devices)
+        for warning in (*config.warnings(), *self._warnings()):
+            log.warning("%s", warning)
+        available = len(self.loader.dataset.indices("train"))
+        for start, phase in self.loader.phases.items():
+            if (count := len(phase.targets)) < available:
+                log.info(
+                    "From step %d, %d of %d utterances fit the durations.", start, count, available
+                )
+
+        if resumed is not None:
+            log.info("Resuming from step %d.", resumed.state.step)
+        elif config.resume_from is not None:
+            log.info("Continuing from %s.", config.resume_from)
+        elif config.warm_start.source is not None:
+            log.info("Starting from the weights of %s.", config.warm_start.source)
+        elif reason := self._why_not_resumed():
+            log.info("%s", reason)
+
+    def _warnings(self) -> Iterator[str]:
+        asked, steps, ranks = self._asked, self.config.steps, self._world.size
+        if asked.processes != "auto" and 1 < (wanted := asked.processes * asked.nodes) != ranks:
+            yield f"The params ask for {wanted} processes, and the launcher started {ranks}."
+        for start, phase in self.config.by_phase().items():
+            if start >= steps:
+                yield f"The phase from step {start} never begins: the training has {steps} steps."
+            elif phase.packs_per_step % ranks:
+                yield (
+                    f"{phase.packs_per_step} packs a step leave some of the {ranks} processes "
+                    f"idle. Set train.packs_per_step to a multiple of {ranks}."
+                )
+        for variant in self.description.model.variants:
+            yield from variant.warnings(asked)
+        unused = asked.first_changed(["prompt", "prompt_dropout"])
+        if unused and not self.description.takes_prompts:
+            yield f"train.{unused} has no effect: a flow model of one speaker takes no prompt."
+        if asked.epochs is not None:
+            done = self.loader.epochs.at(steps - 1).epochs_done(steps)
+            if round(done, 6) < asked.epochs:
+                yield f"train.steps ends the run after {done:.1f} of its train.epochs. Raise it."
+            if steps < min(asked.warmup_steps, asked.steps):
+                yield f"The epochs end at step {steps}, in the warm-up. Lower train.warmup_steps."
+
+    def _why_not_resumed(self) -> str | None:
+        """None if there is no checkpoint that the user could have expected to resume."""
+        own, codec = self.checkpoints.folder, self.description.codec_fingerprint
+        runs = [own] if checkpoint_folders(own) else own.parent.glob("*/")
+        furthest = [folders[-1] for run in runs if (folders := checkpoint_folders(run))]
+        for folder in sorted(furthest, key=lambda folder: -folder.stat().st_mtime):
+            with suppress(ValleError):
+                header = open_checksummed("checkpoint", folder, check_files=False)
+                changed = differences(header["ingredients"], self.signature)
+                reason = (
+                    f"{', '.join(changed)} changed since the last training"
+                    if changed
+                    else "no whole checkpoint is early enough for these steps, anneal and phases"
+                )
+                if resume_conflicts(header, self.signature, codec):
+                    return f"Starting afresh: {reason}."
+                return (
+                    f"Starting afresh: {reason}. Set train.resume_from to {folder} to continue it."
+                )
+        return None
+
+    def _steps(self) -> int:
+        asked, steps = self._asked, self._asked.steps
+        if asked.epochs is not None:
+            steps = self.loader.epochs.steps_for(asked.epochs, most=steps)
+        if (given := self._source.checkpoint) and given.state.step >= steps:
+            raise ValleError(
+                f"train.resume_from: {asked.resume_from} is at step {given.state.step}, and this "
+                f"run ends at {steps}. Raise train.steps, and train.epochs if it is set."
+            )
+        return steps
 
     def _codec(self) -> VectorCodec:
         assert self._codec_folder is not None
         return require_vectors(load_codec(self._codec_folder, torch.device("cpu")))
 
     def _buffers(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """What a new model takes from the codec and the data, and never trains."""
-        model, world = self.description.model, self._world
+        """One rank makes them, since another processor could round or flip them."""
         if self._codebooks is None:
             return {}
-        if model.codec_vectors:
-            buffers = CodecVectors.buffers_for(self._codebooks)
-            return {f"codec.{name}": buffer for name, buffer in buffers.items()}
-        if any(name.startswith("basis.") for name in given):
-            return {}
-        buffers = {}
-        if world.is_main:  # alone, since another processor could flip an eigenvector
-            buffers = fit_basis(self.packs.dataset, self._codec(), model.flow.components)
-        return world.broadcast_tensors({f"basis.{name}": x for name, x in buffers.items()})
+        recipe, buffers = recipe_for(self.description.model, self.description.vocabulary), {}
+        if self._world.is_main:
+            buffers = recipe.initial_buffers(self.loader.dataset, self._codec(), given)
+        return self._world.broadcast_tensors(buffers)
 
-    def _best_model(self, trainer: Trainer, state: RunState) -> tuple[SpeechModel, int] | None:
-        step = state.best_step() or 0
-        best = self._shared(self.checkpoints.at(step) if self._world.is_main else None)
-        if best is None:
-            log.warning("The best checkpoint is gone, so the last weights are exported.")
-            return None
-        log.info("Exporting the best weights, of step %d.", step)
-        weights = trainer.optimiser.averaged(best.model, best.optimiser)
-        return model_with(weights, self.description.model, self.description.vocabulary), step
-
-    def _shared(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
+    def _broadcast(self, checkpoint: Checkpoint | None) -> Checkpoint | None:
         world = self._world
         if (state := world.broadcast(checkpoint and asdict(checkpoint.state))) is None:
             return None
@@ -165,8 +221,21 @@ class TrainingRun:
             del own[f"train.{free}"]
         first, *others = self._world.gather(own)
         for rank, other in enumerate(others, start=1):
-            if differing := [name for name in first if other.get(name) != first[name]]:
+            if differing := [name for name in first | other if other.get(name) != first.get(name)]:
                 raise ValleError(
                     f"Rank {rank} differs from rank 0 in {', '.join(differing)}. Give every host "
                     "the same valle, params.yaml and artifacts (`dvc push`, then `dvc pull`)."
                 )
+
+
+def resolve_precision(precision: str, world: DistContext) -> str:
+    native = all(world.gather(has_native_bf16(world.device)))
+    if precision == "auto":
+        return "bf16" if native else "fp32"
+    if (precision == "bf16" and not native) or (precision == "fp16" and world.device.type == "cpu"):
+        log.warning(
+            "This %s emulates %s, which is slow. Set train.precision to auto.",
+            world.device.type,
+            precision,
+        )
+    return precision

@@ -3,8 +3,7 @@
 import heapq
 import logging
 from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,23 +14,17 @@ from valle.bundle import ModelDescription
 from valle.codec.store import load_codec
 from valle.corpus.manifest import manifest_rows
 from valle.data.dataset import Dataset
-from valle.infer.decoding import decode
 from valle.infer.request import Request
 from valle.judge.asr import load_recogniser
 from valle.judge.wer import word_errors
-from valle.model.decoders import decoder_for
 from valle.pretrained import UnavailableModelError
-from valle.recipe import SpeechModel
+from valle.recipe import SpeechModel, generator_for
 from valle.storage.cache import Cache
 from valle.storage.hashing import hash_fraction
 from valle.text.symbols import SymbolTable
 from valle.train.config import MonitorConfig
 
 log = logging.getLogger(__name__)
-
-
-class _GivenUpError(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -43,7 +36,7 @@ class Sample:
 
 
 @dataclass
-class Samples:
+class SampleSet:
     """The same sentences, prompts and seeds each time."""
 
     dataset: Dataset
@@ -51,49 +44,46 @@ class Samples:
     codec_folder: Path
     manifest: Path
     config: MonitorConfig
-    _deaf: bool = False
+    _lacks_recogniser: bool = False
 
-    def speak(self, model: SpeechModel, give_up: Callable[[], bool]) -> list[Sample]:
-        def interrupt(*_: object) -> None:
-            if give_up():  # asked at every frame: one long sentence can outlast a stop's deadline
-                raise _GivenUpError
-
+    def synthesise(self, model: SpeechModel, should_stop: Callable[[], bool]) -> list[Sample]:
+        """`should_stop` is asked at each frame, since a sentence can outlast a stop's deadline."""
         samples, codec = list[Sample](), load_codec(self.codec_folder, model.device)
-        decoder = decoder_for(model, codec, self.description.can_be_guided)
-        with decoder.model.embedding.register_forward_pre_hook(interrupt), suppress(_GivenUpError):
-            requests = [self._request(index, seed) for seed, index in enumerate(self._sentences)]
-            decoded = decode(decoder, requests)
-            for (index, text), said in zip(self._sentences.items(), decoded, strict=True):
-                interrupt()
-                clips = (
-                    said.audio(codec),
-                    Audio(codec.decode(self.dataset.codes(index)), codec.sample_rate),
-                )
-                samples.append(Sample(text, self.dataset.label(index, "language"), *clips))
+        requests = [
+            replace(self._request(index, seed), is_wanted=lambda: not should_stop())
+            for seed, index in enumerate(self._sentences)
+        ]
+        generations = generator_for(model, codec, self.description.can_be_guided).generate(requests)
+        for (index, text), generation in zip(self._sentences.items(), generations, strict=True):
+            if should_stop():
+                break
+            round_trip = Audio(codec.decode(self.dataset.codes(index)), codec.sample_rate)
+            language = self.dataset.label(index, "language")
+            samples.append(Sample(text, language, generation.audio(codec), round_trip))
         return samples
 
-    def score(self, samples: list[Sample], give_up: Callable[[], bool]) -> dict[str, float]:
+    def score(self, samples: list[Sample], should_stop: Callable[[], bool]) -> dict[str, float]:
         """Empty where the recogniser cannot be loaded."""
-        if self._deaf or not samples or give_up():
+        if self._lacks_recogniser or not samples or should_stop():
             return {}
         counts = []
         try:
-            listener = load_recogniser(self.config.recogniser)
-            with Cache("transcripts") as memo:
+            recogniser = load_recogniser(self.config.recogniser)
+            with Cache("transcripts") as cache:
                 for sample in samples:
-                    if give_up():
+                    if should_stop():
                         return {}
                     clips, language = [sample.generated, sample.round_trip], sample.language
-                    heard = listener.transcribe(clips, language, memo)
+                    transcripts = recogniser.transcribe(clips, language, cache)
                     counts.append(
                         [
-                            word_errors(sample.text, text, language, listener.spellings)
-                            for text in heard
+                            word_errors(sample.text, text, language, recogniser.spellings)
+                            for text in transcripts
                         ]
                     )
         except UnavailableModelError as error:
             log.warning("The samples get no word error: %s", error)
-            self._deaf = True
+            self._lacks_recogniser = True
             return {}
         totals = zip(("sample_wer", "sample_wer_codec"), np.sum(counts, axis=0), strict=True)
         return {name: float(errors / words) for name, (errors, words) in totals if words}

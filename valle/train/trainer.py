@@ -1,34 +1,51 @@
-"""One optimiser step and one validation, on any engine. Every rank makes every call."""
+"""The training step, and the loop around it. Every rank makes every call."""
 
+import logging
 import math
+import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from valle.data.loader import MicroBatch, Pack, RankBatch
-from valle.data.worst import SHORTEST_EXAMPLE
-from valle.errors import ValleError
-from valle.recipe import SpeechModel, model_with
+from valle.data.loader import Loader, MicroBatch, Prefetcher, RankBatch
+from valle.errors import StoppedError, ValleError
+from valle.progress import Progress
+from valle.recipe import Pack, SpeechModel, model_with, recipe_for
+from valle.train.checkpoints import Checkpoint, Checkpoints, branch_steps
 from valle.train.config import TrainConfig
 from valle.train.deepspeed_engine import DeepSpeedEngine
 from valle.train.distillation import Teacher
 from valle.train.distributed.context import DistContext
+from valle.train.distributed.control import ControlRequest, RunControl
 from valle.train.engine import Engine, TorchEngine
-from valle.train.objective import Tally
-from valle.train.optimisers import Optimiser
-from valle.train.precision import LossScale
-from valle.train.recipes import recipe_for
-from valle.train.schedule import learning_rate
+from valle.train.losses import LossModule, LossStats, mean_losses, sum_stats, to_host
+from valle.train.optimisers import Optimiser, learning_rate
+from valle.train.state import Row, RunState, StepResult
+
+log = logging.getLogger(__name__)
+
+_LOGS_PER_VALIDATION = 10
+_SMALLEST_PACK = 4  # a symbol, a frame of prompt, the pace and a frame
 
 
-@dataclass(frozen=True)
-class Outcome:
-    tally: Tally  # of all ranks
-    gradient_norm: float  # not finite for a step that was skipped
+class Callback(Protocol):
+    """It watches a training, and changes nothing in it. It is called on every rank."""
+
+    def on_step_end(self, batch: RankBatch, seconds: float) -> None: ...
+
+    def on_log(self, row: Row) -> None: ...
+
+    def on_checkpoint(self, folder: Path, is_best: bool) -> None:
+        """`folder` may be deleted as soon as this returns."""
+
+    def wants_samples(self, step: int) -> bool: ...
+
+    def on_samples(self, model: SpeechModel, step: int) -> None: ...
 
 
 class Trainer:
@@ -37,74 +54,157 @@ class Trainer:
         model: SpeechModel,
         config: TrainConfig,
         world: DistContext,
-        scale: LossScale | None,
+        state: RunState,
         teacher: Teacher | None = None,
         codebooks: Tensor | None = None,
     ) -> None:
-        self._model, self._config, self._world, self._scale = model, config, world, scale
-        self.recipe = recipe_for(model.to(world.device), config, codebooks)
-        objective = self.recipe.training_objective(model, teacher)
+        self._model, self._config, self._world = model.to(world.device), config, world
+        self.state, scale = state, state.loss_scale
+        codebooks = None if codebooks is None else codebooks.to(world.device)
+        self.recipe = recipe_for(model.config, model.vocabulary, codebooks)
         self.optimiser = Optimiser(model, config, bf16=config.precision == "bf16")
         for parameter in model.parameters():
             if scale is not None and parameter.requires_grad:
                 parameter.register_hook(lambda gradient: gradient * (world.size / scale.value))
+        module = LossModule(model, self.recipe, config, teacher)
         self.engine: Engine = (
-            DeepSpeedEngine(objective, self.optimiser, config, config.max_grad_norm, world)
+            DeepSpeedEngine(module, self.optimiser, config, config.max_grad_norm, world)
             if config.engine == "deepspeed"
-            else TorchEngine(objective, self.optimiser, config.max_grad_norm, world)
+            else TorchEngine(module, self.optimiser, config.max_grad_norm, world)
         )
 
-    def step(self, step: int, share: RankBatch, batches: Sequence[Any] = ()) -> Outcome:
-        """The update that follows `step` finished ones. `batches`: its packs, if collated."""
+    def step(self, step: int, batch: RankBatch, collated: Sequence[Any] = ()) -> StepResult:
+        """The update that follows `step` finished ones."""
         # The engines average over the ranks, and the loss is a mean over the whole step.
         # Under fp16 the hooks bring in the ranks, so that their number causes no overflow.
-        factor = self._scale.value if self._scale else self._world.size
-        tallies = self._learn(share.packs, factor / share.targets, batches)
+        scale = self.state.loss_scale.value if self.state.loss_scale else self._world.size
+        stats = self._forward_backward(batch.micro_batches, scale / batch.targets, collated)
         self.optimiser.set_rate(learning_rate(step, self._config))
-        norm = self.engine.update()
-        return Outcome(self._total(tallies), norm)
+        gradient_norm = self.engine.update()
+        totals = self._world.sum(list(stats.values())).tolist()
+        return StepResult(dict(zip(stats, totals, strict=True)), gradient_norm)
 
-    def dry_run(self, extremes: Iterable[tuple[int, int]]) -> None:
-        """Allocate the optimiser's state, then try each phase's worst step. Nothing is learnt.
+    def _forward_backward(
+        self, micro_batches: Sequence[MicroBatch], weight: float, collated: Sequence[Any] = ()
+    ) -> LossStats:
+        counted, collated = [], collated or self._collate(micro_batches)
+        for micro_batch, batch in zip(micro_batches, collated, strict=True):
+            torch.manual_seed(micro_batch.seed)
+            own_weight = 0.0 if micro_batch.is_filler else weight
+            stats = self.engine.forward_backward(
+                batch, own_weight, micro_batch is micro_batches[-1]
+            )
+            counted += [] if micro_batch.is_filler else [stats]
+        return sum_stats([dict.fromkeys(stats, (0, 0)), *map(to_host, counted)])
 
-        `extremes` holds the positions of a pack, and of its longest example.
+    def fit(
+        self, loader: Loader, checkpoints: Checkpoints, control: RunControl, callback: Callback
+    ) -> None:
+        """Train until a limit is reached: step, then validate, save, log or stop as is due."""
+        state, config, world = self.state, self._config, self._world
+        self._loader, self._checkpoints, self._callback = loader, checkpoints, callback
+        self._validation_packs = loader.validation(config.validation_packs, world.rank, world.size)
+        started = time.monotonic() - state.seconds
+        if config.validate_at_start and not state.history:
+            self._record(self.validate(self._validation_packs))
+            self._save()
+        with (
+            Prefetcher(partial(self.load, loader), config.steps) as batches,
+            Progress("training", config.steps, state.step, shown=world.is_main) as progress,
+        ):
+            while not state.is_finished(config):
+                began = time.monotonic()
+                batch, collated = batches.get(state.step)
+                state.add(self.step(state.step, batch, collated))
+                now = time.monotonic()
+                callback.on_step_end(batch, now - began)
+                state.seconds = float(world.sum((now - started) * world.is_main))
+                self._after_step(requests := control.poll())
+                control.acknowledge(requests)
+                loss = state.history[-1].get("train_loss") if state.history else None
+                progress.advance(note="" if loss is None else f"loss {loss:.2f}")
+
+    def _after_step(self, requests: set[ControlRequest]) -> None:
+        state, config, step = self.state, self._config, self.state.step
+        is_finished = state.is_finished(config)
+        validates = is_finished or step % config.validate_every == 0
+        if validates or step % max(1, config.validate_every // _LOGS_PER_VALIDATION) == 0:
+            row = self._training_row()
+            self._record(row | self.validate(self._validation_packs) if validates else row)
+
+        stops = ControlRequest.STOP in requests and not is_finished
+        is_due = is_finished or step % config.checkpoint_every == 0 or step in branch_steps(config)
+        if is_due or stops or ControlRequest.SAVE in requests or state.best_step() == step:
+            self._save(upload=not stops)
+        if stops:
+            self._world.sum(0)  # no rank says "saved" before the main one has
+            raise StoppedError(f"Saved and stopped at step {step}. `dvc repro` goes on from there.")
+
+        if ControlRequest.EVALUATE in requests and not validates:
+            # Not for the history: a request must not change which weights count as the best.
+            self._callback.on_log(row := {"step": step} | self.validate(self._validation_packs))
+            log.info("Step %d: validation loss %.3f.", step, row["validation_loss"])
+        if ControlRequest.EVALUATE in requests or self._callback.wants_samples(step):
+            self._callback.on_samples(self.eval_model(), step)
+
+    @torch.no_grad()
+    def validate(self, packs: Sequence[Pack]) -> Row:
+        """Without dropout, smoothing or auxiliary losses. `packs` are this rank's."""
+        module = LossModule(self.eval_model(), self.recipe, self._config)
+        batches = (self.recipe.collate(pack, self._world.device) for pack in packs)
+        own = sum_stats(to_host(module(batch, 1.0)[1]) for batch in batches)
+        stats = sum_stats(self._world.gather(own))
+        if not np.isfinite(list(stats.values())).all():
+            raise ValleError("The validation loss is not finite. Lower train.learning_rate.")
+        return mean_losses(stats, "validation")
+
+    def eval_model(self) -> SpeechModel:
+        """The whole model as it would be exported now. It is valid until the next step."""
+        weights = self.optimiser.averaged(self.engine.weights())
+        return model_with(weights, self._model.config, self._model.vocabulary)
+
+    def dry_run(self, sizes: Iterable[tuple[int, int]]) -> None:
+        """Allocate the optimiser's state, then try each phase's largest step. Nothing is learnt.
+
+        `sizes` holds the positions of a pack, and of its longest example.
         """
-        with self.optimiser.idling():
-            for tokens, longest in [(SHORTEST_EXAMPLE, SHORTEST_EXAMPLE), *extremes]:
-                packs = [MicroBatch(pack, 0) for pack in self.recipe.worst_packs(tokens, longest)]
-                self._learn(packs, weight=0.0)
+        with self.optimiser.without_updates():
+            for tokens, longest in [(_SMALLEST_PACK, _SMALLEST_PACK), *sizes]:
+                packs = self.recipe.largest_packs(tokens, longest)
+                self._forward_backward([MicroBatch(pack, 0) for pack in packs], weight=0.0)
                 if not math.isfinite(self.engine.update()):
                     raise ValleError(
                         "The loss is not finite before the first step. Set train.precision to "
                         "fp32, or start from other weights."
                     )
 
-    def eval_model(self) -> SpeechModel:
-        """The whole model as it would be exported now. Valid until the next step."""
-        weights = self.optimiser.averaged(self.engine.weights())
-        return model_with(weights, self._model.config, self._model.vocabulary)
+    def load(self, loader: Loader, step: int) -> tuple[RankBatch, list[Any]]:
+        """This rank's batch for `step`, and its collated form. Another thread may call it."""
+        world = self._world
+        if world.device.type == "cuda":  # or pinning would take memory on the first GPU
+            torch.cuda.set_device(world.device.index or 0)
+        batch = loader.batch_at(step, world.rank, world.size)
+        return batch, self._collate(batch.micro_batches)
 
-    @torch.no_grad()
-    def validate(self, model: SpeechModel, packs: Sequence[Pack]) -> Tally:
-        objective = self.recipe.validation_objective(model)
-        tally = self._total([objective(self._collate(pack), 1.0)[1] for pack in packs])
-        if not np.isfinite(tally).all():
-            raise ValleError("The validation loss is not finite. Lower train.learning_rate.")
-        return tally
+    def _collate(self, micro_batches: Sequence[MicroBatch]) -> list[Any]:
+        return [self.recipe.collate(each.examples, self._world.device) for each in micro_batches]
 
-    def _learn(
-        self, packs: Sequence[MicroBatch], weight: float, batches: Sequence[Any] = ()
-    ) -> list[Tensor]:
-        tallies, batches = [], batches or [self._collate(pack.layouts) for pack in packs]
-        for pack, batch in zip(packs, batches, strict=True):
-            torch.manual_seed(pack.seed)
-            tally = self.engine.learn(batch, weight * pack.counts, last=pack is packs[-1])
-            tallies += [tally] if pack.counts else []
-        return tallies
+    def _training_row(self) -> Row:
+        step = self.state.step
+        return self.state.close_window() | {
+            "learning_rate": learning_rate(step - 1, self._config),
+            "epoch": self._loader.epochs.at(step - 1).epochs_done(step),
+        }
 
-    def _collate(self, pack: Pack) -> Any:
-        return self.recipe.collate(pack, self._world.device)
+    def _record(self, values: Row) -> None:
+        self.state.history.append({"step": self.state.step} | values)
+        self._callback.on_log(self.state.history[-1])
 
-    def _total(self, tallies: list[Tensor]) -> Tally:
-        own = self.recipe.empty_tally()
-        return self._world.sum(sum((tally.cpu().numpy() for tally in tallies), own))
+    def _save(self, upload: bool = True) -> None:
+        weights, named = self.engine.weights(), self.optimiser.named_state()
+        # All ranks help to gather each tensor, and only the main one keeps it.
+        optimiser = {name: tensor.cpu() for name, tensor in named if self._world.is_main}
+        if self._world.is_main:
+            folder = self._checkpoints.save(Checkpoint(self.state, weights, optimiser))
+            if upload:  # a stop has no time for it; the resumed run makes it
+                self._callback.on_checkpoint(folder, self.state.best_step() == self.state.step)

@@ -17,8 +17,7 @@ from valle.corpus.records import RawUtterance, Reject
 from valle.corpus.tree import require_outside_project
 from valle.corpus.validator import utterance_hashes
 from valle.corpus.vocabulary import train_sentencepiece
-from valle.data.needs import Stock
-from valle.data.tasks import needed_views
+from valle.data.augmented import CorpusContents, needed_views
 from valle.errors import ValleError
 from valle.params import Params
 from valle.pipeline import paths
@@ -30,6 +29,7 @@ from valle.storage.files import atomic_folder, write_json
 from valle.storage.hashing import hash_values
 from valle.text.frontend import library_versions, load_frontend_spec
 from valle.text.languages import canonical_language
+from valle.train.config import NOT_IN_TRAINING, plugin_modules
 
 _HASHES_PER_WRITE = 5000
 
@@ -51,7 +51,7 @@ def run(params: Params) -> None:
             "codec": {"source": _codec_source(params, memo)},
             "align": {"is_needed": params.model.is_aligned},
             "hdf5": {"text": spelling},
-            "augment": {"views": needed_views(params.train)},
+            "augment": {"views": [view.name for view in needed_views(params.train)]},
             "train": {"initial_weights": _initial_weights(params), "teacher": _teacher(params)},
             "evaluate": {
                 "judges": [_local_model(name, memo) for name in judges],
@@ -61,19 +61,32 @@ def run(params: Params) -> None:
         for stage, inputs in outside.items():
             write_json(
                 folder / f"{stage}.json",
-                {"code": source_hash(f"valle.pipeline.stages.{stage}"), **inputs},
+                {"code": code_hash(stage, params), **inputs},
             )
         if pieces:
             (folder / paths.PIECES.name).write_bytes(pieces)
-        stock = Stock()
+        contents = CorpusContents()
         with (folder / "corpus.jsonl").open("w") as listing:
             for corpus in params.corpus.each():
-                listing.writelines(json.dumps(row) + "\n" for row in _listing(corpus, memo, stock))
-        if stock.speakers:  # or else the metadata stage says why nothing is usable
-            stock.require(needed_views(params.train))
+                listing.writelines(
+                    json.dumps(row) + "\n" for row in _listing(corpus, memo, contents)
+                )
+        if contents.speakers:  # or else the metadata stage says why nothing is usable
+            contents.require(needed_views(params.train))
 
 
-def _listing(corpus: OneCorpus, memo: Cache, stock: Stock) -> Iterator[dict[str, str]]:
+def code_hash(stage: str, params: Params) -> str:
+    """Of what the stage imports, and of the plug-ins that it loads for these params."""
+    own, of_model = f"valle.pipeline.stages.{stage}", plugin_modules(params.model, params.train)
+    if stage == "augment":
+        views = (view.__module__ for view in needed_views(params.train))
+        return source_hash(own, *views, without=(*NOT_IN_TRAINING, "valle.train", "valle.recipes"))
+    if stage == "train":
+        return source_hash(own, *of_model, without=NOT_IN_TRAINING)
+    return source_hash(own, *of_model) if stage == "evaluate" else source_hash(own)
+
+
+def _listing(corpus: OneCorpus, memo: Cache, contents: CorpusContents) -> Iterator[dict[str, str]]:
     require_outside_project(Path(corpus.path), Path.cwd())
     listing = CorpusListing(Path(corpus.path), corpus.layout)
     yield {"corpus": corpus.path, "layout": listing.layout}
@@ -81,7 +94,7 @@ def _listing(corpus: OneCorpus, memo: Cache, stock: Stock) -> Iterator[dict[str,
     while chunk := list(itertools.islice(entries, _HASHES_PER_WRITE)):
         claims = [entry for entry in chunk if isinstance(entry, RawUtterance)]
         for entry in chunk:
-            stock.count(entry)
+            contents.count(entry)
         for source, mark in utterance_hashes(claims, memo):
             yield {"audio": str(source), "hash": mark}
         yield from (entry.row() for entry in chunk if isinstance(entry, Reject))

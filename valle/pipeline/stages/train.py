@@ -27,7 +27,6 @@ from valle.tracking.source_info import git_commit, git_diff, package_versions
 from valle.tracking.store import configure_mlflow
 from valle.tracking.tags import DATASET, MODEL_TAG, TRAINING_TAG
 from valle.tracking.uploads import checkpoint_backups
-from valle.train.announcing import announce
 from valle.train.callbacks import Logger, Monitor
 from valle.train.card import model_card
 from valle.train.config import MonitorConfig
@@ -35,18 +34,18 @@ from valle.train.distributed.context import DistContext, init_distributed
 from valle.train.distributed.control import ControlRequest, RunControl, RunLock
 from valle.train.distributed.process import explain_out_of_memory
 from valle.train.engine_config import EngineConfig
-from valle.train.precision import DTYPES
+from valle.train.losses import DTYPES
 from valle.train.run import TrainingRun
-from valle.train.samples import Samples
+from valle.train.samples import SampleSet
 from valle.train.state import Row, RunState
-from valle.train.throughput import ThroughputMeter, flops_for, timed_peak
+from valle.train.throughput import ThroughputMeter, timed_peak
 from valle.train.trainer import Trainer
 
 
 def run(params: Params) -> None:
     configure_mlflow()
     with init_distributed(params.train.engine == "deepspeed") as world, explain_out_of_memory():
-        if not world.is_main:  # it would only repeat the leader
+        if not world.is_main:  # it would only repeat the main rank
             logging.getLogger("valle").setLevel(logging.ERROR)
         # Sampling makes every rank gather the weights, so all must sample at the same steps.
         monitor = MonitorConfig(**world.broadcast(params.monitor.model_dump()))
@@ -59,50 +58,48 @@ def run(params: Params) -> None:
 
 
 def _train(params: Params, dataset: Dataset, training: TrainingRun, world: DistContext) -> None:
-    inbox = RunControl(world, desk := RunLock(training.key))
-    tracked, everyone = None, list[Logger]()
+    control = RunControl(world, lock := RunLock(training.key))
+    tracked, loggers = None, list[Logger]()
     with ExitStack() as stack:
         if world.is_main:
-            stack.enter_context(desk.held())
+            stack.enter_context(lock.held())
             record_project(training.checkpoints.folder)
-            everyone += stack.enter_context(checkpoint_backups(training.checkpoints.folder))
-        meter = _meter(params, training, world)
-        trainer, state, resumed = _start(params, dataset, training, world)
+            loggers += stack.enter_context(checkpoint_backups(training.checkpoints.folder))
+        given, dtype = params.monitor.peak_tflops, DTYPES[training.config.precision]
+        peak = given * 1e12 if given else timed_peak(world.device, dtype)
+        trainer, resumed = _start(training, world)
         if world.is_main:
-            tracked, trackers = stack.enter_context(reporters(params, training, state, resumed))
-            everyone += trackers
-        samples = Samples(
+            tracked, trackers = stack.enter_context(
+                _trackers(params, training, trainer.state, resumed)
+            )
+            loggers += trackers
+        samples = SampleSet(
             dataset, training.description, paths.CODEC, paths.MANIFEST, params.monitor
         )
-        monitor = Monitor(everyone, meter, samples, lambda: inbox.is_requested(ControlRequest.STOP))
-        with inbox.handle_signals():
-            model, step = training.run(trainer, state, inbox, monitor)
-            fingerprint = export(training, model, step, state, world)
+        meter = ThroughputMeter(trainer.recipe, peak, world)
+        monitor = Monitor(
+            loggers, meter, samples, lambda: control.is_requested(ControlRequest.STOP)
+        )
+        with control.handle_signals():
+            trainer.fit(training.loader, training.checkpoints, control, monitor)
+            fingerprint = export(training, *training.final_model(trainer), trainer.state, world)
         if tracked is not None:
             tracked.set_tags({MODEL_TAG: fingerprint})
 
 
-def _start(
-    params: Params, dataset: Dataset, training: TrainingRun, world: DistContext
-) -> tuple[Trainer, RunState, bool]:
+def _start(training: TrainingRun, world: DistContext) -> tuple[Trainer, bool]:
     """Also returns whether it resumes. The checkpoint's tensors are freed on return."""
-    checkpoint = training.own_checkpoint()
+    checkpoint = training.latest_checkpoint()
     if world.is_main:
-        announce(training, params.train, dataset, checkpoint, world)
-    return *training.start(checkpoint), checkpoint is not None
-
-
-def _meter(params: Params, training: TrainingRun, world: DistContext) -> ThroughputMeter:
-    given = params.monitor.peak_tflops
-    peak = given * 1e12 if given else timed_peak(world.device, DTYPES[training.config.precision])
-    return ThroughputMeter(flops_for(params.model, training.description.vocabulary), peak, world)
+        training.announce(checkpoint)
+    return training.start(checkpoint), checkpoint is not None
 
 
 @contextmanager
-def reporters(
+def _trackers(
     params: Params, training: TrainingRun, state: RunState, resumed: bool
 ) -> Iterator[tuple[Run, list[Logger]]]:
-    """The MLflow run, and all reporters with it. For the leader alone."""
+    """The MLflow run, and all loggers with it. For the main rank alone."""
     name = _run_name(training)
     # The evaluation logs its own params, so that judging anew continues the same run.
     resolved = params.model_copy(update={"train": training.config}).flat()
@@ -115,18 +112,18 @@ def reporters(
     resolved |= {key: written[key] for key in MODEL_ADDRESSES}
     with ExitStack() as stack:
         run = Run(TRAINING_TAG, name, reuse=resumed, last_step=training.config.steps)
-        everyone: list[Logger] = [stack.enter_context(run)]
+        loggers: list[Logger] = [stack.enter_context(run)]
         run.log_params(resolved)
         _log_origin(run, training)
         if resumed:
             _log_past(run, training, state)
         if params.monitor.tensorboard:
-            everyone.append(
+            loggers.append(
                 stack.enter_context(TensorBoardLogger(name, state.step if resumed else -1))
             )
         if params.monitor.wandb:
-            everyone.append(stack.enter_context(WandbLogger(name, resolved)))
-        yield run, everyone
+            loggers.append(stack.enter_context(WandbLogger(name, resolved)))
+        yield run, loggers
 
 
 def _run_name(training: TrainingRun) -> str:
@@ -177,7 +174,7 @@ def export(
         "step": step,
         "last_step": state.step,
     }
-    dataset = training.packs.dataset
+    dataset = training.loader.dataset
     validation = next((row for row in state.validations()[::-1] if row["step"] <= step), None)
     if validation is not None and "train_loss" in validation:
         provenance["fit"] = _fit(validation, state, dataset)
@@ -207,7 +204,7 @@ def export(
 def _shared_record(
     description: ModelDescription, training: TrainingRun, world: DistContext
 ) -> TrainingRecord:
-    """Only the leader needs the manifest."""
+    """Only the main rank needs the manifest."""
     own = (
         build_training_record(description, training.config)
         if world.is_main

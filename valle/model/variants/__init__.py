@@ -1,1 +1,0 @@
-"""Other architectures, each a module. `assembling` and `arranging` choose among them."""
