@@ -142,7 +142,7 @@ def _template_scores(cases: Sequence[TaskResult]) -> dict[str, Any]:
     heard = [hear(cast(Audio, case.output)) for case in cases]
     controls = {
         "real": [hear(read_recording(case.case.target)) for case in cases],
-        "codec": [hear(cast(Audio, case.truth)) for case in cases],
+        "codec": [hear(cast(Audio, case.reference)) for case in cases],
         "shuffled": heard[len(WORDS) :] + heard[: len(WORDS)],
     }
     ratios = {f"wer_{name}": _compared(cases, texts)["wer"] for name, texts in controls.items()}

@@ -197,7 +197,7 @@ class BeamSearch:
 
         logits, stop = penalise(logits, beams, settings), logits.shape[1] - 1
         if length < first.min_frames:
-            for row in np.flatnonzero(logits.argmax(1) == stop):
+            for row in np.flatnonzero(logits.argmax(1) == stop).tolist():
                 beams[row].fault = CUT_OFF
             logits[:, stop] = -np.inf
         # Twice as many, since each beam may offer a stop.
