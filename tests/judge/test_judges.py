@@ -8,10 +8,9 @@ from transformers.models.whisper import english_normalizer
 
 from tests.random_models import random_encodec, random_wavlm
 from tests.samples import warble
-from valle import Audio
+from valle import Audio, kernels
 from valle.audio import mel
 from valle.audio.io import read_audio
-from valle.judge import whisper_onednn
 from valle.judge.mos import MosPredictor
 from valle.judge.speaker import Ge2eEncoder, SpectralEncoder, WavLMEncoder, l2_normalise
 from valle.judge.weights import PackagedWeights
@@ -158,13 +157,13 @@ def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
 
 @pytest.mark.skipif(not has_onednn(), reason="torch was built without oneDNN")
 @torch.inference_mode()
-def test_a_hastened_whisper_computes_the_same(whisper, monkeypatch):
-    monkeypatch.setattr(whisper_onednn, "onednn_is_faster", lambda: True)
+def test_whisper_through_onednn_computes_the_same(whisper, monkeypatch):
+    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: True)
     model = load_pretrained_model("WhisperForConditionalGeneration", whisper)
     inputs = {
         "input_features": torch.rand(2, 80, 3000),
         "decoder_input_ids": torch.ones(2, 3).long(),
     }
     plain = model(**inputs).logits
-    whisper_onednn.use_onednn(model)
+    kernels.speed_up_whisper(model)
     assert 0 < (model(**inputs).logits - plain).abs().max() < 1e-2
