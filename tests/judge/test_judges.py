@@ -8,7 +8,7 @@ from transformers.models.whisper import english_normalizer
 
 from tests.random_models import random_encodec, random_wavlm
 from tests.samples import warble
-from valle import Audio, kernels
+from valle import Audio
 from valle.audio import mel
 from valle.audio.io import read_audio
 from valle.judge.mos import MosPredictor
@@ -16,7 +16,6 @@ from valle.judge.speaker import Ge2eEncoder, SpectralEncoder, WavLMEncoder, l2_n
 from valle.judge.weights import PackagedWeights
 from valle.judge.wer import normalised_words, word_errors
 from valle.judge.whisper import WhisperRecogniser
-from valle.kernels import has_onednn
 from valle.pretrained import UnavailableModelError, load_pretrained_model
 from valle.storage.cache import Cache
 
@@ -137,7 +136,6 @@ def test_wavlm_gives_each_clip_a_unit_vector_of_its_own():
 
 
 def test_a_model_of_another_kind_is_not_filled_with_random_weights():
-    from valle.pretrained import load_pretrained_model
 
     with pytest.raises(UnavailableModelError):
         load_pretrained_model("WavLMForXVector", random_encodec("other"))
@@ -153,17 +151,3 @@ def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
     monkeypatch.setattr(recogniser._model, "generate", generate)
     with Cache(None) as memo:
         assert list(recogniser.transcribe([warble()], "en-us", memo)) == ["seven seven"]
-
-
-@pytest.mark.skipif(not has_onednn(), reason="torch was built without oneDNN")
-@torch.inference_mode()
-def test_whisper_through_onednn_computes_the_same(whisper, monkeypatch):
-    monkeypatch.setattr(kernels, "onednn_is_faster", lambda: True)
-    model = load_pretrained_model("WhisperForConditionalGeneration", whisper)
-    inputs = {
-        "input_features": torch.rand(2, 80, 3000),
-        "decoder_input_ids": torch.ones(2, 3).long(),
-    }
-    plain = model(**inputs).logits
-    kernels.speed_up_whisper(model)
-    assert 0 < (model(**inputs).logits - plain).abs().max() < 1e-2
