@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from valle.infer.decoding import decode
-from valle.model.stepping import Stepper
 
-from tests.model.examples import VOCABULARY, example
+from tests.model.examples import VOCABULARY, example, generator_of
 from tests.projects import REPOSITORY
 from valle import ValleError
 from valle.codec import base
@@ -70,13 +68,13 @@ def test_an_unusable_gpu_is_an_error_unless_the_cpu_is_asked_for(
     cuda_fails_with, monkeypatch, reason, message
 ):
     cuda_fails_with(reason, gpus=8)
-    askers = [best_device, training_device, lambda: process_count("auto")]
-    askers += [lambda: doctor._devices("auto"), lambda: list(plan_lines(Params(), None, None))]
-    for ask in askers:
+    callers = [best_device, training_device, lambda: process_count("auto")]
+    callers += [lambda: doctor._devices("auto"), lambda: list(plan_lines(Params(), None, None))]
+    for call in callers:
         with pytest.raises(ValleError, match=f"{message}.*CUDA_VISIBLE_DEVICES"):
-            ask()
+            call()
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    *found, diagnosis, _ = (ask() for ask in askers)
+    *found, diagnosis, _ = (call() for call in callers)
     assert found == [torch.device("cpu"), torch.device("cpu"), 1]
     assert diagnosis.startswith("no GPU, so the CPU")
 
@@ -92,26 +90,28 @@ def test_a_cuda_build_takes_the_cpu_where_there_is_no_gpu(cuda_fails_with, reaso
 def test_attention_never_runs_with_cudnn(monkeypatch):
     calls, attention, cuda = [], F.scaled_dot_product_attention, torch.backends.cuda
 
-    def noting(q, k, v, mask, **options):
+    def recording(q, k, v, mask, **options):
         is_fused = cuda.flash_sdp_enabled() and cuda.mem_efficient_sdp_enabled()
         is_masked_and_grouped = mask is not None and q.shape[1] != k.shape[1]
         calls.append((cuda.cudnn_sdp_enabled(), is_fused, is_masked_and_grouped))
         return attention(q, k, v, mask, **options)
 
-    monkeypatch.setattr(F, "scaled_dot_product_attention", noting)
+    monkeypatch.setattr(F, "scaled_dot_product_attention", recording)
     model = LanguageModel(ModelConfig(width=32, heads=4, kv_heads=2, layers=1), VOCABULARY)
     pack = [tokenize(example(level, level), VOCABULARY) for level in (0, 1)]
     model(collate(pack, 3, bucketed=True))
     assert len(calls) == 2
     prompt, random = np.ones((3, 3), np.int64), np.random.default_rng(0)
-    decode(Stepper(model.eval()), [Request(np.arange(5), prompt, None, random, Sampling())])
+    generator_of(model.eval()).generate([Request(np.arange(5), prompt, None, random, Sampling())])
     assert set(calls) == {(False, True, False)}
     assert cuda.cudnn_sdp_enabled()
 
 
 def test_only_the_guarded_place_calls_torchs_attention():
-    sources, call = (REPOSITORY / "valle/model").rglob("*.py"), "scaled_dot_product_attention("
-    assert [path.name for path in sources if call in path.read_text()] == ["attention.py"]
+    packages = (REPOSITORY / "valle" / name for name in ("model", "recipes", "experiments"))
+    sources = (path for package in packages for path in package.rglob("*.py"))
+    call = "scaled_dot_product_attention("
+    assert [path.name for path in sources if call in path.read_text()] == ["transformer.py"]
 
 
 def test_a_thread_that_ends_its_encoding_leaves_tf32_off_for_the_others(monkeypatch):

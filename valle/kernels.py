@@ -241,7 +241,7 @@ _STRIP_QUERIES, _LONGEST_WHOLE = 128, 256
 
 @dataclass(frozen=True)
 class _StripGroup:
-    """Examples of one task that round up to one length. Each of their heads is a row."""
+    """Examples of one padded length, all causal or all not. Each of their heads is a row."""
 
     rows: int
     length: int
@@ -249,15 +249,15 @@ class _StripGroup:
     bias: Tensor  # causal: (length, length); otherwise (rows, 1, length)
 
     def strips(self) -> Iterator[tuple[slice, slice]]:
-        """The queries of each, and the keys that they see."""
+        """The queries of each strip, and the keys that they attend to."""
         size = self.length if self.length <= _LONGEST_WHOLE else _STRIP_QUERIES
         for start in range(0, self.length, size):
             yield slice(start, start + size), slice(start + size if self.causal else None)
 
     def weights(self, q: Tensor, k: Tensor, queries: slice, keys: slice) -> Tensor:
         scores = torch.bmm(q[:, queries], k[:, keys].mT)
-        hidden = queries if self.causal else slice(-_rounding(self.length), None)
-        scores[..., hidden] += (self.bias[queries] if self.causal else self.bias)[..., hidden]
+        masked = queries if self.causal else slice(-_rounding(self.length), None)
+        scores[..., masked] += (self.bias[queries] if self.causal else self.bias)[..., masked]
         return scores.softmax(-1)
 
 
@@ -352,10 +352,10 @@ class _StripAttentionFunction(torch.autograd.Function):
         return None, *map(plan.unpad, results)
 
 
-_WHISPER_ATTENTION, _WHISPER_QUERIES = (
-    "valle_onednn",
-    250,
-)  # so many rows of scores stay in the cache
+# Whisper
+
+_WHISPER_ATTENTION = "valle_onednn"
+_WHISPER_QUERIES = 250  # the attention scores of so many stay in the processor's cache
 
 
 def speed_up_whisper(whisper: Any) -> None:

@@ -11,6 +11,8 @@ from importlib import import_module, metadata, util
 from pkgutil import resolve_name
 from typing import Any, Literal
 
+from valle.errors import ValleError, first_line
+
 Group = Literal["recipes", "variants", "tasks", "commands"]
 
 _PACKAGES = ("valle.recipes", "valle.tasks", "valle.experiments")
@@ -36,7 +38,12 @@ def target_of(group: Group, name: str) -> str | None:
 def load(group: Group, name: str) -> Any:
     """None if nothing has that name."""
     target = target_of(group, name)
-    return resolve_name(target) if target else None
+    try:
+        return resolve_name(target) if target else None
+    except (ImportError, AttributeError) as error:
+        raise ValleError(
+            f"The plug-in {name} = {target} cannot be loaded: {first_line(error)}. Install it again."
+        ) from error
 
 
 def in_order(group: Group, names: Iterable[str]) -> list[str]:

@@ -71,6 +71,7 @@ class Task(ABC):
 
     metrics: ClassVar[Sequence["Metric"]]
     requires: ClassVar[Sequence[str]] = ()  # optional packages
+    also_learnt_by: ClassVar[Sequence[str]] = ()  # a model trained for one of these can run it
     span_to_end: ClassVar[bool] = False  # its span is all that follows an opening
     needs_other_prompt: ClassVar[bool] = False  # an utterance's own start would give it away
 
@@ -82,7 +83,7 @@ class Task(ABC):
         """The positions and the targets of each example."""
 
     run: Callable[..., Any]
-    """It takes a `Synthesizer`, and then the arguments of `Voice.run`."""
+    """It takes a `Synthesizer`, whose model was trained for it, and the arguments of `Voice.run`."""
 
     @abstractmethod
     def evaluate(self, context: "TaskContext", case: "EvalCase") -> "TaskResult":

@@ -20,11 +20,10 @@ from valle.experiments.hypernet.network import factors_of, unprompted_logits
 from valle.infer.prompts import fit_prompt
 from valle.infer.synthesizer import SynthesisOptions, Synthesizer
 from valle.model.config import ModelConfig
-from valle.model.language_model import LanguageModel
 from valle.model.sequence import collate, speech_example, tokenize, without_prompt
 from valle.params import parse_params
 from valle.pipeline import paths
-from valle.recipe import model_at
+from valle.recipe import model_at, new_model
 from valle.serve.models import AdapterPool
 
 GENERATING = {"model.hypernet.rank": 2, "warm_start.from": "base", "prompt_dropout": 0}
@@ -40,7 +39,7 @@ def base(project):
 def test_each_example_gets_the_adapter_of_its_own_prompt(gatherer):
     torch.manual_seed(0)
     config = ModelConfig(width=16, layers=2, hypernet={"rank": 3, "gatherer": gatherer})
-    model = LanguageModel(config, VOCABULARY)
+    model = new_model(config, VOCABULARY)
     for weight in model.hypernet.ups.parameters():
         weight.data.normal_()
 
@@ -71,12 +70,12 @@ def test_the_file_is_an_ordinary_adapter_that_computes_what_was_trained(base, co
     run_stages("train")
     reference, bundle = next(corpus.rglob("*.flac")), load_bundle(paths.MODEL, torch.device("cpu"))
     (codes,) = bundle.codec.encode([fit_prompt(read_audio(reference), 3, "")[0].samples])
-    layout = tokenize(speech_example(np.arange(5), codes, None, codes, 0), bundle.model.vocabulary)
+    tokens = tokenize(speech_example(np.arange(5), codes, None, codes, 0), bundle.model.vocabulary)
     trained = unprompted_logits(
-        bundle.model, batch := collate([layout], 3), factors_of(bundle.model, batch)
+        bundle.model, batch := collate([tokens], 3), factors_of(bundle.model, batch)
     )
-    folded = model_at(with_generated_adapter(bundle, read_audio(reference), "").model, 0)
-    torch.testing.assert_close(folded(alone := collate([without_prompt(layout)], 3))[0], trained[0])
+    merged = model_at(with_generated_adapter(bundle, read_audio(reference), "").model, 0)
+    torch.testing.assert_close(merged(alone := collate([without_prompt(tokens)], 3))[0], trained[0])
     assert not torch.allclose(bundle.model(alone)[0], trained[0], atol=1e-3)
 
     output_of(valle("adapt", reference, "-o", "ana.safetensors"))
@@ -85,11 +84,11 @@ def test_the_file_is_an_ordinary_adapter_that_computes_what_was_trained(base, co
     first, *others = (v.synthesize("we", seed=0).samples for v in (*voices, package.load("ana")))
     assert all(np.array_equal(first, other) for other in others)
     served = AdapterPool(
-        {"ana": "ana.safetensors"}, narrator := Synthesizer(bundle), has_versions=False
+        {"ana": "ana.safetensors"}, synthesizer := Synthesizer(bundle), has_versions=False
     )
-    narration = (own := served.on(narrator, "ana")).begin(["we. we."], SynthesisOptions())
-    next(own.speak(narration))
-    assert not len(narration.requests(1)[0].prompt)  # it was never trained with one
+    job = (own := served.on(synthesizer, "ana")).begin(["we. we."], SynthesisOptions())
+    next(own.speak(job))
+    assert not len(job.requests(1)[0].prompt)  # it was never trained with one
     assert "generates no adapters" in error_of(
         valle("adapt", reference, "--model", base, "-o", "b.safetensors")
     )

@@ -1,16 +1,10 @@
-import shutil
-
 import pytest
-import torch
 
-from tests.projects import nested, run_stages, set_params
-from tests.training import train, training_with
+from tests.projects import nested
+from tests.training import training_with
 from valle import ValleError
-from valle.addresses import fetch
-from valle.bundle import open_bundle
 from valle.ops.inputs import compatibility_tags
-from valle.ops.registration import register_outputs
-from valle.params import Params, parse_params, read_params
+from valle.params import Params, parse_params
 from valle.pipeline import paths
 from valle.storage.hashing import hash_values
 from valle.tracking import tags
@@ -34,14 +28,11 @@ SKIPPING = {"model.layer_skip.exit_loss": 1}
         (SKIPPING | {"model.layers": 1}, "at least 2 layers"),
         (SKIPPING | {"model.separate_nar": True}, "needs one transformer"),
         ({"model.mixer": "retention", "evaluate.draft_layers": 1}, "no frame back"),
-        ({"evaluate.draft_layers": 4}, "fewer than the model's 4"),
-        ({"evaluate.passes": 4}, "passes does nothing"),
         ({"train.mask_share": 0.5}, "mask_share does nothing"),
         ({"model.linear": "ternary", "model.lora.rank": 2}, "Tune all weights"),
         ({"model.positions": "running", "train.tasks": {"edit": 1, "transcribe": 1}}, "the clock"),
         ({"model.experts.count": 2}, "must exceed active"),
         ({"model.experts.balance": 1}, "without a count"),
-        ({"train.distil.weight": 2}, "without a teacher"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -58,22 +49,6 @@ def test_a_registered_model_keeps_its_tag_until_a_variant_is_on():
     assert tag(MASKED) != tag({})
 
 
-def test_a_teacher_must_read_as_its_student_does(project):
+def test_a_teacher_must_tokenize_as_its_student_does(project):
     with pytest.raises(ValleError, match=r"Set model\.positions to clock"):
         training_with(**{"distil.teacher": str(paths.MODEL), "model.positions": "running"})
-
-
-def test_a_small_student_follows_a_registered_teacher(project):
-    version = register_outputs(read_params(), {}, is_scored=False)
-    set_params({"train.distil.teacher": version.uri, "model.width": 16})
-    shutil.rmtree(paths.MODEL)
-    run_stages("fingerprint", "train")
-    assert open_bundle(paths.MODEL)[0].provenance["teacher"] == version.fingerprint
-    settings = {"distil.teacher": str(fetch(version.uri)), "loss_weights.audio": 1e-9, "seed": 1}
-    curve = train(**settings, steps=30, learning_rate=0.01).curve("train_loss_variants")
-    assert curve[-1] < curve[0] / 2
-
-
-def test_the_8_bit_state_takes_a_byte_for_each_moment(project):
-    state = train(optimizer="adamw_8bit", steps=1).trainer.optimiser.state
-    assert {slots[f"state{n}"].dtype for slots in state.values() for n in (1, 2)} == {torch.uint8}

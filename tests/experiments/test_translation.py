@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from valle.infer.translating import translate
 
 from tests.model.examples import VOCABULARY
 from tests.projects import error_of, output_of, run_stages, set_params, valle, write_params
+from tests.tasks.test_every_task import check_early_refusal
 from tests.train.ranks import on_ranks, run_case
 from tests.training import training_with
 from valle import Audio, ValleError
@@ -24,15 +24,14 @@ from valle.corpus.preparation import prepare_corpus
 from valle.corpus.recordings import read_translation_source
 from valle.corpus.records import RejectReason
 from valle.corpus.vocabulary import train_sentencepiece
-from valle.data import tasks
 from valle.data.loader import MicroBatch, RankBatch
-from valle.experiments.translation import bleu, chrf
+from valle.experiments.translation import SpeechFeatures, Translate, bleu, chrf, translate_example
 from valle.infer.synthesizer import Synthesizer
 from valle.judge.wer import word_errors
 from valle.model.config import ModelConfig
-from valle.model.language_model import LanguageModel
 from valle.model.sequence import IGNORE_INDEX, collate, tokenize
 from valle.pipeline import paths
+from valle.recipe import new_model
 from valle.text import espeak
 from valle.text.config import TextConfig
 from valle.text.frontend import TextFrontend, load_frontend_spec
@@ -54,8 +53,8 @@ def translator(tmp_path_factory, corpus, empty_state):
         for number, source in enumerate(sorted(corpus.rglob("*.flac"))[:14]):
             for language, words in WORDS.items():
                 text = " ".join(random.choice(words, 4))
-                said = espeak.speak(text, language.replace("fr", "fr-fr"), "m3", 150, 45)
-                archive.writestr(name := f"{language}/{number}.wav", file_content(said, "WAV"))
+                speech = espeak.speak(text, language.replace("fr", "fr-fr"), "m3", 150, 45)
+                archive.writestr(name := f"{language}/{number}.wav", file_content(speech, "WAV"))
                 rows.append(f"{source}\t{text}\tt.zip/{name}\t{language}")
         Path("pairs/train.tsv").write_text("\n".join(rows))
     with chdir(folder):
@@ -73,6 +72,10 @@ def pairs(translator, tmp_path):
     return read_manifest(paths.MANIFEST)
 
 
+def test_a_corpus_without_pairs_is_refused_before_anything_is_encoded(project, corpus):
+    check_early_refusal(corpus, "translate", "needs pairs")
+
+
 def test_a_source_is_held_out_in_all_its_languages(pairs):
     assert len(pairs) == 28
     assert len({(pair.original["sha256"], pair.split) for pair in pairs}) == 14
@@ -84,40 +87,41 @@ def test_one_source_is_learnt_in_both_languages_as_text_and_speech(pairs, source
     run_stages("augment")
     settings = {"translate_from": source, "steps": 100, "learning_rate": 0.01, "model.layers": 2}
     training = training_with(**TRANSLATING | PIECES | settings)
-    trainer, packs = training.start(None), training.loader
+    trainer, loader = training.start(None), training.loader
     for step in range(3):
-        share = packs.batch_at(step)
-        assert share.targets == sum(
-            (x.targets != IGNORE_INDEX).sum() for x in share.micro_batches[0].examples
+        batch = loader.batch_at(step)
+        assert batch.targets == sum(
+            (x.targets != IGNORE_INDEX).sum() for x in batch.micro_batches[0].examples
         )
-        assert sum(map(len, share.micro_batches[0].examples)) <= 600
-    fed = (each for step in range(40) for each in packs.examples_at(step))
-    own = {f.spoken[0]: f.example for f in fed if f.task == "translate" and not f.example.level}
+        assert sum(map(len, batch.micro_batches[0].examples)) <= 600
+    sampled = (each for step in range(40) for each in loader.examples_at(step))
+    own = {x.spoken[0]: x.example for x in sampled if x.task == "translate" and not x.example.level}
     first = pairs[min(own)].original
     both = [index for index in own if pairs[index].original == first]
     pack = [tokenize(own[index], training.description.vocabulary) for index in both]
     for step in range(100):
         trainer.step(step, RankBatch([MicroBatch(pack, step)], targets=100))
     codec = load_codec(paths.CODEC, torch.device("cpu"))
-    narrator = Synthesizer(Bundle(training.description, trainer.eval_model(), codec, ""))
+    synthesizer = Synthesizer(Bundle(training.description, trainer.eval_model(), codec, ""))
     assert len(both) == 2
     for pair in (pairs[index] for index in both):
-        done = translate(narrator, read_translation_source(pair), pair.language, seed=0)
+        done = Translate().run(synthesizer, read_translation_source(pair), pair.language, seed=0)
         assert (done.text, done.fault) == (pair.text, None)
         assert done.audio.duration == pytest.approx(pair.duration, abs=0.2)
 
 
-def test_no_example_hears_anothers_spectrum():
+def test_no_example_sees_anothers_spectrum():
     torch.manual_seed(0)
-    vocabulary, random = VOCABULARY.changed({"features": 6}), np.random.default_rng(0)
-    model, codes = LanguageModel(ModelConfig(width=16, layers=1), vocabulary), np.ones((3, 3), int)
+    vocabulary, random = (
+        VOCABULARY.with_variant(SpeechFeatures(features=6)),
+        np.random.default_rng(0),
+    )
+    model, codes = new_model(ModelConfig(width=16, layers=1), vocabulary), np.ones((3, 3), int)
     sources = (random.normal(size=(frames, 6)).astype(np.float16) for frames in (5, 9))
-    layouts = [
-        tokenize(tasks.translate(x, np.arange(2), codes, 0, 50), vocabulary) for x in sources
-    ]
-    assert layouts[0].positions[:5].tolist() == [0, 2, 4, 6, 8]
-    alone = torch.cat([model(collate([layout], 3))[0] for layout in layouts])
-    torch.testing.assert_close(model(collate(layouts, 3))[0], alone)
+    pack = [tokenize(translate_example(x, np.arange(2), codes, 0, 50), vocabulary) for x in sources]
+    assert pack[0].positions[:5].tolist() == [0, 2, 4, 6, 8]
+    alone = torch.cat([model(collate([tokens], 3))[0] for tokens in pack])
+    torch.testing.assert_close(model(collate(pack, 3))[0], alone)
 
 
 def test_the_command_writes_text_and_speech_and_the_evaluation_scores_both(pairs):
@@ -134,7 +138,7 @@ def test_the_command_writes_text_and_speech_and_the_evaluation_scores_both(pairs
     assert "<h3>translate" in paths.REPORT.read_text()
 
 
-def test_a_checkpoint_that_hears_spectra_is_not_continued_on_codes(pairs):
+def test_a_checkpoint_trained_on_spectra_is_not_continued_on_codes(pairs):
     checkpoint = next(Path(".valle/checkpoints").glob("*/*/checkpoint.json")).parent
     set_params({"train.translate_from": "codes", "train.resume_from": str(checkpoint)})
     with pytest.raises(ValleError, match=r"differs in train\.translate_from"):

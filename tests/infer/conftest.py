@@ -2,7 +2,7 @@ import pytest
 
 import valle
 from valle.codec.embedded import EmbeddedCodec
-from valle.infer import long_text
+from valle.infer.generate import ArNarGenerator
 from valle.pipeline import paths
 
 
@@ -28,9 +28,9 @@ def decoded(monkeypatch):
 
 @pytest.fixture
 def batches(monkeypatch):
-    """The requests of each call of the decoder."""
-    seen, decode = [], long_text.decode
+    """The requests of each call of the generator."""
+    seen, generate = [], ArNarGenerator.generate
     monkeypatch.setattr(
-        long_text, "decode", lambda stepper, some: seen.append(some) or decode(stepper, some)
+        ArNarGenerator, "generate", lambda self, batch: seen.append(batch) or generate(self, batch)
     )
     return seen

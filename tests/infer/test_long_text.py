@@ -8,14 +8,14 @@ import pytest
 import soundfile
 import tones
 import torch
-from valle.infer.reranking import sound_errors
-from valle.infer.takes import Lanes
 
 import valle
 from tests.samples import warble
 from valle.audio.clip import SYNTHETIC_TAG
 from valle.bundle import load_bundle
 from valle.infer import voices
+from valle.infer.generate import DecodeBatch
+from valle.infer.synthesizer import _phoneme_errors
 from valle.judge.asr import load_recogniser
 from valle.pipeline import paths
 from valle.text.chunks import stream_sentences
@@ -30,11 +30,11 @@ def samples_of(clips):
 
 
 def test_nothing_of_a_long_text_is_dropped_or_repeated(voice, prompt, batches):
-    text, narrator = f"{TEXT} {'we found flowers and pictures ' * 30}", voice._synthesizer
+    text, synthesizer = f"{TEXT} {'we found flowers and pictures ' * 30}", voice._synthesizer
     voice.synthesize(text, prompt, seed=0)
-    requests, description = [*chain(*batches)], narrator.bundle.description
-    said = [description.symbols[i] for request in requests for i in request.text[1:]]
-    assert sound_symbols(said) == sound_symbols(TextFrontend().symbols(text, "en-us"))
+    requests, description = [*chain(*batches)], synthesizer.bundle.description
+    symbols = [description.symbols[i] for request in requests for i in request.text[1:]]
+    assert sound_symbols(symbols) == sound_symbols(TextFrontend().symbols(text, "en-us"))
     assert max(len(request.text) for request in requests) <= description.text.longest + 2
     assert len({request.prompt.tobytes() for request in requests}) == 1
 
@@ -104,12 +104,12 @@ def test_with_context_the_last_sentence_joins_the_prompt(voice, prompt, batches,
 
 
 def test_without_a_prompt_the_seed_picks_a_voice_that_then_stays(voice, batches, decoded):
-    said = voice.synthesize(TEXT, seed=1).samples
+    speech = voice.synthesize(TEXT, seed=1).samples
     first, *later = chain(*batches)
     assert len(first.prompt) == 0
     assert all(np.array_equal(request.prompt, decoded[0][:75]) for request in later)
     again, other = (voice.synthesize(TEXT, voice="random", seed=n).samples for n in (1, 2))
-    assert (np.array_equal(said, again), np.array_equal(said, other)) == (True, False)
+    assert (np.array_equal(speech, again), np.array_equal(speech, other)) == (True, False)
 
 
 def test_what_a_model_was_not_trained_for_is_refused(trained, prompt):
@@ -122,24 +122,29 @@ def test_what_a_model_was_not_trained_for_is_refused(trained, prompt):
         voice.synthesize("we", prompt, guidance=2)
 
 
-def test_best_of_keeps_the_take_that_is_heard_best(voice, prompt, monkeypatch):
-    takes = []
+def test_best_of_keeps_the_candidate_with_the_best_transcript(voice, prompt, monkeypatch):
+    candidates = []
 
     def transcribe(clips, language):
-        takes.extend(clips)
+        candidates.extend(clips)
         return ["my sister", "we found", "We found flours!", "\u65e5\u672c"]
 
     monkeypatch.setattr(tones, "transcribe", transcribe)
-    said = voice.synthesize("we found flowers", prompt, best_of=4, recogniser="plugin:tones")
-    assert [np.array_equal(said.samples, take.samples) for take in takes] == [0, 0, 1, 0]
+    speech = voice.synthesize("we found flowers", prompt, best_of=4, recogniser="plugin:tones")
+    assert [np.array_equal(speech.samples, candidate.samples) for candidate in candidates] == [
+        0,
+        0,
+        1,
+        0,
+    ]
 
 
-def test_the_takes_of_best_of_differ_in_pace(voice, prompt, batches, monkeypatch):
-    monkeypatch.setattr(voice._synthesizer, "_listener", load_recogniser)  # without its cache
+def test_the_candidates_of_best_of_differ_in_pace(voice, prompt, batches, monkeypatch):
+    monkeypatch.setattr(voice._synthesizer, "_recogniser", load_recogniser)  # without its cache
     voice.synthesize("we", prompt, best_of=3, recogniser="plugin:tones", speed=1.2)
     with torch.inference_mode():
         asked, slower, faster = (
-            t.pace for t in Lanes(voice._synthesizer.decoder, batches[0]).takes
+            h.pace for h in DecodeBatch(voice._synthesizer.generator, batches[0]).hypotheses
         )
     assert batches[0][0].sampling.speed == 1.2
     assert (slower, faster) == (asked + 2, asked - 2)
@@ -147,11 +152,11 @@ def test_the_takes_of_best_of_differ_in_pace(voice, prompt, batches, monkeypatch
 
 def test_reranking_knows_that_a_numeral_may_be_digits(monkeypatch):
     monkeypatch.setattr(tones, "transcribe", lambda clips, language: ["427", "428"])
-    passage, listener = (
+    chunk, recogniser = (
         TextFrontend().symbols("four two seven", "en-us"),
         load_recogniser("plugin:tones"),
     )
-    right, wrong = sound_errors(listener, TextFrontend(), "en-us", passage, [warble()] * 2)
+    right, wrong = _phoneme_errors(recogniser, TextFrontend(), "en-us", chunk, [warble()] * 2)
     assert right == 0 < wrong
 
 
@@ -191,7 +196,7 @@ def test_a_voice_that_was_added_can_be_used(voice, caplog):
         ({"prompt_text": "we"}, "no prompt"),
         ({"prompt": valle.Audio(np.ones(16_000, np.int16), 16_000)}, "samples are integers"),
         ({"best_of": 0}, "from 1 to 16"),
-        ({"best_of": 2, "temperature": 0}, "all takes are alike"),
+        ({"best_of": 2, "temperature": 0}, "all candidates are alike"),
         ({"seed": "x"}, "whole number"),
         ({"temprature": 1}, "Did you mean temperature"),
     ],
@@ -199,3 +204,8 @@ def test_a_voice_that_was_added_can_be_used(voice, caplog):
 def test_bad_options_get_a_message(voice, options, message):
     with pytest.raises(valle.ValleError, match=message):
         voice.synthesize("we", **options)
+
+
+def test_a_model_with_nar_levels_refuses_to_stream_within_a_sentence(voice, prompt):
+    with pytest.raises(valle.ValleError, match="needs a model that makes all levels in one pass"):
+        voice.stream("we found", prompt, chunk_seconds=0.2)

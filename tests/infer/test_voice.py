@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import soundfile
 import torch
-from valle.model.stepping import Streams
 
 import valle
 from tests.projects import TINY, run_stages, set_params
@@ -16,6 +15,7 @@ from valle.audio.clip import resample
 from valle.audio.io import read_audio
 from valle.bundle import load_bundle
 from valle.data.dataset import Dataset
+from valle.infer.generate import DecodeBatch
 from valle.infer.prompts import fit_prompt
 from valle.pipeline import paths
 
@@ -72,23 +72,24 @@ def test_the_public_surface():
         "edit",
         "transcribe",
     ]
-    assert public == ["sample_rate", "languages", "tones", "tasks", "synthesize", "stream", *tasks]
+    properties = ["sample_rate", "languages", "tones", "tasks"]
+    assert public == [*properties, "synthesize", "stream", *tasks, "run"]
 
 
 def test_the_seed_the_prompt_and_its_text_each_decide_the_speech(voice, prompt, corpus):
-    def said(reference=prompt, seed=0, **options):
+    def speech(reference=prompt, seed=0, **options):
         return voice.synthesize(
             "we found flowers", prompt=reference, seed=seed, **options
         ).samples.tobytes()
 
-    first = said()
-    assert first == said(read_audio(prompt), seed=np.int64(0))
+    first = speech()
+    assert first == speech(read_audio(prompt), seed=np.int64(0))
     others = [
-        said(seed=1),
-        said(seed=None),
-        said(corpus / "f2/0003.flac"),
-        said(prompt_text="we found"),
-        said(temperature=0),
+        speech(seed=1),
+        speech(seed=None),
+        speech(corpus / "f2/0003.flac"),
+        speech(prompt_text="we found"),
+        speech(temperature=0),
     ]
     assert first not in others
 
@@ -124,7 +125,7 @@ def test_a_folder_that_is_no_model_is_not_called_damaged():
         valle.load(".")
 
 
-def test_long_text_is_spoken_passage_by_passage(voice, prompt, decoded):
+def test_long_text_is_spoken_chunk_by_chunk(voice, prompt, decoded):
     audio = voice.synthesize("We found flowers. " * 3, prompt, seed=0)
     assert len(decoded) == 3
     assert audio.duration == pytest.approx(sum(map(len, decoded)) / 25 + 2 * 0.15)
@@ -135,14 +136,14 @@ def test_long_text_is_spoken_passage_by_passage(voice, prompt, decoded):
 )
 @pytest.mark.parametrize("beams", [1, 3])
 def test_length_is_bounded_with_a_warning(voice, prompt, monkeypatch, caplog, bias, warning, beams):
-    step = Streams.step
+    step = DecodeBatch.step
 
     def biased(*arguments):
         logits = step(*arguments)
         logits[:, TINY["codec.embedded.codebook_size"]] += bias
         return logits
 
-    monkeypatch.setattr(Streams, "step", biased)
+    monkeypatch.setattr(DecodeBatch, "step", biased)
     assert 0.3 < voice.synthesize("we found flowers", prompt, seed=0, beams=beams).duration < 4
     assert warning in caplog.text
 

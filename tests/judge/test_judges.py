@@ -11,13 +11,11 @@ from tests.samples import warble
 from valle import Audio
 from valle.audio import mel
 from valle.audio.io import read_audio
-from valle.judge import hastening
 from valle.judge.mos import MosPredictor
 from valle.judge.speaker import Ge2eEncoder, SpectralEncoder, WavLMEncoder, l2_normalise
 from valle.judge.weights import PackagedWeights
 from valle.judge.wer import normalised_words, word_errors
 from valle.judge.whisper import WhisperRecogniser
-from valle.kernels import has_onednn
 from valle.pretrained import UnavailableModelError, load_pretrained_model
 from valle.storage.cache import Cache
 
@@ -138,7 +136,6 @@ def test_wavlm_gives_each_clip_a_unit_vector_of_its_own():
 
 
 def test_a_model_of_another_kind_is_not_filled_with_random_weights():
-    from valle.pretrained import load_pretrained_model
 
     with pytest.raises(UnavailableModelError):
         load_pretrained_model("WavLMForXVector", random_encodec("other"))
@@ -154,17 +151,3 @@ def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
     monkeypatch.setattr(recogniser._model, "generate", generate)
     with Cache(None) as memo:
         assert list(recogniser.transcribe([warble()], "en-us", memo)) == ["seven seven"]
-
-
-@pytest.mark.skipif(not has_onednn(), reason="torch was built without oneDNN")
-@torch.inference_mode()
-def test_a_hastened_whisper_computes_the_same(whisper, monkeypatch):
-    monkeypatch.setattr(hastening, "onednn_is_faster", lambda: True)
-    model = load_pretrained_model("WhisperForConditionalGeneration", whisper)
-    inputs = {
-        "input_features": torch.rand(2, 80, 3000),
-        "decoder_input_ids": torch.ones(2, 3).long(),
-    }
-    plain = model(**inputs).logits
-    hastening.hasten(model)
-    assert 0 < (model(**inputs).logits - plain).abs().max() < 1e-2

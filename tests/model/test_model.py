@@ -1,22 +1,24 @@
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
-from valle.model.stepping import Stepper, Streams
 
-from tests.model.examples import VOCABULARY, example
+from tests.model.examples import VOCABULARY, cached_logits, example, generator_of
+from valle.infer import generate
+from valle.infer.request import Request
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
 from valle.model.sequence import (
+    CONTENT,
     IGNORE_INDEX,
     SegmentType,
     collate,
     embedding_rows,
-    frame_position,
-    hide_frames,
     tokenize,
 )
+from valle.recipes.ar_nar import hide_frames, with_token_dropout
 
 
 @pytest.fixture(params=[None, 2], ids=["full", "grouped"])
@@ -32,54 +34,42 @@ def logits(model, *examples):
     return model(collate([tokenize(e, VOCABULARY) for e in examples], 3, model.device))
 
 
-@torch.no_grad()
-def stepped(model, wholes, int8=False):
-    """Each example's logits, as streams that end at different steps."""
-    layouts = [tokenize(whole, VOCABULARY) for whole in wholes]
-    starts = [int(np.flatnonzero(x.input_ids[:, 0] == SegmentType.AUDIO)[0]) for x in layouts]
-    streams = Streams(Stepper(model, int8), [x[:n] for x, n in zip(layouts, starts, strict=True)])
-    streams.reserve(50)
-    found, running = [[row] for row in streams.first_logits], list(range(len(wholes)))
-    while running:
-        at = [layouts[n][starts[n] + len(found[n]) - 1 :] for n in running]
-        rows = streams.step(np.stack([x.input_ids[0] for x in at]), [x.positions[0] for x in at])
-        for place in reversed(range(len(running))):
-            found[running[place]].append(rows[place])
-            if len(at[place]) == 1:
-                streams.drop(place)
-                running[place] = running[-1]
-                running.pop()
-    return torch.cat([torch.stack(rows) for rows in found])
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("frames", [[40], [9, 40, 20, 9]])
 def test_cached_decoding_equals_the_training_forward_pass(model, frames, device):
     for name, parameter in model.to(device).named_parameters():
         if "norm" in name:  # they begin as ones, which would hide a lost one
             parameter.data.uniform_(0.5, 2)
-    wholes = [example(seed, frames=count) for seed, count in enumerate(frames)]
-    expected = logits(model, *wholes)[0]
-    torch.testing.assert_close(stepped(model, wholes), expected, atol=1e-4, rtol=1e-4)
+    examples = [example(seed, frames=count) for seed, count in enumerate(frames)]
+    expected = logits(model, *examples)[0]
+    torch.testing.assert_close(cached_logits(model, examples), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("width", [24, 64])
 def test_int8_decoding_is_near_the_exact_one(width):
     torch.manual_seed(0)
     model = LanguageModel(ModelConfig(width=width, heads=2, layers=2), VOCABULARY)
-    wholes = [example(0), example(1)]
-    exact = logits(model, *wholes)[0]
-    assert 1e-4 < (stepped(model, wholes, int8=True) - exact).norm() / exact.norm() < 0.03
+    examples = [example(0), example(1)]
+    exact = logits(model, *examples)[0]
+    assert 1e-4 < (cached_logits(model, examples, int8=True) - exact).norm() / exact.norm() < 0.03
 
 
-def test_a_decoded_frame_is_placed_as_in_training():
-    whole = replace(example(0, frames=3), pace=30)
-    layout, codes = tokenize(whole, VOCABULARY)[-4:], [0, *whole.segments[-1].values[:, 0]]
-    rows, times = zip(
-        *(frame_position(c, n - 1, 30, VOCABULARY) for n, c in enumerate(codes)), strict=True
+@torch.inference_mode()
+def test_a_decoded_frame_is_placed_as_in_training(model, monkeypatch):
+    whole, generator = replace(example(0, frames=3), pace=30), generator_of(model)
+    prompt, text, audio = (segment.values for segment in whole.segments)
+    monkeypatch.setattr(generate, "choose_pace", lambda *_: whole.pace)
+    batch = generate.DecodeBatch(generator, [Request(text, prompt, None, None)])
+    monkeypatch.setattr(model, "embed", embed := mock.Mock(wraps=model.embed))
+    monkeypatch.setattr(generator, "decode", decode := mock.Mock(wraps=generator.decode))
+    for code in [*audio[:, 0], 0]:
+        batch.step()
+        batch.hypotheses[0].codes.append(code)
+    tokens = tokenize(whole, VOCABULARY)[-4:]
+    assert np.array_equal([call.args[0][0] for call in embed.call_args_list], tokens.input_ids)
+    assert [call.args[1].item() for call in decode.call_args_list] == pytest.approx(
+        tokens.positions
     )
-    assert np.array_equal(np.pad(rows, ((0, 0), (0, 2))), layout.input_ids)
-    assert times == pytest.approx(layout.positions)
 
 
 def test_attention_bucketed_equals_attention_one_by_one(model):
@@ -123,7 +113,7 @@ def test_the_pace_is_predicted_without_seeing_the_length(model):
 
 
 @pytest.mark.parametrize("level", [0, 1])
-def test_no_task_sees_the_levels_above_its_input(model, level):
+def test_no_level_sees_the_levels_above_its_input(model, level):
     hidden = changed(slice(None), slice(1, None))
     before, after = (
         logits(model, e)[level] for e in (example(0, level), example(0, level, audio=hidden))
@@ -138,7 +128,7 @@ def test_nar_sees_the_whole_of_the_levels_below(model):
     assert not torch.allclose(before[0], after[0])
 
 
-def test_every_parameter_gets_a_gradient_even_from_one_task(model):
+def test_every_parameter_gets_a_gradient_even_from_one_level(model):
     batch = collate([tokenize(example(0), VOCABULARY)], 3)
     torch.cat([logits.flatten() for logits in model(batch)]).sum().backward()
     assert all(p.grad is not None and p.grad.isfinite().all() for p in model.parameters())
@@ -146,12 +136,12 @@ def test_every_parameter_gets_a_gradient_even_from_one_task(model):
 
 @pytest.mark.parametrize("frames", [5, 10, 27])
 def test_text_and_audio_end_at_the_same_time(frames):
-    layout = tokenize(example(0, frames=frames), VOCABULARY)
-    assert layout.positions[-1] == pytest.approx(5 * VOCABULARY.frames_per_symbol, rel=0.03)
-    assert layout.input_ids.max() < embedding_rows(VOCABULARY)
+    tokens = tokenize(example(0, frames=frames), VOCABULARY)
+    assert tokens.positions[-1] == pytest.approx(5 * VOCABULARY.frames_per_symbol, rel=0.03)
+    assert tokens.input_ids.max() < embedding_rows(VOCABULARY)
 
 
-def test_unfinished_audio_is_laid_out_as_the_start_of_the_finished():
+def test_unfinished_audio_is_tokenized_as_the_start_of_the_finished():
     whole = tokenize(example(0, frames=10), VOCABULARY)
     begun = example(0, audio=example(0, frames=10).segments[-1].values[:4])
     start = tokenize(replace(begun, pace=24), VOCABULARY)
@@ -160,11 +150,17 @@ def test_unfinished_audio_is_laid_out_as_the_start_of_the_finished():
 
 
 def test_hiding_frames_spares_the_context_the_pace_and_the_targets():
-    layout = tokenize(example(1), VOCABULARY)
-    hidden = hide_frames(layout, np.ones(len(layout), bool))
-    differs = (hidden.input_ids != layout.input_ids).any(axis=1)
+    tokens = tokenize(example(1), VOCABULARY)
+    hidden = hide_frames(tokens, np.ones(len(tokens), bool))
+    differs = (hidden.input_ids != tokens.input_ids).any(axis=1)
     assert (
         np.flatnonzero(differs).tolist()
-        == np.flatnonzero(layout.input_ids[:, 0] == SegmentType.AUDIO)[1:].tolist()
+        == np.flatnonzero(tokens.input_ids[:, 0] == SegmentType.AUDIO)[1:].tolist()
     )
     assert (hidden.targets != IGNORE_INDEX).sum() == 1 + 12 + 1
+
+
+def test_token_dropout_hides_codes_and_spares_the_text():
+    tokens = tokenize(example(0, level=2, frames=2), VOCABULARY)
+    dropped = with_token_dropout(tokens, 0.999, np.random.default_rng(0))
+    assert dropped.input_ids[:, CONTENT:].any(1).tolist() == [0] * 6 + [1] * 5 + [0] * 2

@@ -94,7 +94,7 @@ def test_adapted_merged_and_trained_models_speak_alike(base, tuned, corpus):
     assert not np.array_equal(spoken(base, corpus).samples, expected)
 
 
-def test_folding_changes_no_logit(tuned):
+def test_merging_changes_no_logit(tuned):
     model = load_bundle(tuned / paths.MODEL, CPU).model
     batch = collate([tokenize(example(n, n, 9), model.vocabulary) for n in range(3)], 3)
     torch.testing.assert_close(model_at(model, 0)(batch), model(batch), atol=1e-4, rtol=1e-4)
@@ -110,9 +110,11 @@ def test_targets_levels_and_embeddings_choose_what_is_adapted(project, base):
     for level, is_plain in enumerate([False, True, False]):
         own = model_at(model, level).state_dict()
         assert all(torch.equal(own[name], plain[name]) for name in plain) == is_plain
-    packs = training_with(**{"model.lora": lora, "warm_start.from": str(base)}).packs
-    assert {fed.example.level for step in range(20) for fed in packs.examples_at(step)} == {0, 2}
-    assert {layout.level for pack in packs.validation(9) for layout in pack} <= {0, 2}
+    loader = training_with(**{"model.lora": lora, "warm_start.from": str(base)}).loader
+    assert {
+        sampled.example.level for step in range(20) for sampled in loader.examples_at(step)
+    } == {0, 2}
+    assert {tokens.level for pack in loader.validation(9) for tokens in pack} <= {0, 2}
     with pytest.raises(ValleError, match="for some codec levels only"):
         merge(base, adapter, "it", Path("merged"))
 

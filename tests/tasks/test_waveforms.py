@@ -1,4 +1,4 @@
-"""Mixing, disguising, aligning and splicing, without a model."""
+"""Mixing, voice perturbation, aligning and splicing, without a model."""
 
 from itertools import groupby, product
 
@@ -36,7 +36,7 @@ def test_a_mixture_has_the_ratio_that_was_asked_and_does_not_clip(ratio):
     assert np.abs(both.samples).max() <= 1
 
 
-def test_training_never_hears_the_noise_of_the_evaluation():
+def test_training_never_uses_the_noise_of_the_evaluation():
     Audio(np.concatenate([hum(500, 4), hum(1500, 1)]), RATE).save("noise.wav")
     row = Utterance("n", "noise.wav", "", "", "", 5, "", content_hash(Source("noise.wav")), "noise")
     random, speech = np.random.default_rng(0), Audio(hum(200, 0.5), RATE)
@@ -45,7 +45,7 @@ def test_training_never_hears_the_noise_of_the_evaluation():
         assert {pitch(noise.samples) for noise in drawn} == {hertz}
 
 
-def test_a_disguise_moves_the_pitch_both_ways():
+def test_voice_perturbation_moves_the_pitch_both_ways():
     random = np.random.default_rng(0)
     pitches = [pitch(perturb_voice(Audio(hum(200), RATE), random).samples) for _ in range(20)]
     assert 150 < min(pitches) < 175 < 230 < max(pitches) < 265
@@ -53,14 +53,14 @@ def test_a_disguise_moves_the_pitch_both_ways():
 
 @pytest.mark.parametrize("letters", [(1,), (1, 2), (1, 1), (2, 1, 1)])
 def test_the_alignment_is_the_best_of_all_paths(letters):
-    chances = np.log(np.random.default_rng(len(letters)).dirichlet([1] * 3, 6))
+    log_probs = np.log(np.random.default_rng(len(letters)).dirichlet([1] * 3, 6))
     paths = (
         p for p in product(range(3), repeat=6) if tuple(c for c, _ in groupby(p) if c) == letters
     )
-    best = max(paths, key=lambda path: chances[range(6), path].sum())
+    best = max(paths, key=lambda path: log_probs[range(6), path].sum())
     onsets = [frame for frame, c in enumerate(best) if c and (not frame or best[frame - 1] != c)]
-    assert best_path(chances, np.array(letters)).tolist() == onsets
-    assert best_path(chances[:2], np.array([1, 1])) is None
+    assert best_path(log_probs, np.array(letters)).tolist() == onsets
+    assert best_path(log_probs[:2], np.array([1, 1])) is None
 
 
 @pytest.mark.parametrize(

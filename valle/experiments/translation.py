@@ -284,7 +284,7 @@ class Translate(Task):
         return source + lengths.text + 1 + lengths.frames, lengths.frames + 2 * lengths.is_ar
 
     def run(
-        self, synthesizer: Synthesizer, audio: Prompt, to: str, seed: int | None
+        self, synthesizer: Synthesizer, audio: Prompt, to: str, seed: int | None = None
     ) -> Translation:
         bundle, source = synthesizer.bundle, _source_of(audio, synthesizer.bundle)
         ids, has_ended = _write_text(synthesizer, source, to)
@@ -313,7 +313,6 @@ def _example(bundle: Bundle, source: NDArray[Any], text: Ids) -> Example:
 
 
 def _source_of(audio: Prompt, bundle: Bundle) -> NDArray[Any]:
-    bundle.require_task("translate")
     description, recording = bundle.description, recording_of(audio, bundle)
     if recording.audio.duration > (most := _BEYOND_TRAINING * description.longest_source):
         raise ValleError(

@@ -41,7 +41,7 @@ class SynthesisJob:
         reranker: Reranker | None,
         streamed: bool,
     ) -> None:
-        """`template` lacks only the text. Its generator spawns one for each chunk.
+        """`template` lacks only the text. Each chunk spawns its random generator from that one's.
 
         If `streamed`, the first chunks go in small batches, and so come sooner.
         """
@@ -117,8 +117,8 @@ class SynthesisJob:
 def generate_next(
     generator: SpeechGenerator, jobs: Sequence[SynthesisJob]
 ) -> Iterator[tuple[int, Audio]]:
-    """Generate one batch, which all share. Yields a job's number with each of its chunks."""
-    requested = [n.requests(max(MAX_BATCH_SIZE // len(jobs), 1)) for n in jobs]
+    """Generate one batch, which the jobs share. Yields each chunk's audio with its job's index."""
+    requested = [job.requests(max(MAX_BATCH_SIZE // len(jobs), 1)) for job in jobs]
     generations = iter(
         generator.generate([request for requests in requested for request in requests])
     )
@@ -132,7 +132,7 @@ def joined(clips: Sequence[Audio]) -> Audio:
 
 
 def faded(clip: Audio, pause: float | None, ends: bool = True) -> Audio:
-    """Faded where a chunk begins, after a `pause`, and where it `ends`: no join clicks."""
+    """Fade in after a `pause`, if there is one, and out if the chunk `ends`, so no join clicks."""
     samples, rate = clip.samples, clip.sample_rate
     fade = np.linspace(0, 1, round(_FADE_SECONDS * rate), dtype=np.float32)
     samples[: len(fade)] *= 1 if pause is None else fade
@@ -141,7 +141,7 @@ def faded(clip: Audio, pause: float | None, ends: bool = True) -> Audio:
 
 
 class _IncrementalDecoder:
-    """The audio of growing codes, each part once."""
+    """Decodes a growing sequence of codes, and returns each sample once."""
 
     def __init__(self, codec: Codec) -> None:
         self._codec, self._overlap = codec, np.zeros(0, np.float32)

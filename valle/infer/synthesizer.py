@@ -69,7 +69,7 @@ class Synthesizer:
     def begin(
         self, texts: Iterable[str], options: SynthesisOptions, streamed: bool = False
     ) -> SynthesisJob:
-        """More chunks can be added as they come."""
+        """Check the request, and make its job. More chunks can be added to that as they come."""
         language, random = self._inventory.language_for(options.language), seeded(options.seed)
         self._inventory.tone_for(options.tone)
         chunks = [each for text in texts for each in self.chunks(text, language, options.tone)]
@@ -104,7 +104,7 @@ class Synthesizer:
         return max(round(seconds * self.bundle.codec.frame_rate), 1)
 
     def speak(self, job: SynthesisJob, chunk_frames: int = 0) -> Iterator[Audio]:
-        """A chunk at a time, or with `chunk_frames` so many frames."""
+        """Yield the audio of a text chunk at a time or, with `chunk_frames`, of so many frames."""
         while job.pending:
             if chunk_frames:
                 clips = stream_chunk(self.generator, job, self.bundle.codec, chunk_frames)
@@ -117,19 +117,22 @@ class Synthesizer:
                 yield clip
 
     def chunks(self, text: str, language: str, tone: str | None = None) -> list[TextChunk]:
-        parts = split_chunks(self._read(text, language), self._inventory.longest)
+        parts = split_chunks(self._symbols_of(text, language), self._inventory.longest)
         return [TextChunk(part, self._ids(part, language, tone)) for part in parts]
 
     def one_utterance(self, text: str, language: str) -> Ids:
         """The ids of a text that cannot be split into chunks."""
-        if len(symbols := self._read(text, language)) > _LONGEST_UNSPLIT * self._inventory.longest:
+        if (
+            len(symbols := self._symbols_of(text, language))
+            > _LONGEST_UNSPLIT * self._inventory.longest
+        ):
             raise ValleError(
                 f"The text has {len(symbols)} symbols, and the longest in training had "
                 f"{self._inventory.longest}. Work on one sentence at a time."
             )
         return self._ids(symbols, language)
 
-    def _read(self, text: str, language: str) -> list[str]:
+    def _symbols_of(self, text: str, language: str) -> list[str]:
         if not isinstance(text, str):
             raise ValleError("Give the text as a string.")
         return known_symbols(text, language, self.bundle.frontend, self._inventory)
@@ -155,18 +158,18 @@ class Synthesizer:
         if prompt is None and text is not None:
             raise ValleError("There is a prompt's text, and no prompt. Give both, or neither.")
         if isinstance(prompt, Audio):
-            return self._encoded(prompt, text, "prompt", language)
+            return self._encode_prompt(prompt, text, "prompt", language)
         if prompt is not None:
-            return self._encoded(read_prompt(prompt), text, os.fspath(prompt), language)
+            return self._encode_prompt(read_prompt(prompt), text, os.fspath(prompt), language)
         if voice not in (None, RANDOM):
-            return self._named(str(voice), language)
+            return self._named_voice(str(voice), language)
         if not self.bundle.description.speaks_unprompted:
             raise ValleError(
                 "The model cannot pick a voice, as train.prompt_dropout was 0. Give a prompt."
             )
         return np.zeros((0, self.bundle.codec.levels), np.int64), None
 
-    def _named(self, voice: str, language: str) -> tuple[Ids, Ids | None]:
+    def _named_voice(self, voice: str, language: str) -> tuple[Ids, Ids | None]:
         """A request cannot leave out a voice's text, so an unreadable one is dropped."""
         (audio, text), name = read_voice(voice), f"The voice {voice!r}"
         try:
@@ -175,9 +178,9 @@ class Synthesizer:
         except ValleError as error:
             log.warning("%s is used without its text: %s", name, error)
             text = None
-        return self._encoded(audio, text, name, language)
+        return self._encode_prompt(audio, text, name, language)
 
-    def _encoded(
+    def _encode_prompt(
         self, audio: Audio, text: str | None, name: str, language: str
     ) -> tuple[Ids, Ids | None]:
         description, codec = self.bundle.description, self.bundle.codec
@@ -191,7 +194,7 @@ class Synthesizer:
             log.warning("The model was trained without prompt texts, so this one is not used.")
         else:
             try:
-                return codes, self._ids(self._read(text, language), language)
+                return codes, self._ids(self._symbols_of(text, language), language)
             except ValleError as error:
                 raise ValleError(f"In the prompt's text, which may be left out: {error}") from error
         return codes, None
@@ -205,23 +208,24 @@ class Synthesizer:
 
 def _phoneme_errors(
     recogniser: Recogniser,
-    reader: TextFrontend,
+    frontend: TextFrontend,
     language: str,
     chunk: list[str],
     clips: Sequence[Audio],
 ) -> list[int]:
-    """Of each clip, in phonemes, since a chunk has no spelling and a homophone is no error."""
+    """Each clip's errors, in phonemes: a chunk has no spelling, and a homophone is no error."""
     from valle.judge.wer import edit_distance, normalised_words
 
     wanted = sound_symbols(chunk)
 
     def errors(text: str) -> int:
         try:
-            return edit_distance(wanted, sound_symbols(reader.symbols(text, language)))
+            return edit_distance(wanted, sound_symbols(frontend.symbols(text, language)))
         except UnreadableTextError:
             return len(wanted)
 
     with Cache(None) as no_cache:
-        heard = list(recogniser.transcribe(clips, language, no_cache))
+        transcripts = list(recogniser.transcribe(clips, language, no_cache))
     # "427" may have been a number, or three digits.
-    return [min(errors(h), errors(" ".join(normalised_words(h, language)))) for h in heard]
+    spelt_out = (" ".join(normalised_words(text, language)) for text in transcripts)
+    return list(map(min, map(errors, transcripts), map(errors, spelt_out)))

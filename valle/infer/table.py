@@ -1,4 +1,4 @@
-"""Speaking a table into many files. Each file bears a hash of its request, so a rerun skips it."""
+"""Speaking a table into many files. Each is tagged with its request's hash, so a rerun skips it."""
 
 import csv
 import logging
@@ -31,7 +31,7 @@ class Row:
     place: str
     text: str
     output: Path
-    manner: SynthesisOptions
+    options: SynthesisOptions
 
 
 def read_table(table: Path, folder: Path, defaults: SynthesisOptions) -> list[Row]:
@@ -41,12 +41,12 @@ def read_table(table: Path, folder: Path, defaults: SynthesisOptions) -> list[Ro
             output = _output(
                 folder, cells.get("output") or f"{cells.get('id', f'{count:04d}')}.wav"
             )
-            manner = _manner(cells, table.parent, defaults)
+            options = _row_options(cells, table.parent, defaults)
         except ValleError as error:
             raise ValleError(f"{place}: {error}") from error
         if output in rows:
             raise ValleError(f"{place}: {output} is named twice. Give each row its own output.")
-        rows[output] = Row(place, cells.get("text", ""), output, manner)
+        rows[output] = Row(place, cells.get("text", ""), output, options)
     if not rows:
         raise ValleError(f"{table}: no rows. Write a header such as text,output, and rows below.")
     return list(rows.values())
@@ -95,65 +95,69 @@ def _output(folder: Path, name: str) -> Path:
     return output
 
 
-def _manner(cells: dict[str, str], home: Path, manner: SynthesisOptions) -> SynthesisOptions:
+def _row_options(
+    cells: dict[str, str], folder: Path, options: SynthesisOptions
+) -> SynthesisOptions:
     if cells.keys() & {"prompt", "voice"}:
-        prompt = home / cells["prompt"] if "prompt" in cells else None
-        manner = replace(manner, prompt=prompt, prompt_text=None, voice=cells.get("voice"))
+        prompt = folder / cells["prompt"] if "prompt" in cells else None
+        options = replace(options, prompt=prompt, prompt_text=None, voice=cells.get("voice"))
     try:  # pandas writes 1.0 in a column that has empty cells
-        seed = int(cells["seed"].removesuffix(".0")) if "seed" in cells else manner.seed
+        seed = int(cells["seed"].removesuffix(".0")) if "seed" in cells else options.seed
     except ValueError:
         raise ValleError(f"the seed is {cells['seed'][:40]!r}. Use a whole number.") from None
     return replace(
-        manner,
-        prompt_text=cells.get("prompt_text", manner.prompt_text),
-        language=cells.get("language", manner.language),
-        tone=cells.get("tone", manner.tone),
+        options,
+        prompt_text=cells.get("prompt_text", options.prompt_text),
+        language=cells.get("language", options.language),
+        tone=cells.get("tone", options.tone),
         seed=seed,
     )
 
 
-def speak_table(narrator: Synthesizer, rows: Sequence[Row]) -> int:
+def speak_table(synthesizer: Synthesizer, rows: Sequence[Row]) -> int:
     """Return how many files it wrote. A row that fails does not stop the others."""
     failures, written = [], 0
     with Progress("speaking", len(rows)) as progress:
-        for some in in_batches(rows):
+        for batch in in_batches(rows):
             begun: list[tuple[Row, str, SynthesisJob]] = []
-            for row in some:
+            for row in batch:
                 try:
                     require_replaceable(row.output)
-                    if (mark := _mark(narrator, row)) != read_album_tag(row.output):
-                        begun.append((row, mark, narrator.begin([row.text], row.manner)))
+                    if (tag := _request_hash(synthesizer, row)) != read_album_tag(row.output):
+                        begun.append((row, tag, synthesizer.begin([row.text], row.options)))
                 except (ValleError, OSError) as error:
                     failures.append(f"{row.place}: {explain(error)}")
-            spoken = _spoken(narrator, [narration for _, _, narration in begun])
-            for (row, mark, _), audio in zip(begun, spoken, strict=True):
+            clips = _synthesize(synthesizer, [job for _, _, job in begun])
+            for (row, tag, _), audio in zip(begun, clips, strict=True):
                 try:
-                    write_bytes(row.output, file_content(audio, file_format(row.output), mark))
+                    write_bytes(row.output, file_content(audio, file_format(row.output), tag))
                 except OSError as error:
                     failures.append(f"{row.place}: {explain(error)}")
-            for row, _, narration in begun:
-                for fault in narration.faults.values():
+            for row, _, job in begun:
+                for fault in job.faults.values():
                     log.warning("%s: the model %s. Try another seed.", row.place, fault)
             written += len(begun)
-            progress.advance(len(some))
+            progress.advance(len(batch))
     if failures:
         counts = f"{len(failures)} of {len(rows)} rows failed, and the others are done."
         raise ValleError("\n".join([f"{counts} Mend these, and run it again:", *failures]))
     return written
 
 
-def _spoken(narrator: Synthesizer, narrations: list[SynthesisJob]) -> list[Audio]:
-    clips: dict[SynthesisJob, list[Audio]] = {narration: [] for narration in narrations}
-    while unfinished := [narration for narration in narrations if narration.pending]:
-        for number, clip in generate_next(narrator.generator, unfinished):
+def _synthesize(synthesizer: Synthesizer, jobs: list[SynthesisJob]) -> list[Audio]:
+    clips: dict[SynthesisJob, list[Audio]] = {job: [] for job in jobs}
+    while unfinished := [job for job in jobs if job.pending]:
+        for number, clip in generate_next(synthesizer.generator, unfinished):
             clips[unfinished[number]].append(clip)
     return [joined(own) for own in clips.values()]
 
 
-def _mark(narrator: Synthesizer, row: Row) -> str:
-    manner = vars(row.manner) | {"sampling": row.manner.sampling.model_dump(exclude_defaults=True)}
-    if isinstance(row.manner.prompt, Path):
-        manner["prompt"] = content_hash(Source(str(row.manner.prompt)))
-    if row.manner.voice not in (None, RANDOM):
-        manner["voice"] = voice_fingerprint(str(row.manner.voice))
-    return hash_values(narrator.bundle.fingerprint, narrator.int8, row.text, manner)[:24]
+def _request_hash(synthesizer: Synthesizer, row: Row) -> str:
+    options = vars(row.options) | {
+        "sampling": row.options.sampling.model_dump(exclude_defaults=True)
+    }
+    if isinstance(row.options.prompt, Path):
+        options["prompt"] = content_hash(Source(str(row.options.prompt)))
+    if row.options.voice not in (None, RANDOM):
+        options["voice"] = voice_fingerprint(str(row.options.voice))
+    return hash_values(synthesizer.bundle.fingerprint, synthesizer.int8, row.text, options)[:24]

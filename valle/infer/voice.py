@@ -60,9 +60,9 @@ class Voice:
         With neither, the model picks a voice. `prompt_text` is what the prompt says. `language`,
         that of both texts, is one of `languages`, by default the first, and `tone` one of `tones`.
         The same `seed` gives the same speech; without one, each call differs. With `context`, the
-        end of each sentence prompts the next. Of `best_of` tries at each sentence, it keeps the
-        one that `recogniser` hears best. `sampling` holds `temperature`, `top_k` and the rest of
-        docs/speaking.md.
+        end of each sentence prompts the next. Of `best_of` candidates for each sentence, it keeps
+        the one that `recogniser` transcribes best. `sampling` holds `temperature`, `top_k` and the
+        rest of docs/speaking.md.
         """
         settings = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
         job = self._synthesizer.begin(
@@ -115,7 +115,7 @@ class Voice:
         return self._audio("denoise", audio)
 
     def remove_speech(self, audio: Prompt) -> Audio:
-        """`audio`, filtered down to the noise that the model hears in it."""
+        """`audio`, filtered down to the noise that the model finds in it."""
         return self._audio("remove_speech", audio)
 
     def extract(
@@ -147,7 +147,7 @@ class Voice:
     ) -> Audio:
         """`audio` at its own rate, with one span replaced so that it says `text`.
 
-        `old_text` is what it says now, by default what the model hears. The `span`, in seconds, is
+        `old_text` is what it says now, by default the model's transcript. The `span`, in seconds, is
         by default that from the first changed word to the last.
         """
         return self._audio("edit", audio, text, old_text, span, language, seed)
@@ -158,7 +158,9 @@ class Voice:
 
     def run(self, task: str, *arguments: Any, **named: Any) -> Any:
         """Run any of its `tasks` by name, such as one that a plug-in adds."""
-        return task_named(task).run(self._synthesizer, *arguments, **named)
+        found = task_named(task)
+        self._synthesizer.bundle.require_task(task, *found.also_learnt_by)
+        return found.run(self._synthesizer, *arguments, **named)
 
     def _audio(self, task: str, *arguments: Any) -> Audio:
         return cast(Audio, self.run(task, *arguments))

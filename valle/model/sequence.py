@@ -160,7 +160,7 @@ def speech_example(
 
 
 def stop_code(vocabulary: Vocabulary) -> int:
-    """The AR head scores the codes, then the stop, then the paces."""
+    """The AR head's classes are the codes, then the stop, then the paces."""
     return vocabulary.codebook_size
 
 

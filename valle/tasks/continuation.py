@@ -53,10 +53,10 @@ class Continuation(Task):
         synthesizer: Synthesizer,
         audio: Prompt,
         text: str,
-        language: str | None,
-        seed: int | None,
+        language: str | None = None,
+        seed: int | None = None,
     ) -> Audio:
-        (bundle := synthesizer.bundle).require_task("continuation")
+        bundle = synthesizer.bundle
         description, codec = bundle.description, bundle.codec
         ids = synthesizer.one_utterance(text, language := description.text.language_for(language))
         start = recording_of(audio, bundle, in_one_piece=True).codes

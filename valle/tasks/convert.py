@@ -105,11 +105,10 @@ class Convert(Task):
         self,
         synthesizer: Synthesizer,
         audio: Prompt,
-        prompt: Prompt | None,
-        voice: str | None,
-        seed: int | None,
+        prompt: Prompt | None = None,
+        voice: str | None = None,
+        seed: int | None = None,
     ) -> Audio:
-        synthesizer.bundle.require_task("convert")
         example = partial(convert_example, voice_codes(synthesizer, prompt, voice))
         source = recording_of(audio, synthesizer.bundle)
         return regenerate(

@@ -59,7 +59,6 @@ class Denoise(Task):
         return 2 * lengths.frames + lengths.is_ar, lengths.frames
 
     def run(self, synthesizer: Synthesizer, audio: Prompt) -> Audio:
-        synthesizer.bundle.require_task("denoise")
         source = recording_of(audio, synthesizer.bundle)
         return regenerate(synthesizer, source, denoise_example, keeps_words=True)
 
@@ -80,7 +79,6 @@ class RemoveSpeech(Denoise):
         return remove_speech_example(inputs.view(Noisy), inputs.view(Noise), inputs.level)
 
     def run(self, synthesizer: Synthesizer, audio: Prompt) -> Audio:
-        synthesizer.bundle.require_task("remove_speech")
         source = recording_of(audio, synthesizer.bundle)
         noise = regenerate(synthesizer, source, remove_speech_example)
         return spectral_mask(source.audio, noise)  # codes hold a noise's spectrum, not its waveform

@@ -109,13 +109,13 @@ def edit(
 
 
 def spliced(old: Samples, new: Samples, start: int, end: int, new_end: int, rate: int) -> Samples:
-    """`old[start:end]` gives way to `new[start:new_end]`. Around that, `new` is a copy of `old`."""
+    """Replace `old[start:end]` by `new[start:new_end]`. Elsewhere, `new` resynthesises `old`."""
     length = new_end + len(old) - end
     new = np.pad(new[:length], (0, max(length - len(new), 0)))
     kept = np.concatenate([old[:start], np.zeros(new_end - start, np.float32), old[end:]])
     indices = np.arange(length)
     away = np.maximum(start - indices, indices - new_end + 1).clip(0)
-    # A codec may level what it encodes. Where little is kept, all that was said sets the level.
+    # A codec may normalise the level. Where little is kept, the whole recording sets the gain.
     is_enough = rms(kept) > rms(old) / 3
     gain = rms(kept) / rms(new * (away > 0)) if is_enough else rms(old) / rms(new)
     share = (1 - away / (FADE_SECONDS * rate)).clip(0)
@@ -174,17 +174,18 @@ def kept_share(context: TaskContext, results: Sequence[ScoredEdit]) -> Ratios:
 
 
 def _has_new_word(result: ScoredEdit, transcript: str) -> bool:
-    """It occurs more often than in the old text, and all is nearer the new text than the old."""
+    """It occurs more often than in the old text, and the transcript is nearer the new text."""
     texts = (result.case.target.text, result.text, transcript, result.new_word)
-    old, new, heard, word = (normalised_words(text, result.language) for text in texts)
-    is_there = all(heard.count(part) > old.count(part) for part in word)
-    return is_there and edit_distance(new, heard) < edit_distance(old, heard)
+    old, new, found, word = (normalised_words(text, result.language) for text in texts)
+    is_there = all(found.count(part) > old.count(part) for part in word)
+    return is_there and edit_distance(new, found) < edit_distance(old, found)
 
 
 class Edit(Task):
     """From audio and its changed text to the span that changes."""
 
     metrics = (new_word_heard, wer, untouched, kept_share)
+    also_learnt_by = ("edit_noisy",)
 
     def check(
         self, train: TrainConfig, model: ModelConfig, codec: CodecConfig, text: TextConfig
@@ -199,14 +200,14 @@ class Edit(Task):
         positions = lengths.frames + lengths.start + lengths.text + lengths.is_ar
         return positions, lengths.end - lengths.start
 
-    def run(self, synthesizer: Synthesizer, *arguments: Any) -> Audio:
-        return edit(synthesizer, *arguments).audio
+    def run(self, synthesizer: Synthesizer, *arguments: Any, **named: Any) -> Audio:
+        return edit(synthesizer, *arguments, **named).audio
 
     def test_recording(self, context: TaskContext, case: EvalCase) -> Audio:
         return read_recording(case.target)
 
     def evaluate(self, context: TaskContext, case: EvalCase) -> ScoredEdit:
-        """One word gives way to a word of another sentence. The model gets only the new text."""
+        """A word of another sentence replaces one word. The model gets only the new text."""
         speech, language = self.test_recording(context, case), case.target.language
         words = written_words(case.target.text, language)
         place = int(np.random.default_rng(case.seed).integers(len(words)))

@@ -28,7 +28,7 @@ from valle.tasks.speech_to_speech import (
 )
 
 MIXTURE = 7  # a segment type
-_INTERFERERS = 5000  # the utterances that other speakers are mixed with
+_INTERFERERS = 5000  # the utterances from which the second voice is drawn
 _TEST_SNR_DB = 0.0
 
 
@@ -38,6 +38,8 @@ def extract_example(prompt: Ids, mixture: Ids, speech: Ids, level: int = 0) -> E
 
 
 class Mixed(AudioView):
+    """The utterance, with another speaker talking over it."""
+
     name = "mixed"
 
     def __init__(self, context: AugmentContext) -> None:
@@ -80,9 +82,12 @@ class Extract(Task):
         return lengths.prompt + 2 * lengths.frames + lengths.is_ar, lengths.frames
 
     def run(
-        self, synthesizer: Synthesizer, audio: Prompt, prompt: Prompt | None, voice: str | None
+        self,
+        synthesizer: Synthesizer,
+        audio: Prompt,
+        prompt: Prompt | None = None,
+        voice: str | None = None,
     ) -> Audio:
-        synthesizer.bundle.require_task("extract")
         wanted = voice_codes(synthesizer, prompt, voice)
         source = recording_of(audio, synthesizer.bundle)
         return regenerate(synthesizer, source, partial(extract_example, wanted))
@@ -92,5 +97,5 @@ class Extract(Task):
         other = resample(read_recording(context.other_speaker(case).target), speech.sample_rate)
         other = random_excerpt(other, len(speech.samples), np.random.default_rng(case.seed))
         mixture = mix_at_snr(speech, other, _TEST_SNR_DB)[0]
-        output = self.run(context.synthesizer, mixture, read_recording(case.prompt), None)
+        output = self.run(context.synthesizer, mixture, read_recording(case.prompt))
         return TaskResult(case, mixture, output, target.text, speaker=target.speaker)

@@ -1,4 +1,4 @@
-"""What the tasks that make one recording of another share."""
+"""What the speech-to-speech tasks share."""
 
 from collections.abc import Callable
 from functools import partial

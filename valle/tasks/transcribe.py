@@ -1,4 +1,4 @@
-"""Transcribing, and aligning a known text. Each frame scores a blank and every letter (CTC).
+"""Transcribing, and aligning a known text. Each frame has logits for a blank and the letters (CTC).
 
 It has no weights of its own: rows of the embedding table are the head.
 """
@@ -42,11 +42,11 @@ log = logging.getLogger(__name__)
 
 LogProbs = NDArray[np.float32]  # (frames, classes)
 
-TO_TRANSCRIBE = 10  # a segment type, whose embedding also scores the blank
+TO_TRANSCRIBE = 10  # a segment type, whose embedding is also the head's row for the blank
 BLANK = 0  # a symbol's class is its id plus one
-LEVEL = 1  # any above 0 makes attention see both ways
+LEVEL = 1  # any above 0 makes attention bidirectional
 _NOISY_SHARE = 0.25
-_SLACK_SECONDS = 0.08  # a letter may be written that long before or after it is heard
+_SLACK_SECONDS = 0.08  # CTC may emit a letter that long before or after it is spoken
 
 
 def transcribe_example(speech: Ids, letters: Ids) -> Example:
@@ -146,7 +146,7 @@ class Transcribe(Task):
         losses.add("loss_transcript", loss, len(letters))
 
     def run(self, synthesizer: Synthesizer, audio: Prompt) -> str:
-        (bundle := synthesizer.bundle).require_task("transcribe")
+        bundle = synthesizer.bundle
         return " ".join(words_in(bundle, recording_of(audio, bundle)))
 
     def evaluate(self, context: TaskContext, case: EvalCase) -> TaskResult:
@@ -175,7 +175,7 @@ def words_of(bundle: Bundle, codes: Ids) -> list[str]:
 
 
 def ctc_loss(bundle: Bundle, codes: Ids, words: list[str]) -> float:
-    """How unlikely it is that `codes` say `words`, of which only the known letters count."""
+    """The CTC loss of `words` given `codes`. Letters that the model lacks are left out."""
     classes = _classes(bundle)
     letters = torch.tensor([classes[c] for c in " ".join(words) if c in classes], dtype=torch.long)
     log_probs, lengths = torch.from_numpy(_log_probs(bundle, codes)), ([len(codes)], [len(letters)])

@@ -3,18 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from valle.model.stepping import Stepper
-from valle.model.variants import masked
-from valle.model.variants.arranging import arrange
-from valle.model.variants.experts import mean_imbalance
-from valle.model.variants.layer_skip import exit_weights, skip_rates
-from valle.model.variants.streams import streams_for
-from valle.model.variants.switches import with_token_dropout
-from valle.model.variants.ternary import in_8_bits, ternary
 
-from tests.model.examples import VOCABULARY, example
+from tests.model.examples import VOCABULARY, cached_logits, example
+from valle.data.config import BatchConfig
+from valle.experiments.experts import mean_imbalance
+from valle.experiments.layer_skip import exit_weights, skip_rates
+from valle.experiments.ternary import in_8_bits, ternary
 from valle.model.config import ModelConfig
-from valle.model.language_model import LanguageModel
 from valle.model.sequence import (
     CONTENT,
     IGNORE_INDEX,
@@ -24,7 +19,7 @@ from valle.model.sequence import (
     first_code,
     tokenize,
 )
-from valle.train.distillation import divergence
+from valle.recipe import new_model, recipe_for
 
 BLOCKS = [
     {"mixer": "retention"},
@@ -37,7 +32,11 @@ BLOCKS = [
 
 def model_of(**config):
     torch.manual_seed(0)
-    return LanguageModel(ModelConfig(width=32, heads=4, layers=3, **config), VOCABULARY)
+    return new_model(ModelConfig(width=32, heads=4, layers=3, **config), VOCABULARY)
+
+
+def recipe_of(**config):
+    return recipe_for(ModelConfig(**config), VOCABULARY)
 
 
 def batch_of(*examples, **options):
@@ -48,15 +47,8 @@ def batch_of(*examples, **options):
 @torch.inference_mode()
 def test_steps_equal_one_pass(config):
     """For retention, the recurrent form and the parallel one."""
-    model, layouts = model_of(**config).eval(), [tokenize(example(n), VOCABULARY) for n in (0, 1)]
-    streams = streams_for(Stepper(model), [layout[:-13] for layout in layouts])
-    streams.reserve(13)
-    stepped = [
-        streams.step(np.array([x.input_ids[n] for x in layouts]), [x.positions[n] for x in layouts])
-        for n in range(-13, 0)
-    ]
-    whole = model(collate(layouts, 3))[0].view(2, 14, -1)
-    torch.testing.assert_close(torch.stack([streams.first_logits, *stepped], 1), whole)
+    model, examples = model_of(**config).eval(), [example(0), example(1)]
+    torch.testing.assert_close(cached_logits(model, examples), model(batch_of(*examples))[0])
 
 
 @pytest.mark.parametrize("bucketed", [False, True])
@@ -80,11 +72,11 @@ def test_every_weight_gets_a_gradient_from_any_pack_in_bf16(config):
 def test_a_position_takes_its_best_experts_and_crowding_costs():
     model = model_of(experts={"count": 4})
     block, x = model.transformer.blocks[0], torch.randn(50, 32)
-    chances, chosen = block.router(x).softmax(1).topk(2)
+    probabilities, chosen = block.router(x).softmax(1).topk(2)
     every = torch.stack([expert(x) for expert in block.experts], 1)[
         torch.arange(50)[:, None], chosen
     ]
-    wanted = (every * (chances / chances.sum(1, keepdim=True))[..., None]).sum(1)
+    wanted = (every * (probabilities / probabilities.sum(1, keepdim=True))[..., None]).sum(1)
     torch.testing.assert_close(block.feed_forward(x), wanted)
     assert mean_imbalance(block).item() == pytest.approx(1, abs=0.1)
     block.router.weight.data[:2] = 10
@@ -112,12 +104,13 @@ def test_later_layers_are_skipped_more_and_count_more():
 def test_a_masked_frame_predicts_its_own_code_and_a_given_one_stays():
     whole = example(0, frames=2000, given_frames=3)
     random, plain = np.random.default_rng(0), tokenize(whole, VOCABULARY)
-    layouts = [masked.drawn(plain, 0.8, random) for _ in range(100)]
-    assert not any(layout.is_causal for layout in layouts)
-    durations = [layout for layout in layouts if SegmentType.AUDIO not in layout.input_ids[:, 0]]
+    recipe, config = recipe_of(generation="masked"), BatchConfig(mask_share=0.8)
+    sampled = [recipe.with_targets(whole, config, random) for _ in range(100)]
+    assert not any(tokens.is_causal for tokens in sampled)
+    durations = [tokens for tokens in sampled if SegmentType.AUDIO not in tokens.input_ids[:, 0]]
     assert 3 < len(durations) < 20
     assert durations[0].targets[-5:].tolist() == [plain.targets[-2002]] * 5
-    frames = max(layouts, key=len)[-2000:]
+    frames = max(sampled, key=len)[-2000:]
     is_hidden = frames.input_ids[:, CONTENT] == PAD
     assert (is_hidden.mean(), is_hidden[:3].any()) == (pytest.approx(0.8, abs=0.03), False)
     codes = whole.segments[-1].values[:, 0]
@@ -147,24 +140,22 @@ def test_a_masked_frame_predicts_its_own_code_and_a_given_one_stays():
         ),
     ],
 )
-def test_the_patterns(generation, seen, targets):
+def test_the_codebook_patterns(generation, seen, targets):
     two_frames = example(0, audio=np.arange(1, 7).reshape(2, 3))
-    layout = arrange(two_frames, ModelConfig(generation=generation), VOCABULARY)
-    assert layout.targets[-len(targets) :].tolist() == targets
-    rows = layout.input_ids[-len(seen) :, CONTENT:]
-    assert [sorted((row[row > 0] - first_code(VOCABULARY)) % 11) for row in rows] == seen
+    tokens = recipe_of(generation=generation).tokenize(two_frames)
+    assert tokens.targets[-len(targets) :].tolist() == targets
+    content = tokens.input_ids[-len(seen) :, CONTENT:]
+    assert [sorted((row[row > 0] - first_code(VOCABULARY)) % 11) for row in content] == seen
 
 
-def test_the_small_switches():
-    def arranged(**config):
-        return arrange(example(0, level=2, frames=2), ModelConfig(**config), VOCABULARY)
+def test_other_positions_embeddings_and_heads():
+    def tokenized(**config):
+        return recipe_of(**config).tokenize(example(0, level=2, frames=2))
 
-    assert arranged(positions="running").positions.tolist() == [*range(13)]
-    assert arranged(positions="segment").positions.tolist() == [*range(6), *range(5), 0, 1]
-    single = arranged(audio_embedding="single").input_ids[:, CONTENT:] > 0
+    assert tokenized(positions="running").positions.tolist() == [*range(13)]
+    assert tokenized(positions="segment").positions.tolist() == [*range(6), *range(5), 0, 1]
+    single = tokenized(audio_embedding="single").input_ids[:, CONTENT:] > 0
     assert single.tolist() == [[0, 0, 1]] * 6 + [[1, 0, 0]] * 5 + [[0, 1, 0]] * 2
-    dropped = with_token_dropout(arranged(), 0.999, np.random.default_rng(0))
-    assert dropped.input_ids[:, CONTENT:].any(1).tolist() == [0] * 6 + [1] * 5 + [0] * 2
     assert not [name for name in model_of(output_heads="tied").state_dict() if "heads" in name]
 
 
@@ -175,10 +166,3 @@ def test_each_transformer_learns_only_its_levels():
         part.blocks[0].qkv.weight.grad.any() for part in (model.transformer, model.transformer.nar)
     )
     assert list(own) == [False, True]
-
-
-def test_the_divergence_is_the_teachers_from_the_student():
-    student, teacher = torch.tensor([[0.5, 0.5]]).log(), torch.tensor([[0.9, 0.1]]).log()
-    wanted = 0.9 * np.log(1.8) + 0.1 * np.log(0.2)
-    assert divergence([student], [teacher], 1).item() == pytest.approx(wanted)
-    assert divergence([2 * student], [2 * teacher], 2).item() == pytest.approx(4 * wanted)

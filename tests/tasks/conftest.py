@@ -1,0 +1,1 @@
+from tests.infer.conftest import batches  # noqa: F401
