@@ -152,5 +152,5 @@ def test_an_entry_point_whose_file_is_gone_gets_one_message(extended, tmp_path):
     with installed(tmp_path / "site") as site:
         (site / "example_variant.py").unlink()
         invalidate_caches()
-        with pytest.raises(ValleError, match=r"^The plug-in model\.layer_scale = .* Install it"):
+        with pytest.raises(ValleError, match=r"^The plug-in model\.layer_scale = .* Reinstall it"):
             valle.load(extended / paths.MODEL)

@@ -42,7 +42,7 @@ def load(group: Group, name: str) -> Any:
         return resolve_name(target) if target else None
     except (ImportError, AttributeError) as error:
         raise ValleError(
-            f"The plug-in {name} = {target} cannot be loaded: {first_line(error)}. Install it again."
+            f"The plug-in {name} = {target} cannot be loaded: {first_line(error)}. Reinstall it."
         ) from error
 
 

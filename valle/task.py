@@ -83,7 +83,7 @@ class Task(ABC):
         """The positions and the targets of each example."""
 
     run: Callable[..., Any]
-    """It takes a `Synthesizer`, whose model was trained for it, and the arguments of `Voice.run`."""
+    """It takes a `Synthesizer` whose model learnt the task, then the arguments of `Voice.run`."""
 
     @abstractmethod
     def evaluate(self, context: "TaskContext", case: "EvalCase") -> "TaskResult":

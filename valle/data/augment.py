@@ -61,10 +61,8 @@ class AudioView(View):
 
     def make(self, index: int, utterance: Utterance) -> list[Ids]:
         config, speech = self.context.config, read_recording(utterance)
-        seeds = (
-            hash_values(config.seed, utterance.id, self.seed_name, n)
-            for n in range(config.versions)
-        )
+        versions = range(config.versions if self.is_varied else 1)
+        seeds = (hash_values(config.seed, utterance.id, self.seed_name, n) for n in versions)
         randoms = (np.random.default_rng(int(seed, 16)) for seed in seeds)
         return self.context.encode([self.transform(utterance, speech, own) for own in randoms])
 

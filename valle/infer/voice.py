@@ -147,8 +147,8 @@ class Voice:
     ) -> Audio:
         """`audio` at its own rate, with one span replaced so that it says `text`.
 
-        `old_text` is what it says now, by default the model's transcript. The `span`, in seconds, is
-        by default that from the first changed word to the last.
+        `old_text` is what it says now, by default the model's transcript. The `span`, in seconds,
+        is by default that from the first changed word to the last.
         """
         return self._audio("edit", audio, text, old_text, span, language, seed)
 
