@@ -36,11 +36,11 @@ class Record:
     """Watches a training, and then holds its result."""
 
     on_step: object = None
-    shares: list = field(default_factory=list)
+    batches: list = field(default_factory=list)
     rows: list = field(default_factory=list)
 
-    def on_step_end(self, share, seconds):
-        self.shares.append(share)
+    def on_step_end(self, batch, seconds):
+        self.batches.append(batch)
         if self.on_step:
             self.on_step(self)
 

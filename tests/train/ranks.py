@@ -12,13 +12,13 @@ from unittest import mock
 import torch
 from safetensors.torch import load, save_file
 from torch.distributed import distributed_c10d
-from valle.train.objective import BaseObjective
 
 from tests.projects import REPOSITORY
 from tests.training import train
 from valle import kernels
 from valle.data.loader import Loader
 from valle.train.distributed.launcher import rank_environments, supervise
+from valle.train.losses import LossModule
 from valle.train.trainer import Trainer
 
 
@@ -44,24 +44,25 @@ def run_case(name, settings, rank=0):
     """`poison` lists the steps at which the last rank alone gets a loss that is not finite."""
     settings, seen, step = dict(settings), [], [None]
     poison = settings.pop("poison", [])
-    fed, of_step, forward = Loader._fed, Loader.of_step, BaseObjective.forward
+    example, batch_at, forward = Loader._example, Loader.batch_at, LossModule.forward
     onednn = settings.pop("onednn", False) and kernels.has_onednn()
     take_step = Trainer.step
     is_last = rank == int(os.environ.get("WORLD_SIZE", 1)) - 1
 
-    def dealing(self, number, *place):
+    def recorded_batch(self, number, *place):
         targets = []
 
-        def noting(self, plan, i):
+        def recorded_example(self, plan, i):
             targets.append(int(plan.target[i]))
-            return fed(self, plan, i)
+            return example(self, plan, i)
 
-        with mock.patch.object(Loader, "_fed", noting):
-            share = of_step(self, number, *place)
-        seen.extend(targets[: sum(len(p.examples) for p in share.packs if p.counts)])
-        return share
+        with mock.patch.object(Loader, "_example", recorded_example):
+            batch = batch_at(self, number, *place)
+        counted = (each for each in batch.micro_batches if not each.is_filler)
+        seen.extend(targets[: sum(len(each.examples) for each in counted)])
+        return batch
 
-    def stepping(self, number, *arguments):
+    def recorded_step(self, number, *arguments):
         step[0] = number
         return take_step(self, number, *arguments)
 
@@ -72,14 +73,14 @@ def run_case(name, settings, rank=0):
     Path(name).mkdir(exist_ok=True)
     with ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, VALLE_STATE_DIR=name))
-        stack.enter_context(mock.patch.object(Loader, "of_step", dealing))
-        stack.enter_context(mock.patch.object(Trainer, "step", stepping))
-        stack.enter_context(mock.patch.object(BaseObjective, "forward", poisoned))
+        stack.enter_context(mock.patch.object(Loader, "batch_at", recorded_batch))
+        stack.enter_context(mock.patch.object(Trainer, "step", recorded_step))
+        stack.enter_context(mock.patch.object(LossModule, "forward", poisoned))
         if onednn:  # however small the model, and whatever the processor
             always = {"_FEWEST_PRODUCTS": 0, "onednn_is_faster": lambda: True}
             stack.enter_context(mock.patch.multiple(kernels, **always))
         record = train(**settings)
-    holders = record.trainer.optimiser.state
+    parameters = record.trainer.optimiser.state
     result = {
         "first_step": record.first_step,
         "seen": seen,
@@ -87,7 +88,7 @@ def run_case(name, settings, rank=0):
             group._get_backend(group._device_types[0]).options._timeout.total_seconds()
             for group in distributed_c10d._world.pg_map
         ],
-        "held": sum(holder.numel() for holder in holders),
+        "held": sum(parameter.numel() for parameter in parameters),
         **{
             n: record.curve(n)
             for n in ("train_loss", "validation_loss", "gradient_norm", "skipped_steps")
