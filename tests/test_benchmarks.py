@@ -7,11 +7,8 @@ from pathlib import Path
 
 import pytest
 import torch
-from valle.train.objective import Objective
 
-from benchmarks import samplers, scale, serving, tasks, variants
-from benchmarks.experimental import adapters, translation
-from benchmarks.experimental.templates import TemplateListener
+from benchmarks import samplers, scale, serving, tasks
 from benchmarks.quality import results_of, score_on_digits
 from benchmarks.results import FOLDER, publish
 from benchmarks.speed.llama import PaddedLlama, pad
@@ -23,11 +20,12 @@ from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
 from valle.model.sequence import collate, tokenize
 from valle.pipeline import paths
-from valle.text import espeak
-from valle.train.config import ObjectiveConfig
+from valle.recipe import recipe_for
+from valle.train.config import TrainConfig
+from valle.train.losses import LossModule
 
 
-def verdicts(metrics):
+def targets_met(metrics):
     publish("quality", results_of(metrics))
     rows = json.loads((FOLDER / "quality.json").read_text())
     assert all(set(row) == {"name", "value", "target", "met"} for row in rows)
@@ -35,7 +33,7 @@ def verdicts(metrics):
 
 
 @pytest.mark.parametrize(
-    ("heard", "is_slip"),
+    ("transcript", "is_slip"),
     [
         ("go go go to sea shells", False),
         ("go go to sea shells", True),
@@ -46,8 +44,8 @@ def verdicts(metrics):
         ("go go go sea shells", True),
     ],
 )
-def test_a_slip_is_a_skipped_or_a_repeated_word(heard, is_slip):
-    assert has_slip(["go", "go", "go", "to", "sea", "shells"], heard.split()) == is_slip
+def test_a_slip_is_a_skipped_or_a_repeated_word(transcript, is_slip):
+    assert has_slip(["go", "go", "go", "to", "sea", "shells"], transcript.split()) == is_slip
 
 
 @pytest.mark.thorough
@@ -58,7 +56,7 @@ def test_an_untrained_model_without_a_judge_meets_no_target(speech):
     evaluation = score_on_digits(paths.MODEL, speech, config)
     assert all("digits_test" in sentence.trial.prompt.audio for sentence in evaluation.spoken)
     assert evaluation.metrics["speaker_accuracy_real"] > 0.9
-    met = verdicts(evaluation.metrics)
+    met = targets_met(evaluation.metrics)
     assert not any(met[name] for name in met if name != "speaker_accuracy_codec")
 
 
@@ -130,7 +128,8 @@ def test_the_baseline_is_the_same_network():
     shapes = [(0, 12), (2, 9), (0, 30), (1, 14)]
     pack = [tokenize(example(seed, *shape), VOCABULARY) for seed, shape in enumerate(shapes)]
     batch = collate(pack, VOCABULARY.levels)
-    own, _ = Objective(model, ObjectiveConfig(), torch.float32)(batch, 1 / len(batch.targets))
+    module = LossModule(model, recipe_for(model.config, VOCABULARY), TrainConfig(precision="fp32"))
+    own, _ = module(batch, 1 / len(batch.targets))
     torch.testing.assert_close(PaddedLlama(model)(pad(pack, model.device)), own)
 
 
@@ -145,35 +144,6 @@ def test_each_target_is_judged_by_its_own_gap():
     }
     voices = {"similarity": 0.9, "speaker_accuracy": 0.9, "speaker_accuracy_codec": 0.94}
     missed = [
-        name for name, met in verdicts(scores | voices | {"sentences": 300}).items() if not met
+        name for name, met in targets_met(scores | voices | {"sentences": 300}).items() if not met
     ]
     assert missed == ["wer_minus_without_nar", "speaker_accuracy_codec"]
-
-
-@pytest.mark.thorough
-def test_the_variants_benchmark_runs(speech):
-    few = TINY | {"metadata.max_utterances_per_speaker": 15, "model.layers": 2}
-    judges = EvaluateConfig(sentences=2, recogniser="plugin:tones")
-    plan = variants.Plan(("default", "layer_skip"), 0.002, few, judges, timed=2, rounds=1)
-    assert None not in [result.value for result in variants.run(plan)]
-
-
-@pytest.mark.thorough
-def test_untrained_experimental_recipes_meet_no_target(speech, tmp_path):
-    tiny = {k: v for k, v in TINY.items() if not k.startswith(("text", "corpus", "codec"))}
-    tiny |= {"evaluate.recogniser": "plugin:tones", "evaluate.task_sentences": 4}
-    codec = {name: value for name, value in TINY.items() if name.startswith("codec")}
-    judges = EvaluateConfig(recogniser="plugin:tones")
-    plan = translation.Plan(tiny | codec, judges, trained=20, tested=2, heard=1)
-    met = {result.name: result.met for result in translation.run(tmp_path / "pairs", plan)}
-    assert met["translation_words_right"] is met["translation_round_trip_wer"] is False
-    results = adapters.run(tmp_path / "voices", adapters.Plan(284, tiny, codec))
-    assert None not in [result.value for result in results]
-
-
-def test_templates_hear_their_words_in_any_order():
-    def said(text):
-        return espeak.speak(text, "de", "m3", 140, 45)
-
-    listener = TemplateListener((word, said(word)) for word in ("eins", "zwei", "drei"))
-    assert listener.hear(said("drei. zwei. zwei. eins")) == "drei zwei zwei eins"

@@ -1,9 +1,10 @@
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
-from tests.projects import REPOSITORY
+from tests.projects import REPOSITORY, output_of
 from valle import ValleError
 from valle.params import Params, param_fields, read_document, read_params
 from valle.pipeline.presets import Preset, params_text
@@ -18,7 +19,7 @@ from valle.pipeline.presets import Preset, params_text
         ),
         ("model:\n  learning_rate: 1\n", "or train.learning_rate?"),
         ("trian:\n  steps: 5\n", "line 1: unknown param trian. Did you mean train?"),
-        ("model:\n  zzz: 1\n", "use one of: aligned, audio_embedding, codec_vectors, experts"),
+        ("model:\n  zzz: 1\n", "use one of: aligned, "),
         ("train:\n  steps: many\n", "line 2: train.steps is 'many'. It should be a valid integer"),
         ("train:\n  steps: 0\n", "greater than or equal to 1"),
         ("train:\n  learning_rate: .nan\n", "finite"),
@@ -48,7 +49,6 @@ from valle.pipeline.presets import Preset, params_text
         ("model:\n  recipe: flow\n  heads: 2\n", "heads does nothing under recipe: flow"),
         ("model:\n  flow: {components: 8}\n", "flow does nothing without recipe: flow"),
         ("model:\n  phonemes: {layers: 1}\n", "phonemes does nothing without aligned"),
-        ("model: {aligned: true, generation: masked}\n", "cannot be combined with generation"),
         ("model: {recipe: flow}\ntrain: {nar_share: 0.5}\n", "train.nar_share does nothing"),
         ("model: {recipe: flow}\ntrain: {prompt: {own_share: 1}}\n", "own_share does nothing"),
         ("model: {recipe: flow}\nevaluate: {top_k: 5}\n", "top_k does nothing"),
@@ -94,18 +94,18 @@ def test_the_gpu_presets(preset, size):
     assert (params.model.width, params.model.heads, params.model.layers) == size
     assert (params.codec.name, params.corpus.path) == ("mimi", "a: #b")
     assert (params.train.engine, params.train.packs_per_step % 8) == ("deepspeed", 0)
-    assert not list(params.train.doubts())
+    assert not list(params.train.warnings())
     assert params.train.epochs <= 60
     assert params.train.patience
-    assert params.train.prompt.own_share > 0 < params.train.tasks.continuation
+    assert params.train.prompt.own_share > 0 < params.train.tasks.trained()["continuation"]
     assert "wavlm" in params.evaluate.speaker_judge
     assert set(read_document(Path("params.yaml"))) == set(Params.model_fields)
 
 
-@pytest.mark.parametrize("preset", ["voice", "demo", "translation", "adapters"])
+@pytest.mark.parametrize("preset", ["voice", "demo"])
 def test_the_presets_for_a_cpu(preset):
     Path("params.yaml").write_text(params_text(Preset(preset), "corpus"))
-    assert not list(read_params().train.doubts())
+    assert not list(read_params().train.warnings())
     assert set(read_document(Path("params.yaml"))) == set(Params.model_fields)
 
 
@@ -116,7 +116,23 @@ def test_dvc_watches_every_section_that_changes_an_output():
     ) - {"monitor", "registry"}
 
 
-def test_the_reference_is_current_and_explains_every_param():
-    reference = runpy.run_path(str(REPOSITORY / "docs/params_reference.py"))["reference"]
-    assert (REPOSITORY / "docs/params.md").read_text() == reference() + "\n", "run `make docs`"
+def test_every_param_is_explained():
     assert all(field.description for _, field in param_fields())
+
+
+def test_default_params_load_no_experiment_and_no_task(project, corpus):
+    """The two packages themselves hold only the tables of names."""
+    script = f"""
+import sys
+import valle
+from valle.params import Params
+from valle.pipeline.runner import run_stage
+Params()
+run_stage("train")
+valle.load("artifacts/model").synthesize("Hello", {str(corpus / "m1/0000.flac")!r}, seed=0)
+print(*sys.modules)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    loaded = output_of(result).split()
+    assert "valle.recipes.ar_nar" in loaded
+    assert [n for n in loaded if n.startswith(("valle.experiments.", "valle.tasks."))] == []

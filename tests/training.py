@@ -1,5 +1,6 @@
 """Training on the project's dataset without the stage: no MLflow, no bundle, no launcher."""
 
+import shutil
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from valle.data.augmented import open_augmented
 from valle.data.dataset import Dataset
 from valle.params import Params
 from valle.pipeline import paths
+from valle.storage.checksums import checksummed_folder, open_checksummed
 from valle.train.distributed.context import DistContext, init_distributed
 from valle.train.distributed.control import RunControl, RunLock
 from valle.train.run import TrainingRun
@@ -87,3 +89,13 @@ def train(on_step=None, **settings):
 
 def same(first, second):
     return all(torch.equal(first.weights[name], x) for name, x in second.weights.items())
+
+
+def with_window(folder, window):
+    """Replace a checkpoint's running statistics, and keep it whole."""
+    header = open_checksummed("checkpoint", folder)
+    header["state"]["window"] = window
+    own = {k: v for k, v in header.items() if k not in ("files", "fingerprint", "format_version")}
+    with checksummed_folder("checkpoint", folder, own) as scratch:
+        for file in folder.glob("*.safetensors"):
+            shutil.copy(file, scratch)

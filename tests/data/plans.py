@@ -5,26 +5,26 @@ from valle.data.loader import Loader, vocabulary_of
 from valle.text.symbols import SymbolTable
 
 
-def packs_of(dataset, **settings):
+def loader_of(dataset, **settings):
     symbols = SymbolTable(dataset.inventory.trained).extended(dataset.inventory.held_out_only)
     config = BatchConfig(**{"pack_tokens": 600, "prompt_dropout": 0} | settings)
     return Loader(dataset, symbols, vocabulary_of(dataset, symbols), config)
 
 
 def plans_of(dataset, epochs=1, **settings):
-    packs = packs_of(dataset, **settings)
-    return [packs.epochs.plan(0, number, 0) for number in range(epochs)]
+    loader = loader_of(dataset, **settings)
+    return [loader.epochs.plan(0, number, 0) for number in range(epochs)]
 
 
-def layouts_at(packs, steps):
+def tokenized_at(loader, steps):
     return [
-        x for step in steps for pack in packs.batch_at(step).micro_batches for x in pack.examples
+        x for step in steps for pack in loader.batch_at(step).micro_batches for x in pack.examples
     ]
 
 
-def layouts_of(dataset, **settings):
-    return layouts_at(packs_of(dataset, **settings), range(40))
+def tokenized_of(dataset, **settings):
+    return tokenized_at(loader_of(dataset, **settings), range(40))
 
 
-def count(layout, kind):
-    return int(np.sum(layout.input_ids[:, 0] == kind))
+def count(tokens, segment_type):
+    return int(np.sum(tokens.segment_types == segment_type))

@@ -53,7 +53,7 @@ def test_shards_are_a_few_flat_arrays(project):
             assert all(isinstance(item, h5py.Dataset) for item in file.values())
 
 
-def test_neither_the_memo_nor_the_worker_count_changes_the_dataset(project, monkeypatch):
+def test_neither_the_cache_nor_the_worker_count_changes_the_dataset(project, monkeypatch):
     before = Dataset(paths.DATASET).fingerprint
     shutil.rmtree(".valle")
     monkeypatch.setenv("VALLE_WORKERS", "3")
@@ -180,12 +180,12 @@ def test_a_damaged_dataset_does_not_train(project, name):
         run_stages("train")
 
 
-def test_damaged_codes_in_the_memo_are_encoded_again(project, caplog):
+def test_damaged_codes_in_the_cache_are_encoded_again(project, caplog):
     caplog.set_level("INFO", "valle")
     before = Dataset(paths.DATASET)
-    with closing(sqlite3.connect(".valle/memo/codes.sqlite")) as memo, memo:
-        key, value = memo.execute("SELECT key, value FROM entries").fetchone()
-        memo.execute("UPDATE entries SET value = ? WHERE key = ?", (value[:-2] + b"\0\4", key))
+    with closing(sqlite3.connect(".valle/memo/codes.sqlite")) as cache, cache:
+        key, value = cache.execute("SELECT key, value FROM entries").fetchone()
+        cache.execute("UPDATE entries SET value = ? WHERE key = ?", (value[:-2] + b"\0\4", key))
     run_stages("hdf5")
     assert "Encoded 1 of 40" in caplog.text
     assert Dataset(paths.DATASET).fingerprint == before.fingerprint

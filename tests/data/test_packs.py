@@ -3,7 +3,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tests.data.plans import count, layouts_at, layouts_of, packs_of, plans_of
+from tests.data.plans import count, loader_of, plans_of, tokenized_at, tokenized_of
 from valle import ValleError
 from valle.data.config import BatchConfig
 from valle.model.sequence import IGNORE_INDEX, PAD, SegmentType
@@ -23,50 +23,55 @@ def test_an_epoch_uses_each_utterance_once_with_another_of_its_speaker(dataset):
 
 @pytest.mark.parametrize("settings", [{}, VARIED], ids=["plain", "varied"])
 def test_packs_are_as_the_plan_counts_them_and_nearly_full(dataset, settings):
-    packs = packs_of(dataset, **settings)
-    plan = packs.epochs.plan(0, 0, 0)
-    steps = [layouts_at(packs, [step]) for step in range(plan.packs)]
-    layouts = [layout for step in steps for layout in step]
-    assert [len(layout) for layout in layouts] == plan.positions.tolist()
+    loader = loader_of(dataset, **settings)
+    plan = loader.epochs.plan(0, 0, 0)
+    steps = [tokenized_at(loader, [step]) for step in range(plan.packs)]
+    tokenized = [tokens for step in steps for tokens in step]
+    assert [len(tokens) for tokens in tokenized] == plan.positions.tolist()
     assert [
-        (layout.targets != IGNORE_INDEX).sum() for layout in layouts
+        (tokens.targets != IGNORE_INDEX).sum() for tokens in tokenized
     ] == plan.target_counts.tolist()
     assert all(600 - plan.positions.max() < sum(map(len, step)) <= 600 for step in steps[:-1])
-    assert plan.positions.max() <= packs.phases[0].longest()
+    assert plan.positions.max() <= loader.phases[0].longest()
 
 
 @pytest.mark.parametrize("settings", [{}, VARIED], ids=["plain", "varied"])
 def test_a_pack_reads_ahead_just_its_own_utterances(dataset, settings, monkeypatch):
-    packs, asked = packs_of(dataset, **settings), set()
+    loader, asked = loader_of(dataset, **settings), set()
     monkeypatch.setattr(dataset, "read_ahead", asked.update)
-    packs.batch_at(1)
-    assert asked == {index for fed in packs.examples_at(1) for index in fed.spoken + fed.prompting}
+    loader.batch_at(1)
+    assert asked == {
+        index for sampled in loader.examples_at(1) for index in sampled.spoken + sampled.prompting
+    }
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 7])
 def test_any_number_of_ranks_share_the_same_packs_in_equal_counts(dataset, ranks):
-    def real(shares):
-        packs = (pack for share in shares for pack in share.micro_batches if pack.counts)
+    def real(batches):
+        packs = (pack for batch in batches for pack in batch.micro_batches if not pack.is_filler)
         return sorted((pack.seed, [x.input_ids.tolist() for x in pack.examples]) for pack in packs)
 
-    packs = packs_of(dataset, pack_tokens=300, packs_per_step=5)
+    loader = loader_of(dataset, pack_tokens=300, packs_per_step=5)
     for step in range(8):
-        whole, shares = packs.batch_at(step), [packs.batch_at(step, n, ranks) for n in range(ranks)]
-        assert real(shares) == real([whole])
-        assert len({(len(share.micro_batches), share.targets) for share in shares}) == 1
-        assert len(whole.packs) >= 4  # an epoch's last step is no runt
+        whole, batches = (
+            loader.batch_at(step),
+            [loader.batch_at(step, n, ranks) for n in range(ranks)],
+        )
+        assert real(batches) == real([whole])
+        assert len({(len(batch.micro_batches), batch.targets) for batch in batches}) == 1
+        assert len(whole.micro_batches) >= 4  # an epoch's last step is not much smaller
 
 
 def test_a_step_depends_only_on_its_number_and_the_seed(dataset):
-    def rows(step, packs=None, **changes):
-        packs = packs or packs_of(dataset, **settings | changes)
-        return [layout.input_ids.tolist() for layout in layouts_at(packs, [step])]
+    def input_ids(step, loader=None, **changes):
+        loader = loader or loader_of(dataset, **settings | changes)
+        return [tokens.input_ids.tolist() for tokens in tokenized_at(loader, [step])]
 
     settings = VARIED | {"packs_per_step": 2, "phases": [{"from_step": 9, "packs_per_step": 3}]}
-    walked = packs_of(dataset, **settings)
-    in_order = [rows(step, walked) for step in range(30)]
-    assert rows(29) == in_order[29] != rows(29, seed=1)
-    assert rows(8, phases=[]) == in_order[8]
+    walked = loader_of(dataset, **settings)
+    in_order = [input_ids(step, walked) for step in range(30)]
+    assert input_ids(29) == in_order[29] != input_ids(29, seed=1)
+    assert input_ids(8, phases=[]) == in_order[8]
 
 
 def test_each_phase_brings_its_durations_batch_size_and_mixes(dataset):
@@ -74,20 +79,24 @@ def test_each_phase_brings_its_durations_batch_size_and_mixes(dataset):
         {"from_step": 10, "min_duration": 2, "max_duration": 9, "packs_per_step": 2},
         {"from_step": 20, "pack_tokens": 300, "nar_share": 1, "level_weights": [0, 1]},
     ]
-    packs = packs_of(dataset, max_duration=1.99, nar_share=0, phases=phases)
-    short, long, last = (layouts_at(packs, range(start, start + 10)) for start in (0, 10, 20))
+    loader = loader_of(dataset, max_duration=1.99, nar_share=0, phases=phases)
+    short, long, last = (tokenized_at(loader, range(start, start + 10)) for start in (0, 10, 20))
     assert max(count(x, SegmentType.AUDIO) - 1 for x in short) < 50
     assert min(count(x, SegmentType.AUDIO) - 1 for x in long) >= 50
     assert min(count(x, SegmentType.AUDIO) for x in last) >= 50
-    assert [{x.level for x in layouts} for layouts in (short, long, last)] == [{0}, {0}, {2}]
-    shares = [packs.batch_at(step) for step in range(30)]
-    assert [max(len(s.packs) for s in shares[n : n + 10]) for n in (0, 10, 20)] == [1, 2, 2]
-    sizes = [sum(map(len, pack.examples)) for share in shares[20:] for pack in share.micro_batches]
-    assert max(sizes) <= 300 < sum(map(len, shares[0].micro_batches[0].examples))
+    assert [{x.level for x in tokenized} for tokenized in (short, long, last)] == [{0}, {0}, {2}]
+    batches = [loader.batch_at(step) for step in range(30)]
+    assert [max(len(s.micro_batches) for s in batches[n : n + 10]) for n in (0, 10, 20)] == [
+        1,
+        2,
+        2,
+    ]
+    sizes = [sum(map(len, pack.examples)) for batch in batches[20:] for pack in batch.micro_batches]
+    assert max(sizes) <= 300 < sum(map(len, batches[0].micro_batches[0].examples))
 
 
 def test_epochs_are_counted_through_phases(dataset):
-    epochs = packs_of(dataset, phases=[{"from_step": 3, "packs_per_step": 2}]).epochs
+    epochs = loader_of(dataset, phases=[{"from_step": 3, "packs_per_step": 2}]).epochs
     first, second = epochs.at(0), epochs.at(3)
     assert second.epochs_done(3 + second.steps) == pytest.approx(1 + 3 / first.steps)
     for wanted in (0.01, 1, 2.5):
@@ -100,28 +109,28 @@ def test_epochs_are_counted_through_phases(dataset):
 @pytest.mark.parametrize("share", [0.1, 0.8])
 def test_the_shares_have_their_effect(dataset, share):
     prompt = {"transcript_share": share, "max_seconds": 4}
-    layouts = layouts_of(dataset, nar_share=share, code_dropout=share, prompt=prompt)
+    tokenized = tokenized_of(dataset, nar_share=share, code_dropout=share, prompt=prompt)
     frames = np.concatenate(
-        [x.input_ids[x.input_ids[:, 0] == SegmentType.AUDIO] for x in layouts if x.level == 0]
+        [x.input_ids[x.input_ids[:, 0] == SegmentType.AUDIO] for x in tokenized if x.level == 0]
     )
-    with_text = [count(x, SegmentType.PROMPT_TEXT) > 0 for x in layouts]
-    assert np.mean([x.level > 0 for x in layouts]) == pytest.approx(share, abs=0.1)
+    with_text = [count(x, SegmentType.PROMPT_TEXT) > 0 for x in tokenized]
+    assert np.mean([x.level > 0 for x in tokenized]) == pytest.approx(share, abs=0.1)
     assert np.mean(with_text) == pytest.approx(share, abs=0.1)
     assert np.mean(frames[:, 2] == PAD) == pytest.approx(share, abs=0.05)
 
 
 @pytest.mark.parametrize("share", [0, 0.4])
 def test_dropout_takes_prompts_and_ar_texts_and_no_target(dataset, share):
-    layouts = layouts_of(dataset, prompt_dropout=share, text_dropout=share)
+    tokenized = tokenized_of(dataset, prompt_dropout=share, text_dropout=share)
     is_blank = np.array(
-        [not x.input_ids[x.input_ids[:, 0] == SegmentType.TEXT, 2].any() for x in layouts]
+        [not x.input_ids[x.input_ids[:, 0] == SegmentType.TEXT, 2].any() for x in tokenized]
     )
-    is_ar = np.array([x.level == 0 for x in layouts])
-    assert np.mean([not count(x, SegmentType.PROMPT) for x in layouts]) == pytest.approx(
+    is_ar = np.array([x.level == 0 for x in tokenized])
+    assert np.mean([not count(x, SegmentType.PROMPT) for x in tokenized]) == pytest.approx(
         share, rel=0.3
     )
     assert (is_blank[is_ar].mean(), is_blank[~is_ar].any()) == (pytest.approx(share, rel=0.3), 0)
-    for own, whole in zip(layouts, layouts_of(dataset), strict=True):
+    for own, whole in zip(tokenized, tokenized_of(dataset), strict=True):
         assert np.array_equal(*(x.targets[x.targets != IGNORE_INDEX] for x in (own, whole)))
 
 
@@ -135,25 +144,27 @@ def test_levels_are_drawn_by_their_weights(dataset):
 
 def test_a_lone_utterance_prompts_itself_and_that_part_is_no_target(dataset):
     dataset.speakers = np.arange(len(dataset))
-    packs = packs_of(dataset, **VARIED)
-    for layout in layouts_at(packs, [0]) + packs.validation(1)[0]:
+    loader = loader_of(dataset, **VARIED)
+    for tokens in tokenized_at(loader, [0]) + loader.validation(1)[0]:
         prompt, targets = (
-            count(layout, SegmentType.PROMPT),
-            layout.targets[layout.input_ids[:, 0] == SegmentType.AUDIO],
+            count(tokens, SegmentType.PROMPT),
+            tokens.targets[tokens.input_ids[:, 0] == SegmentType.AUDIO],
         )
         assert 0 < prompt <= len(targets) / 3
         assert (targets == IGNORE_INDEX).tolist() == [i < prompt for i in range(len(targets))]
-    assert packs.batch_at(0).targets == sum((x.targets >= 0).sum() for x in layouts_at(packs, [0]))
+    assert loader.batch_at(0).targets == sum(
+        (x.targets >= 0).sum() for x in tokenized_at(loader, [0])
+    )
 
 
 def test_validation_is_the_same_under_any_sampling_and_any_number_of_ranks(dataset):
-    def rows(packs, *place):
-        return [[x.input_ids.tolist() for x in pack] for pack in packs.validation(16, *place)]
+    def input_ids(loader, *place):
+        return [[x.input_ids.tolist() for x in pack] for pack in loader.validation(16, *place)]
 
-    plain = rows(packs_of(dataset, pack_tokens=300))
-    varied = packs_of(dataset, pack_tokens=300, max_duration=2, **VARIED)
+    plain = input_ids(loader_of(dataset, pack_tokens=300))
+    varied = loader_of(dataset, pack_tokens=300, max_duration=2, **VARIED)
     assert len(plain) > 1
-    assert sorted(rows(varied, 0, 2) + rows(varied, 1, 2)) == sorted(plain)
+    assert sorted(input_ids(varied, 0, 2) + input_ids(varied, 1, 2)) == sorted(plain)
 
 
 @pytest.mark.parametrize(
@@ -168,7 +179,7 @@ def test_validation_is_the_same_under_any_sampling_and_any_number_of_ranks(datas
 )
 def test_what_would_fail_later_is_refused_at_the_start(dataset, settings, message):
     with pytest.raises(ValleError, match=message):
-        packs_of(dataset, **settings)
+        loader_of(dataset, **settings)
 
 
 def test_a_phase_keeps_a_limit_unless_it_lifts_it():
@@ -182,15 +193,15 @@ def test_phases_must_be_in_order():
         BatchConfig(phases=[{"from_step": 5}, {"from_step": 5}])
 
 
-def test_a_large_epoch_is_planned_in_stretches_that_hold_each_utterance_once(dataset, monkeypatch):
+def test_a_large_epoch_is_planned_in_chunks_that_hold_each_utterance_once(dataset, monkeypatch):
     monkeypatch.setattr("valle.data.plan.CHUNK_SIZE", 8)
-    packs, train = packs_of(dataset), dataset.indices("train")
-    steps = packs.epochs.steps_for(1, most=1000)
-    spoken = [fed.spoken for step in range(steps) for fed in packs.examples_at(step)]
+    loader, train = loader_of(dataset), dataset.indices("train")
+    steps = loader.epochs.steps_for(1, most=1000)
+    spoken = [sampled.spoken for step in range(steps) for sampled in loader.examples_at(step)]
     assert sorted(index for (index,) in spoken) == train.tolist()
-    assert packs.epochs.at(steps - 1).part == (len(train) - 1) // 8
-    assert packs.epochs.at(steps).epoch == 1
-    resumed = layouts_at(packs_of(dataset), [steps - 2])
+    assert loader.epochs.at(steps - 1).part == (len(train) - 1) // 8
+    assert loader.epochs.at(steps).epoch == 1
+    resumed = tokenized_at(loader_of(dataset), [steps - 2])
     assert [x.input_ids.tolist() for x in resumed] == [
-        x.input_ids.tolist() for x in layouts_at(packs, [steps - 2])
+        x.input_ids.tolist() for x in tokenized_at(loader, [steps - 2])
     ]

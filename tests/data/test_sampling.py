@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from tests.data.plans import count, layouts_at, layouts_of, packs_of, plans_of
+from tests.data.plans import count, loader_of, plans_of, tokenized_at, tokenized_of
 from valle import ValleError
 from valle.data.config import PromptConfig
 from valle.data.prompts import NO_SEQUEL, PromptSampler
@@ -65,25 +65,25 @@ def test_the_cap_holds_in_each_epoch_and_loses_no_utterance_over_many(lopsided):
 @pytest.mark.parametrize("pieces", [1, 3])
 def test_prompts_keep_to_their_range(dataset, pieces):
     prompt = {"min_seconds": 0.4, "max_seconds": 0.8, "pieces": pieces}
-    assert {count(x, SegmentType.PROMPT) for x in layouts_of(dataset, prompt=prompt)} == set(
+    assert {count(x, SegmentType.PROMPT) for x in tokenized_of(dataset, prompt=prompt)} == set(
         range(10, 21)
     )
 
 
 def test_a_prompt_is_joined_from_several_utterances_of_the_speaker(dataset):
-    packs = packs_of(dataset, prompt={"pieces": 3})
-    plan, layouts = packs.epochs.plan(0, 0, 0), layouts_at(packs, range(3))
+    loader = loader_of(dataset, prompt={"pieces": 3})
+    plan, tokenized = loader.epochs.plan(0, 0, 0), tokenized_at(loader, range(3))
     prompts = plan.prompts
     assert set((prompts.frames > 0).sum(1)) == {1, 2, 3}
     assert (dataset.speakers[prompts.source] == dataset.speakers[plan.target, None]).all()
     assert (prompts.source != plan.target[:, None]).all()
-    for i, layout in enumerate(layouts):
+    for i, tokens in enumerate(tokenized):
         pieces = zip(prompts.source[i], prompts.start[i], prompts.frames[i], strict=True)
         codes = np.concatenate([dataset.codes(j)[at : at + size] for j, at, size in pieces])
         assert (
             len(
                 np.unique(
-                    layout.input_ids[layout.input_ids[:, 0] == SegmentType.PROMPT, 2:] - codes,
+                    tokens.input_ids[tokens.input_ids[:, 0] == SegmentType.PROMPT, 2:] - codes,
                     axis=0,
                 )
             )
@@ -103,31 +103,31 @@ def test_the_most_similar_prompt_is_the_one_with_like_codes(dataset, monkeypatch
     monkeypatch.setattr(dataset, "codes", codes)
     none, random = np.full(20, NO_SEQUEL), np.random.default_rng(0)
     for most, share in ((1, 1), (2, 0.5), (None, 1 / 19)):
-        prompter = PromptSampler(dataset, train, PromptConfig(most_similar=most))
-        chosen = np.stack([prompter.choose(train, none, random).source[:, 0] for _ in range(30)])
+        sampler = PromptSampler(dataset, train, PromptConfig(most_similar=most))
+        chosen = np.stack([sampler.choose(train, none, random).source[:, 0] for _ in range(30)])
         assert (chosen != train).all()
         assert np.mean(chosen == list(twin.values())) == pytest.approx(share, abs=0.07)
 
 
 def test_joined_targets_hold_both_utterances_and_each_is_still_seen_once(dataset):
-    packs = packs_of(dataset, join={"share": 1, "max_seconds": 4.2}, prompt={"most_similar": 1})
-    plan = packs.epochs.plan(0, 0, 0)
+    loader = loader_of(dataset, join={"share": 1, "max_seconds": 4.2}, prompt={"most_similar": 1})
+    plan = loader.epochs.plan(0, 0, 0)
     joined = np.flatnonzero(plan.sequel != NO_SEQUEL)
     assert 2 < len(joined) < len(plan.target)
     assert sorted([*plan.target, *plan.sequel[joined]]) == dataset.indices("train").tolist()
-    layouts = layouts_at(packs, range(plan.packs))
+    tokenized = tokenized_at(loader, range(plan.packs))
     for i in joined:
         pair = [plan.target[i], plan.sequel[i]]
         codes = np.concatenate([dataset.codes(index)[:, plan.level[i]] for index in pair])
-        spoken = layouts[i].targets[layouts[i].input_ids[:, 0] == SegmentType.AUDIO]
+        spoken = tokenized[i].targets[tokenized[i].input_ids[:, 0] == SegmentType.AUDIO]
         assert spoken[: len(codes)].tolist() == codes.tolist()
         assert len(codes) <= 4.2 * 25
-        assert count(layouts[i], SegmentType.TEXT) == 1 + dataset.phoneme_counts[pair].sum()
+        assert count(tokenized[i], SegmentType.TEXT) == 1 + dataset.phoneme_counts[pair].sum()
         assert len(set(dataset.speakers[pair])) == 1
         assert plan.prompts.source[i, 0] not in pair
 
 
 @pytest.mark.parametrize(("seconds", "expected"), [(0.6, False), (3, True)])
 def test_prompt_texts_are_known_only_if_a_whole_utterance_fits(dataset, seconds, expected):
-    prompter = PromptSampler(dataset, dataset.indices("train"), PromptConfig(max_seconds=seconds))
-    assert prompter.gives_transcripts == expected
+    sampler = PromptSampler(dataset, dataset.indices("train"), PromptConfig(max_seconds=seconds))
+    assert sampler.gives_transcripts == expected

@@ -32,8 +32,8 @@ def test_after_kill_9_dvc_repro_ends_as_an_unbroken_run_does(
     make_project, monkeypatch, engine, kills
 ):
     broken, unbroken = (make_project(name, steps=70, **engine) for name in ("broken", "unbroken"))
-    chance = random.Random(0)
-    assert outputs_after(broken, kills, chance) == outputs_after(unbroken, [], chance)
+    rng = random.Random(0)
+    assert outputs_after(broken, kills, rng) == outputs_after(unbroken, [], rng)
 
     monkeypatch.chdir(broken)
     logs = [log.read_text() for log in Path().glob("job-*.log")]

@@ -40,13 +40,13 @@ def test_two_launchers_with_folders_of_their_own_train_one_model(make_project, m
 
     torchrun = f"torchrun --nnodes 2 {meeting} --no-python --node_rank"
     with (
-        Job(first, env={"VALLE_LAUNCHER": f"{torchrun} 0"}) as leader,
-        Job(second, shlex.split(f"{torchrun} 1 valle train")) as follower,
+        Job(first, env={"VALLE_LAUNCHER": f"{torchrun} 0"}) as node_0,
+        Job(second, shlex.split(f"{torchrun} 1 valle train")) as node_1,
     ):
-        assert "on 2 x " in leader.finish()
-        follower.finish()
-    assert "Resuming from step 6." in leader.output
-    assert not follower.checkpoints()
+        assert "on 2 x " in node_0.finish()
+        node_1.finish()
+    assert "Resuming from step 6." in node_0.output
+    assert not node_1.checkpoints()
     assert open_bundle(first / paths.MODEL) == open_bundle(second / paths.MODEL)
 
     recipe = {"pack_tokens": 300, "packs_per_step": 2, "dropout": 0.1}
@@ -57,11 +57,11 @@ def test_two_launchers_with_folders_of_their_own_train_one_model(make_project, m
 
 def test_valle_signal_stops_both_nodes(make_project, port, monkeypatch):
     first, second = (make_project(name, nodes=2, steps=10**6) for name in ("first", "second"))
-    with node(first, 0, port) as leader, node(second, 1, port) as follower:
-        leader.wait_for(leader.has_saved)
+    with node(first, 0, port) as node_0, node(second, 1, port) as node_1:
+        node_0.wait_for(node_0.has_saved)
         with Job(first, (sys.executable, "-m", "valle", "signal", "stop")) as asking:
             asking.finish()
-        for job in (leader, follower):
+        for job in (node_0, node_1):
             assert job.seconds_to_end() < 30
             assert job.process.wait() == 75
             assert "Saved and stopped at step" in job.output
@@ -89,10 +89,10 @@ def test_a_stop_saves_also_under_a_launcher_that_would_kill(make_project):
 def test_a_fault_on_one_node_ends_the_other_with_its_cause(make_project, port):
     first, second = (make_project(name, nodes=2) for name in ("first", "second"))
     next((second / paths.DATASET).glob("*.h5")).unlink()
-    with node(first, 0, port) as leader, node(second, 1, port) as follower:
-        follower.seconds_to_end()
-        assert leader.seconds_to_end() < 60
-    assert (leader.process.returncode, follower.process.returncode) == (1, 1)
-    assert "Traceback" not in leader.output + follower.output
-    assert "error: Rank 1: artifacts/dataset/" in leader.output
-    assert "the dataset is damaged" in leader.output
+    with node(first, 0, port) as node_0, node(second, 1, port) as node_1:
+        node_1.seconds_to_end()
+        assert node_0.seconds_to_end() < 60
+    assert (node_0.process.returncode, node_1.process.returncode) == (1, 1)
+    assert "Traceback" not in node_0.output + node_1.output
+    assert "error: Rank 1: artifacts/dataset/" in node_0.output
+    assert "the dataset is damaged" in node_0.output

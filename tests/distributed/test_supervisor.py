@@ -32,8 +32,8 @@ def test_slurm_gives_each_host_its_ranks(monkeypatch, tmp_path):
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
     monkeypatch.setenv("SLURM_NODEID", "2")
     names = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
-    seats = [[env[name] for name in names] for env in rank_environments(2, 3, tmp_path).values()]
-    assert seats == [["4", "0", "6"], ["5", "1", "6"]]
+    found = [[env[name] for name in names] for env in rank_environments(2, 3, tmp_path).values()]
+    assert found == [["4", "0", "6"], ["5", "1", "6"]]
     with pytest.raises(ValleError, match="SLURM_NODEID is 2"):
         rank_environments(2, 2, tmp_path)
 
@@ -73,12 +73,12 @@ def test_a_new_trainer_waits_for_one_that_is_stopping_and_ignores_its_requests()
     stopping = threading.Event()
 
     def stop_slowly():
-        with (desk := RunLock("run")).held():
-            desk.put(ControlRequest.STOP)
+        with (lock := RunLock("run")).held():
+            lock.put(ControlRequest.STOP)
             stopping.set()
             time.sleep(2)
 
     threading.Thread(target=stop_slowly).start()
     stopping.wait()
-    with (desk := RunLock("run")).held():
-        assert not desk.has(ControlRequest.STOP)
+    with (lock := RunLock("run")).held():
+        assert not lock.has(ControlRequest.STOP)

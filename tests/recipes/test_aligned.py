@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import tones
 import torch
-from valle.infer.takes import Lanes
-from valle.model.stepping import Stepper
 
 import valle
 from tests.projects import ALIGNED, run_stages, set_params
 from valle.infer.config import Sampling
+from valle.infer.generate import DecodeBatch
 from valle.infer.request import Request
 from valle.infer.sampling import guided
 from valle.model.codec_vectors import CodecVectors
@@ -21,6 +20,7 @@ from valle.model.sequence import collate, without_text
 from valle.params import read_document
 from valle.pipeline import paths
 from valle.pipeline.presets import Preset, params_file
+from valle.recipe import generator_for
 
 
 @pytest.fixture
@@ -40,15 +40,20 @@ def model():
 def test_guided_steps_equal_two_whole_passes(model):
     prompt, sampling = np.ones((3, 3), np.int64), Sampling(guidance=2)
     texts = (np.arange(count) for count in (5, 8))
-    requests = [Request(text, prompt, None, None, sampling).with_durations(model) for text in texts]
-    lanes, codes = Lanes(Stepper(model), requests), np.arange(40)[:, None] % 16
+    generator = generator_for(model, None, can_be_guided=True)
+    requests = [generator._with_durations(Request(x, prompt, None, None, sampling)) for x in texts]
+    batch, codes = DecodeBatch(generator, requests), np.arange(40)[:, None] % 16
     for frame in range(min(request.length for request in requests)):
-        for take, scores in zip(lanes.takes, lanes.step(), strict=True):
-            layout = take.request.layout(model, codes[: take.request.length], level=0)
-            both = (model(collate([x], 3))[0][[frame], :17] for x in (layout, without_text(layout)))
+        for hypothesis, logits in zip(
+            batch.hypotheses, batch.level_1_logits(batch.step()), strict=True
+        ):
+            tokens = generator.tokenize(
+                hypothesis.request.example(codes[: hypothesis.request.length], level=0)
+            )
+            both = (model(collate([x], 3))[0][[frame], :17] for x in (tokens, without_text(tokens)))
             wanted = guided(*(x.double().numpy() for x in both), np.array([[2]]))
-            np.testing.assert_allclose(scores[:16], wanted[0, :16], atol=1e-4)
-            take.codes.append(int(codes[frame, 0]))
+            np.testing.assert_allclose(logits[:16], wanted[0, :16], atol=1e-4)
+            hypothesis.codes.append(int(codes[frame, 0]))
 
 
 def test_near_codes_get_near_logits(model):

@@ -16,6 +16,7 @@ from tests.projects import valle as command
 from tests.training import training_with
 from tests.whistling import FLOW_RECIPE, recordings
 from valle import ValleError
+from valle.bundle import read_weights
 from valle.corpus.manifest import read_manifest
 from valle.ops.promotion import apply_gate_result, run_gate
 from valle.ops.registration import register_outputs
@@ -33,7 +34,7 @@ def voice(whistled):
     return valle.load(whistled / paths.MODEL)
 
 
-def heard(audio):
+def transcribed(audio):
     return tones.transcribe([audio], "en-us")[0]
 
 
@@ -54,7 +55,7 @@ def test_it_says_new_texts_in_the_voice_of_the_prompt(voice, whistled):
     texts = [u.text for u in read_manifest(whistled / paths.MANIFEST) if u.split == "test"]
     for text, prompt in zip(texts[:6], ["low/0.flac", "high/1.flac"] * 3, strict=True):
         audio = voice.synthesize(text, whistled / "corpus" / prompt, seed=0)
-        assert (heard(audio), hum_of(audio)) == (text, prompt.partition("/")[0])
+        assert (transcribed(audio), hum_of(audio)) == (text, prompt.partition("/")[0])
         assert audio.duration == pytest.approx(1.28, rel=0.25)
         assert audio.synthetic
 
@@ -81,7 +82,11 @@ def test_what_only_a_language_model_can_do_is_refused(voice, whistled):
 
 def test_a_sound_that_training_lacked_does_not_end_the_text(voice, caplog):
     first, _, last = voice.stream(f"{TEXT}. Two five one Loch! {TEXT}.", seed=0)
-    assert heard(first) == heard(replace(last, samples=np.trim_zeros(last.samples))) == TEXT
+    assert (
+        transcribed(first)
+        == transcribed(replace(last, samples=np.trim_zeros(last.samples)))
+        == TEXT
+    )
     assert "The word 'Loch!' needs the symbol 'x'" in caplog.text
 
 
@@ -93,16 +98,11 @@ def test_no_example_of_a_pack_sees_another(whistled_project):
             if k.startswith(("model.", "train."))
         }
     )
-    trainer, _ = training.start(None)
-    model, pack = (
-        valle.load(paths.MODEL)._synthesizer.bundle.model,
-        training.loader.batch_at(0).micro_batches[0],
-    )
-    together = trainer.validate(model, [pack.examples])
-    assert len(pack.examples) > 3
-    np.testing.assert_allclose(
-        trainer.validate(model, [[x] for x in pack.examples]), together, 1e-4
-    )
+    trainer, pack = training.start(None), training.loader.batch_at(0).micro_batches[0].examples
+    trainer.engine._module.model.load_state_dict(read_weights(paths.MODEL))
+    assert len(pack) > 3
+    apart = trainer.validate([[example] for example in pack])
+    assert apart == pytest.approx(trainer.validate([pack]), rel=1e-4)
 
 
 def test_the_evaluation_has_no_rows_for_ar_and_nar(whistled_project):
@@ -121,7 +121,7 @@ def test_an_adapter_for_one_speaker_needs_no_prompt(whistled_project, whistled, 
     output_of(command("finetune", "--model", base, "--corpus", "hi", "--no-evaluate"))
     tuned = valle.load(base, adapter="models:/hi/1")
     said = tuned.synthesize(TEXT, seed=0)
-    assert (heard(said), hum_of(said)) == (TEXT, "high")
+    assert (transcribed(said), hum_of(said)) == (TEXT, "high")
     prompted = tuned.synthesize(TEXT, "corpus/low/0.flac", seed=0)
     np.testing.assert_array_equal(prompted.samples, said.samples)
     assert "does not use the prompt" in caplog.text
@@ -137,12 +137,12 @@ def test_the_gate_promotes_and_refuses_models_of_one_speaker(whistled_project):
         run_stages("train")
         version = register_outputs(read_params(), {}, is_scored=False)
         apply_gate_result(run_gate(version, read_params()), "inputs")
-    verdicts = [version.tags["valle.verdict"] for version in Registry("valle").versions()]
-    assert verdicts == ["promoted", "promoted", "refused"]
-    assert heard(valle.load("models:/valle@champion").synthesize(TEXT, seed=0)) == TEXT
+    results = [version.tags["valle.verdict"] for version in Registry("valle").versions()]
+    assert results == ["promoted", "promoted", "refused"]
+    assert transcribed(valle.load("models:/valle@champion").synthesize(TEXT, seed=0)) == TEXT
 
 
 @pytest.mark.gpu
 def test_a_gpu_says_what_a_cpu_does(whistled):
     assert torch.cuda.is_available()
-    assert heard(valle.load(whistled / paths.MODEL, device="cuda").synthesize(TEXT)) == TEXT
+    assert transcribed(valle.load(whistled / paths.MODEL, device="cuda").synthesize(TEXT)) == TEXT

@@ -6,6 +6,7 @@ import logging
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import soundfile
@@ -14,6 +15,7 @@ import torch
 import valle
 from tests.projects import run_stages, set_params
 from tests.released.write import TEXT
+from tests.training import with_window
 from valle.audio.io import read_audio
 from valle.bundle import open_bundle, read_weights
 from valle.corpus.manifest import read_manifest
@@ -26,7 +28,7 @@ from valle.params import read_document, read_params
 from valle.pipeline import paths
 from valle.tracking.registry import Registry
 from valle.tracking.store import connect
-from valle.train.checkpoints import schedule_hash
+from valle.train.checkpoints import read_checkpoint, schedule_hash
 
 RELEASES = sorted(file.parent for file in Path(__file__).parent.glob("*/params.yaml"))
 
@@ -90,6 +92,27 @@ def test_an_upgraded_project_finds_and_resumes_its_checkpoint(place, request, mo
     run_stages("train")
     assert "Resuming from step 10." in caplog.text
     torch.testing.assert_close(read_weights(paths.MODEL), before, rtol=0, atol=0)
+
+
+def test_a_checkpoint_between_two_logged_rows_keeps_its_running_statistics():
+    # Levels 1 to 3, text, prompt, transcript and variants: summed loss, right guesses, targets.
+    # There are so many targets that one more step leaves the means as they are.
+    table = 1e9 * np.array([[8, 1, 2], [3, 0.2, 1], [1, 0.1, 1], [5, 0.3, 1], [6, 0.4, 1]])
+    rows = [*table.tolist(), [7, 0, 1], [0, 0, 0]]
+    set_params({"train.steps": 11})
+    own = Path(".valle/checkpoints/0123456789abcdef")
+    folder = own / f"step-000000010-{schedule_hash(10, read_params().train)}"
+    shutil.copytree("checkpoint", folder)
+    with_window(folder, {"tally": rows, "norms": 3e9, "steps": 10**9, "skipped": 2})
+    run_stages("train")
+    row = read_checkpoint(next(own.glob("step-000000011-*")))[0].state.history[-1]
+    losses = {"": 3, "_ar": 4, "_nar": 2, "_level_2": 3, "_text": 5, "_prompt": 6, "_transcript": 7}
+    accuracies = {"": 0.325, "_ar": 0.5, "_level_3": 0.1, "_text": 0.3, "_prompt": 0.4}
+    expected = {f"train_loss{part}": value for part, value in losses.items()}
+    expected |= {f"train_accuracy{part}": value for part, value in accuracies.items()}
+    expected |= {"step": 11, "gradient_norm": 3, "skipped_steps": 2}
+    assert {name: row[name] for name in expected} == pytest.approx(expected, rel=1e-5)
+    assert not row.keys() & {"train_loss_variants", "train_accuracy_transcript"}
 
 
 def test_the_registered_model_loads_in_valle_and_in_mlflow():

@@ -2,6 +2,7 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,8 @@ from dvc.cli import main as dvc_main
 
 from tests.samples import flip_a_bit
 from valle import ValleError
+from valle.params import Params
+from valle.pipeline.stages import fingerprint
 from valle.storage.cache import Cache
 from valle.storage.checksums import checked_files, checksummed_folder, open_checksummed
 from valle.storage.code_hash import PACKAGE, source_hash
@@ -46,13 +49,20 @@ def test_a_newer_format_asks_for_an_upgrade():
         open_checksummed("bundle", Path("b"))
 
 
-def test_the_memo_lives_in_the_state_folder(monkeypatch):
+def test_the_cache_lives_in_the_state_folder(monkeypatch):
     monkeypatch.setenv("VALLE_STATE_DIR", "elsewhere")
-    with Cache("topic") as memo:
-        memo.update({"key": b"value"})
-    with Cache("topic") as memo:
-        assert (memo.get("key"), memo.get("other")) == (b"value", None)
+    with Cache("topic") as cache:
+        cache.update({"key": b"value"})
+    with Cache("topic") as cache:
+        assert (cache.get("key"), cache.get("other")) == (b"value", None)
     assert [file.name for file in Path().iterdir()] == ["elsewhere"]
+
+
+def stages_rerun_by(package, monkeypatch):
+    """If that copy of the package were installed."""
+    before = {stage: fingerprint.code_hash(stage, Params()) for stage in STAGES}
+    monkeypatch.setattr(fingerprint, "source_hash", partial(source_hash, package=package))
+    return {stage for stage in STAGES if fingerprint.code_hash(stage, Params()) != before[stage]}
 
 
 @pytest.mark.parametrize(
@@ -60,30 +70,28 @@ def test_the_memo_lives_in_the_state_folder(monkeypatch):
     [
         ("corpus/layouts/tables.py", {"metadata"}),
         ("codec/embedded_training.py", {"codec"}),
-        ("data/building.py", {"hdf5"}),
-        ("train/schedule.py", {"train"}),
+        ("data/writer.py", {"hdf5"}),
+        ("train/optimisers.py", {"train"}),
         ("train/config.py", {"train"}),
+        ("recipes/ar_nar.py", {"train", "evaluate"}),
+        ("recipes/flow.py", set()),
         ("model/transformer.py", {"train", "evaluate"}),
         ("evaluate/report.html.j2", {"evaluate"}),
         ("audio/clip.py", set(STAGES)),
         ("cli/say.py", set()),
     ],
 )
-def test_changed_code_changes_the_hash_of_the_stages_that_use_it(changed, stages):
+def test_changed_code_changes_the_hash_of_the_stages_that_use_it(monkeypatch, changed, stages):
     package = Path(shutil.copytree(PACKAGE, "valle"))
-    with (package / changed).open("a") as file:
-        file.write("\nCHANGED = True\n")
-    modules = {stage: f"valle.pipeline.stages.{stage}" for stage in STAGES}
-    assert {s for s, m in modules.items() if source_hash(m, package) != source_hash(m)} == stages
+    (package / changed).write_text((package / changed).read_text() + "\nCHANGED = True\n")
+    assert stages_rerun_by(package, monkeypatch) == stages
 
 
-def test_comments_docstrings_and_formatting_change_no_hash():
+def test_comments_docstrings_and_formatting_change_no_hash(monkeypatch):
     package = Path(shutil.copytree(PACKAGE, "valle"))
-    file = package / "train/schedule.py"
+    file = package / "train/optimisers.py"
     file.write_text("# A note.\n" + file.read_text().replace('"""', '"""Reworded. ', 1) + "\n\n")
-    assert source_hash("valle.pipeline.stages.train", package) == source_hash(
-        "valle.pipeline.stages.train"
-    )
+    assert not stages_rerun_by(package, monkeypatch)
 
 
 def test_a_queued_experiment_shares_its_projects_state(monkeypatch, tmp_path):
@@ -93,84 +101,84 @@ def test_a_queued_experiment_shares_its_projects_state(monkeypatch, tmp_path):
 
 def test_entries_that_wait_for_a_commit_are_seen_and_outlast_an_error(monkeypatch):
     monkeypatch.setattr("valle.storage.cache._WORK_PER_COMMIT", 1e9)
-    with suppress(KeyboardInterrupt), Cache("a") as memo, Cache("a") as other:
-        memo.update({"first": b"1"}), memo.update({"second": b"2"})
-        assert (memo.get("second"), other.get("first"), other.get("second")) == (b"2", b"1", None)
+    with suppress(KeyboardInterrupt), Cache("a") as cache, Cache("a") as other:
+        cache.update({"first": b"1"}), cache.update({"second": b"2"})
+        assert (cache.get("second"), other.get("first"), other.get("second")) == (b"2", b"1", None)
         raise KeyboardInterrupt
-    with Cache("a") as memo:
-        assert memo.get("second") == b"2"
+    with Cache("a") as cache:
+        assert cache.get("second") == b"2"
 
 
-def test_a_damaged_memo_says_that_it_can_go():
+def test_a_damaged_cache_says_that_it_can_go():
     write_text(Path(".valle/memo/topic.sqlite"), "not a database" * 99)
     with pytest.raises(ValleError, match="delete it"):
         Cache("topic")
 
 
 def test_a_damaged_value_counts_as_missing_until_it_is_written_again(caplog):
-    with Cache("topic") as memo:
-        memo.update({"a": b"first value", "b": b"second value"})
+    with Cache("topic") as cache:
+        cache.update({"a": b"first value", "b": b"second value"})
     file = Path(".valle/memo/topic.sqlite")
     flip_a_bit(file, file.read_bytes().index(b"first value"))
-    with Cache("topic") as memo:
-        assert memo.get_all("ab") == {"b": b"second value"}
-        memo.update({"a": b"first value"})
+    with Cache("topic") as cache:
+        assert cache.get_all("ab") == {"b": b"second value"}
+        cache.update({"a": b"first value"})
     assert "damaged values were not used (1)" in caplog.text
-    with Cache("topic") as memo:
-        assert memo.get("a") == b"first value"
+    with Cache("topic") as cache:
+        assert cache.get("a") == b"first value"
 
 
 def test_values_without_checksums_are_not_used():
     Path(".valle/memo").mkdir(parents=True)
     with closing(sqlite3.connect(".valle/memo/topic.sqlite")) as database:
         database.executescript("CREATE TABLE memo (key, value); INSERT INTO memo VALUES ('a', 'b')")
-    with Cache("topic") as memo:
-        assert memo.get("a") is None
+    with Cache("topic") as cache:
+        assert cache.get("a") is None
 
 
 def test_entries_expire_unless_some_users_latest_whole_run_used_them(monkeypatch):
     monkeypatch.setenv("VALLE_KEEP_DAYS", "0")
-    with used_by("ana"), Cache("topic") as memo:
-        memo.update({"a": b"1", "b": b"2", "c": bytes(10**6)})
-    with used_by("ben"), Cache("topic") as memo:
-        memo.get("b")
+    with used_by("ana"), Cache("topic") as cache:
+        cache.update({"a": b"1", "b": b"2", "c": bytes(10**6)})
+    with used_by("ben"), Cache("topic") as cache:
+        cache.get("b")
     with suppress(KeyboardInterrupt), used_by("ana"), Cache("topic"):
         raise KeyboardInterrupt
-    with used_by("ana"), Cache("topic") as memo:
-        memo.get("a")
-    with Cache("topic") as memo:
-        assert memo.get_all("abc").keys() == {"a", "b"}
+    with used_by("ana"), Cache("topic") as cache:
+        cache.get("a")
+    with Cache("topic") as cache:
+        assert cache.get_all("abc").keys() == {"a", "b"}
     assert Path(".valle/memo/topic.sqlite").stat().st_size < 10**5
 
 
-def read_sealed(folder, start, size):
+def read_checksummed(folder, start, size):
     header = open_checksummed("dataset", folder, check_files=False)
     return checked_files("dataset", folder, header["files"])["shard"].read(start, size)
 
 
-def write_sealed(folder, content):
+def write_checksummed(folder, content):
     with checksummed_folder("dataset", folder, {}) as scratch:
         (scratch / "shard").write_bytes(content)
     return folder
 
 
 @pytest.mark.parametrize("checksums", ["whole", "missing", "damaged", "cut", "of the damage"])
-def test_a_part_is_read_if_and_only_if_it_is_as_it_was_sealed(checksums):
+def test_a_part_is_read_if_and_only_if_it_is_as_it_was_written(checksums):
     content = bytes(range(250)) * 40
-    folder = write_sealed(Path("d"), content)
+    folder = write_checksummed(Path("d"), content)
     if checksums == "missing":  # as 0.1.0 wrote it
         (folder / "checksums.u32").unlink()
     elif checksums == "damaged":
         flip_a_bit(folder / "checksums.u32")
     elif checksums == "cut":
         (folder / "checksums.u32").write_bytes(b"cut")
-    assert read_sealed(folder, 4000, 6000) == content[4000:]
+    assert read_checksummed(folder, 4000, 6000) == content[4000:]
     flip_a_bit(folder / "shard")
     if checksums == "of the damage":
-        other = write_sealed(Path("other"), (folder / "shard").read_bytes())
+        other = write_checksummed(Path("other"), (folder / "shard").read_bytes())
         shutil.copy(other / "checksums.u32", folder)
     with pytest.raises(ValleError, match="d/shard: the dataset is damaged"):
-        read_sealed(folder, 9990, 10)
+        read_checksummed(folder, 9990, 10)
 
 
 @pytest.mark.parametrize("cache", ["whole", "damaged"])
@@ -178,7 +186,7 @@ def test_the_remedy_for_a_damaged_output_of_dvc_works(cache):
     def dvc(*words):
         assert dvc_main([*words, "--quiet"]) == 0
 
-    write_sealed(Path("made"), b"codes")
+    write_checksummed(Path("made"), b"codes")
     stage = {"cmd": "mkdir -p artifacts && cp -r made artifacts/d", "outs": ["artifacts/d"]}
     write_text(Path("dvc.yaml"), json.dumps({"stages": {"hdf5": stage}}))
     dvc("init", "--no-scm"), dvc("cache", "dir", "--local", "our cache"), dvc("repro")
@@ -187,11 +195,11 @@ def test_the_remedy_for_a_damaged_output_of_dvc_works(cache):
     for file in files:
         flip_a_bit(file)
     with pytest.raises(ValleError) as raised:
-        read_sealed(Path("artifacts/d"), 0, 5)
+        read_checksummed(Path("artifacts/d"), 0, 5)
     command = "checkout" if cache == "whole" else "repro"
     assert f"`dvc {command}`" in str(raised.value)
     for file in files:
         assert str(file.resolve()) in str(raised.value)
         file.unlink()
     dvc(command)
-    assert read_sealed(Path("artifacts/d"), 0, 5) == b"codes"
+    assert read_checksummed(Path("artifacts/d"), 0, 5) == b"codes"

@@ -13,13 +13,13 @@ from valle import ValleError
 from valle.data.dataset import Dataset
 from valle.pipeline import paths
 
-# With fewer than 20 steps between validations, every step is reported.
+# With fewer than 20 steps between validations, every step is logged.
 BASE = {"steps": 30, "packs_per_step": 2, "pack_tokens": 300}
 BASE |= {"validate_every": 19, "checkpoint_every": 100}
 UNEVEN = {"packs_per_step": 3}  # the first of two ranks accumulates, and the second is one short
 # Otherwise ZeRO 3 would keep parameters as small as these whole.
 SHARD_ALL = {"zero_optimization": {"stage3_param_persistence_threshold": 0}}
-LAYOUTS = {"ddp": {}} | {
+ENGINES = {"ddp": {}} | {
     f"zero{stage}": {"engine": "deepspeed", "zero_stage": stage, "deepspeed": SHARD_ALL}
     for stage in range(4)
 }
@@ -44,10 +44,10 @@ OPTIONS = UNEVEN | {
     "phases": [{"from_step": 4, "packs_per_step": 5, "nar_share": 0}],
 }
 OFFLOADS = {
-    f"zero{stage}-{what}": LAYOUTS[f"zero{stage}"] | {"offload": what}
+    f"zero{stage}-{what}": ENGINES[f"zero{stage}"] | {"offload": what}
     for stage, what in [(1, "optimizer"), (2, "optimizer"), (3, "parameters"), (3, "both")]
 }
-EVERY_LAYOUT = LAYOUTS | OFFLOADS
+EVERY_ENGINE = ENGINES | OFFLOADS
 RECIPES |= {
     "options": OPTIONS | {"onednn": True},
     "offloaded": RECIPES["muon"] | UNEVEN | {"steps": 4},
@@ -57,13 +57,13 @@ RECIPES |= {
     "epoch": UNEVEN | {"epochs": 1},
 }
 WHERE = dict.fromkeys(RECIPES, ("ddp", "zero1", "zero2", "zero3"))
-WHERE |= {"adamw": LAYOUTS, "options": LAYOUTS, "prodigy": ["ddp", "zero0"], "offloaded": OFFLOADS}
-WHERE |= {"poisoned": EVERY_LAYOUT, "epoch": ["ddp", "zero3"]}
+WHERE |= {"adamw": ENGINES, "options": ENGINES, "prodigy": ["ddp", "zero0"], "offloaded": OFFLOADS}
+WHERE |= {"poisoned": EVERY_ENGINE, "epoch": ["ddp", "zero3"]}
 WHERE |= dict.fromkeys(["bf16", "fp16"], ("ddp", "zero1", "zero3"))
 CASES = {
-    f"{recipe}-{layout}": BASE | RECIPES[recipe] | EVERY_LAYOUT[layout]
-    for recipe, layouts in WHERE.items()
-    for layout in layouts
+    f"{recipe}-{engine}": BASE | RECIPES[recipe] | EVERY_ENGINE[engine]
+    for recipe, engines in WHERE.items()
+    for engine in engines
 }
 OPTIMISERS = ["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free"]
 
@@ -109,8 +109,8 @@ def test_two_ranks_train_as_one_process_does(alone, on_two, case):
 
 def test_the_groups_that_zero_makes_wait_as_long_as_valles_own(on_two):
     for rank in on_two[list(CASES)[-1]]:
-        world, talk, _heartbeat, *of_deepspeed = rank["timeouts"]
-        assert {world, talk} == set(of_deepspeed) == {30 * 60}
+        world, control, _heartbeat, *of_deepspeed = rank["timeouts"]
+        assert {world, control} == set(of_deepspeed) == {30 * 60}
 
 
 @pytest.mark.parametrize("recipe", OPTIMISERS)
@@ -121,11 +121,11 @@ def test_each_optimiser_learns_and_in_its_own_way(alone, recipe):
     assert all(losses != pytest.approx(other, rel=1e-3) for other in others)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_zero_halves_each_ranks_optimiser(alone, on_two, layout):
-    share = 1 if layout in ("ddp", "zero0") else 0.5
-    for rank in on_two[f"adamw-{layout}"]:
-        assert rank["held"] == pytest.approx(share * alone["adamw"]["held"], rel=0.01)
+@pytest.mark.parametrize("engine", ENGINES)
+def test_zero_halves_each_ranks_optimiser(alone, on_two, engine):
+    fraction = 1 if engine in ("ddp", "zero0") else 0.5
+    for rank in on_two[f"adamw-{engine}"]:
+        assert rank["held"] == pytest.approx(fraction * alone["adamw"]["held"], rel=0.01)
 
 
 @pytest.mark.parametrize("case", cases_of("poisoned"))
@@ -148,7 +148,7 @@ def test_in_one_epoch_the_ranks_together_see_each_utterance_once(folder, on_two,
     assert sorted(first + second) == Dataset(folder / paths.DATASET).indices("train").tolist()
 
 
-# The checkpoint's origin, and the layout that resumes it from before the anneal.
+# The case that saved the checkpoint, and the engine that resumes it from before the anneal.
 MOVES = [
     ("adamw-zero3", "zero2"),
     ("adamw-ddp", "zero3"),
@@ -167,7 +167,7 @@ def moved(folder, source, name):
 def test_a_checkpoint_of_two_ranks_resumes_on_one_and_on_three(folder, alone, on_two, monkeypatch):
     monkeypatch.chdir(folder)
     cases = {
-        f"three-{old}": moved(folder, old, f"three-{old}") | LAYOUTS[new] for old, new in MOVES
+        f"three-{old}": moved(folder, old, f"three-{old}") | ENGINES[new] for old, new in MOVES
     }
     on_three = on_ranks(3, cases)
     for old, _ in MOVES:

@@ -16,10 +16,8 @@ def best_at_step_4(monkeypatch):
     """Makes the validation loss fall until step 4, and rise from then on."""
     validate, step = Trainer.validate, [0]
 
-    def dipping(self, model, packs):
-        tally = validate(self, model, packs)
-        tally[:, 0] = tally[:, 2] * (1 + abs(step[0] - 4))
-        return tally
+    def dipping(self, packs):
+        return validate(self, packs) | {"validation_loss": 1 + abs(step[0] - 4)}
 
     monkeypatch.setattr(Trainer, "validate", dipping)
     return lambda record: step.__setitem__(0, record.state.step)
@@ -29,7 +27,7 @@ def test_epochs_end_the_run_and_its_schedule(caplog):
     record = train(steps=1000, epochs=2)
     assert record.curve("epoch")[-1] == 2
     assert sum(
-        len(pack.examples) for share in record.shares for pack in share.micro_batches
+        len(pack.examples) for batch in record.batches for pack in batch.micro_batches
     ) == 2 * len(record.training.loader.phases[0].targets)
     assert record.curve("learning_rate")[-1] < max(record.curve("learning_rate")) / 2
     assert "train.epochs" not in caplog.text
@@ -37,7 +35,7 @@ def test_epochs_end_the_run_and_its_schedule(caplog):
     assert "train.steps ends the run after" in caplog.text
     assert "warm-up" not in caplog.text
     train(steps=1000, epochs=0.1, warmup_steps=100)
-    assert "within the warm-up" in caplog.text
+    assert "in the warm-up" in caplog.text
 
 
 def test_a_training_begins_by_saying_its_epochs(caplog):
@@ -64,7 +62,7 @@ def test_hours_end_the_run_and_count_across_resumes():
 def test_patience_ends_the_run_with_the_best_weights(best_at_step_4, monkeypatch, optimizer):
     settings = {"validate_every": 2, "schedule": "constant", "optimizer": optimizer}
     stopped, again = (train(best_at_step_4, steps=50, patience=3, **settings) for _ in range(2))
-    assert (stopped.state.step, stopped.step, again.shares) == (10, 4, [])
+    assert (stopped.state.step, stopped.step, again.batches) == (10, 4, [])
     assert train(best_at_step_4, steps=50, patience=4, **settings).state.step == 12
     monkeypatch.setenv("VALLE_STATE_DIR", "elsewhere")
     assert same(stopped, again)
@@ -97,7 +95,7 @@ def test_validation_at_the_start_scores_the_first_weights():
 
 
 @pytest.mark.parametrize(
-    ("settings", "doubt"),
+    ("settings", "warning"),
     [
         ({"zero_stage": 2}, "train.zero_stage has no effect under train.engine torch"),
         ({"optimizer": "prodigy"}, "prodigy will hardly learn"),
@@ -105,8 +103,8 @@ def test_validation_at_the_start_scores_the_first_weights():
         ({"phases": [{"from_step": 5}]}, "never begins"),
     ],
 )
-def test_a_setting_that_cannot_do_what_was_hoped_gets_a_warning(caplog, settings, doubt):
+def test_a_setting_that_cannot_do_what_was_hoped_gets_a_warning(caplog, settings, warning):
     train(steps=1)
     assert not [record for record in caplog.records if record.levelname == "WARNING"]
     train(steps=1, **settings)
-    assert doubt in caplog.text
+    assert warning in caplog.text

@@ -7,6 +7,7 @@ from tests.training import CPU, params_with
 from valle.model.config import Vocabulary
 from valle.model.language_model import LanguageModel
 from valle.train.memory import MemoryModel
+from valle.train.state import RunState
 from valle.train.trainer import Trainer
 
 VOCABULARY = Vocabulary(symbols=50, levels=4, codebook_size=256, frames_per_symbol=2)
@@ -22,7 +23,7 @@ def measured_peak(tokens, **settings):
     """The most bytes that torch's allocator held in the worst step."""
     params = params_with(SIZE | settings)
     with profile(profile_memory=True) as profiler:
-        trainer = Trainer(LanguageModel(params.model, VOCABULARY), params.train, CPU, None)
+        trainer = Trainer(LanguageModel(params.model, VOCABULARY), params.train, CPU, RunState())
         trainer.dry_run([(tokens, 150)])
     events = [e for e in profiler.profiler.kineto_results.events() if e.name() == "[memory]"]
     return np.cumsum([e.nbytes() for e in sorted(events, key=lambda e: e.start_ns())]).max()

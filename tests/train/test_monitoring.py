@@ -18,10 +18,11 @@ from valle.data.dataset import Dataset
 from valle.kernels import RMSNorm
 from valle.model.sequence import collate
 from valle.pipeline import paths
+from valle.recipe import recipe_for
 from valle.train.config import MonitorConfig
 from valle.train.initial_weights import initial_model
-from valle.train.samples import Samples
-from valle.train.throughput import ModelFlops, ThroughputMeter
+from valle.train.samples import SampleSet
+from valle.train.throughput import ThroughputMeter
 
 pytestmark = pytest.mark.usefixtures("project")
 
@@ -42,8 +43,8 @@ def test_mlflow_gets_the_curves_the_speed_and_scored_samples(whisper):
     assert 0.1 < metrics["peak_memory_gb"] < 20
     assert 0 < metrics["flop_utilisation"] < 1
 
-    heard = client.get_metric_history(run.info.run_id, "sample_wer")
-    assert [(point.step, point.value > 0.8) for point in heard] == [(5, True), (10, True)]
+    scores = client.get_metric_history(run.info.run_id, "sample_wer")
+    assert [(point.step, point.value > 0.8) for point in scores] == [(5, True), (10, True)]
     assert metrics["sample_wer_codec"] > 0.8
     folder = Path(client.download_artifacts(run.info.run_id, "samples/step-000000005"))
     assert read_audio(folder / "0.wav").duration > 0.1
@@ -79,10 +80,10 @@ def test_tensorboard_and_wandb_get_them_too_and_no_judge_means_no_score(caplog, 
 def test_a_stop_does_not_wait_for_the_end_of_a_sentence():
     description, answers = training_with().description, iter([False, False, True])
     files = (paths.CODEC, paths.MANIFEST)
-    samples = Samples(Dataset(paths.DATASET), description, *files, MonitorConfig(samples=1))
+    samples = SampleSet(Dataset(paths.DATASET), description, *files, MonitorConfig(samples=1))
     model = initial_model(description, {}, seed=0)
-    assert samples.speak(model, give_up=lambda: next(answers)) == []
-    assert len(samples.speak(model, give_up=lambda: False)) == 1
+    assert samples.synthesise(model, should_stop=lambda: next(answers)) == []
+    assert len(samples.synthesise(model, should_stop=lambda: False)) == 1
 
 
 def test_a_missing_extra_is_named(monkeypatch):
@@ -94,18 +95,24 @@ def test_a_missing_extra_is_named(monkeypatch):
 
 def test_the_flops_are_those_that_torch_counts(monkeypatch):
     training = training_with(nar_share=1)  # torch counts causal attention as if it were full
-    description, share = training.description, training.loader.batch_at(0)
-    model, example = initial_model(description, {}, seed=0), share.micro_batches[0].examples[:1]
+    description, rank_batch = training.description, training.loader.batch_at(0)
+    model, example = (
+        initial_model(description, {}, seed=0),
+        rank_batch.micro_batches[0].examples[:1],
+    )
     # On the plain path: the CPU's own spends products on spare cells and on the norm's gradient.
     monkeypatch.setattr(RMSNorm, "forward", torch.nn.RMSNorm.forward)
     batch = collate(example, 3, bucketed=True)
     with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
         torch.cat([logits.flatten() for logits in model(batch)]).sum().backward()
-    flops = ModelFlops(description.model, description.vocabulary)
-    assert flops.of(example) == counter.get_total_flops()
+    recipe = recipe_for(description.model, description.vocabulary)
+    assert recipe.flops(example) == counter.get_total_flops()
 
-    meter, whole = ThroughputMeter(flops, peak=1e9, world=CPU), share.micro_batches[0].examples
-    meter.add(share, seconds=2)
+    meter, whole = (
+        ThroughputMeter(recipe, peak=1e9, world=CPU),
+        rank_batch.micro_batches[0].examples,
+    )
+    meter.add(rank_batch, seconds=2)
     reading = meter.read()
     assert reading["tokens_per_second"] == sum(map(len, whole)) / 2
-    assert reading["flop_utilisation"] == pytest.approx(flops.of(whole) / 2e9)
+    assert reading["flop_utilisation"] == pytest.approx(recipe.flops(whole) / 2e9)

@@ -2,8 +2,10 @@ import errno
 import json
 import logging
 import os
+import re
 import shutil
 import signal
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -53,7 +55,7 @@ def assert_resumes_exactly(step, settings):
     ids=str,
 )
 def test_a_stopped_run_ends_with_the_weights_and_curves_of_an_unbroken_one(settings):
-    settings |= {"validate_every": 30}  # the stop falls between two reports
+    settings |= {"validate_every": 30}  # the stop falls between two logged rows
     assert_resumes_exactly(5, settings)
 
 
@@ -115,7 +117,7 @@ def test_a_short_trial_leaves_a_longer_runs_checkpoints():
 def test_other_code_resumes_and_another_training_version_does_not(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "valle")
     train(schedule="constant", steps=4)
-    monkeypatch.setattr(run, "source_hash", lambda module: "upgraded")
+    monkeypatch.setattr(run, "source_hash", lambda *modules, without: "upgraded")
     resumed = train(schedule="constant", steps=6)
     assert resumed.first_step == 4
     header = json.loads((resumed.training.checkpoints.folder_of(6) / "checkpoint.json").read_text())
@@ -207,3 +209,19 @@ def test_on_a_full_disk_the_previous_checkpoint_stands_and_is_used(monkeypatch):
     resumed = train()
     assert resumed.first_step == 4
     assert same(resumed, afresh())
+
+
+def assert_is_another_run(name, value, caplog, **settings):
+    """Whichever comes first, a run with that param and a run without it do not share a state."""
+    caplog.set_level(logging.INFO, "valle")
+    off = settings | {"steps": 2}
+    for first, second in permutations([off, off | {name: value}]):
+        afresh(**first)
+        caplog.clear()
+        assert train(**second).first_step == 0
+        assert re.search(f"Starting afresh: .*{name}.* changed since", caplog.text)
+        assert train(**first).first_step == 2
+
+
+def test_switching_a_task_on_or_off_starts_afresh(caplog):
+    assert_is_another_run("tasks.continuation", 1, caplog)

@@ -9,7 +9,6 @@ import pytest
 import torch
 import torch.nn.functional as F
 from schedulefree import AdamWScheduleFree
-from valle.train.objective import Objective, means
 
 from tests.projects import run_stages
 from tests.training import CPU, same, train, training_with
@@ -17,36 +16,35 @@ from valle import ValleError
 from valle.data.loader import MicroBatch
 from valle.model.sequence import SegmentType, collate
 from valle.muon import orthogonalise
-from valle.train import precision as precision_module
+from valle.recipe import recipe_for
 from valle.train.distributed.process import explain_out_of_memory
 from valle.train.initial_weights import initial_model
-from valle.train.state import LossScale, resolve_precision
+from valle.train.losses import LossModule, mean_losses, to_host
+from valle.train.run import resolve_precision
+from valle.train.state import LossScale, RunState
 from valle.train.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("project")
 
 
-def first_step(share=None, scale=None, **settings):
-    """The outcome, and the gradient as the optimiser gets it."""
+def first_step(batch=None, scale=None, **settings):
+    """The result, and the gradient as the optimiser gets it."""
     training = training_with(**{"max_grad_norm": 1e9} | settings)
     model = initial_model(training.description, {}, seed=0)
-    trainer, gradient = Trainer(model, training.config, CPU, scale), {}
+    trainer, gradient = Trainer(model, training.config, CPU, RunState(loss_scale=scale)), {}
     trainer.optimiser.register_step_pre_hook(
         lambda *_: gradient.update({n: p.grad.clone() for n, p in model.named_parameters()})
     )
-    outcome = trainer.step(0, share or training.loader.batch_at(0))
-    return outcome, torch.cat([torch.zeros(0), *(part.flatten() for part in gradient.values())])
+    result = trainer.step(0, batch or training.loader.batch_at(0))
+    return result, torch.cat([torch.zeros(0), *(part.flatten() for part in gradient.values())])
 
 
-def objective_and_batch(**settings):
+def module_and_batch(**settings):
     training = training_with(**settings)
     (pack,) = training.loader.batch_at(0).micro_batches
     model = initial_model(training.description, {}, seed=0)
-    return (
-        Objective(model, training.config, torch.float32),
-        collate(pack.examples, 3),
-        pack.examples,
-    )
+    module = LossModule(model, recipe_for(model.config, model.vocabulary), training.config)
+    return module, collate(pack.examples, 3), pack.examples
 
 
 @pytest.mark.parametrize("shape", [(2, 16, 48), (2, 48, 16)])
@@ -57,17 +55,18 @@ def test_muon_evens_out_singular_values(shape):
 
 
 def test_accumulating_two_packs_equals_one_pack_of_both():
-    share = training_with(packs_per_step=2, pack_tokens=300).packs.batch_at(0)
-    first, second = (pack.examples for pack in share.micro_batches)
-    joined = replace(share, packs=[MicroBatch(first + second, 0)])
-    (outcome, split), (_, whole) = first_step(share), first_step(joined)
+    batch = training_with(packs_per_step=2, pack_tokens=300).loader.batch_at(0)
+    first, second = (pack.examples for pack in batch.micro_batches)
+    joined = replace(batch, micro_batches=[MicroBatch(first + second, 0)])
+    (result, split), (_, whole) = first_step(batch), first_step(joined)
     torch.testing.assert_close(split, whole, atol=1e-6, rtol=1e-4)
-    assert outcome.tally[:, 2].sum() == share.targets
+    counts = (count for name, (_, count) in result.stats.items() if name.startswith("loss"))
+    assert sum(counts) == batch.targets
 
 
 def test_gradients_are_clipped():
-    outcome, gradient = first_step(max_grad_norm=0.01)
-    assert outcome.gradient_norm > 0.02
+    result, gradient = first_step(max_grad_norm=0.01)
+    assert result.gradient_norm > 0.02
     assert gradient.norm() == pytest.approx(0.01, rel=1e-3)
 
 
@@ -82,20 +81,20 @@ def test_dropout_changes_training_by_the_packs_seed_and_never_validation():
 def test_activation_checkpointing_keeps_less_and_gives_the_same_gradient():
     kept, settings = [], {"model.layers": 4, "dropout": 0.2}
     for on in (False, True):
-        objective, batch, _ = objective_and_batch(activation_checkpointing=on, **settings)
+        module, batch, _ = module_and_batch(activation_checkpointing=on, **settings)
         kept.append([])
         with torch.autograd.graph.saved_tensors_hooks(lambda x: kept[-1].append(x.nbytes), id):
-            objective(batch, 1.0)
+            module(batch, 1.0)
     assert sum(kept[1]) < sum(kept[0]) / 4
     gradients = (first_step(activation_checkpointing=on, **settings)[1] for on in (False, True))
     assert torch.equal(*gradients)
 
 
 def test_label_smoothing_is_torchs_and_the_reported_loss_is_plain():
-    objective, batch, _ = objective_and_batch(label_smoothing=0.2)
-    loss, tally = objective(batch, 1.0)
+    module, batch, _ = module_and_batch(label_smoothing=0.2)
+    loss, stats = module(batch, 1.0)
     pairs = list(
-        zip(objective.model(batch), batch.targets.split(batch.targets_per_level), strict=True)
+        zip(module.model(batch), batch.targets.split(batch.targets_per_level), strict=True)
     )
     smoothed, plain = (
         [
@@ -106,24 +105,28 @@ def test_label_smoothing_is_torchs_and_the_reported_loss_is_plain():
         for s in (0.2, 0.0)
     )
     assert loss.item() == pytest.approx(sum(smoothed), rel=1e-5)
-    assert tally[tally[:, 2] > 0, 0].tolist() == pytest.approx(plain, rel=1e-5)
-    assert tally[:3, 1].tolist() == [(x.argmax(-1) == y).sum() for x, y in pairs]
+    stats = to_host(stats)
+    reported = [total for name, (total, count) in stats.items() if count and "loss" in name]
+    assert reported == pytest.approx(plain, rel=1e-5)
+    correct = [stats[f"accuracy_level_{level}"][0] for level in (1, 2, 3)]
+    assert correct == [(x.argmax(-1) == y).sum() for x, y in pairs]
 
 
 def test_each_segment_counts_by_its_weight():
     weights = {"audio": 2, "text": 0.5, "prompt": 0.25}
-    objective, batch, layouts = objective_and_batch(loss_weights=weights)
-    loss, tally = objective(batch, 1.0)
-    assert loss.item() == pytest.approx(
-        (tally[:, 0] @ torch.tensor([2, 2, 2, 0.5, 0.25, 1, 1])).item()
-    )
-    sizes = np.array([np.bincount(x.rows[:, 0], minlength=5) for x in layouts if x.level == 0])
+    module, batch, examples = module_and_batch(loss_weights=weights)
+    loss, stats = module(batch, 1.0)
+    terms = {name: pair for name, pair in to_host(stats).items() if name.startswith("loss")}
+    factors = {f"loss_level_{n}": 2 for n in (1, 2, 3)} | {"loss_text": 0.5, "loss_prompt": 0.25}
+    assert terms.keys() == factors.keys()
+    assert loss.item() == pytest.approx(sum(factors[name] * terms[name][0] for name in terms))
+    sizes = np.array([np.bincount(x.segment_types, minlength=5) for x in examples if x.level == 0])
     targets = (sizes - 1).clip(min=0).sum(0)
     expected = [
         targets[SegmentType.PROMPT_TEXT] + targets[SegmentType.TEXT],
         targets[SegmentType.PROMPT],
     ]
-    assert tally[3:, 2].tolist() == [*expected, 0, 0]
+    assert [terms["loss_text"][1], terms["loss_prompt"][1]] == expected
 
 
 def test_weighted_text_and_prompts_are_learnt():
@@ -155,36 +158,36 @@ def test_the_optimisers_settings_have_an_effect(optimizer, change):
 
 def test_schedule_free_exports_the_average_that_its_library_would():
     record = train(optimizer="schedule_free", learning_rate=0.01)
-    (rule,), trained = (
-        record.trainer.optimiser._rules,
+    (optimiser,), trained = (
+        record.trainer.optimiser._optimisers,
         copy.deepcopy(record.trainer.engine.weights()),
     )
-    assert isinstance(rule, AdamWScheduleFree)
-    rule.eval()
+    assert isinstance(optimiser, AdamWScheduleFree)
+    optimiser.eval()
     for name, average in record.trainer.engine.weights().items():
         assert torch.equal(record.weights[name], average)
         assert not torch.equal(trained[name], average)
 
 
 @pytest.mark.parametrize("optimizer", ["adamw", "adam", "sgd", "muon", "prodigy", "schedule_free"])
-def test_the_rehearsal_changes_nothing(monkeypatch, optimizer):
-    rehearsed = train(steps=3, optimizer=optimizer)
-    monkeypatch.setattr(Trainer, "rehearse", lambda *_: None)
+def test_the_dry_run_changes_nothing(monkeypatch, optimizer):
+    with_dry_run = train(steps=3, optimizer=optimizer)
+    monkeypatch.setattr(Trainer, "dry_run", lambda *_: None)
     monkeypatch.setenv("VALLE_STATE_DIR", "elsewhere")
-    assert same(rehearsed, train(steps=3, optimizer=optimizer))
+    assert same(with_dry_run, train(steps=3, optimizer=optimizer))
 
 
 def test_the_worst_batch_of_any_phase_is_tried_before_the_first_step(monkeypatch):
-    forward, sizes = Objective.forward, []
+    forward, sizes = LossModule.forward, []
 
     def measured(self, batch, weight):
-        cells = sum(grid.positions.numel() for grid in batch.buckets)
-        longest = max(grid.positions.shape[1] for grid in batch.buckets)
-        sizes.append((weight > 0, len(batch.rows), len(batch.targets), cells, longest))
+        cells = sum(bucket.indices.numel() for bucket in batch.buckets)
+        longest = max(bucket.indices.shape[1] for bucket in batch.buckets)
+        sizes.append((weight > 0, len(batch.input_ids), len(batch.targets), cells, longest))
         return forward(self, batch, weight)
 
-    monkeypatch.setattr(Objective, "forward", measured)
-    monkeypatch.setattr("valle.train.recipes.collate", partial(collate, bucketed=True))  # a GPU's
+    monkeypatch.setattr(LossModule, "forward", measured)
+    monkeypatch.setattr("valle.recipes.ar_nar.collate", partial(collate, bucketed=True))  # a GPU's
     train(steps=30, phases=[{"from_step": 20, "pack_tokens": 1500}])
     learning, sizes = np.array(sizes)[:, 0] == 1, np.array(sizes)[:, 1:]
     assert not learning[:6].any()
@@ -193,7 +196,7 @@ def test_the_worst_batch_of_any_phase_is_tried_before_the_first_step(monkeypatch
 
 
 def test_a_real_failure_to_allocate_names_the_setting_to_lower(project, monkeypatch):
-    monkeypatch.setattr(Objective, "forward", lambda *_: torch.empty(2**50))
+    monkeypatch.setattr(LossModule, "forward", lambda *_: torch.empty(2**50))
     with pytest.raises(ValleError, match=r"Lower train\.pack_tokens"):
         run_stages("train")
     with pytest.raises(RuntimeError, match="size"), explain_out_of_memory():
@@ -202,7 +205,7 @@ def test_a_real_failure_to_allocate_names_the_setting_to_lower(project, monkeypa
 
 @pytest.mark.parametrize("native", [False, True])
 def test_bf16_is_chosen_only_where_the_hardware_has_it(monkeypatch, caplog, native):
-    monkeypatch.setattr(precision_module, "has_native_bf16", lambda device: native)
+    monkeypatch.setattr("valle.train.run.has_native_bf16", lambda device: native)
     chosen = [resolve_precision(precision, CPU) for precision in ("auto", "fp32", "bf16")]
     assert chosen == ["bf16" if native else "fp32", "fp32", "bf16"]
     assert ("emulates bf16" in caplog.text) != native
@@ -214,7 +217,7 @@ def test_half_precision_computes_nearly_but_not_quite_the_same(precision, scale)
         first_step(),
         first_step(scale=scale, precision=precision),
     )
-    losses = [means(outcome.tally, "train")["train_loss"] for outcome in (exact, rough)]
+    losses = [mean_losses(result.stats, "train")["train_loss"] for result in (exact, rough)]
     assert losses[0] != losses[1]
     assert losses[0] == pytest.approx(losses[1], rel=0.02)
     assert (gradient - expected).norm() < 0.02 * expected.norm()
@@ -229,7 +232,7 @@ def test_loss_scaling_saves_gradients_that_fp16_would_round_to_zero():
 
 
 def test_the_loss_scale_backs_off_without_stopping_the_run_and_grows_again(monkeypatch):
-    monkeypatch.setattr(precision_module, "_STEPS_BEFORE_DOUBLING", 3)
+    monkeypatch.setattr("valle.train.state._STEPS_BEFORE_DOUBLING", 3)
     record = train(steps=16, precision="fp16", loss_weights={"audio": 200}, pack_tokens=300)
     scales, skipped = record.curve("loss_scale"), record.curve("skipped_steps")
     assert (scales[:6], skipped[:6]) == ([2.0**n for n in range(15, 9, -1)], [1] * 6)
