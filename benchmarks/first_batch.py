@@ -12,6 +12,6 @@ from valle.train.initial_weights import InitSource
 
 config, dataset = TrainConfig(pack_tokens=10_240, packs_per_step=16), Dataset(paths.DATASET)
 description = describe(dataset, ModelConfig(), config, InitSource())
-packs = Loader(dataset, SymbolTable(description.symbols), description.vocabulary, config)
-batches = [collate(x.examples, dataset.codec.levels) for x in packs.batch_at(0).micro_batches]
+loader = Loader(dataset, SymbolTable(description.symbols), description.vocabulary, config)
+batches = [collate(x.examples, dataset.codec.levels) for x in loader.batch_at(0).micro_batches]
 print(f"{len(batches)} packs")

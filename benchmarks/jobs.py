@@ -105,11 +105,11 @@ class Job:
         self.seconds_to_end()
 
 
-def kill_during_a_save(job: Job, chance: random.Random) -> None:
+def kill_during_a_save(job: Job, rng: random.Random) -> None:
     job.wait_for(job.has_saved)
     while True:  # frozen first, to be sure that the save is still under way
         job.wait_for(job.is_saving, pause=0.0005)
-        time.sleep(chance.uniform(0, 0.004))
+        time.sleep(rng.uniform(0, 0.004))
         job.signal_group(signal.SIGSTOP)
         time.sleep(0.05)
         if job.is_saving():
@@ -117,14 +117,14 @@ def kill_during_a_save(job: Job, chance: random.Random) -> None:
         job.signal_group(signal.SIGCONT)
 
 
-def kill_during_training(job: Job, chance: random.Random) -> None:
+def kill_during_training(job: Job, rng: random.Random) -> None:
     job.wait_for(job.has_saved)
-    moment = time.monotonic() + chance.uniform(0, 0.5)
+    moment = time.monotonic() + rng.uniform(0, 0.5)
     job.wait_for(lambda: time.monotonic() > moment, pause=0.005)
     job.kill()
 
 
-def kill_during_the_start(job: Job, chance: random.Random) -> None:
-    moment = time.monotonic() + chance.uniform(0, 15)
+def kill_during_the_start(job: Job, rng: random.Random) -> None:
+    moment = time.monotonic() + rng.uniform(0, 15)
     job.wait_for(lambda: time.monotonic() > moment or job.has_saved())
     job.kill()

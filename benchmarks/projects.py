@@ -23,7 +23,7 @@ def make_project(folder: Path, preset: Preset, corpus: Path, changes: Mapping[st
 
 @contextmanager
 def inside(project: Path) -> Iterator[None]:
-    """With its own state folder, so that no checkpoint or memo of the user's shortens a run."""
+    """With its own state folder, so that no checkpoint or cache of the user's shortens a run."""
     with chdir(project), mock.patch.dict("os.environ", VALLE_STATE_DIR=str(Path.cwd() / ".valle")):
         yield
 

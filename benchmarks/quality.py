@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.projects import inside, run_module
-from benchmarks.recordings import digit_trials, speech_folder, utterances_of
+from benchmarks.recordings import digit_cases, speech_folder, utterances_of
 from benchmarks.results import FOLDER, Result, at_least, at_most
 from valle.allocator import keep_freed_memory
 from valle.bundle import load_bundle
@@ -49,10 +49,10 @@ def run_demo(project: Path, corpus: Path) -> float:
 def score_on_digits(model: Path, speech: Path, config: EvaluateConfig = JUDGES) -> Evaluation:
     """Texts and prompts come from digits_test; the speaker judge learns only from digits."""
     keep_freed_memory()
-    trials = digit_trials(speech, config)
-    enrolment = choose_enrolment(utterances_of(speech / "digits"), trials, config.seed)
-    with Cache("transcripts") as memo:
-        return evaluate_cases(load_bundle(model, best_device()), trials, enrolment, config, memo)
+    cases = digit_cases(speech, config)
+    enrolment = choose_enrolment(utterances_of(speech / "digits"), cases, config.seed)
+    with Cache("transcripts") as cache:
+        return evaluate_cases(load_bundle(model, best_device()), cases, enrolment, config, cache)
 
 
 def results_of(metrics: dict[str, Any]) -> list[Result]:

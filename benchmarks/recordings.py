@@ -32,8 +32,8 @@ def utterances_of(corpus: Path) -> list[Utterance]:
     return list(found.utterances)
 
 
-def digit_trials(speech: Path, config: EvaluateConfig) -> list[EvalCase]:
+def digit_cases(speech: Path, config: EvaluateConfig) -> list[EvalCase]:
     """Texts and prompts come from digits_test."""
     held_out = [replace(u, split="test") for u in utterances_of(speech / "digits_test")]
-    trials = choose_cases(held_out, config.sentences, config.seed)
-    return [replace(trial, seen_speaker=True) for trial in trials]
+    cases = choose_cases(held_out, config.sentences, config.seed)
+    return [replace(case, seen_speaker=True) for case in cases]

@@ -51,14 +51,14 @@ _STEPS_PER_KILL = 30
 def run() -> list[Result]:
     base, results = _prepared(FOLDER.resolve() / "resilience"), []
     for name, engine in ENGINES.items():
-        chance = random.Random(name)
-        kills = chance.sample(_KILLS, len(_KILLS))
+        rng = random.Random(name)
+        kills = rng.sample(_KILLS, len(_KILLS))
         settings = RECIPE | engine | {"steps": _STEPS_PER_KILL * len(kills)}
         unbroken, broken, endless = (
             copy_with(base, base.with_name(f"{name}-{use}"), settings | changes)
             for use, changes in (("unbroken", {}), ("broken", {}), ("endless", {"steps": 10**6}))
         )
-        same = outputs_after(broken, kills, chance) == outputs_after(unbroken, [], chance)
+        same = outputs_after(broken, kills, rng) == outputs_after(unbroken, [], rng)
         results += [
             Result(f"{name}_kills", len(kills)),
             Result(f"{name}_kills_during_a_save", kills.count(kill_during_a_save)),
@@ -76,11 +76,11 @@ def copy_with(project: Path, folder: Path, train: dict[str, Any]) -> Path:
     return folder
 
 
-def outputs_after(project: Path, kills: list[Kill], chance: random.Random) -> list[bytes]:
+def outputs_after(project: Path, kills: list[Kill], rng: random.Random) -> list[bytes]:
     """The weights and the curves of a training that is started anew after each kill."""
     for kill in kills:
         with Job(project) as job:
-            kill(job, chance)
+            kill(job, rng)
     with Job(project) as job:
         job.finish()
     return [(project / f).read_bytes() for f in (paths.MODEL / "model.safetensors", paths.CURVES)]

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.quality import digits_model
-from benchmarks.recordings import digit_trials, speech_folder
+from benchmarks.recordings import digit_cases, speech_folder
 from benchmarks.results import Result
 from valle.allocator import keep_freed_memory
 from valle.bundle import load_bundle
@@ -45,19 +45,19 @@ JUDGE = EvaluateConfig(sentences=80)
 
 def run(config: EvaluateConfig = JUDGE, model: Path | None = None) -> list[Result]:
     keep_freed_memory()
-    with Cache("transcripts") as memo:
-        return list(_results(model or digits_model(), config, memo))
+    with Cache("transcripts") as cache:
+        return list(_results(model or digits_model(), config, cache))
 
 
-def _results(model: Path, config: EvaluateConfig, memo: Cache) -> Iterator[Result]:
+def _results(model: Path, config: EvaluateConfig, cache: Cache) -> Iterator[Result]:
     """All have the same texts, prompts and seeds, so the intervals are of paired differences."""
-    bundle, listener = load_bundle(model, best_device()), load_recogniser(config.recogniser)
-    trials, codec, usual = digit_trials(speech_folder(), config), bundle.codec, None
-    prompts = prompts_of(bundle, trials)
+    bundle, asr = load_bundle(model, best_device()), load_recogniser(config.recogniser)
+    cases, codec, usual = digit_cases(speech_folder(), config), bundle.codec, None
+    prompts = prompts_of(bundle, cases)
     for change in CHANGES:
-        decoded = generate(bundle, trials, prompts, sampling_of(change))
+        decoded = generate(bundle, cases, prompts, sampling_of(change))
         clips = [decode_audio(codec, said.codes) for said in decoded]
-        heard = zip(trials, listener.transcribe(clips, "en-us", memo), strict=True)
+        heard = zip(cases, asr.transcribe(clips, "en-us", cache), strict=True)
         errors, words = np.array([word_errors(t.target.text, x, "en-us") for t, x in heard]).T
         name = ",".join(f"{key}={value}" for key, value in change.items()) or "defaults"
         usual = errors if usual is None else usual

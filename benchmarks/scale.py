@@ -101,12 +101,12 @@ def _resuming(project: Path, count: int) -> Iterator[Result]:
     scale_inputs.grow_corpus(project / "data/corpus", count := count + max(count // 100, 1))
     metered(project, *_REPRO)
     grown = open_checksummed("dataset", project / paths.DATASET)["fingerprint"]
-    memo = project / ".valle/memo/codes.sqlite"
-    half = memo.stat().st_size / 2
+    cache = project / ".valle/memo/codes.sqlite"
+    half = cache.stat().st_size / 2
     for made in (project / ".valle", project / paths.DATASET, project / paths.MANIFEST.parent):
         shutil.rmtree(made)
     metered(project, *_VALLE, "metadata")
-    kill_when(lambda: memo.is_file() and memo.stat().st_size > half, project, *_VALLE, "hdf5")
+    kill_when(lambda: cache.is_file() and cache.stat().st_size > half, project, *_VALLE, "hdf5")
     left = _count("Encoded", metered(project, *_VALLE, "hdf5")) or 0
     yield at_least("share_kept_after_a_kill", round(1 - left / count, 2), 0.25)
     cold = open_checksummed("dataset", project / paths.DATASET)["fingerprint"]

@@ -13,7 +13,7 @@ import numpy as np
 
 from benchmarks.clients import under_load
 from benchmarks.quality import digits_model
-from benchmarks.recordings import digit_trials, speech_folder, utterances_of
+from benchmarks.recordings import digit_cases, speech_folder, utterances_of
 from benchmarks.results import Result, at_most, exactly
 from valle.allocator import keep_freed_memory
 from valle.audio.clip import Audio
@@ -48,12 +48,12 @@ def run(sizes: Sizes | None = None, model: Path | None = None) -> list[Result]:
     keep_freed_memory()
     sizes, speech = sizes or Sizes(), speech_folder()
     bundle = load_bundle(model := (model or digits_model()).resolve(), best_device())
-    trials = digit_trials(speech, EvaluateConfig(sentences=sizes.generations))
-    prompts = list({trial.prompt.speaker: trial.prompt.audio for trial in trials}.values())
+    cases = digit_cases(speech, EvaluateConfig(sentences=sizes.generations))
+    prompts = list({case.prompt.speaker: case.prompt.audio for case in cases}.values())
     voice, sentences = Voice(bundle), _new_sentences(speech, sizes.sentences)
     results = [
         *_long_text(voice, sentences, prompts[: sizes.voices], sizes.recogniser),
-        *_length_faults(bundle, trials, sizes.generations),
+        *_length_faults(bundle, cases, sizes.generations),
         *_first_audio(voice, " ".join(sentences[:_BESIDE_ONE]), prompts[0]),
     ]
     with tempfile.TemporaryDirectory() as folder:
@@ -73,11 +73,11 @@ def _long_text(
     voice: Voice, sentences: list[str], prompts: list[str], recogniser: str
 ) -> Iterator[Result]:
     """In each voice. Whisper loops on long strings of digits, so it hears a sentence at a time."""
-    listener, text, seeds = load_recogniser(recogniser), " ".join(sentences), itertools.count()
+    asr, text, seeds = load_recogniser(recogniser), " ".join(sentences), itertools.count()
 
     def word_error(clips: Sequence[Audio]) -> float:
-        with Cache("transcripts") as memo:
-            heard = zip(itertools.cycle(sentences), listener.transcribe(clips, "en-us", memo))
+        with Cache("transcripts") as cache:
+            heard = zip(itertools.cycle(sentences), asr.transcribe(clips, "en-us", cache))
             errors, words = np.sum([word_errors(*pair, "en-us") for pair in heard], axis=0)
         return round(float(errors / words), 4)
 
@@ -96,20 +96,18 @@ def _between_pauses(audio: Audio, count: int) -> list[Audio]:
     sounding = np.flatnonzero(audio.samples)
     ends = sounding[:-1][np.diff(sounding) > PAUSE_SECONDS * audio.sample_rate]
     if len(ends) + 1 != count:
-        raise ValleError(f"{count} sentences came out as {len(ends) + 1} stretches of sound.")
+        raise ValleError(f"{count} sentences came out as {len(ends) + 1} runs of sound.")
     parts = np.split(audio.samples, ends + 1)
     return [Audio(np.trim_zeros(part), audio.sample_rate) for part in parts]
 
 
-def _length_faults(bundle: Bundle, trials: list[EvalCase], count: int) -> Iterator[Result]:
+def _length_faults(bundle: Bundle, cases: list[EvalCase], count: int) -> Iterator[Result]:
     """Where the texts run out, they come again with other seeds."""
-    pairs = zip(range(count), itertools.cycle(trials))
-    trials = [EvalCase(trial.target, trial.prompt, True, seed) for seed, trial in pairs]
-    prompts = prompts_of(bundle, trials)
-    together = generate(bundle, trials, prompts, Sampling())
-    alone = [
-        generate(bundle, [t], [p], Sampling())[0] for t, p in zip(trials, prompts, strict=True)
-    ]
+    pairs = zip(range(count), itertools.cycle(cases))
+    cases = [EvalCase(case.target, case.prompt, True, seed) for seed, case in pairs]
+    prompts = prompts_of(bundle, cases)
+    together = generate(bundle, cases, prompts, Sampling())
+    alone = [generate(bundle, [t], [p], Sampling())[0] for t, p in zip(cases, prompts, strict=True)]
     faulty = sum(said.fault is not None for said in together) / count
     yield Result("runaway_or_cut_off", faulty, "< 0.01", faulty < 0.01)
     yield Result("runaway_or_cut_off_at_first_try", sum(x.tries > 1 for x in together) / count)

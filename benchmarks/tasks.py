@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.projects import inside, make_project, run_module
-from benchmarks.recordings import digit_trials, speech_folder, utterances_of
+from benchmarks.recordings import digit_cases, speech_folder, utterances_of
 from benchmarks.results import FOLDER, Result, at_least, at_most, below
 from valle.adapter import adapted, read_adapter
 from valle.allocator import keep_freed_memory
@@ -80,23 +80,23 @@ def _copy_corpus(folder: Path, utterances: list[Utterance]) -> None:
             table.writerow([Path(u.audio).name, u.text, u.speaker, u.language])
 
 
-def _trials(speech: Path) -> tuple[list[EvalCase], list[EvalCase], list[Utterance]]:
+def _cases(speech: Path) -> tuple[list[EvalCase], list[EvalCase], list[Utterance]]:
     """Those of the model's speakers, those of the new one, and what the speaker judge learns."""
-    trials = digit_trials(speech, EvaluateConfig(sentences=10**6))
-    new = max(trial.target.speaker for trial in trials)
-    enrolment = choose_enrolment(utterances_of(speech / "digits"), trials, seed=0)
-    others = [trial for trial in trials if trial.target.speaker != new]
-    return others, [trial for trial in trials if trial.target.speaker == new], enrolment
+    cases = digit_cases(speech, EvaluateConfig(sentences=10**6))
+    new = max(case.target.speaker for case in cases)
+    enrolment = choose_enrolment(utterances_of(speech / "digits"), cases, seed=0)
+    others = [case for case in cases if case.target.speaker != new]
+    return others, [case for case in cases if case.target.speaker == new], enrolment
 
 
 def _scores(
-    bundle: Bundle, trials: list[EvalCase], enrolment: list[Utterance], config: EvaluateConfig
+    bundle: Bundle, cases: list[EvalCase], enrolment: list[Utterance], config: EvaluateConfig
 ) -> dict[str, Any]:
     keep_freed_memory()
-    with Cache("transcripts") as memo:
+    with Cache("transcripts") as cache:
         rows = list(manifest_rows(paths.MANIFEST))
         context = TaskContext(
-            bundle, trials[: config.task_sentences], rows, enrolment, config, memo
+            bundle, cases[: config.task_sentences], rows, enrolment, config, cache
         )
         scores = score_tasks(context)[0]
     print(json.dumps(scores), flush=True)  # with the intervals
@@ -108,8 +108,8 @@ def _only_speaking(bundle: Bundle) -> Bundle:
 
 
 def task_results(plan: Plan, speech: Path) -> list[Result]:
-    trials, _, enrolment = _trials(speech)
-    scores = _scores(load_bundle(paths.MODEL, best_device()), trials, enrolment, plan.judges)
+    cases, _, enrolment = _cases(speech)
+    scores = _scores(load_bundle(paths.MODEL, best_device()), cases, enrolment, plan.judges)
     flat = {
         f"{task}_{name}": value
         for task, own in scores.items()
@@ -155,7 +155,7 @@ def tuning_results(plan: Plan, speech: Path, corpus: Path) -> list[Result]:
     minutes = run_module("valle", "finetune", *options)
     file, (others, own, enrolment) = (
         paths.FINETUNED / corpus.name / paths.ADAPTER,
-        _trials(speech),
+        _cases(speech),
     )
     base = load_bundle(paths.MODEL, best_device())
     tuned = adapted(base, read_adapter(file), str(file))

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from benchmarks.projects import inside, make_project, run_module
-from benchmarks.recordings import digit_trials, speech_folder, utterances_of
+from benchmarks.recordings import digit_cases, speech_folder, utterances_of
 from benchmarks.results import FOLDER, Result, at_most
 from benchmarks.speed.timing import in_turns
 from benchmarks.training import BareRun, step_seconds
@@ -72,12 +72,12 @@ def run(plan: Plan | None = None, folder: Path = FOLDER / "variants") -> list[Re
     keep_freed_memory()
     with inside(folder / "project"):
         run_module("dvc", "repro", "augment")
-        rows, trials = _training_speeds(plan), digit_trials(speech, plan.judges)
+        rows, cases = _training_speeds(plan), digit_cases(speech, plan.judges)
         real = [
             SynthesisedCase(
                 t, read_recording(t.prompt), {"generated": read_recording(t.target)}, None
             )
-            for t in trials
+            for t in cases
         ]
         results = [Result("threads", torch.get_num_threads())]
         results += [Result(f"real_{k}", v) for k, v in scores_of(real, speech, plan.judges).items()]
@@ -85,9 +85,9 @@ def run(plan: Plan | None = None, folder: Path = FOLDER / "variants") -> list[Re
         for name, row in rows.items():
             bundles[name] = _experiment(name, int(row["steps"]), folder / name)
             row["minutes_trained"] = _minutes_of_the_last_training()
-            row |= scores_of(spoken(bundles[name], trials, plan.judges), speech, plan.judges)
+            row |= scores_of(spoken(bundles[name], cases, plan.judges), speech, plan.judges)
             print(name, json.dumps(row), flush=True)
-        for name, measure, value in _generation_speeds(bundles, trials[: plan.timed], plan.rounds):
+        for name, measure, value in _generation_speeds(bundles, cases[: plan.timed], plan.rounds):
             rows[name][measure] = value
         for name, row in rows.items():
             with Run(MODEL_TAG, bundles[name].fingerprint, reuse=True) as tracked:
@@ -133,31 +133,31 @@ def _minutes_of_the_last_training() -> float:
     return float(round(newest["state"]["seconds"] / 60, 2))
 
 
-def spoken(bundle: Bundle, trials: Sequence[EvalCase], sampling: Sampling) -> list[SynthesisedCase]:
-    prompts = prompts_of(bundle, trials)
-    decoded = generate(bundle, trials, prompts, sampling)
+def spoken(bundle: Bundle, cases: Sequence[EvalCase], sampling: Sampling) -> list[SynthesisedCase]:
+    prompts = prompts_of(bundle, cases)
+    decoded = generate(bundle, cases, prompts, sampling)
     return [
         SynthesisedCase(
-            trial, prompt, {"generated": decode_audio(bundle.codec, said.codes)}, said.fault
+            case, prompt, {"generated": decode_audio(bundle.codec, said.codes)}, said.fault
         )
-        for trial, prompt, said in zip(trials, prompts, decoded, strict=True)
+        for case, prompt, said in zip(cases, prompts, decoded, strict=True)
     ]
 
 
 def scores_of(
     said: Sequence[SynthesisedCase], speech: Path, config: EvaluateConfig
 ) -> dict[str, Any]:
-    trials = [each.trial for each in said]
-    enrolment = choose_enrolment(utterances_of(speech / "digits"), trials, config.seed)
-    with Cache("transcripts") as memo:
-        verdicts = judge(said, enrolment, config, memo)
-    metrics = score(trials, verdicts, [each.fault for each in said], config.seed)
+    cases = [each.trial for each in said]
+    enrolment = choose_enrolment(utterances_of(speech / "digits"), cases, config.seed)
+    with Cache("transcripts") as cache:
+        predictions = judge(said, enrolment, config, cache)
+    metrics = score(cases, predictions, [each.fault for each in said], config.seed)
     ends = {f"wer_{end}": x for end, x in (metrics["intervals"]["wer"] or {}).items()}
     return {name: metrics[name] for name in _SCORES} | ends
 
 
 def _generation_speeds(
-    bundles: Mapping[str, Bundle], trials: Sequence[EvalCase], rounds: int
+    bundles: Mapping[str, Bundle], cases: Sequence[EvalCase], rounds: int
 ) -> Iterator[tuple[str, str, float]]:
     """Seconds of speech a second, as codes of all levels, one sentence at a time."""
     ways = {(name, "speech_per_second"): Sampling() for name in bundles}
@@ -172,8 +172,8 @@ def _generation_speeds(
         speech[key] = frames / bundle.codec.frame_rate
 
     for (name, measure), sampling in ways.items():
-        pairs = zip(trials, prompts_of(bundle := bundles[name], trials), strict=True)
-        requests = [request_of(bundle, trial, prompt, sampling) for trial, prompt in pairs]
+        pairs = zip(cases, prompts_of(bundle := bundles[name], cases), strict=True)
+        requests = [request_of(bundle, case, prompt, sampling) for case, prompt in pairs]
         key = f"{name} {measure}"
         work[key] = partial(say, key, bundle, requests)
     for key, seconds in in_turns(work, rounds).items():

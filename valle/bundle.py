@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from valle.infer.request import SpeechGenerator
 
 CARD = "README.md"
-# The evaluation's copy of the card has the scores in place of this.
+# The evaluation's copy of the card has the scores in place of this. Stored cards hold these words.
 SCORES_OF_SPEECH = (
     "A loss does not show that speech is intelligible. Word error is measured after this folder is "
     "sealed: see `model_card.md` in the evaluation, or in the registered model."

@@ -21,7 +21,7 @@ def _frames(audio: Audio) -> NDArray[np.float32]:
     return mel.of(audio).numpy()
 
 
-class TemplateListener:
+class TemplateRecogniser:
     def __init__(self, templates: Iterable[tuple[str, Audio]]) -> None:
         self._words, frames = [""], [np.zeros((1, mel.BANDS), np.float32)]  # silence
         for word, audio in templates:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
-from benchmarks.experimental.templates import TemplateListener
+from benchmarks.experimental.templates import TemplateRecogniser
 from benchmarks.projects import inside, make_project, run_module
 from benchmarks.recordings import speech_folder, utterances_of
 from benchmarks.results import Result, at_least, at_most
@@ -85,13 +85,13 @@ def write_pairs(folder: Path, sources: Sequence[Utterance]) -> None:
 
 def results_of(folder: Path, plan: Plan) -> list[Result]:
     bundle, pairs = load_bundle(paths.MODEL, best_device()), utterances_of(folder / "digits_test")
-    trials = [EvalCase(pair, pair, True, seed) for seed, pair in enumerate(_shuffled(pairs))]
+    cases = [EvalCase(pair, pair, True, seed) for seed, pair in enumerate(_shuffled(pairs))]
     bundle = replace(bundle, description=bundle.description.changed({"tasks": ("translate",)}))
-    with Cache("transcripts") as memo:
-        context = TaskContext(bundle, trials[: len(WORDS) * plan.heard], [], [], plan.judges, memo)
+    with Cache("transcripts") as cache:
+        context = TaskContext(bundle, cases[: len(WORDS) * plan.heard], [], [], plan.judges, cache)
         cases = [
             Translate().evaluate(context, t)
-            for t in with_progress(trials, "translating", len(trials))
+            for t in with_progress(cases, "translating", len(cases))
         ]
         groups = {
             "text": _text_scores(cases),
@@ -138,7 +138,9 @@ def _text_scores(cases: Sequence[TaskResult]) -> dict[str, Any]:
 def _template_scores(cases: Sequence[TaskResult]) -> dict[str, Any]:
     """Each word has two templates, since a comma changes its tune."""
     words = [(word, language) for language, own in WORDS.items() for word in own.split()]
-    hear = TemplateListener((w, _said(w + end, own)) for w, own in words for end in ("", ",")).hear
+    hear = TemplateRecogniser(
+        (w, _said(w + end, own)) for w, own in words for end in ("", ",")
+    ).hear
     heard = [hear(cast(Audio, case.output)) for case in cases]
     controls = {
         "real": [hear(read_recording(case.case.target)) for case in cases],

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.recordings import digit_trials, speech_folder
+from benchmarks.recordings import digit_cases, speech_folder
 from benchmarks.results import Result, at_least, at_most
 from benchmarks.speed.plan import Plan
 from benchmarks.training import BareRun, step_seconds
@@ -82,7 +82,7 @@ def _run(recipe: str, steps: int, seed: int = 0) -> BareRun:
 
 
 def _waiting() -> Iterator[Result]:
-    """The demo's steps are the shortest, and so the hardest to keep fed."""
+    """The demo's steps are the shortest, and so the hardest to supply with data."""
     yield at_most("data_wait_share", round(_run("valle", 100).train(), 4), 0.02)
 
 
@@ -103,21 +103,21 @@ def _on_one_thread() -> None:
 def _word_error(plan: Plan, speech: Path, recipe: str | None, steps: int, seed: int) -> float:
     """Without a recipe, that of the real recordings."""
     config = EvaluateConfig(sentences=plan.sentences)
-    trials = digit_trials(speech, config)
+    cases = digit_cases(speech, config)
     if recipe is None:
-        clips = [read_recording(trial.target) for trial in trials]
+        clips = [read_recording(case.target) for case in cases]
     else:
         (run := _run(recipe, steps, seed)).train()
         codec, description = load_codec(paths.CODEC, best_device()), run.training.description
         bundle = Bundle(description, run.trainer.eval_model(), codec, fingerprint="")
-        prompts = prompts_of(bundle, trials)
-        decoded = generate(bundle, trials, prompts, config)
+        prompts = prompts_of(bundle, cases)
+        decoded = generate(bundle, cases, prompts, config)
         clips = [decode_audio(codec, said.codes) for said in decoded]
-    with Cache(None) as memo:
+    with Cache(None) as cache:
         heard = zip(
-            trials, load_recogniser(plan.recogniser).transcribe(clips, "en-us", memo), strict=True
+            cases, load_recogniser(plan.recogniser).transcribe(clips, "en-us", cache), strict=True
         )
-        counts = [word_errors(trial.target.text, text, "en-us") for trial, text in heard]
+        counts = [word_errors(case.target.text, text, "en-us") for case, text in heard]
     rate = round(sum(errors for errors, _ in counts) / sum(words for _, words in counts), 4)
     print(f"{recipe or 'real'}, {steps} steps, seed {seed}: word error {rate:.1%}", flush=True)
     return rate

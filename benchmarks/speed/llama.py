@@ -65,12 +65,12 @@ class Padded:
     levels: list[int]
 
 
-def pad(layouts: Sequence[TokenizedExample], device: torch.device) -> Padded:
+def pad(examples: Sequence[TokenizedExample], device: torch.device) -> Padded:
     def stacked(name: str, filling: int) -> Tensor:
-        parts = [torch.tensor(getattr(layout, name)) for layout in layouts]
+        parts = [torch.tensor(getattr(example, name)) for example in examples]
         return pad_sequence(parts, batch_first=True, padding_value=filling).to(device)
 
-    rows, levels = stacked("input_ids", PAD), [layout.level for layout in layouts]
+    rows, levels = stacked("input_ids", PAD), [example.level for example in examples]
     steps = torch.arange(rows.shape[1], device=device)
     sees_all = torch.tensor(levels, device=device)[:, None, None] > 0
     mask = (rows[:, None, :, 0] != PAD) & (sees_all | (steps <= steps[:, None]))

@@ -1,4 +1,4 @@
-"""The metadata scan, with no memo, beside lhotse's on the same folder."""
+"""The metadata scan, with no cache, beside lhotse's on the same folder."""
 
 import csv
 import os

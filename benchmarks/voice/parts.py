@@ -45,15 +45,15 @@ _RECIPES = {"unaligned": {}, "aligned": {"model.aligned": True, "model.codec_vec
 
 
 class _Benchmark:
-    def __init__(self, speech: Path, memo: Cache) -> None:
-        self._speech, self._memo, self._corpus = speech, memo, speech / "kathleen"
+    def __init__(self, speech: Path, cache: Cache) -> None:
+        self._speech, self._cache, self._corpus = speech, cache, speech / "kathleen"
         self._training, self._test = prepared(self._corpus), prepared(speech / "kathleen_test")
         self._texts = [utterance.text for utterance in self._test]
         self._longer_texts = [utterance.text for utterance in prepared(speech / "unseen_speakers")]
 
     @cached_property
     def _judges(self) -> Judges:
-        return Judges(self._training[:: len(self._training) // _REFERENCES], self._memo)
+        return Judges(self._training[:: len(self._training) // _REFERENCES], self._cache)
 
     def pipeline(self) -> list[Result]:
         """From recordings to report, with no param changed and no cache but the downloads."""
@@ -97,8 +97,8 @@ class _Benchmark:
         for name, project in projects.items():
             shutil.rmtree(project, ignore_errors=True)
             make_project(project, Preset.VOICE, self._corpus, _AR_NAR | _RECIPES[name])
-            if (memo := _HOME / "flow" / ".valle" / "memo").is_dir():
-                shutil.copytree(memo, project / ".valle" / "memo")
+            if (cache := _HOME / "flow" / ".valle" / "memo").is_dir():
+                shutil.copytree(cache, project / ".valle" / "memo")
         one_core = {"VALLE_WORKERS": "1", "OMP_NUM_THREADS": "1"}
         with mock.patch.dict(os.environ, one_core), ThreadPoolExecutor(len(projects)) as pool:
             runs = pool.map(lambda p: metered(p, "-m", "dvc", "repro", "train"), projects.values())
@@ -164,6 +164,6 @@ def run(parts: Sequence[str] = PARTS) -> list[Result]:
     if not (speech / "kathleen").is_dir():
         raise ValleError("Set VALLE_SPEECH_DIR to the recordings that docs/quality.md describes.")
     keep_freed_memory()
-    with Cache("transcripts") as memo:
-        benchmark = _Benchmark(speech, memo)
+    with Cache("transcripts") as cache:
+        benchmark = _Benchmark(speech, cache)
         return [result for part in parts for result in getattr(benchmark, part)()]

@@ -1,4 +1,4 @@
-"""Piper's LJSpeech voice as a baseline: its published ONNX model, fed with valle's phonemes."""
+"""Piper's LJSpeech voice as a baseline: its published ONNX model, given valle's phonemes."""
 
 import json
 import unicodedata

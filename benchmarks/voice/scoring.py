@@ -48,15 +48,15 @@ class Scores:
 
 
 class Judges:
-    def __init__(self, references: Sequence[Utterance], memo: Cache) -> None:
+    def __init__(self, references: Sequence[Utterance], cache: Cache) -> None:
         """Similarity is the mean cosine with each of the `references`."""
-        self._listener, self._memo = load_recogniser(DEFAULT_RECOGNISER), memo
+        self._asr, self._cache = load_recogniser(DEFAULT_RECOGNISER), cache
         self._mos, self._voices = MosPredictor(), Ge2eEncoder()
         self._references = self._voices.embed(map(read_recording, references))
 
     def words(self, texts: Sequence[str], clips: Sequence[Audio]) -> Scores:
         pairs = zip(texts, self._heard(clips), strict=True)
-        spellings = self._listener.spellings
+        spellings = self._asr.spellings
         wer, interval = bootstrap_ratio(
             [word_errors(*pair, LANGUAGE, spellings) for pair in pairs], seed=0
         )
@@ -75,14 +75,14 @@ class Judges:
         """How many texts are heard with a word skipped or repeated."""
         count = 0
         for pair in zip(texts, self._heard(clips), strict=True):
-            if has_slip(*(normalised_words(x, LANGUAGE, self._listener.spellings) for x in pair)):
+            if has_slip(*(normalised_words(x, LANGUAGE, self._asr.spellings) for x in pair)):
                 print(f"Skipped or repeated: {pair[0]!r} was heard as {pair[1]!r}.")
                 count += 1
         return count
 
     def _heard(self, clips: Sequence[Audio]) -> list[str]:
         languages = [LANGUAGE] * len(clips)
-        return transcribe_each(self._listener, clips, languages, self._memo, "listening")
+        return transcribe_each(self._asr, clips, languages, self._cache, "listening")
 
 
 def has_slip(wanted: Sequence[str], heard: Sequence[str]) -> bool:

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks import variants
 from benchmarks.experimental import adapters, translation
-from benchmarks.experimental.templates import TemplateListener
+from benchmarks.experimental.templates import TemplateRecogniser
 from tests.projects import TINY
 from valle.evaluate.config import EvaluateConfig
 from valle.text import espeak
@@ -33,5 +33,5 @@ def test_templates_hear_their_words_in_any_order():
     def said(text):
         return espeak.speak(text, "de", "m3", 140, 45)
 
-    listener = TemplateListener((word, said(word)) for word in ("eins", "zwei", "drei"))
-    assert listener.hear(said("drei. zwei. zwei. eins")) == "drei zwei zwei eins"
+    recogniser = TemplateRecogniser((word, said(word)) for word in ("eins", "zwei", "drei"))
+    assert recogniser.hear(said("drei. zwei. zwei. eins")) == "drei zwei zwei eins"

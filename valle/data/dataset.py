@@ -24,10 +24,8 @@ from valle.storage.files import write_bytes
 from valle.storage.formats import damaged
 from valle.text.symbols import Inventory
 
-# The symbols' durations in a dataset.
-#
-# They lie beside the shards and not in them, because a few new recordings change all durations a
-# little, and must still change few shards.
+# The symbols' durations lie beside the shards and not in them, because a few new recordings change
+# all durations a little, and must still change few shards.
 DURATIONS = "durations.u16"
 _TYPE = np.dtype("<u2")
 

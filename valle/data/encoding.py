@@ -77,10 +77,10 @@ class CodecPool:
 
 
 class RecordingEncoder:
-    def __init__(self, codec_folder: Path, memo: Cache, code: str) -> None:
-        """`code` identifies the installed code, so that the memo never outlives a change to it."""
-        self.identity, self._memo, self._code = identify_codec(codec_folder), memo, code
-        self.encoded = 0  # recordings that the memo did not have
+    def __init__(self, codec_folder: Path, cache: Cache, code: str) -> None:
+        """`code` identifies the installed code, so that the cache never outlives a change to it."""
+        self.identity, self._cache, self._code = identify_codec(codec_folder), cache, code
+        self.encoded = 0  # recordings that the cache did not have
         self.constant: dict[str, str] = {}  # by id, the speech whose frames all got the same codes
         self._seen = 0
         self._codecs, self._encoder = CodecPool(codec_folder), encoder_identity(codec_folder)
@@ -89,7 +89,7 @@ class RecordingEncoder:
         self, utterances: Sequence[Utterance], on_done: Callable[[int], None]
     ) -> list[Codes]:
         keys = {u.id: self._key(u) for u in utterances if u.codec is None}
-        stored, levels = self._memo.get_all(keys.values()), self.identity.levels
+        stored, levels = self._cache.get_all(keys.values()), self.identity.levels
         known = {key: entry for key, entry in stored.items() if _unpacked(entry).shape[1] >= levels}
         new = [u for u in utterances if u.codec is None and keys[u.id] not in known]
         on_done(len(utterances) - len(new))
@@ -103,7 +103,7 @@ class RecordingEncoder:
                 for u in (u for u in speech if is_constant(_unpacked(known[keys[u.id]]))):
                     self.constant[u.id] = str(u.source)
                     entries.pop(keys[u.id], None)  # the fault may be the device's, and pass
-                self._memo.update(entries)
+                self._cache.update(entries)
                 self._seen += len(batch)
                 if len(self.constant) >= _CONSTANT_TO_STOP_EARLY:
                     self.require_working_codec()

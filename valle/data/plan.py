@@ -88,7 +88,7 @@ class TaskSampler:
         positions: Ids,
         target_counts: Ids,
     ) -> None:
-        """Correct `positions` and `target_counts` in place. They come as those of synthesis."""
+        """Correct `positions` and `target_counts` in place. They arrive as for plain synthesis."""
         frames, text = self._dataset.frames[target], 1 + self._dataset.phoneme_counts[target]
 
         def view(kind: type[View]) -> Ids:
@@ -147,9 +147,8 @@ class Planner:
         self._targets_per_frame = pattern.levels
         self._beyond_frames = pattern.steps(0)  # the pace, at least
         self._lengths = dataset.phoneme_counts + dataset.frames * self._per_frame
-        self._overhead = (
-            1 + self._beyond_frames + prompt_sampler.most_positions
-        )  # with the language
+        # The 1 is the language symbol.
+        self._overhead = 1 + self._beyond_frames + prompt_sampler.most_positions
         is_plain = len(config.tasks.trained()) == 1 and augmented is None
         self._task_sampler = None if is_plain else TaskSampler(dataset, augmented, config)
         levels, weights = dataset.codec.levels, config.level_weights
@@ -178,15 +177,12 @@ class Planner:
         prompt = prompts.frames.sum(1) + prompts.with_transcript * (1 + symbols[source])
         given = (source == target) * prompts.frames[:, 0]
         positions = prompt + text + audio * self._per_frame + is_ar * self._beyond_frames
-        target_counts = (
-            audio - given
-        ) * self._targets_per_frame + 2 * is_ar  # with the pace and the stop
+        pace_and_stop = 2 * is_ar
+        target_counts = (audio - given) * self._targets_per_frame + pace_and_stop
         assigned = None
         if self._task_sampler:
-            assigned, pace = (
-                self._task_sampler.assign(target, joined, source == target, random),
-                is_ar.astype(np.int64),
-            )
+            assigned = self._task_sampler.assign(target, joined, source == target, random)
+            pace = is_ar.astype(np.int64)
             self._task_sampler.resize(
                 assigned, target, prompts.frames.sum(1), pace, positions, target_counts
             )
@@ -276,7 +272,7 @@ class Epochs:
         """The chunk of the update that follows `step` finished ones."""
         while self._end(self._known[-1]) <= step:
             self._known.append(self._after(self._known[-1]))
-        return self._known[bisect_right(self._known, step, key=lambda s: s.first_step) - 1]
+        return self._known[bisect_right(self._known, step, key=lambda c: c.first_step) - 1]
 
     def steps_for(self, epochs: float, most: int) -> int:
         """The steps that take so many epochs, or `most` if that is fewer."""

@@ -50,7 +50,7 @@ def _sketches(dataset: Dataset, members: Ids, signs: NDArray[np.int8]) -> NDArra
 
 
 NO_SEQUEL = -1
-_OWN_PROMPT_SHARE = 3  # an utterance that prompts itself gives at most a third
+_OWN_PROMPT_DIVISOR = 3  # an utterance that prompts itself gives at most a third
 
 
 @dataclass(frozen=True)
@@ -114,9 +114,9 @@ class PromptSampler:
             own[:, 0] | with_transcript, 1, random.integers(0, most_pieces, count) + 1
         )
         number = np.arange(most_pieces)
-        shares = (wanted[:, None] + number) // pieces[:, None] * (number < pieces[:, None])
-        limit = np.where(own, np.maximum(available // _OWN_PROMPT_SHARE, 1), available)
-        frames = np.minimum(shares, limit)
+        lengths = (wanted[:, None] + number) // pieces[:, None] * (number < pieces[:, None])
+        limit = np.where(own, np.maximum(available // _OWN_PROMPT_DIVISOR, 1), available)
+        frames = np.minimum(lengths, limit)
         start = np.where(own, 0, random.integers(0, available - frames + 1))
 
         is_opening = np.zeros(count, np.bool_)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 import numpy as np
 import torch
@@ -42,8 +42,10 @@ from valle.model.sequence import (
 from valle.model.transformer import Block, Transformer
 from valle.recipe import Pack, Recipe, combine, meta_model
 from valle.task import SPEAK
-from valle.train.config import LossConfig
 from valle.train.losses import Losses
+
+if TYPE_CHECKING:  # kept out of the evaluate stage's code hash
+    from valle.train.config import LossConfig
 
 _DURATION_WEIGHT = 0.3
 _SHORTEST_EXAMPLE = 4  # a symbol, a frame of prompt, the pace and a frame
@@ -109,7 +111,7 @@ class ArNarRecipe(Recipe):
     def collate(self, pack: Pack, device: torch.device) -> Batch:
         return collate(pack, self.vocabulary.levels, device)
 
-    def loss(self, model: LanguageModel, batch: Batch, config: LossConfig) -> Losses:
+    def loss(self, model: LanguageModel, batch: Batch, config: "LossConfig") -> Losses:
         hidden = model.hidden_states(batch)
         losses = Losses(hidden=hidden, logits=model.audio_logits(hidden, batch))
         weights, smoothing = config.loss_weights, config.label_smoothing * model.training

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -19,9 +20,11 @@ from valle.model.flow import FlowBatch, FlowExample, FlowModel, component_count
 from valle.model.lora import add_lora
 from valle.model.sequence import Example, SegmentType, speech_example
 from valle.recipe import Pack, Recipe, meta_model, model_at
-from valle.train.config import LossConfig
-from valle.train.initial_weights import InitSource
 from valle.train.losses import Losses
+
+if TYPE_CHECKING:  # kept out of the evaluate stage's code hash
+    from valle.train.config import LossConfig
+    from valle.train.initial_weights import InitSource
 
 _MEAN_WEIGHT, _DURATION_WEIGHT = 0.125, 0.15
 _VALIDATION_TIMES = (1 / 8, 3 / 8, 5 / 8, 7 / 8)
@@ -44,7 +47,7 @@ class FlowRecipe(Recipe):
         return {f"basis.{name}": buffer for name, buffer in basis.items()}
 
     def describe(
-        self, description: ModelDescription, source: InitSource, dataset: Dataset
+        self, description: ModelDescription, source: "InitSource", dataset: Dataset
     ) -> ModelDescription:
         if not self.uses_prompts(dataset):
             description = description.changed({"has_own_voice": True, "speaks_unprompted": True})
@@ -87,7 +90,7 @@ class FlowRecipe(Recipe):
         size = component_count(self.config, self.vocabulary)
         return FlowBatch.of(pack, self.codebooks, size, self.vocabulary.steps_per_frame)
 
-    def loss(self, model: FlowModel, batch: FlowBatch, config: LossConfig) -> Losses:
+    def loss(self, model: FlowModel, batch: FlowBatch, config: "LossConfig") -> Losses:
         text, frames = batch.text, batch.text.frames
         voices = model.voices(batch.prompts, batch.prompt_frames, len(batch.times))
         symbols = model.embed(text.symbols, text.texts, voices)

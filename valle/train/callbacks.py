@@ -57,7 +57,11 @@ class Monitor:
         if self.loggers and self.samples.config.samples:
             try:
                 self._log_samples(model, step)
-            except (ValleError, OSError, torch.OutOfMemoryError) as error:  # not worth the run
+            except (
+                ValleError,
+                OSError,
+                torch.OutOfMemoryError,
+            ) as error:  # not worth ending the run
                 log.warning("No samples at step %d: %s.", step, first_line(error))
 
     def _log_samples(self, model: SpeechModel, step: int) -> None:

@@ -20,7 +20,7 @@ _UNSTATED = "Not stated by whoever trained it (`train.card.{}`)."
 def model_card(
     description: ModelDescription, dataset: Dataset, config: CardConfig, validation: Row | None
 ) -> str:
-    train, model, origin = dataset.indices("train"), description.model, description.provenance
+    train, model, provenance = dataset.indices("train"), description.model, description.provenance
     hours = dataset.hours("train")
     kind = "A flow-matching" if model.recipe == "flow" else "A VALL-E"
     voices, prompts = "that clones voices", f"uses {description.max_prompt_seconds:g} s of a prompt"
@@ -32,13 +32,13 @@ def model_card(
     codec_terms = _MIMI_TERMS * (dataset.codec.name == "mimi")
     speakers, text = len(np.unique(dataset.speakers[train])), description.text
     stated = {name: _as_text(value) or _UNSTATED.format(name) for name, value in config}
-    inherited = origin["initial_weights"] or "none"
-    earlier = " from another model's weights" * bool(origin["initial_weights"])
+    inherited = provenance["initial_weights"] or "none"
+    earlier = " from another model's weights" * bool(provenance["initial_weights"])
     return f"""\
 # Model card
 
-{kind} text-to-speech model {voices}, trained with valle {origin["valle"]}: width \
-{model.width}, {model.layers} layers, {origin["step"]:,} steps{earlier}.
+{kind} text-to-speech model {voices}, trained with valle {provenance["valle"]}: width \
+{model.width}, {model.layers} layers, {provenance["step"]:,} steps{earlier}.
 
 ## Data
 
@@ -47,9 +47,9 @@ def model_card(
 - {len(train):,} training utterances, {format_hours(hours)}, {format_count(speakers, "speaker")}
 - Languages: {", ".join(text.languages)}
 - Tasks: {", ".join(description.tasks)}
-- Dataset: `{origin["dataset"]}`
+- Dataset: `{provenance["dataset"]}`
 - Initial weights, whose own data counts too: `{inherited}`
-- Teacher, whose own data counts too: `{origin.get("teacher") or "none"}`
+- Teacher, whose own data counts too: `{provenance.get("teacher") or "none"}`
 
 ## Scores
 

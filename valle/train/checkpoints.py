@@ -39,8 +39,8 @@ log = logging.getLogger(__name__)
 RunSignature = dict[str, Any]  # under names that a message can show
 
 # Raise it with any change that gives the same params and dataset other losses: all trainings then
-# start afresh. tests/golden notices such a change. A new param is none, if its
-# default trains as before.
+# start afresh. tests/golden notices such a change. A new param whose default trains as before
+# needs no new version.
 TRAINING_VERSION = 1
 
 _VERSION = "the training version"
@@ -50,11 +50,7 @@ _NOT_IN_KEY = {
     *CardConfig().flat("card."),
     "activation_checkpointing",
     *("steps", "anneal_share", "phases"),  # they make the schedule's hash
-    *(
-        "warm_start.from",
-        "resume_from",
-        "distil.teacher",
-    ),  # their content counts, and not their place
+    *("warm_start.from", "resume_from", "distil.teacher"),  # their content counts, not their path
 }
 
 
@@ -131,7 +127,7 @@ def _stats_by_name(rows: list[list[float]], model: Mapping[str, Any]) -> LossSta
 
 
 def find_key(signature: RunSignature) -> str:
-    """The key of the furthest training with these signature, or else a new one.
+    """The key of the furthest training with this signature, or else a new one.
 
     An earlier valle knew fewer params, and so named the same training differently.
     """
@@ -201,7 +197,7 @@ class Checkpoints:
             if branch.is_dir():  # marked, so that later runs keep it too
                 branch.with_suffix(".keep").touch()
         folders = checkpoint_folders(self.folder)
-        # Later steps belong to a longer run, which a short trial must not wipe out.
+        # Later steps belong to a longer run, which a short run must not wipe out.
         lasting = [f for f in folders if _step_of(f) > step or f.with_suffix(".keep").exists()]
         recent = self._on_schedule(step)[-self._config.keep_checkpoints :]
         kept = {best, *(folder.name for folder in lasting + recent)}

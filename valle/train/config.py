@@ -152,7 +152,7 @@ class TrainConfig(
         if self.optimizer == "prodigy" and self.shards_optimiser:
             raise ValueError(
                 "prodigy estimates its rate from all weights at once, and ZeRO would give it "
-                "pieces. Set zero_stage to 0, or choose another optimizer"
+                "shards. Set zero_stage to 0, or choose another optimizer"
             )
         if self.resume_from is not None and self.warm_start.source is not None:
             raise ValueError("resume_from and warm_start.from both give the weights. Remove one")

@@ -1,4 +1,4 @@
-"""Where a new run's weights come from: random numbers, a bundle, or a checkpoint of another key."""
+"""Where a new run's weights come from: random numbers, a bundle, or another run's checkpoint."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,7 @@ def read_init_source(model: ModelConfig, config: TrainConfig, codec: CodecIdenti
 def initial_model(
     description: ModelDescription, weights: Mapping[str, Tensor], seed: int
 ) -> SpeechModel:
-    """Random but for `weights`. Their table may be shorter: new symbols come last."""
+    """Random but for `weights`. Their embedding may be shorter: new symbols come last."""
     torch.manual_seed(seed)
     model = new_model(description.model, description.vocabulary)
     own = model.state_dict()

@@ -13,9 +13,9 @@ from valle.model.convolution import ConvStack
 from valle.model.transformer import Transformer
 from valle.recipe import Recipe, SpeechModel
 from valle.task import tasks_named
-from valle.train.config import TrainConfig
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # every recipe imports this module, so inference would depend on them
+    from valle.train.config import TrainConfig
     from valle.train.distillation import Teacher
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -64,7 +64,7 @@ class LossModule(nn.Module):
         self,
         model: SpeechModel,
         recipe: Recipe,
-        config: TrainConfig,
+        config: "TrainConfig",
         teacher: "Teacher | None" = None,
     ) -> None:
         super().__init__()

@@ -14,11 +14,8 @@ from valle.train.losses import DTYPES, LossModule
 from valle.train.optimisers import is_for_muon, trainable
 
 _FP32 = 4
-_SLOTS = {
-    "sgd": 1,
-    "prodigy": 4,
-    "adamw_8bit": 0.51,
-}  # of the optimiser, per weight; the rest have 2
+# The optimiser's state for each weight, in fp32 numbers. The other optimisers have 2.
+_SLOTS = {"sgd": 1, "prodigy": 4, "adamw_8bit": 0.51}
 _PROBE_TOKENS = 256
 _RESERVE = 1.1  # for the allocator's fragments
 _RUNTIME_BYTES = 1.5e9  # the CUDA context and NCCL, or Python and torch on a CPU
@@ -64,12 +61,12 @@ class MemoryModel:
         fixed = weights + gradients + slots + min(gradients, 2 * BUCKET_ELEMENTS) * (ranks > 1)
         if zero_stage:
             offloaded = train.offload if train.engine == "deepspeed" else "none"
-            # ZeRO keeps a master copy of its share of the weights, and of their gradients.
-            share = 0 if offloaded in ("optimizer", "both") else slots + 2 * gradients
+            # ZeRO keeps a master copy of its shard of the weights, and of their gradients.
+            shard = 0 if offloaded in ("optimizer", "both") else slots + 2 * gradients
             whole = {1: weights + gradients, 2: weights, 3: 0}[zero_stage]
             if zero_stage == 3 and offloaded not in ("parameters", "both"):
-                share += weights
-            fixed = whole + share // ranks + min(gradients, 2 * BUCKET_ELEMENTS)
+                shard += weights
+            fixed = whole + shard // ranks + min(gradients, 2 * BUCKET_ELEMENTS)
         casts = self._half * (not train.activation_checkpointing) * weights / 2
         # The whole model is gathered to validate and save; Muon copies its matrices to update.
         between = max(weights * (zero_stage == 3), 3 * self._for_muon)

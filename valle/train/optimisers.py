@@ -42,11 +42,11 @@ def _modules(names: Iterable[str]) -> str:
 
 @dataclass(frozen=True)
 class ParamShard:
-    """In the methods, `flat_values` is the flat, or any optimiser state of the flat's size."""
+    """This rank's part of a parameter. `flat_values` is `flat`, or optimiser state of its size."""
 
     shape: torch.Size  # of the whole parameter
-    flat: Tensor  # what the optimiser updates: the parameter, or ZeRO's flat share of many
-    at: int  # where the shard lies in the flat
+    flat: Tensor  # what the optimiser updates: the parameter, or ZeRO's flat partition of many
+    at: int  # where the shard lies in `flat`
     start: int  # where it lies in the flattened parameter
     count: int
     gather_device: torch.device | None  # where the ranks join their shards; None if it is whole
@@ -76,12 +76,11 @@ class ParamShard:
         self.within(flat_values)[: len(part)] = part
 
 
-# bitsandbytes' state as entries with one number for each weight, which a checkpoint can hold.
-#
-# Its blocks run across the parameters that ZeRO joins. With the blocks' scales beside the values,
-# the same blocks get their codes back exactly, and other blocks the nearest ones.
 OptimiserState = dict[str, Any]
 
+# A checkpoint holds bitsandbytes' 8-bit state unpacked, as one number for each weight, because its
+# blocks run across the parameters that ZeRO joins. With the blocks' scales beside the values, the
+# same blocks get their codes back exactly, and other blocks get the nearest ones.
 _BLOCK = 256
 _MOMENTS = {"exp_avg": 1, "exp_avg_sq": 2}
 
@@ -106,8 +105,10 @@ def pack_into(entries: OptimiserState, plain: OptimiserState) -> None:
         values, levels = plain[name].flatten(), entries[f"qmap{n}"].cpu()
         scales = F.pad(plain[f"{name}_scale"].flatten(), (0, -len(values) % _BLOCK))
         entries[f"absmax{n}"].copy_(scales := scales.view(-1, _BLOCK).amax(1))
-        shares = (values / scales.repeat_interleave(_BLOCK)[: len(values)]).nan_to_num()
-        entries[f"state{n}"].view(-1).copy_(torch.bucketize(shares, (levels[1:] + levels[:-1]) / 2))
+        normalised = (values / scales.repeat_interleave(_BLOCK)[: len(values)]).nan_to_num()
+        entries[f"state{n}"].view(-1).copy_(
+            torch.bucketize(normalised, (levels[1:] + levels[:-1]) / 2)
+        )
 
 
 Parameters = Mapping[str, Tensor]
@@ -116,7 +117,7 @@ _RATE = 1.0  # the schedule replaces it before each step
 
 
 class ShardedMuon(Muon):
-    """Under ZeRO an optimiser gets flat shares. Muon needs whole matrices, so it gathers them."""
+    """Under ZeRO an optimiser gets flat shards. Muon needs whole matrices, so it gathers them."""
 
     shards: tuple[ParamShard, ...] = ()
 
@@ -206,6 +207,8 @@ def trainable(model: nn.Module, config: OptimiserConfig) -> dict[str, nn.Paramet
 
 
 class Optimiser(torch.optim.Optimizer):
+    """One or more optimisers as one, with a state that is saved alike under any sharding."""
+
     def __init__(self, model: nn.Module, config: OptimiserConfig, bf16: bool = False) -> None:
         """Also freezes what the config says."""
         self._config, self._parameters = config, trainable(model, config)
@@ -214,7 +217,7 @@ class Optimiser(torch.optim.Optimizer):
         self._shards = {name: ParamShard.whole_of(p) for name, p in self._parameters.items()}
         self._optimisers = OPTIMISERS[config.optimizer](self._parameters, config)
         groups = [
-            group | {"rule": number}
+            group | {"optimiser": number}
             for number, optimiser in enumerate(self._optimisers)
             for group in optimiser.param_groups
             if group["params"]
@@ -240,7 +243,7 @@ class Optimiser(torch.optim.Optimizer):
         # ZeRO steps one group at a time, and hides or empties the others.
         for number, optimiser in enumerate(self._optimisers):
             optimiser.param_groups = [
-                g for g in self.param_groups if g["rule"] == number and g["params"]
+                g for g in self.param_groups if g["optimiser"] == number and g["params"]
             ]
             if optimiser.param_groups:
                 optimiser.step()
@@ -297,7 +300,7 @@ class Optimiser(torch.optim.Optimizer):
     def averaged(
         self, weights: Mapping[str, Tensor], saved: Mapping[str, Tensor] | None = None
     ) -> Mapping[str, Tensor]:
-        """Schedule-free training takes gradients at one point, and speaks from another.
+        """Schedule-free training takes gradients at one point, and exports another.
 
         `saved` is the state that belongs to `weights`, if that is not the present one.
         """

@@ -11,7 +11,7 @@ from valle.train.losses import LossStats, mean_losses, sum_stats
 
 log = logging.getLogger(__name__)
 
-Row = dict[str, float]  # logged metrics, with its `step`
+Row = dict[str, float]  # logged metrics, with their `step`
 
 _MOST_SKIPS_IN_A_ROW = 5
 _OVERFITTED_RISE = 1.05
