@@ -285,7 +285,7 @@ class DecodeBatch:
             if hypothesis.conditions is not None:  # an unconditional row has none
                 x[number * self._rows] += hypothesis.conditions[step]
         self.cache.extend(1)
-        at = x.new_tensor(positions)[:, None]
+        at = torch.as_tensor(np.array(positions, np.float32)[:, None], device=x.device)
         return self._generator.decode(x, at, self.cache, layers), at
 
     def level_1_logits(self, logits: Tensor) -> Logits:

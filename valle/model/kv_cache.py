@@ -25,7 +25,7 @@ class KVCache:
         for layer, contexts in zip(self._data, prefilled, strict=True):
             for row, context in zip(layer, contexts.split(list(lengths)), strict=True):
                 row[:, self._prefix - len(context) : self._prefix] = context.transpose(0, 1)
-        self._mask = None
+        self._mask, self._buffers = None, dict[tuple[int, int], tuple[Tensor, ...]]()
         if min(lengths) < self._prefix:
             slots = np.arange(16 * -(-shape[3] // 16))  # CUDA would copy an unaligned mask
             is_padding = slots < self._prefix - np.array(lengths)[:, None]
@@ -37,20 +37,13 @@ class KVCache:
 
     def attention(self, positions: Tensor) -> Attention:
         """For the last slots, which it fills. positions: (rows, those slots)."""
-        (rows, span), end, config = positions.shape, self._length, self._config
-        heads, kv_heads, size = config.heads, config.key_value_heads, config.head_size
-        rotation, mask = freqs_cis(positions, size), self._mask_for(span)
-        keys, values = (half.unbind() for half in self._data[:, :, :, :end].chunk(2, 2))
-        newest = self._data[:, :, :, end - span : end].unbind()
-        # A small model's calls take longer than their arithmetic. So all layers use one buffer,
-        # whose views are made once.
-        buffer = self._data.new_empty(rows, span, heads + 2 * kv_heads, size)
-        flat = buffer.view(rows * span, -1)
-        to_rotate = buffer.view(torch.complex64)[:, :, : heads + kv_heads]
-        by_head = buffer.transpose(1, 2)
-        queries, new = by_head[:, :heads], by_head[:, heads:]
-        if span == 1:  # the queries that share a key head can stand in for positions
-            queries = queries.view(rows, kv_heads, -1, size)
+        (rows, span), end = positions.shape, self._length
+        rotation, mask = freqs_cis(positions, self._config.head_size), self._mask_for(span)
+        keys, values = (half.unbind() for half in self._data.narrow(3, 0, end).chunk(2, 2))
+        newest = self._data.narrow(3, end - span, span).unbind()
+        if (rows, span) not in self._buffers:
+            self._buffers = {(rows, span): self._qkv_buffer(rows, span)}
+        flat, to_rotate, queries, new = self._buffers[rows, span]
 
         def attend(layer: int, qkv: Tensor) -> Tensor:
             flat.copy_(qkv)
@@ -60,6 +53,20 @@ class KVCache:
             return (output if span == 1 else output.transpose(1, 2)).reshape(rows * span, -1)
 
         return attend
+
+    def _qkv_buffer(self, rows: int, span: int) -> tuple[Tensor, ...]:
+        """Views of one buffer: flat; what RoPE rotates; the queries; the keys and values.
+
+        A small model's calls take longer than their arithmetic, so all layers and steps share them.
+        """
+        config = self._config
+        heads, kv_heads, size = config.heads, config.key_value_heads, config.head_size
+        buffer = self._data.new_empty(rows, span, heads + 2 * kv_heads, size)
+        to_rotate = buffer.view(torch.complex64)[:, :, : heads + kv_heads]
+        queries, new = buffer.transpose(1, 2).split([heads, 2 * kv_heads], 1)
+        if span == 1:  # the queries that share a key head can stand in for positions
+            queries = queries.view(rows, kv_heads, -1, size)
+        return buffer.view(rows * span, -1), to_rotate, queries, new
 
     def drop(self, row: int) -> None:
         """The last row takes its place, so that only one is copied."""

@@ -39,7 +39,7 @@ def _frequencies(head_size: int, device: torch.device) -> Tensor:
 
 def freqs_cis(positions: Tensor, head_size: int) -> Tensor:
     """positions: (...) -> (..., 1, head size / 2), complex."""
-    angles = positions[..., None, None] * _frequencies(head_size, positions.device)
+    angles = positions.view(*positions.shape, 1, 1) * _frequencies(head_size, positions.device)
     return torch.polar(torch.ones_like(angles), angles)
 
 

@@ -66,7 +66,7 @@ def pair_up(tree: FileTree, texts: list[str]) -> dict[str, list[str]]:
         by_stem[stem] += by_stem[name[:-4]]
     stems = {name: name.rpartition(".")[0] for name in tree.recordings}
     pairs = {name: by_stem[stem] for name, stem in stems.items() if stem in by_stem}
-    parallel, taken = defaultdict(list), set(stems.values())
+    parallel, taken = defaultdict[str, list[str]](list), set(stems.values())
     for stem in by_stem.keys() - taken:
         parallel[strip_type_folders(stem)] += by_stem[stem]
     for name, stem in stems.items() if parallel else ():
