@@ -59,7 +59,7 @@ def test_only_the_hypernetwork_learns_and_its_divergence_falls(base):
     untrained = train(**GENERATING, steps=1, learning_rate=1e-9).curve("validation_loss_variants")
     assert curve[-1] < untrained[0]
     sparse = train(**GENERATING | {"model.hypernet.l1": 100}, steps=40, learning_rate=0.01)
-    batch = collate(record.shares[0].micro_batches[0].examples, 3)
+    batch = collate(record.batches[0].micro_batches[0].examples, 3)
     made = (factors_of(each.trainer.eval_model(), batch) for each in (sparse, record))
     small, large = (factors["blocks.0.down"][0].abs().mean() for factors in made)
     assert small < large / 2
