@@ -12,7 +12,7 @@ from valle.model.language_model import LanguageModel
 from valle.model.sequence import FIRST_PACE, PACES, first_code
 from valle.recipes.ar_nar import ArNarRecipe
 
-_STOP = 11  # an id among the segment types, whose embedding scores the stop
+_STOP = 11  # an id among the segment types, whose embedding is the head's row for the stop
 
 
 class OutputHeadsVariant(Variant):

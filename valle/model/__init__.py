@@ -1,1 +1,1 @@
-"""The AR and NAR transformer, and the layout of its input."""
+"""The networks of both recipes, and the tokenization of their input."""
