@@ -86,7 +86,9 @@ def test_the_file_is_an_ordinary_adapter_that_computes_what_was_trained(base, co
     served = AdapterPool(
         {"ana": "ana.safetensors"}, synthesizer := Synthesizer(bundle), has_versions=False
     )
-    job = (own := served.on(synthesizer, "ana")).begin(["we. we."], SynthesisOptions())
+    job = (own := served.on(synthesizer, "ana")).begin(
+        ["We found flowers. " * 2], SynthesisOptions()
+    )
     next(own.speak(job))
     assert not len(job.requests(1)[0].prompt)  # it was never trained with one
     assert "generates no adapters" in error_of(
@@ -94,10 +96,12 @@ def test_the_file_is_an_ordinary_adapter_that_computes_what_was_trained(base, co
     )
 
 
-def test_the_evaluation_scores_four_ways_on_unseen_speakers(base, monkeypatch):
+def test_the_evaluation_scores_four_ways_on_unseen_speakers(project, monkeypatch):
     monkeypatch.setattr(splits, "_unseen_speakers", lambda speakers, _: set(sorted(speakers)[:2]))
+    run_stages("metadata", "hdf5", "train")  # the base must not have trained on them either
+    shutil.copytree(paths.MODEL, "base")
     set_params(PARAMS | {"evaluate.task_sentences": 4, "evaluate.recogniser": "plugin:tones"})
-    run_stages("train", "metadata", "evaluate")
+    run_stages("train", "evaluate")
     scores = json.loads(paths.METRICS.read_text())["tasks"]["adapters"]
     assert (scores["speakers"], scores["sentences"]) == (2, 4)
     for name in ("no_prompt", "other_adapter", "adapter", "prompt"):

@@ -131,7 +131,7 @@ def test_a_model_claims_only_the_tasks_and_lengths_that_it_learnt(project):
     later = [{"from_step": 5, "max_duration": None}]
     assert training_with(**short).description.longest_frames == 50
     assert training_with(**short, phases=later).description.longest_frames > 50
-    with pytest.raises(ValleError, match="Add 2 to model"):
+    with pytest.raises(ValueError, match="Add 2 to model"):
         training_with(**short, warm_start=whole, **{"model.lora": {"rank": 1, "levels": [1]}})
 
 
