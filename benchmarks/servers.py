@@ -27,7 +27,7 @@ def free_ports(count: int) -> list[int]:
 
 def program(name: str) -> str:
     if (found := shutil.which(name, path=command_environment()["PATH"])) is None:
-        raise ValleError(f"{name} is not installed. docs/operations.md says where to get it.")
+        raise ValleError(f"{name} is not installed. docs/performance.md says where to get it.")
     return found
 
 
