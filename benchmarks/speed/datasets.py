@@ -25,6 +25,10 @@ class _RandomCodes:
 
     def __init__(self) -> None:
         self._random = np.random.default_rng(0)
+        self.constant: dict[str, str] = {}
+
+    def require_working_codec(self) -> None:
+        """Random codes are never constant."""
 
     def encode(self, utterances: Sequence[Utterance], _: Callable[[int], None]) -> list[Codes]:
         shapes = ((round(u.duration * CODEC.frame_rate), CODEC.levels) for u in utterances)

@@ -1,3 +1,4 @@
+import itertools
 import json
 import sys
 from pathlib import Path
@@ -78,11 +79,12 @@ def test_tensorboard_and_wandb_get_them_too_and_no_judge_means_no_score(caplog, 
 
 
 def test_a_stop_does_not_wait_for_the_end_of_a_sentence():
-    description, answers = training_with().description, iter([False, False, True])
+    description, asked = training_with().description, itertools.count()
     files = (paths.CODEC, paths.MANIFEST)
     samples = SampleSet(Dataset(paths.DATASET), description, *files, MonitorConfig(samples=1))
     model = initial_model(description, {}, seed=0)
-    assert samples.synthesise(model, should_stop=lambda: next(answers)) == []
+    assert samples.synthesise(model, should_stop=lambda: next(asked) >= 2) == []
+    assert next(asked) <= 6  # at three frames, and then before a retry, the NAR and the codec
     assert len(samples.synthesise(model, should_stop=lambda: False)) == 1
 
 

@@ -126,12 +126,12 @@ class Trainer:
 
     def _after_step(self, requests: set[ControlRequest]) -> None:
         state, config, step = self.state, self._config, self.state.step
-        is_finished = state.is_finished(config)
-        validates = is_finished or step % config.validate_every == 0
+        validates = state.is_finished(config) or step % config.validate_every == 0
         if validates or step % max(1, config.validate_every // _LOGS_PER_VALIDATION) == 0:
             row = self._training_row()
             self._record(row | self.validate(self._validation_packs) if validates else row)
 
+        is_finished = state.is_finished(config)  # the validation may have used up the patience
         stops = ControlRequest.STOP in requests and not is_finished
         is_due = is_finished or step % config.checkpoint_every == 0 or step in branch_steps(config)
         if is_due or stops or ControlRequest.SAVE in requests or state.best_step() == step:
