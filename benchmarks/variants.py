@@ -147,7 +147,7 @@ def spoken(bundle: Bundle, trials: Sequence[EvalCase], sampling: Sampling) -> li
 def scores_of(
     said: Sequence[SynthesisedCase], speech: Path, config: EvaluateConfig
 ) -> dict[str, Any]:
-    trials = [each.trial for each in said]
+    trials = [each.case for each in said]
     enrolment = choose_enrolment(utterances_of(speech / "digits"), trials, config.seed)
     with Cache("transcripts") as memo:
         verdicts = judge(said, enrolment, config, memo)

@@ -56,7 +56,7 @@ def test_an_untrained_model_without_a_judge_meets_no_target(speech):
     run_stages("metadata", "codec", "hdf5", "train")
     config = EvaluateConfig(recogniser=NO_RECOGNISER, sentences=12)
     evaluation = score_on_digits(paths.MODEL, speech, config)
-    assert all("digits_test" in sentence.trial.prompt.audio for sentence in evaluation.spoken)
+    assert all("digits_test" in sentence.case.prompt.audio for sentence in evaluation.spoken)
     assert evaluation.metrics["speaker_accuracy_real"] > 0.9
     met = verdicts(evaluation.metrics)
     assert not any(met[name] for name in met if name != "speaker_accuracy_codec")

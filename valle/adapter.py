@@ -1,4 +1,4 @@
-"""An adapter: one small file with what LoRA learnt, and the fingerprint of the model it is for."""
+"""An adapter: one file with the LoRA weights and the fingerprint of their base model."""
 
 import json
 import logging
@@ -69,17 +69,17 @@ def write_adapter(
         "fingerprint": fingerprint,
         "card": card,
     }
-    sealed = json.dumps(header | {"checksum": _checksum(header, tensors)})
-    write_bytes(path, safetensors.torch.save(tensors, {_HEADER: sealed}))
+    metadata = json.dumps(header | {"checksum": _checksum(header, tensors)})
+    write_bytes(path, safetensors.torch.save(tensors, {_HEADER: metadata}))
 
 
 def read_adapter(path: Path) -> Adapter:
     if not path.is_file():
-        raise ValleError(f"{path} is no file. Name an adapter that `valle finetune` wrote.")
+        raise ValleError(f"{path} is not a file. Name an adapter that `valle finetune` wrote.")
     try:
         with safetensors.safe_open(path, "pt") as file:
             if _HEADER not in (metadata := file.metadata() or {}):
-                raise ValleError(f"{path} is no adapter. Name one that `valle finetune` wrote.")
+                raise ValleError(f"{path} is not an adapter. Name one that `valle finetune` wrote.")
             header, tensors = dict(json.loads(metadata[_HEADER])), safetensors.torch.load_file(path)
         check_version("adapter", header.get("format_version"), path)
         if header.pop("checksum", None) != _checksum(header, tensors):
@@ -95,7 +95,7 @@ def _checksum(header: object, tensors: dict[str, Tensor]) -> str:
 
 
 def base_for(adapter: Adapter, model: Path) -> Path:
-    """`model`, unless that is the project's and was trained again: then the copy that was kept."""
+    """Return `model`, or the stored base if `model` is the project's and was retrained."""
     kept = base_model_path(adapter.base)
     if model.resolve() != (project_folder() / "artifacts/model").resolve() or not kept.is_dir():
         return model
@@ -107,7 +107,7 @@ def base_for(adapter: Adapter, model: Path) -> Path:
 
 
 def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
-    """It shares the weights of `bundle`, which stays as it is."""
+    """Apply the adapter. The result shares the weights of `bundle`, which is not changed."""
     if not adapter.fits(bundle.description, bundle.fingerprint):
         where = f", in {kept}" if (kept := base_model_path(adapter.base)).is_dir() else ""
         raise ValleError(
@@ -130,7 +130,7 @@ def adapted(bundle: Bundle, adapter: Adapter, name: str) -> Bundle:
 
 
 def merge(model: Path, adapter: Adapter, name: str, target: Path) -> None:
-    """Write a plain bundle that speaks as the adapted one does."""
+    """Write a bundle with the adapter merged into its weights."""
     if target.exists():
         raise ValleError(f"{target} exists, and would be lost. Choose another folder.")
     model = base_for(adapter, model)

@@ -33,25 +33,27 @@ def is_remote(address: str) -> bool:
 
 
 def pin(address: str) -> str:
-    """An address that keeps today's meaning when an alias moves or a bucket changes."""
-    place, fingerprint = _split(address)
-    if fingerprint or not is_remote(place):
+    """Add the content hash, so that the address survives a moved alias or a changed bucket."""
+    location, fingerprint = _split(address)
+    if fingerprint or not is_remote(location):
         return address
-    if is_s3(place):
-        return f"{place}#{_from_bucket(place)}"
-    return version_at(place).pinned
+    if is_s3(location):
+        return f"{location}#{_from_bucket(location)}"
+    return version_at(location).pinned
 
 
 def fetch(address: str) -> Path:
     if not is_remote(address):
         return Path(address)
-    place, fingerprint = _split(pin(address))
-    if not _kept(fingerprint).is_dir():
-        found = _from_bucket(place) if is_s3(place) else _from_registry(version_at(place))
+    location, fingerprint = _split(pin(address))
+    if not _cache_path(fingerprint).is_dir():
+        found = _from_bucket(location) if is_s3(location) else _from_registry(version_at(location))
         if found != fingerprint:
-            raise ValleError(f"{place} no longer holds {fingerprint}. Restore it, or name another.")
-    _kept(fingerprint).touch()  # which keeps it from being pruned
-    return _kept(fingerprint)
+            raise ValleError(
+                f"{location} no longer holds {fingerprint}. Restore it, or name another."
+            )
+    _cache_path(fingerprint).touch()  # mark it as used, so that it is not pruned
+    return _cache_path(fingerprint)
 
 
 def fetch_adapter(address: str) -> Path:
@@ -61,12 +63,12 @@ def fetch_adapter(address: str) -> Path:
     if not is_remote(address):
         return Path(address)
     if tags.BASE not in (version := version_at(address)).tags:
-        raise ValleError(f"{version.uri} is a whole model, and no adapter. Give it as the model.")
-    if not (kept := _kept(f"{version.fingerprint}-adapter")).is_dir():
-        with locked(state_folder() / "models.lock"), atomic_folder(kept) as scratch:
+        raise ValleError(f"{version.uri} is a model, not an adapter. Pass it as the model.")
+    if not (cached := _cache_path(f"{version.fingerprint}-adapter")).is_dir():
+        with locked(state_folder() / "models.lock"), atomic_folder(cached) as scratch:
             Registry(version.name).download(version, ADAPTER, scratch)
-    kept.touch()
-    return kept / ADAPTER
+    cached.touch()
+    return cached / ADAPTER
 
 
 def copy_model(address: str, target: str, with_codec: bool = False) -> None:
@@ -88,7 +90,7 @@ def copy_model(address: str, target: str, with_codec: bool = False) -> None:
                 (scratch / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, scratch / name)
         return
-    for name in sorted(files, key=lambda name: name == "bundle.json"):  # that one last
+    for name in sorted(files, key=lambda name: name == "bundle.json"):  # the header goes last
         with files[name].open("rb") as content:
             prefix.upload(name, content)
 
@@ -107,7 +109,7 @@ def _split(address: str) -> tuple[str, str]:
     return (parts[1], parts[2] or "") if parts else (address, "")
 
 
-def _kept(fingerprint: str) -> Path:
+def _cache_path(fingerprint: str) -> Path:
     return state_folder() / "models" / fingerprint
 
 
@@ -117,21 +119,23 @@ def _from_bucket(url: str) -> str:
     if (kind := next((kind for kind in _KINDS if f"{kind}.json" in listed), None)) is None:
         raise ValleError(f"{url}: no model there. Name the prefix that holds its bundle.json.")
     with mirrored(prefix) as mirror:
-        return _keep(kind, mirror.folder)
+        return _add_to_cache(kind, mirror.folder)
 
 
 def _from_registry(version: Version) -> str:
     if base := version.tags.get(tags.BASE_ADDRESS):
-        raise ValleError(f"{version.uri} is an adapter. Give it as such, beside the model {base}.")
-    (root := _kept("")).mkdir(parents=True, exist_ok=True)
+        raise ValleError(f"{version.uri} is an adapter. Pass it as one, with the model {base}.")
+    (root := _cache_path("")).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=root) as scratch:
-        return _keep("bundle", Registry(version.name).download(version, BUNDLE, Path(scratch)))
+        return _add_to_cache(
+            "bundle", Registry(version.name).download(version, BUNDLE, Path(scratch))
+        )
 
 
-def _keep(kind: str, folder: Path) -> str:
+def _add_to_cache(kind: str, folder: Path) -> str:
     fingerprint = str(open_checksummed(kind, folder)["fingerprint"])
     with locked(state_folder() / "models.lock"):
-        if not _kept(fingerprint).is_dir():
-            with atomic_folder(_kept(fingerprint)) as scratch:
+        if not _cache_path(fingerprint).is_dir():
+            with atomic_folder(_cache_path(fingerprint)) as scratch:
                 shutil.copytree(folder, scratch, copy_function=link_or_copy, dirs_exist_ok=True)
     return fingerprint

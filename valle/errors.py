@@ -2,11 +2,11 @@
 
 
 class ValleError(Exception):
-    """A fault that the user can mend. The message gives the place, the cause and the remedy."""
+    """An error that the user can fix. The message gives the location, cause and remedy."""
 
 
 class StoppedError(ValleError):
-    """Work that was asked to stop, and can be taken up again."""
+    """Work that was asked to stop, and can be resumed."""
 
     exit_code = 75  # EX_TEMPFAIL, which a scheduler can tell from a failure
 

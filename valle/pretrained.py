@@ -71,7 +71,7 @@ def locate_files(name: str, revision: str | None, files: Iterable[str]) -> Path:
 
 
 def locate_weights(name: str) -> str:
-    """Say where the model's weights are, without downloading them."""
+    """Describe where the model's weights are, without downloading them."""
     import huggingface_hub as hub
 
     if any(Path(name, file).is_file() for file in _WEIGHT_FILES):

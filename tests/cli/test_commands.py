@@ -61,9 +61,6 @@ def test_the_bare_demo_leaves_a_projects_corpus_alone(path, monkeypatch):
         (["convert", "in.wav", "-o", "mine.wav"], "mine.wav"),
         (["edit", "in.wav", "we", "-o", "mine.wav"], "mine.wav"),
         (["codec", "--try", "in.wav", "-o", "mine.wav"], "mine.wav"),
-        (["translate", "in.wav", "--to", "de"], "in.de.wav"),
-        (["translate", "in.wav", "--to", "de"], "in.de.txt"),
-        (["adapt", "in.wav", "-o", "mine.safetensors"], "mine.safetensors"),
         (["sample", "-o", "."], "000-target.wav"),
         (["sample", "--count", 1, "-o", "."], "900-prompt.wav"),
         (["sample", "-o", "."], "examples.jsonl"),
@@ -211,9 +208,9 @@ def test_sample_writes_what_the_first_step_is_fed(project):
         target, prompt = (manifest[row[f"{part}_ids"][0]] for part in ("target", "prompt"))
         assert (row["text"], row["symbols"]) == (target.text, target.phonemes)
         assert (prompt.speaker, target.split) == (target.speaker, "train")
-        heard = read_audio(Path("fed", row["target"])), read_audio(Path("fed", row["prompt"]))
-        assert heard[0].duration == pytest.approx(target.duration, abs=0.05)
-        assert heard[1].duration < prompt.duration + 0.05
+        clips = read_audio(Path("fed", row["target"])), read_audio(Path("fed", row["prompt"]))
+        assert clips[0].duration == pytest.approx(target.duration, abs=0.05)
+        assert clips[1].duration < prompt.duration + 0.05
 
 
 def test_a_codec_can_be_tried_on_any_recording(project):

@@ -58,7 +58,7 @@ def test_doctor_names_a_missing_compiler_which_deepspeed_does_not_need(
 
 
 def test_doctor_finds_each_kind_of_trouble(project, monkeypatch):
-    set_params({"train.optimizer": "schedule_free", "codec.name": "encodec"})
+    set_params({"train.optimizer": "schedule_free", "codec": {"name": "encodec"}})
     set_params({"codec.encodec.model": ".", "corpus.language": "elvish"})
     monkeypatch.setitem(sys.modules, "schedulefree", None)
     monkeypatch.setenv("VALLE_STATE_DIR", "params.yaml/state")
@@ -69,8 +69,8 @@ def test_doctor_finds_each_kind_of_trouble(project, monkeypatch):
             "MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{silent.getsockname()[1]}"
         )
         findings = {finding.subject: finding for finding in run_checks()}
-    faults = {name for name, finding in findings.items() if finding.verdict == "FAULT"}
+    faults = {name for name, finding in findings.items() if finding.status == "FAULT"}
     assert faults - {"valle", "dvc"} == {"eSpeak NG", "schedulefree", "codec", "state folder"}
     assert NO_RECOGNISER in findings["judge"].detail
-    assert (findings["judge"].verdict, findings["MLflow"].verdict) == ("warning", "warning")
+    assert (findings["judge"].status, findings["MLflow"].status) == ("warning", "warning")
     assert "secret" not in findings["MLflow"].detail

@@ -37,8 +37,8 @@ def test_the_text_comes_from_an_argument_a_file_or_standard_input():
     run("say", "-", *options, "2.wav", input=text)
     run("say", *options, "3.wav", input=text)
     run("say", text, "-S", "top-k=2", *options, "4.wav")
-    said = [Path(f"{number}.wav").read_bytes() for number in range(5)]
-    assert [content == said[0] for content in said] == [True] * 4 + [False]
+    outputs = [Path(f"{number}.wav").read_bytes() for number in range(5)]
+    assert [content == outputs[0] for content in outputs] == [True] * 4 + [False]
 
 
 def test_a_text_that_names_a_file_gets_a_hint(caplog):

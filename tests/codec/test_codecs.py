@@ -36,7 +36,8 @@ def codec(request, trained, encodec_folder):
     if request.param == "embedded":
         return load_codec(trained / paths.CODEC, CPU)
     models = {"encodec": encodec_folder, "vocos": random_vocos("v"), "dac": random_dac("d")}
-    config = {name: {"model": folder} for name, folder in models.items()}
+    used = ["encodec", "vocos"] if request.param == "vocos" else [request.param]
+    config = {name: {"model": models[name]} for name in used}
     return pretrained_codec(CodecConfig(name=request.param, **config), CPU)
 
 
@@ -104,19 +105,21 @@ def test_a_saved_codec_is_the_same_codec(codec, clips):
 def test_the_embedded_codec_learns_and_its_upper_levels_add_detail(trained):
     utterances = read_manifest(trained / paths.MANIFEST)
     clips = [read_recording(utterance).samples for utterance in utterances]
-    lessons = [
+    examples = [
         CodecExample(mel.log_mel(clip), sound_symbols(utterance.phonemes.split()))
         for clip, utterance in zip(clips, utterances, strict=True)
     ]
     config = EmbeddedConfig(steps=250, width=48, codebook_size=32, batch_seconds=12)
-    codec = EmbeddedCodec(train_codec(lessons[5:], config, lambda _: None))
+    codec = EmbeddedCodec(train_codec(examples[5:], config, lambda _: None))
 
     def distance(levels):
-        heard = [mel.log_mel(codec.decode(c[:, :levels])) for c in codec.encode(clips[:5])]
-        pairs = zip(heard, lessons, strict=False)
+        decoded = [mel.log_mel(codec.decode(c[:, :levels])) for c in codec.encode(clips[:5])]
+        pairs = zip(decoded, examples, strict=False)
         return np.mean([(h[: len(x.mel)] - x.mel).abs().mean() / x.mel.std() for h, x in pairs])
 
-    to_own_mean = np.mean([(x.mel - x.mel.mean(0)).abs().mean() / x.mel.std() for x in lessons[:5]])
+    to_own_mean = np.mean(
+        [(x.mel - x.mel.mean(0)).abs().mean() / x.mel.std() for x in examples[:5]]
+    )
     assert distance(codec.levels) < distance(1) < 0.85 * to_own_mean
 
 
@@ -136,8 +139,7 @@ def test_the_pipeline_runs_on_encodec_and_the_bundle_carries_it(project, corpus)
     weights = random_encodec(project / "weights")
     set_params(
         {
-            "codec.name": "encodec",
-            "codec.encodec.model": weights,
+            "codec": {"name": "encodec", "encodec": {"model": weights}},
             "train.pack_tokens": 1200,
             "train.steps": 2,
         }
@@ -151,15 +153,46 @@ def test_the_pipeline_runs_on_encodec_and_the_bundle_carries_it(project, corpus)
 
 
 def test_constant_codes_stop_the_build_and_name_the_file(project):
-    set_params({"codec.name": "encodec", "codec.encodec.model": random_encodec("dead", dead=True)})
+    set_params(
+        {"codec": {"name": "encodec", "encodec": {"model": random_encodec("dead", dead=True)}}}
+    )
     with pytest.raises(ValleError, match=r"same codes in 40 of 40 recordings, such as .*\d\.flac"):
         run_stages("codec", "hdf5")
 
 
 def test_weights_that_cannot_be_loaded_are_an_error(project):
-    set_params({"codec.name": "encodec", "codec.encodec.model": "./no/such/weights"})
+    set_params({"codec": {"name": "encodec", "encodec": {"model": "./no/such/weights"}}})
     with pytest.raises(ValleError, match=r"cannot be loaded.*codec\.name: embedded"):
         run_stages("codec")
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "key", "value"),
+    [
+        ("mimi", "embedded", "steps", 40),
+        ("embedded", "mimi", "levels", 8),
+        ("dac", "encodec", "bandwidth", 3),
+        ("encodec", "vocos", "model", "mine"),
+        ("vocos", "dac", "levels", 4),
+    ],
+)
+def test_a_setting_of_another_codec_is_refused(name, other, key, value):
+    with pytest.raises(ValleError, match=rf"codec\.{other}\.{key} does nothing .* is {name}\."):
+        parse_params({"codec": {"name": name, other: {key: value}}}, PARAMS_FILE)
+    parse_params({"codec": {"name": other, other: {key: value}}}, PARAMS_FILE)
+
+
+@pytest.mark.parametrize(
+    "codec",
+    [
+        {"name": "dac", "embedded": {"steps": 1600}},  # the demo preset, with only the name changed
+        {"name": "vocos", "encodec": {"bandwidth": 3}},
+        {"name": "mimi", "mimi": {"levels": 8}, "from": "models:/valle/1"},
+        {"name": "mimi", "embedded": {"max_hours": 1}, "from": "base", "refit": True},
+    ],
+)
+def test_defaults_and_settings_that_the_codec_uses_are_accepted(codec):
+    assert parse_params({"codec": codec}, PARAMS_FILE).codec.name == codec["name"]
 
 
 def test_a_pinned_codec_is_used_and_another_is_refused(project):

@@ -83,7 +83,7 @@ def test_a_model_names_the_weights_and_an_export_holds_them(
     write_params(FLOW | {"corpus.path": "corpus", "codec": {"name": "mimi"}, "train.steps": 2})
     run_stages("metadata", "codec", "align", "hdf5", "train")
     assert sum(file.stat().st_size for file in paths.ARTIFACTS.rglob("*")) < 2e6
-    said = valle.load(paths.MODEL).synthesize("We found.", seed=0)
+    audio = valle.load(paths.MODEL).synthesize("We found.", seed=0)
 
     output_of(command("export", "offline"))
     assert open_bundle(Path("offline"))[1] == open_bundle(paths.MODEL)[1]
@@ -92,7 +92,7 @@ def test_a_model_names_the_weights_and_an_export_holds_them(
         again = valle.load("offline").synthesize("We found.", seed=0)
         with pytest.raises(ValleError, match="run `valle export`"):
             valle.load(paths.MODEL)
-    np.testing.assert_array_equal(again.samples, said.samples)
+    np.testing.assert_array_equal(again.samples, audio.samples)
     shutil.rmtree("offline")
 
     every = Dataset(paths.DATASET).codes(0)

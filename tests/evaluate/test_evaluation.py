@@ -118,33 +118,33 @@ def test_the_report_stands_alone_and_keeps_text_as_text(project):
     assert sorted(sources) == ["data:audio/wav"] * 12 + ["data:image/png"] * 12
 
 
-def test_trials_are_held_out_texts_with_another_recording_as_the_prompt():
+def test_cases_are_held_out_texts_with_another_recording_as_the_prompt():
     corpus = [utterance(n, "ab"[n % 2], "train" if n < 50 else "test") for n in range(70)]
     corpus += [utterance(n, "new", "test") for n in (1, 80, 81)]  # text 1 was trained on
-    trials = choose_cases(corpus, 6, seed=0)
-    assert sorted(t.target.speaker for t in trials) == ["a", "a", "b", "b", "new", "new"]
-    for trial in trials:
-        assert int(trial.target.text.split()[1]) >= 50
-        assert trial.prompt != trial.target
-        assert trial.prompt.speaker == trial.target.speaker
-        assert trial.seen_speaker == (trial.target.speaker != "new")
-    assert not {t.target for t in trials} & set(choose_enrolment(corpus, trials, seed=0))
+    cases = choose_cases(corpus, 6, seed=0)
+    assert sorted(t.target.speaker for t in cases) == ["a", "a", "b", "b", "new", "new"]
+    for case in cases:
+        assert int(case.target.text.split()[1]) >= 50
+        assert case.prompt != case.target
+        assert case.prompt.speaker == case.target.speaker
+        assert case.seen_speaker == (case.target.speaker != "new")
+    assert not {t.target for t in cases} & set(choose_enrolment(corpus, cases, seed=0))
 
 
 def test_scores_pool_words_and_set_unseen_speakers_apart():
     texts = {"a": "red green blue", "b": "cat"}
     targets = [replace(utterance(len(text), speaker), text=text) for speaker, text in texts.items()]
-    trials = [EvalCase(target, target, target.speaker == "a", 0) for target in targets]
-    heard = dict.fromkeys(CONDITIONS, ("red green blue", "cat")) | {
+    cases = [EvalCase(target, target, target.speaker == "a", 0) for target in targets]
+    transcripts = dict.fromkeys(CONDITIONS, ("red green blue", "cat")) | {
         "generated": ("red green blue", "hat")
     }
-    metrics = score(trials, Predictions(heard=heard), [None, RUNAWAY], seed=0)
+    metrics = score(cases, Predictions(transcripts=transcripts), [None, RUNAWAY], seed=0)
     assert (metrics["wer"], metrics["wer_real"], metrics["wer_shuffled"]) == (0.25, 0, 1.5)
     assert (metrics["seen_speakers"]["wer"], metrics["unseen_speakers"]["wer"]) == (0, 1)
     assert metrics["similarity"] is None
     assert (metrics["cer"], metrics["wer_sentence_mean"]) == (round(1 / 15, 4), 0.5)
     assert (metrics["runaway_rate"], metrics["cut_off_rate"]) == (0.5, 0)
-    groups = breakdown(trials, Predictions(heard=heard), [CUT_OFF, None], seed=0)
+    groups = breakdown(cases, Predictions(transcripts=transcripts), [CUT_OFF, None], seed=0)
     by_speaker = {name: (g["wer"], g["cut_off_rate"]) for name, g in groups["speakers"].items()}
     assert by_speaker == {"a": (0, 1), "b": (1, 0)}
     assert groups["languages"]["en-us"]["wer"] == 0.25
@@ -161,11 +161,16 @@ def test_the_worst_sentences_come_first_with_the_part_that_lost_them():
         "red green blue cat",
         ["red green blue cat", "red green blue", "dog", "red green"],
     )
-    heard = dict.fromkeys(CONDITIONS, (right,) * 4) | {"generated": texts}
-    heard |= {"codec": [right, right, "dog", right], "nar": [right, right, "dog", "red green"]}
+    transcripts = dict.fromkeys(CONDITIONS, (right,) * 4) | {"generated": texts}
+    transcripts |= {
+        "codec": [right, right, "dog", right],
+        "nar": [right, right, "dog", "red green"],
+    }
     target = replace(utterance(1), text=right)
     spoken = [SynthesisedCase(EvalCase(target, target, True, 0), None, {}, None)] * 4
-    worst = worst_sentences(Evaluation(spoken, Predictions(heard=heard), {}, {}, ""), count=5)
+    worst = worst_sentences(
+        Evaluation(spoken, Predictions(transcripts=transcripts), {}, {}, ""), count=5
+    )
     assert [astuple(x) for x in worst] == [(2, 1, "codec"), (3, 0.5, "NAR"), (1, 0.25, "model")]
 
 

@@ -17,13 +17,13 @@ def scores(fewer_errors=0, similarity=0.8):
 @pytest.mark.parametrize(
     ("challenger", "promotes", "words"),
     [
-        (scores(), False, "no score is surely better"),
-        (scores(1), False, "no score is surely better"),
-        (scores(20), True, "word error is better: word error 0.3"),
+        (scores(), False, "no score is significantly better"),
+        (scores(1), False, "no score is significantly better"),
+        (scores(20), True, "word error is better. Word error: champion 3"),
         (scores(20, similarity=0.78), True, "word error is better"),
-        (scores(20, similarity=0.76), False, "similarity may be over 0.03 worse"),
+        (scores(20, similarity=0.76), False, "similarity may be worse by more than 0.03"),
         (scores(-20, similarity=0.81), True, "similarity is better"),
-        (scores(-58, similarity=0.99), False, "word error may be over 0.03 worse"),
+        (scores(-58, similarity=0.99), False, "word error may be worse by more than 3 points"),
     ],
 )
 def test_one_score_must_improve_while_the_other_stays_within_its_margin(
@@ -35,14 +35,21 @@ def test_one_score_must_improve_while_the_other_stays_within_its_margin(
 
 
 def test_equal_models_are_seldom_promoted():
-    chance = np.random.default_rng(1)
+    random = np.random.default_rng(1)
 
     def noisy():
-        errors = zip(chance.binomial(10, HARDNESS / 10), [10] * COUNT, strict=True)
+        errors = zip(random.binomial(10, HARDNESS / 10), [10] * COUNT, strict=True)
         return scores() | {"wer": list(errors)}
 
     promoted = sum(decide(noisy(), noisy(), GateConfig(), seed=0).promotes for _ in range(30))
     assert promoted <= 3
+
+
+def test_the_reason_gives_both_scores_and_the_interval_of_the_change():
+    reason = decide(scores(200, similarity=0.9), scores(), GateConfig(), seed=0).reason
+    before, words = HARDNESS.mean() / 10, "(95% interval of the change: -10.0 to -10.0 points)."
+    assert f"Word error: champion {before:.1%}, challenger {before - 0.1:.1%} {words}" in reason
+    assert "champion 0.800, challenger 0.900 (95% interval of the change: +0.100 to +0" in reason
 
 
 def test_the_interval_is_that_of_the_differences():
@@ -55,7 +62,7 @@ def test_the_interval_is_that_of_the_differences():
 def test_the_first_champion_must_pass_the_limit(limit, promotes):
     decision = decide(scores(), None, GateConfig(first_max_wer=limit), seed=0)
     assert decision.promotes == promotes
-    assert f"the limit of {limit}" in decision.reason
+    assert f"the limit of {limit:.0%}" in decision.reason
 
 
 @pytest.mark.parametrize("score", ["wer", "similarity"])
@@ -75,7 +82,7 @@ def test_a_missing_score_never_promotes(score, missing):
     ("fewer_errors", "mos", "promotes", "words"),
     [
         (20, 3.9, True, "word error is better"),
-        (200, 3.5, False, "listening score may be over 0.2 worse"),
+        (200, 3.5, False, "listening score may be worse by more than 0.2"),
         (0, 4.1, True, "listening score is better"),
         (20, None, False, "No listening score was measured"),
     ],

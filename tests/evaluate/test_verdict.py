@@ -16,7 +16,7 @@ FIT = {"hours": 1.2, "train_loss": 0.5, "validation_loss": 0.55, "best_loss": 0.
 FIT |= {"last_loss": 0.55, "has_stopped": False}
 
 
-def said(changes, recipe="flow", base=None, **fit):
+def verdict_for(changes, recipe="flow", base=None, **fit):
     model = SimpleNamespace(recipe=recipe)
     return verdict(
         GOOD | changes,
@@ -69,8 +69,8 @@ def test_the_part_that_loses_words_is_named(scores, blamed):
     ],
 )
 def test_every_score_is_weighed(changes, opening, words):
-    assert said(changes).startswith(opening)
-    assert words in said(changes)
+    assert verdict_for(changes).startswith(opening)
+    assert words in verdict_for(changes)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_every_score_is_weighed(changes, opening, words):
     ],
 )
 def test_only_an_undertrained_model_is_told_to_train_longer(fit, words, wants_steps):
-    text = said({"wer": 0.86}, **fit)
+    text = verdict_for({"wer": 0.86}, **fit)
     assert words in text
     assert ("Raise train.steps" in text) == wants_steps
 

@@ -94,8 +94,8 @@ def test_a_training_prunes_and_survives_a_failure_to(monkeypatch, caplog):
 
 def test_of_the_caches_it_spares_what_each_stages_latest_run_used(caplog):
     caplog.set_level("INFO", "valle")
-    with Cache("codes") as memo:
-        memo.update({"old": bytes(2 * 10**6)})
+    with Cache("codes") as cache:
+        cache.update({"old": bytes(2 * 10**6)})
     with Cache("codes"):
         pass
     file = Path(".valle/memo/codes.sqlite")

@@ -70,7 +70,7 @@ def test_params_and_code_are_inputs_and_comments_and_monitoring_are_not(work, mo
     def hashed(overrides):
         with work.entered(overrides):
             inputs.snapshot_corpus(work)
-            return work.recall("inputs")
+            return work.get_state("inputs")
 
     first = hashed({})
     Path("params.yaml").write_text(Path("params.yaml").read_text() + "# a note\n")
@@ -120,11 +120,11 @@ def test_a_secret_is_never_committed(work):
 def test_a_run_that_keeps_dying_is_given_up_until_somebody_retries_it(work):
     with pytest.raises(ValleError, match="`dvc repro absent` failed"), work.entered({}):
         run_dvc("repro", "absent")
-    work.remember(deaths=3)
+    work.set_state(kills=3)
     with pytest.raises(ValleError, match="killed 3 times"), work.entered({}):
         pass
     with work.entered({}):
-        assert work.recall("deaths") == 1
+        assert work.get_state("kills") == 1
 
 
 def test_a_stage_ends_with_the_flow_run_that_started_its_dvc(work):
@@ -165,7 +165,7 @@ def test_the_webhook_is_retried_and_its_failure_costs_only_a_warning(monkeypatch
         notify("failed", "lost")
         notify("failed", "<!channel>")
     assert messages == [{"event": "failed", "text": "&lt;!channel&gt;"}]
-    assert caplog.messages == ["VALLE_WEBHOOK_URL did not take the message (500)."]
+    assert caplog.messages == ["VALLE_WEBHOOK_URL did not accept the message (500)."]
 
 
 def test_the_webhook_gets_no_stage_command_and_no_foreign_message(monkeypatch):

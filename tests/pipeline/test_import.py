@@ -58,20 +58,24 @@ def test_the_fixtures_import_as_expected(ecker, source):
     }
     lines = Path("new", CORPUS, "utterances.jsonl").read_text().splitlines()
     rows = {row["id"]: row for row in map(json.loads, lines)}
-    claims = list(CorpusListing(Path("new", CORPUS)).entries())
-    assert ({claim.id for claim in claims}, report["rejected"]) == (expected.keys(), [])
-    for claim in claims:
+    utterances = list(CorpusListing(Path("new", CORPUS)).entries())
+    assert ({utterance.id for utterance in utterances}, report["rejected"]) == (expected.keys(), [])
+    for utterance in utterances:
         item, row, codes = (
-            expected[claim.id],
-            rows[claim.id],
-            stored_codes(claim.source, claim.codec),
+            expected[utterance.id],
+            rows[utterance.id],
+            stored_codes(utterance.source, utterance.codec),
         )
         found = {"shape": list(codes.shape), "sum": codes.sum(), "first_frame": codes[0].tolist()}
-        found |= {"text": claim.text, "language": claim.language, "phonemes": row["phonemes"]}
+        found |= {
+            "text": utterance.text,
+            "language": utterance.language,
+            "phonemes": row["phonemes"],
+        }
         assert found | {"codec": report["codec"]} == {key: item[key] for key in [*found, "codec"]}
         assert row["role"] == (item["role"] or "train").removesuffix("ing")
-        assert claim.speaker == ("studio/ada" if source == "dac" else item["speaker"])
-        assert claim.duration == pytest.approx(item["duration"], abs=0.02)
+        assert utterance.speaker == ("studio/ada" if source == "dac" else item["speaker"])
+        assert utterance.duration == pytest.approx(item["duration"], abs=0.02)
 
 
 def test_each_key_of_the_config_is_carried_over_or_listed(ecker):
@@ -93,7 +97,7 @@ def test_imported_codes_train_and_scores_of_real_audio_are_null(ecker, empty_sta
     shutil.copytree(empty_state, "new/.valle")
     with chdir("new"):
         set_params(TINY | {"train.engine": "torch", "evaluate.recogniser": "plugin:deaf"})
-        set_params({"train.pack_tokens": 1200, "train.steps": 2, "codec.name": "embedded"})
+        set_params({"train.pack_tokens": 1200, "train.steps": 2, "codec": {"name": "embedded"}})
         run_stages("metadata")
         with pytest.raises(ValleError, match=r"Set codec\.name to encodec or vocos"):
             run_stages("codec")
@@ -136,7 +140,7 @@ def test_what_cannot_be_imported_is_listed_and_nothing_is_run():
     assert {name: causes[name] in reason for name, reason in reasons.items()} == dict.fromkeys(
         causes, True
     )
-    texts = [claim.text for claim in CorpusListing(Path("new", CORPUS)).entries()]
+    texts = [utterance.text for utterance in CorpusListing(Path("new", CORPUS)).entries()]
     assert texts == ["Hello", "Hello", "[[hˈaɪ]] [[ðˈɛɹ]]!"]
     assert "dataset.speaker_name_getter" in report["no_counterpart"]
     assert not Path("ran").exists()

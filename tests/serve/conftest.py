@@ -17,10 +17,10 @@ from valle.tracking.registry import Registry
 @contextmanager
 def _running(options, key):
     server = Server(create_app(options, key), options.max_requests)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        thread = threading.Thread(target=server.run, args=[[listener]], daemon=True)
+    with socket.create_server(("127.0.0.1", 0)) as sock:
+        thread = threading.Thread(target=server.run, args=[[sock]], daemon=True)
         thread.start()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        url = f"http://127.0.0.1:{sock.getsockname()[1]}"
         with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
             yield client
         server.should_exit = True

@@ -82,7 +82,7 @@ def test_bodies_of_many_values_are_refused_before_they_are_parsed(serve, monkeyp
 
 
 def test_unfinished_uploads_make_room_for_one_that_goes_on(serve, connect, corpus, monkeypatch):
-    monkeypatch.setattr(middleware, "_MOST_HELD_BYTES", 2 << 20)
+    monkeypatch.setattr(middleware, "_MAX_HELD_BYTES", 2 << 20)
     client, content = serve(max_upload_mb=1), b" " * (512 << 10)
     beginnings = [head(1 << 20), head(1 << 20, VOICES, FORM), head(None) + b"fffff\r\n"]
     stalled = [connect(client, beginning + content) for beginning in beginnings * 4]
@@ -93,8 +93,8 @@ def test_unfinished_uploads_make_room_for_one_that_goes_on(serve, connect, corpu
     assert [status(own) for own in stalled if has_news(own)].count(429) >= 9
 
 
-def test_waiting_requests_are_bounded_and_leave_the_health(serve, connect, monkeypatch):
-    monkeypatch.setattr(middleware, "_MOST_HELD_BYTES", 2 << 20)
+def test_waiting_requests_are_bounded_and_health_still_answers(serve, connect, monkeypatch):
+    monkeypatch.setattr(middleware, "_MAX_HELD_BYTES", 2 << 20)
     monkeypatch.setattr(middleware, "_SPARE_REQUESTS", 49)
     free = threading.Event()
     monkeypatch.setattr(app, "list_voices", lambda: free.wait(60) and [])
@@ -125,7 +125,7 @@ def test_waiting_requests_are_bounded_and_leave_the_health(serve, connect, monke
 def test_idle_and_trickling_clients_are_dropped_and_a_steady_one_is_not(
     serve, connect, monkeypatch
 ):
-    monkeypatch.setattr(connections, "_PATIENCE_SECONDS", {"headers": 1, "body": 1, "reading": 60})
+    monkeypatch.setattr(connections, "_TIMEOUT_SECONDS", {"headers": 1, "body": 1, "reading": 60})
     client, body = serve(), b'{"input": "we found"}'
     silent = connect(client)
     trickling = [connect(client, own) for own in (HEALTH[:-2] + b"A: ", head(9999))]
@@ -152,7 +152,7 @@ def test_floods_of_headers_chunks_and_pipelined_requests_are_cut_short(serve, co
 
 
 @pytest.mark.parametrize("bound", ["seconds", "bytes"])
-def test_unread_replies_keep_no_place_and_are_dropped(serve, connect, monkeypatch, bound):
+def test_unread_replies_hold_no_queue_slot_and_are_dropped(serve, connect, monkeypatch, bound):
     opened, made = [], connections._Connection.connection_made
 
     def with_small_buffer(connection, transport):
@@ -172,9 +172,9 @@ def test_unread_replies_keep_no_place_and_are_dropped(serve, connect, monkeypatc
 
     assert unread() == 2
     if bound == "seconds":
-        monkeypatch.setitem(connections._PATIENCE_SECONDS, "reading", 0.2)
+        monkeypatch.setitem(connections._TIMEOUT_SECONDS, "reading", 0.2)
     else:
-        monkeypatch.setattr(connections, "_MOST_UNREAD_BYTES", 1000)
+        monkeypatch.setattr(connections, "_MAX_UNREAD_BYTES", 1000)
     began = time.monotonic()
     eventually(lambda: unread() == (0 if bound == "seconds" else 1))
     assert time.monotonic() - began < 30

@@ -91,9 +91,9 @@ def test_mlflow_loads_and_serves_a_version_that_speaks(first, corpus, monkeypatc
             return httpx.post(f"{url}/invocations", json=body, timeout=60)
 
         server.wait_until_healthy("/ping")
-        (said,) = ask(prompt.read_bytes()).json()["predictions"]
-        assert base64.b64decode(said["audio"]) == expected
-        assert soundfile.info(io.BytesIO(expected)).duration == said["duration"]
+        (prediction,) = ask(prompt.read_bytes()).json()["predictions"]
+        assert base64.b64decode(prediction["audio"]) == expected
+        assert soundfile.info(io.BytesIO(expected)).duration == prediction["duration"]
         replies = (reply.json()["predictions"][0] for reply in (ask(), ask(voice="ana")))
         assert [base64.b64decode(reply["audio"]) for reply in replies] == named
         refusal = ask(os.fsencode(prompt))  # a path is no prompt

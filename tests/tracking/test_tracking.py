@@ -214,7 +214,7 @@ def test_a_continued_run_gets_missing_history_and_loses_a_retracted_score(projec
 
 
 def test_a_job_that_keeps_failing_does_not_hold_up_the_rest():
-    courier, delivered = UploadQueue(is_transient=lambda error: True), []
+    queue, delivered = UploadQueue(is_transient=lambda error: True), []
     for job in (lambda: delivered.append(1), lambda: 1 / 0, lambda: delivered.append(2)):
-        courier.send(job)
-    assert (courier.close(patience=1), delivered) == (1, [1, 2])
+        queue.send(job)
+    assert (queue.close(outage_seconds=1), delivered) == (1, [1, 2])

@@ -18,14 +18,14 @@ from valle.storage.hashing import hash_fraction
 
 LONGEST_SECONDS = 120  # an utterance's memory grows with the square of its length
 _CHUNK = 256  # utterances
-_MOST_SWAPS, _FEWEST_SWAPS = 200, 8
-_LEAST_CONTRAST = 1.35  # right transcripts give over 2, and shuffled ones under 1.25
+_MAX_SWAPS, _MIN_SWAPS = 200, 8
+_MIN_CONTRAST = 1.35  # right transcripts give over 2, and shuffled ones under 1.25
 
 Outcome = Integers | Reject
 
 
 class Aligner:
-    """It learns from a sample of the corpus, so its memory does not grow with the corpus.
+    """Trains on a sample of the corpus, so that its memory does not grow with the corpus.
 
     How well a right transcript fits depends on the language and the recordings. So it also aligns
     the sample with swapped transcripts, and sets the limit between the two.
@@ -50,7 +50,7 @@ class Aligner:
         self._scales = {name: self._calibrate(own) for name, own in by_language.items()}
 
     def align(self, corpus: Iterable[Utterance]) -> Iterator[tuple[Utterance, Outcome]]:
-        """Each with its durations, as in `Alignment`, or with the reason why it has none."""
+        """Yield each utterance with its durations, as in `Alignment`, or with its rejection."""
         utterances = iter(corpus)
         while chunk := list(islice(utterances, _CHUNK)):
             possible = list(filter(_can_fit, chunk))
@@ -75,15 +75,15 @@ class Aligner:
     def _calibrate(self, sample: Sequence[Utterance]) -> tuple[float, float] | None:
         """The median costs with right and with swapped transcripts, if there are enough texts."""
         by_text = list({utterance.spoken_form: utterance for utterance in sample}.values())
-        by_length = sorted(by_text[:_MOST_SWAPS], key=lambda u: min_steps(u.phonemes.split()))
-        if len(swaps := list(pairwise(by_length))) < _FEWEST_SWAPS:
+        by_length = sorted(by_text[:_MAX_SWAPS], key=lambda u: min_steps(u.phonemes.split()))
+        if len(swaps := list(pairwise(by_length))) < _MIN_SWAPS:
             return None
         recordings = self._features_of([longer for _, longer in swaps])
         swapped, right = (
             float(np.median([each.cost for each in self._hmm.align(recordings, texts)]))
             for texts in ([pair[side].phonemes.split() for pair in swaps] for side in (0, 1))
         )
-        if swapped < _LEAST_CONTRAST * right:
+        if swapped < _MIN_CONTRAST * right:
             raise ValleError(
                 f"The {sample[0].language} recordings fit their own transcripts hardly better "
                 "than each other's. Check that the rows are not shifted, and that corpus.language "
@@ -118,7 +118,7 @@ def _impossible(utterance: Utterance) -> Reject:
 
 
 def _sample(corpus: Iterable[Utterance], seconds: float) -> list[Utterance]:
-    """So much of each language, in an order that depends only on the ids."""
+    """Take `seconds` of each language, in an order that depends only on the ids."""
     heaps: dict[str, list[tuple[float, str, Utterance]]] = defaultdict(list)
     totals = defaultdict[str, float](float)
     for utterance in corpus:

@@ -53,7 +53,7 @@ class _Chain:
     """The states that a transcript passes through, from silence to silence."""
 
     states: Integers
-    owners: Integers  # each state's place among the durations
+    owners: Integers  # each state's index into the durations
     size: int  # of the durations
 
     @property
@@ -96,7 +96,7 @@ class Hmm:
 
     def _chain(self, symbols: Sequence[str]) -> _Chain:
         states, owners = [_SILENCE], [0]
-        for place, symbol in enumerate(symbols, start=1):
+        for position, symbol in enumerate(symbols, start=1):
             if symbol == WORD_GAP or symbol in PUNCTUATION:
                 own = [] if states[-1] == _SILENCE else [_SILENCE]
             elif symbol in set(STRESS):
@@ -104,7 +104,7 @@ class Hmm:
             else:
                 first = self._first_states.get(symbol, self._unknown)
                 own = list(range(first, first + STATES_PER_SOUND))
-            states, owners = states + own, owners + [place] * len(own)
+            states, owners = states + own, owners + [position] * len(own)
         if states[-1] != _SILENCE:
             states, owners = [*states, _SILENCE], [*owners, len(symbols)]
         return _Chain(np.array(states), np.array(owners), len(symbols) + 1)
@@ -125,7 +125,7 @@ class Hmm:
     def _best_paths(
         self, recordings: Sequence[Features], chains: Sequence[_Chain]
     ) -> list[tuple[Integers, float]]:
-        """Each step's place in its chain, and the cost."""
+        """For each utterance, the chain position at each step, and the cost."""
         found = {}
         for batch in _batches([len(x) for x in recordings], [len(c.states) for c in chains]):
             scores = [
@@ -147,7 +147,7 @@ def _with_squares(recording: Features) -> torch.Tensor:
 
 
 def _even_path(recording: Features, chain: _Chain) -> Integers:
-    """The sounds share out the span from the first loud step to the last."""
+    """The flat start: divide the span from the first loud step to the last evenly."""
     level, spoken = recording[:, 0], np.flatnonzero(chain.states != _SILENCE)
     first, last = np.flatnonzero(level >= 0.75 * level.min() + 0.25 * level.max())[[0, -1]]
     path = np.where(np.arange(len(level)) < first, 0, len(chain.states) - 1)
@@ -157,7 +157,7 @@ def _even_path(recording: Features, chain: _Chain) -> Integers:
 
 
 def _batches(steps: Sequence[int], states: Sequence[int]) -> Iterator[list[int]]:
-    """Of utterances of like length."""
+    """Group utterances of similar length."""
     batch, width = list[int](), 0
     for number in sorted(range(len(steps)), key=steps.__getitem__):
         if batch and steps[number] * (width + states[number]) > _CELLS_PER_BATCH:
@@ -185,7 +185,7 @@ def _viterbi(scores: Sequence[Features], chains: Sequence[_Chain]) -> list[Integ
     to_advance[starts] = -np.inf
     to_skip = np.where(np.roll(is_optional, 1), 0, -np.inf).astype(np.float32)
 
-    best = np.full(2 + ends[-1], -np.inf, np.float32)  # after two places that no path reaches
+    best = np.full(2 + ends[-1], -np.inf, np.float32)  # after two cells that no path reaches
     best[2 + starts] = 0
     advanced, skipped = (np.zeros(emissions.shape, bool) for _ in range(2))
     for step in range(1, steps):
@@ -195,8 +195,8 @@ def _viterbi(scores: Sequence[Features], chains: Sequence[_Chain]) -> list[Integ
         np.greater(skipping, advancing, out=skipped[step])
         np.add(np.maximum(advancing, skipping, out=advancing), emissions[step], out=best[2:])
 
-    paths, places = np.empty((steps, len(chains)), np.int64), ends - 1
+    paths, positions = np.empty((steps, len(chains)), np.int64), ends - 1
     for step in reversed(range(steps)):
-        paths[step] = places - starts
-        places = places - np.where(skipped[step, places], 2, advanced[step, places])
+        paths[step] = positions - starts
+        positions = positions - np.where(skipped[step, positions], 2, advanced[step, positions])
     return [path[: len(own)] for path, own in zip(paths.T, scores, strict=True)]

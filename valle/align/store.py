@@ -44,7 +44,7 @@ def is_aligned(folder: Path, manifest: Path) -> bool:
 
 
 def read_durations(folder: Path) -> Iterator[list[int] | None]:
-    """For each utterance of the manifest that is no noise. A rejected one has none."""
+    """Yield the durations of each speech utterance of the manifest, or None if it was rejected."""
     with (folder / _DURATIONS).open("rb") as file:
         yield from (json.loads(line)["durations"] for line in file)
 
@@ -54,6 +54,6 @@ def rejected_ids(folder: Path, manifest: Path) -> set[str]:
 
 
 def read_rejected(folder: Path) -> set[str]:
-    """Of a folder that `is_aligned`."""
+    """The rejected ids of a folder that passes `is_aligned`."""
     with (folder / REJECTED).open("rb") as file:
         return {json.loads(line)["id"] for line in file}

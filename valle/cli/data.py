@@ -15,6 +15,8 @@ from valle.redaction import printable
 
 log = logging.getLogger(__name__)
 
+_ROWS_SHOWN, _REJECTS_SHOWN, _BAR = 10, 20, 40
+
 
 def download(
     name: Annotated[
@@ -70,9 +72,6 @@ def sample(
     for line in write_examples(loader, paths.MANIFEST, codec, step - 1, count, output):
         print(printable(line))
     print(f"Written to {output}, and described in its examples.jsonl.")
-
-
-_ROWS_SHOWN, _REJECTS_SHOWN, _BAR = 10, 20, 40
 
 
 def inspect(

@@ -38,7 +38,7 @@ def require_fresh_output(output: Path, *inputs: Path | None, role: str = "an inp
 
 
 def named_values(settings: list[str] | None) -> dict[str, object]:
-    if lone := [setting for setting in settings or [] if "=" not in setting]:
-        raise ValleError(f"--set {lone[0]} has no value. Write it like --set NAME=VALUE.")
+    if malformed := [setting for setting in settings or [] if "=" not in setting]:
+        raise ValleError(f"--set {malformed[0]} has no value. Write it like --set NAME=VALUE.")
     parts = (setting.partition("=") for setting in settings or [])
     return {name.strip().replace("-", "_"): value for name, _, value in parts}

@@ -10,6 +10,8 @@ from valle.errors import ValleError
 from valle.pipeline.presets import Preset
 from valle.redaction import printable
 
+_REJECTS_SHOWN = 20
+
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project folder to make.")],
@@ -31,9 +33,6 @@ def init(
     if preset is Preset.ADAPTERS:
         print(f"Copy a trained model to {folder / 'base'}, or name one in params.yaml.")
     print(f"Next: cd {shlex.quote(str(folder))} && dvc repro")
-
-
-_REJECTS_SHOWN = 20
 
 
 def import_project(
@@ -71,10 +70,10 @@ def demo(
     from valle.pipeline.demo import SPEECH, run_demo
     from valle.pipeline.paths import REPORT
 
-    said = run_demo(corpus)
-    prompt = ["--prompt", said.prompt] if said.prompt else []
-    again = shlex.join(["valle", "say", said.text, *prompt, "-o", "out.wav"])
-    print(printable(f"\nSaid:    {said.text}"))
+    result = run_demo(corpus)
+    prompt = ["--prompt", result.prompt] if result.prompt else []
+    again = shlex.join(["valle", "say", result.text, *prompt, "-o", "out.wav"])
+    print(printable(f"\nText:    {result.text}"))
     print(f"Audio:   {SPEECH.resolve()}\nReport:  {REPORT.resolve()}")
     print(printable(f"Try:     {again}"))
 
@@ -105,10 +104,10 @@ def doctor() -> None:
 
     faults = []
     for finding in run_checks():
-        print(printable(f"{finding.verdict:9}{finding.subject:14}{finding.detail}"), flush=True)
-        faults += [finding.subject] * (finding.verdict is CheckStatus.FAULT)
+        print(printable(f"{finding.status:9}{finding.subject:14}{finding.detail}"), flush=True)
+        faults += [finding.subject] * (finding.status is CheckStatus.FAULT)
     if faults:
-        raise ValleError(f"`dvc repro` would fail. Mend what is marked above: {', '.join(faults)}.")
+        raise ValleError(f"`dvc repro` would fail. Fix the problems with: {', '.join(faults)}.")
 
 
 def gc(

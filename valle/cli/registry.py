@@ -1,4 +1,4 @@
-"""valle registry, and valle reproduce"""
+"""Commands for the model registry: `valle registry` and `valle reproduce`."""
 
 import json
 import re
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Show and change the champion.")
 
+_USE_FORCE = "Use --force to promote it anyway."
 Name = Annotated[str | None, typer.Option(help="The registered model. Default: registry.name.")]
 Reference = Annotated[
     str, typer.Argument(metavar="VERSION", help="A number, an alias or a models:/ URI.")
@@ -74,22 +75,22 @@ def promote(
     force: Annotated[bool, typer.Option("--force", help="Even if it lacks a score.")] = False,
     name: Name = None,
 ) -> None:
-    """Make a version the champion, whatever the gate said of it."""
+    """Make a version the champion, whatever the gate decided."""
     from valle.tracking.registry import Registry
 
     version = _version(reference, name)
     if not force and version.tags.get(tags.VERDICT) == tags.UNSCORED:
-        raise ValleError(f"The gate could not score {version.uri}. --force promotes it without.")
+        raise ValleError(f"The gate could not score {version.uri}. {_USE_FORCE}")
     for score in () if force else ("wer", "similarity"):
         if not {tags.SCORES[score], tags.GATE + score} & version.tags.keys():
-            raise ValleError(f"{version.uri} has no {score} score. --force promotes it without.")
+            raise ValleError(f"{version.uri} has no {score} score. {_USE_FORCE}")
     Registry(version.name).promote(version, f"Promoted by hand. {reason}".strip())
     print(f"Version {version.number} is the champion.")
 
 
 @app.command()
 def rollback(name: Name = None) -> None:
-    """Give the title back to the version that the champion replaced."""
+    """Make the previous champion the champion again."""
     from valle.tracking.registry import Registry
 
     removed, restored = Registry(_name(name)).roll_back()

@@ -31,6 +31,10 @@ log = logging.getLogger(__name__)
 
 _LONGEST_TEXT = 1 << 20  # characters: about 20 hours of speech
 
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep prompts under names.")
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+
 
 def say(
     text: Annotated[
@@ -55,7 +59,9 @@ def say(
     context: Annotated[
         bool, typer.Option("--context", help="Let the end of each sentence prompt the next.")
     ] = False,
-    best_of: Annotated[int, typer.Option(help="Keep the take that is heard best.")] = 1,
+    best_of: Annotated[
+        int, typer.Option(help="Generate this many, and keep the most accurate.")
+    ] = 1,
     recogniser: Annotated[
         str | None, typer.Option(help="For --best-of. Default: openai/whisper-base.")
     ] = None,
@@ -64,7 +70,7 @@ def say(
     """Say a text in the voice of a prompt, a named voice, or one that the model picks."""
     from valle.infer.config import sampling_of
 
-    # All that can be refused before the slow part.
+    # Check the arguments before the model is loaded.
     if sum(source is not None for source in (text, file, batch)) > 1:
         raise ValleError("Give only one of TEXT, --file and --batch.")
     if batch is None and output is None:
@@ -82,7 +88,10 @@ def say(
     from valle.infer.synthesizer import SynthesisOptions
     from valle.infer.table import read_table, speak_table
 
-    how = (
+    options = SynthesisOptions(
+        prompt,
+        prompt_text,
+        voice,
         language,
         seed,
         context,
@@ -91,14 +100,13 @@ def say(
         sampling,
         tone,
     )
-    manner = SynthesisOptions(prompt, prompt_text, voice, *how)
-    rows = [] if batch is None else read_table(batch, output or batch.parent, manner)
-    narrator = load_synthesizer(model, int8, adapter)
+    rows = [] if batch is None else read_table(batch, output or batch.parent, options)
+    synthesizer = load_synthesizer(model, int8, adapter)
     if batch is not None:
-        written = speak_table(narrator, rows)
+        written = speak_table(synthesizer, rows)
         print(f"Wrote {written} files; {len(rows) - written} were done before.")
     elif output is not None and text is not None:
-        audio = joined(list(narrator.speak(narrator.begin([text], manner))))
+        audio = joined(list(synthesizer.speak(synthesizer.begin([text], options))))
         audio.save(output)
         print(printable(f"{output} ({audio.duration:.1f} s)"))
 
@@ -170,11 +178,6 @@ def _text_of(text: str | None, file: Path | None) -> str:
         return content.decode("utf-8-sig")
     except UnicodeError as error:
         raise ValleError("Standard input: not UTF-8. Convert it, as iconv does.") from error
-
-
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Keep prompts under names.")
-
-Name = Annotated[str, typer.Argument(metavar="NAME")]
 
 
 @app.command()

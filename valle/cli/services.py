@@ -14,6 +14,8 @@ from valle.storage.state import project_folder, state_folder
 
 log = logging.getLogger(__name__)
 
+Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
+
 
 def serve(
     model: Model = MODEL,
@@ -24,22 +26,22 @@ def serve(
         int, typer.Option(min=0, max=65535, help="0 takes a free one.")
     ] = ServerOptions.port,
     max_requests: Annotated[
-        int, typer.Option(min=1, help="Speaking or waiting. More get 429.")
+        int, typer.Option(min=1, help="Running or queued. Further requests get 429.")
     ] = ServerOptions.max_requests,
     max_characters: Annotated[
-        int, typer.Option(min=1, help="Of one text.")
+        int, typer.Option(min=1, help="The limit for one text.")
     ] = ServerOptions.max_characters,
     max_upload_mb: Annotated[
-        int, typer.Option(min=1, help="Of one request.")
+        int, typer.Option(min=1, help="The limit for one request.")
     ] = ServerOptions.max_upload_mb,
     poll_seconds: Annotated[
-        float, typer.Option(min=0.1, max=86400, help="Between looks at a models:/ alias.")
+        float, typer.Option(min=0.1, max=86400, help="How often to check a models:/ alias.")
     ] = ServerOptions.poll_seconds,
     int8: Int8 = False,
     adapters: Annotated[
         list[str] | None,
         typer.Option(
-            "--adapter", metavar="NAME=ADDRESS", help="One that requests can name. May be repeated."
+            "--adapter", metavar="NAME=ADDRESS", help="An adapter for requests. May be repeated."
         ),
     ] = None,
 ) -> None:
@@ -51,9 +53,6 @@ def serve(
         raise ValleError("Give each adapter a name of its own, as in --adapter ana=models:/ana/1.")
     limits = (max_requests, max_characters, max_upload_mb)
     serve(ServerOptions(model, host, port, *limits, poll_seconds, int8, named))
-
-
-Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
 
 
 def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
@@ -70,7 +69,7 @@ def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:
     pool = deployments.pool_names()[0]
     if outdated := services.stop_outdated():
         log.info(
-            "Restarting %s, as the password or the folder is new.",
+            "Restarting %s, because the password or the folder has changed.",
             ", ".join(d.name for d in outdated),
         )
     log.info("Starting Prefect and MLflow.")

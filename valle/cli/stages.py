@@ -19,6 +19,14 @@ SUMMARIES = {
     "train": "train the model and write its bundle.",
 }
 
+_ROUND_TRIP = Path("artifacts/round_trip.wav")
+
+_DONE = {
+    "save": "Saved.",
+    "evaluate": "Evaluated. The scores are in the job's log and in MLflow.",
+    "stop": "The training has ended. `dvc repro` goes on from its last checkpoint.",
+}
+
 
 def command_for(stage: str) -> Callable[[], None]:
     def command() -> None:
@@ -59,9 +67,6 @@ def _run(stage: str) -> None:
     run_stage(stage)
 
 
-_ROUND_TRIP = Path("artifacts/round_trip.wav")
-
-
 def codec(
     recording: Annotated[
         Path | None,
@@ -83,7 +88,7 @@ def codec(
 
 
 def evaluate(
-    listed: Annotated[
+    test_set: Annotated[
         Path | None,
         typer.Option("--list", help="A Seed-TTS-eval list, or a folder of LibriSpeech."),
     ] = None,
@@ -101,7 +106,7 @@ def evaluate(
 ) -> None:
     """DVC stage: speak held-out sentences and score them. With --list, those of a test set."""
     given = {"sentences": sentences, "recogniser": recogniser, "speaker_judge": speaker_judge}
-    if listed is None:
+    if test_set is None:
         options = (protocol, output, language, seed, settings or None, *given.values())
         if model != MODEL or any(option is not None for option in options):
             raise ValleError("Options need --list. The DVC stage takes its own from params.yaml.")
@@ -112,17 +117,10 @@ def evaluate(
 
     keep_freed_memory()
     config = list_evaluation_config(named_values(settings), seed=seed, **given)
-    name = f"{listed.absolute().parent.name}-{listed.stem}-{protocol or Protocol.SEED}"
+    name = f"{test_set.absolute().parent.name}-{test_set.stem}-{protocol or Protocol.SEED}"
     output = output or Path("artifacts/protocols", name)
-    metrics = run_list_evaluation(model, listed, protocol, language, config, output).metrics
+    metrics = run_list_evaluation(model, test_set, protocol, language, config, output).metrics
     print(*summary_lines(metrics), f"Report: {output / 'report.html'}", sep="\n")
-
-
-_DONE = {
-    "save": "Saved.",
-    "evaluate": "Evaluated. The scores are in the job's log and in MLflow.",
-    "stop": "The training has ended. `dvc repro` goes on from its last checkpoint.",
-}
 
 
 def signal(

@@ -17,6 +17,9 @@ from valle.hardware import without_tf32_convolutions
 
 Codes = NDArray[np.int64]  # (frames, levels)
 
+# samples: (clips, 1, length), and each clip's frames -> (clips, levels, frames)
+BatchEncoder = Callable[[Tensor, list[int]], Tensor]
+
 
 class Codec(Protocol):
     name: str
@@ -40,13 +43,13 @@ class Codec(Protocol):
     def load(cls, folder: Path, settings: dict[str, Any], device: torch.device) -> Self: ...
 
 
-# Between codes and the vectors that a codec's decoder reads.
-#
-# A frame's vector is that of level 1, followed by the sum of the other levels'. The two halves stay
-# apart because Mimi and the embedded codec both decode them through different weights.
 @runtime_checkable
 class VectorCodec(Codec, Protocol):
-    """A codec that also decodes vectors which lie between its codes."""
+    """A codec that also decodes continuous vectors.
+
+    A frame's vector is that of level 1, followed by the sum of the other levels'. The two halves
+    stay apart because Mimi and the embedded codec both decode them through different weights.
+    """
 
     codebooks: Tensor  # (levels, codes, size)
     projection: Tensor  # (2 * size, any): from a frame's vector to what the decoder is given
@@ -93,14 +96,10 @@ def decode_audio(codec: Codec, codes: Codes) -> Audio:
     return Audio(codec.decode(codes), codec.sample_rate, synthetic=True)
 
 
-# samples: (clips, 1, length), and each clip's frames -> (clips, levels, frames)
-BatchEncoder = Callable[[Tensor, list[int]], Tensor]
-
-
 def encode_clips(
     clips: Sequence[Samples], hop: int, device: torch.device, encode: BatchEncoder
 ) -> list[Codes]:
-    """One by one on a CPU, where a batch gains little and its rounding can tip a near tie."""
+    """On a CPU, encode clip by clip: a batch gains little, and its rounding can change a code."""
     if device.type == "cpu":
         return [encode_together([clip], hop, device, encode)[0] for clip in clips]
     with without_tf32_convolutions:
@@ -111,7 +110,7 @@ def encode_clips(
 def encode_together(
     clips: Sequence[Samples], hop: int, device: torch.device, encode: BatchEncoder
 ) -> list[Codes]:
-    """Each clip is filled up with zeros to whole frames."""
+    """Encode the clips as one batch, each zero-padded to whole frames."""
     frames = [-(-len(clip) // hop) for clip in clips]
     padded = pad_sequence([torch.tensor(clip) for clip in clips], batch_first=True)
     padded = torch.nn.functional.pad(padded, (0, -padded.shape[1] % hop))

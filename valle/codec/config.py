@@ -1,14 +1,17 @@
 """The `codec` section of params.yaml, and finding the codec that `codec.from` names."""
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
 from valle.config import Config
 from valle.errors import ValleError
 
+CodecName = Literal["embedded", "mimi", "encodec", "vocos", "dac"]
 WITH_VECTORS = ("mimi", "embedded")  # the codecs that are a `VectorCodec`
+
+FOLDER_IN_BUNDLE = "codec"
 
 
 class EmbeddedShape(Config):
@@ -65,7 +68,7 @@ class MimiConfig(Config):
 
 
 class CodecConfig(Config):
-    name: Literal["embedded", "mimi", "encodec", "vocos", "dac"] = "embedded"
+    name: CodecName = "embedded"
     """`embedded` is trained on the corpus; `mimi`, `encodec`, `vocos` and `dac` are downloaded."""
     source: str | None = Field(default=None, alias="from")
     """A codec or a model whose codec is used: a folder, an `s3://` URL or a `models:/` URI."""
@@ -78,9 +81,21 @@ class CodecConfig(Config):
     dac: DacConfig = DacConfig()
 
     @model_validator(mode="after")
-    def _has_one_to_refit(self) -> Self:
+    def _refit_needs_source(self) -> Self:
         if self.refit and self.source is None:
             raise ValueError("refit does nothing without from")
+        return self
+
+    @model_validator(mode="after")
+    def _configures_only_its_codec(self) -> Self:
+        """With `from`, the section of `name` stays allowed: flows pin the codec it describes."""
+        used = {self.name, *["encodec"] * (self.name == "vocos"), *["embedded"] * self.refit}
+        for codec in sorted(set(get_args(CodecName)) - used):
+            if changed := getattr(self, codec).model_dump(exclude_defaults=True):
+                raise ValueError(
+                    f"codec.{codec}.{next(iter(changed))} does nothing while codec.name is "
+                    f"{self.name}. Remove it, or set codec.name to {codec}"
+                )
         return self
 
     def models(self) -> list[str]:
@@ -89,9 +104,6 @@ class CodecConfig(Config):
         needs = {"encodec": [encodec], "vocos": [encodec, vocos], "dac": [dac]}
         needs["mimi"] = [self.mimi.model]
         return [] if self.source else needs.get(self.name, [])
-
-
-FOLDER_IN_BUNDLE = "codec"
 
 
 def find_codec_folder(source: Path) -> Path:

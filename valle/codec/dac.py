@@ -49,7 +49,7 @@ class Dac:
         """The convolutions look ahead, and must see zeros past a clip's end, as they do alone."""
         ends = torch.tensor(frames, device=samples.device)[:, None, None]
 
-        def blank(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+        def mask_padding(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
             length = inputs[0].shape[-1]
             return inputs[0] * (
                 torch.arange(length, device=ends.device) < ends * (length // max(frames))
@@ -58,7 +58,7 @@ class Dac:
         with ExitStack() as hooks:
             for module in self._model.encoder.modules() if len(set(frames)) > 1 else ():
                 if isinstance(module, nn.Conv1d):
-                    hooks.enter_context(module.register_forward_pre_hook(blank))
+                    hooks.enter_context(module.register_forward_pre_hook(mask_padding))
             codes: Tensor = self._model.encode(samples, self.levels).audio_codes
         return codes
 

@@ -21,10 +21,12 @@ from valle.storage.tensors import read_tensors, write_tensors
 MELS_PER_FRAME = 4
 LATENT = 32
 _MEL_CENTRE, _MEL_SPREAD = 2.0, 2.0
-_ENCODER_DILATIONS = (1, 1)  # short sight, so that one sound gets one code wherever it occurs
+_ENCODER_DILATIONS = (1, 1)  # a small receptive field makes codes independent of context
 _DECODER_DILATIONS = (1, 2, 4, 1, 2, 1)
 _CODEBOOK_DECAY = 0.97
 _DEAD_SHARE = 0.03  # of an even share of the frames
+
+_WEIGHTS = "codec.safetensors"
 
 
 def stacked_frames(mel: Tensor) -> Tensor:
@@ -40,9 +42,9 @@ class _Block(nn.Module):
         self.gather = Linear(3 * width, width)
         self.mix = Linear(width, width)
 
-    def forward(self, x: Tensor, present: Tensor | None) -> Tensor:
-        """x: (clips, frames, width); present: (clips, frames, 1), false on padding."""
-        h = self.norm(x) if present is None else self.norm(x) * present
+    def forward(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        """x: (clips, frames, width); mask: (clips, frames, 1), false on padding."""
+        h = self.norm(x) if mask is None else self.norm(x) * mask
         padded = F.pad(h, (0, 0, self.dilation, self.dilation))
         neighbours = torch.cat([padded[:, : x.shape[1]], h, padded[:, -x.shape[1] :]], dim=-1)
         output: Tensor = x + self.mix(F.gelu(self.gather(neighbours)))
@@ -56,10 +58,10 @@ class ConvolutionStack(nn.Module):
         self.blocks = nn.ModuleList(_Block(width, dilation) for dilation in dilations)
         self.leave = nn.Sequential(nn.LayerNorm(width), Linear(width, outputs))
 
-    def forward(self, x: Tensor, present: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         x = self.enter(x)
         for block in self.blocks:
-            x = block(x, present)
+            x = block(x, mask)
         output: Tensor = self.leave(x).to(self.enter.weight.dtype)  # out of autocast's precision
         return output
 
@@ -79,9 +81,9 @@ class CodecNetwork(nn.Module):
         self.register_buffer("codebooks", torch.zeros(shape.levels, shape.codebook_size, LATENT))
         self.register_buffer("usage", torch.zeros(shape.levels, shape.codebook_size))
 
-    def latents(self, mel: Tensor, present: Tensor | None = None) -> Tensor:
+    def latents(self, mel: Tensor, mask: Tensor | None = None) -> Tensor:
         """mel: (clips, 4 * frames, bands) -> (clips, frames, latent), each of unit RMS."""
-        return F.rms_norm(self.encoder(stacked_frames(mel), present), (LATENT,))
+        return F.rms_norm(self.encoder(stacked_frames(mel), mask), (LATENT,))
 
     @torch.no_grad()
     def quantise(self, latents: Tensor) -> Tensor:
@@ -92,11 +94,11 @@ class CodecNetwork(nn.Module):
             distances = torch.addmm(codebook.square().sum(1), residual, codebook.T, alpha=-2)
             codes.append(distances.min(1).indices)
             if self.training:
-                self._follow(level, residual, codes[-1])
+                self._update_codebook(level, residual, codes[-1])
             residual = residual - codebook[codes[-1]]
         return torch.stack(codes, dim=1).view(*latents.shape[:2], -1)
 
-    def _follow(self, level: int, vectors: Tensor, codes: Tensor) -> None:
+    def _update_codebook(self, level: int, vectors: Tensor, codes: Tensor) -> None:
         """One step of running k-means; a code that fell out of use restarts on a live vector."""
         codebook, usage = self.codebooks[level], self.usage[level]
         totals = (codebook * usage[:, None] * _CODEBOOK_DECAY).index_add_(
@@ -113,14 +115,11 @@ class CodecNetwork(nn.Module):
         """codes: (clips, frames, levels given) -> (clips, frames, levels given, latent)."""
         return self.codebooks[torch.arange(codes.shape[-1], device=codes.device), codes]
 
-    def mel(self, words: Tensor, detail: Tensor, levels_given: Tensor) -> Tensor:
-        """words (level 1), detail: (clips, frames, latent); levels_given: (clips, frames)."""
+    def mel(self, first: Tensor, rest: Tensor, levels_given: Tensor) -> Tensor:
+        """first (level 1), rest: (clips, frames, latent); levels_given: (clips, frames)."""
         given = F.one_hot(levels_given - 1, self.shape.levels)
-        stacked: Tensor = self.decoder(torch.cat([words, detail, given.to(words.dtype)], dim=-1))
-        return stacked.view(len(words), -1, BANDS) * _MEL_SPREAD + _MEL_CENTRE
-
-
-_WEIGHTS = "codec.safetensors"
+        stacked: Tensor = self.decoder(torch.cat([first, rest, given.to(first.dtype)], dim=-1))
+        return stacked.view(len(first), -1, BANDS) * _MEL_SPREAD + _MEL_CENTRE
 
 
 class EmbeddedCodec:
@@ -130,7 +129,7 @@ class EmbeddedCodec:
 
     def __init__(self, network: CodecNetwork) -> None:
         self._network = network.eval()
-        # In single precision, a batch's rounding would now and then tip a near tie.
+        # In single precision, a batch's rounding would occasionally change a code.
         self._exact = copy.deepcopy(self._network).double()
         self.codebooks, self._device = network.codebooks, network.codebooks.device
         self.projection = torch.eye(2 * LATENT)
@@ -141,9 +140,9 @@ class EmbeddedCodec:
         spectra = [mel.log_mel(clip) for clip in clips]
         spectra = [F.pad(s, (0, 0, 0, -len(s) % MELS_PER_FRAME)) for s in spectra]
         lengths = torch.tensor([len(spectrum) // MELS_PER_FRAME for spectrum in spectra])
-        present = (torch.arange(int(lengths.max())) < lengths[:, None])[..., None]
+        mask = (torch.arange(int(lengths.max())) < lengths[:, None])[..., None]
         padded = pad_sequence(spectra, batch_first=True).double()
-        latents = self._exact.latents(padded.to(self._device), present.to(self._device))
+        latents = self._exact.latents(padded.to(self._device), mask.to(self._device))
         codes = self._exact.quantise(latents).cpu().numpy()
         return [row[:length] for row, length in zip(codes, lengths.tolist(), strict=True)]
 
@@ -163,11 +162,11 @@ class EmbeddedCodec:
         return self._network.mel(vectors[:, :, 0], vectors[:, :, 1:].sum(2), given)[0]
 
     def output_layer(self) -> dict[str, Tensor]:
-        """The decoder's last one."""
+        """The weights of the decoder's last layer."""
         return {name: x.cpu() for name, x in self._network.decoder.leave[-1].state_dict().items()}
 
     def output_states(self, codes: Codes) -> Tensor:
-        """What that layer is given: (frames, width)."""
+        """The input of that layer: (frames, width)."""
         seen: list[Tensor] = []
         layer = self._network.decoder.leave[-1]
         with layer.register_forward_pre_hook(lambda _, inputs: seen.extend(inputs)):

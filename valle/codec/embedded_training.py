@@ -1,7 +1,7 @@
 """Training the embedded codec, so that its first level alone carries the words.
 
-Two things put them there. The decoder often gets level 1 alone. And a small reader, which is
-thrown away afterwards, must spell the phonemes from level 1 (CTC).
+Two things put them there. The decoder often gets level 1 alone. And an auxiliary CTC head,
+which is discarded afterwards, must predict the phonemes from level 1.
 """
 
 import math
@@ -31,12 +31,14 @@ from valle.kernels import padding_rows
 from valle.muon import Muon
 
 _FIRST_LEVEL_ONLY = 0.35  # the share of utterances that are decoded without the upper levels
-_WRONG_DETAIL = 0.5  # the most of an utterance's upper codes that are wrong, as a NAR model's are
-_SPELLING_WEIGHT = 0.1
+_MAX_CORRUPTED = 0.5  # the most of an utterance's upper codes that are wrong, as a NAR model's are
+_CTC_WEIGHT = 0.1
 _SQUARED_SHARE = 0.7  # squared error looks after bursts and onsets, which are rare and large
-_READER_WIDTH = 64
+_CTC_WIDTH = 64
 _SPEED_RANGE, _GAIN_RANGE = 0.13, 0.4
 _WARMUP_STEPS = 30
+
+_RIDGE = 100.0  # the refit's penalty for leaving the old layer, in frames
 
 
 @dataclass(frozen=True)
@@ -46,23 +48,25 @@ class CodecExample:
 
 
 def train_codec(
-    lessons: Sequence[CodecExample], config: EmbeddedConfig, on_step: Callable[[float], None]
+    examples: Sequence[CodecExample], config: EmbeddedConfig, on_step: Callable[[float], None]
 ) -> CodecNetwork:
     """`on_step` receives each step's loss."""
-    alphabet = {s: i for i, s in enumerate(sorted({s for x in lessons for s in x.sounds}), start=1)}
-    spellings = [torch.tensor([alphabet[s] for s in x.sounds], dtype=torch.long) for x in lessons]
+    alphabet = {
+        s: i for i, s in enumerate(sorted({s for x in examples for s in x.sounds}), start=1)
+    }
+    labels = [torch.tensor([alphabet[s] for s in x.sounds], dtype=torch.long) for x in examples]
     bf16 = has_native_bf16(device := best_device())
     with torch.random.fork_rng():
         torch.manual_seed(config.seed)
         network = CodecNetwork(config)
-        reader = ConvolutionStack(LATENT, _READER_WIDTH, len(alphabet) + 1, dilations=(1,))
-        both = nn.ModuleList([network, reader]).to(device)
+        ctc_head = ConvolutionStack(LATENT, _CTC_WIDTH, len(alphabet) + 1, dilations=(1,))
+        both = nn.ModuleList([network, ctc_head]).to(device)
         optimisers = _optimisers(both, config.learning_rate, bf16)
         for step in range(config.steps):
-            chosen = _draw(lessons, config.batch_seconds)
-            mels = _in_few_lengths([_varied(lessons[i].mel) for i in chosen])
+            chosen = _sample_batch(examples, config.batch_seconds)
+            mels = _pad_to_bucket([_augmented(examples[i].mel) for i in chosen])
             with torch.autocast(device.type, torch.bfloat16 if bf16 else None, enabled=bf16):
-                loss = _loss(network, reader, mels, [spellings[i] for i in chosen])
+                loss = _loss(network, ctc_head, mels, [labels[i] for i in chosen])
             if not loss.isfinite():
                 raise ValleError("The codec diverged. Lower codec.embedded.learning_rate.")
             both.zero_grad()
@@ -84,15 +88,15 @@ def _optimisers(module: nn.Module, rate: float, bf16: bool) -> list[torch.optim.
     return [muon, torch.optim.AdamW(others, rate, betas=(0.9, 0.98), weight_decay=0, fused=True)]
 
 
-def _draw(lessons: Sequence[CodecExample], seconds: int) -> list[int]:
+def _sample_batch(examples: Sequence[CodecExample], seconds: int) -> list[int]:
     chosen, frames = [], 0
     while frames < seconds * SAMPLE_RATE / HOP:
-        chosen.append(int(torch.randint(len(lessons), ())))
-        frames += len(lessons[chosen[-1]].mel)
+        chosen.append(int(torch.randint(len(examples), ())))
+        frames += len(examples[chosen[-1]].mel)
     return chosen
 
 
-def _varied(mel: Tensor) -> Tensor:
+def _augmented(mel: Tensor) -> Tensor:
     """The utterance at another speed, gain and frame phase, in whole codec frames."""
     speed, gain, phase = (2 * torch.rand(3) - 1).tolist()
     speed = 1 + _SPEED_RANGE * speed
@@ -103,14 +107,14 @@ def _varied(mel: Tensor) -> Tensor:
     )
 
 
-def _in_few_lengths(mels: list[Tensor]) -> list[Tensor]:
-    """Silence after the last one brings their total to a length that has been seen before."""
+def _pad_to_bucket(mels: list[Tensor]) -> list[Tensor]:
+    """Pad the last one with silence, so that the batch has one of a few total lengths."""
     spare = padding_rows(sum(map(len, mels)) // MELS_PER_FRAME) * MELS_PER_FRAME
     return [*mels[:-1], F.pad(mels[-1], (0, 0, 0, spare))]
 
 
 def _loss(
-    network: CodecNetwork, reader: nn.Module, mels: list[Tensor], spellings: list[Tensor]
+    network: CodecNetwork, ctc_head: nn.Module, mels: list[Tensor], labels: list[Tensor]
 ) -> Tensor:
     lengths = torch.tensor([len(mel) // MELS_PER_FRAME for mel in mels])
     mel = torch.cat(mels)[None].to(network.codebooks.device)  # end to end, so nothing is padding
@@ -118,23 +122,25 @@ def _loss(
     with torch.autocast(mel.device.type, enabled=False):  # near codes need all their digits
         vectors = network.vectors(network.quantise(latents))
     # Straight-through: the decoder sees codes, and the encoder gets their gradient.
-    passage = latents - latents.detach()
-    words = vectors[:, :, 0] + passage
-    detail, given = _unreliable_detail(vectors[0, :, 1:], passage[0], lengths)
-    decoded = network.mel(words, detail[None], given[None])
+    straight_through = latents - latents.detach()
+    first = vectors[:, :, 0] + straight_through
+    detail, given = _corrupted_upper_levels(vectors[0, :, 1:], straight_through[0], lengths)
+    decoded = network.mel(first, detail[None], given[None])
 
     error = decoded - mel
     loudness = (torch.maximum(mel, decoded.detach()) / 4).clamp(0.25, 2)  # formants before hiss
     distortion = (loudness * error.abs().lerp(error.square(), _SQUARED_SHARE)).mean()
-    readings = pad_sequence(list(reader(words)[0].log_softmax(-1).split(lengths.tolist())))
-    counts = torch.tensor([len(spelling) for spelling in spellings])
-    spelling = F.ctc_loss(
-        readings, torch.cat(spellings).to(mel.device), lengths, counts, zero_infinity=True
+    log_probs = pad_sequence(list(ctc_head(first)[0].log_softmax(-1).split(lengths.tolist())))
+    counts = torch.tensor([len(label) for label in labels])
+    ctc = F.ctc_loss(
+        log_probs, torch.cat(labels).to(mel.device), lengths, counts, zero_infinity=True
     )
-    return distortion + _SPELLING_WEIGHT * spelling
+    return distortion + _CTC_WEIGHT * ctc
 
 
-def _unreliable_detail(upper: Tensor, passage: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+def _corrupted_upper_levels(
+    upper: Tensor, straight_through: Tensor, lengths: Tensor
+) -> tuple[Tensor, Tensor]:
     """Sum the upper levels, some left out and some wrong. upper: (frames, levels - 1, latent).
 
     Also returns the number of levels that each frame was given.
@@ -143,33 +149,33 @@ def _unreliable_detail(upper: Tensor, passage: Tensor, lengths: Tensor) -> tuple
     given = torch.randint(2, levels + 2, (utterances,)).clamp(max=levels)
     given[torch.rand(utterances) < _FIRST_LEVEL_ONLY] = 1
     given = given.repeat_interleave(lengths).to(upper.device)
-    wrong_share = ((2 * torch.rand(utterances) - 1) * _WRONG_DETAIL).repeat_interleave(lengths)
+    wrong_share = ((2 * torch.rand(utterances) - 1) * _MAX_CORRUPTED).repeat_interleave(lengths)
     wrong = (torch.rand(len(upper)) < wrong_share).to(upper.device)
 
     kept = torch.arange(1, levels, device=upper.device) < given[:, None]
     detail = (upper * kept[..., None]).sum(1)
-    detail = torch.where(wrong[:, None], detail[torch.randperm(len(detail))], detail + passage)
+    detail = torch.where(
+        wrong[:, None], detail[torch.randperm(len(detail))], detail + straight_through
+    )
     return detail * (given > 1)[:, None], given
-
-
-# Teaching the embedded codec new voices without changing a code, so that models still fit it.
-#
-# It has learnt only its corpus's voices, and turns any other into one of them. A ridge regression
-# fits the decoder's last layer to the new recordings.
-_PULL = 100.0  # towards the old layer, in frames
 
 
 @torch.no_grad()
 def refit_decoder(codec: EmbeddedCodec, clips: Iterable[Samples]) -> EmbeddedCodec:
+    """Adapt the decoder to new voices without changing a code, so that models still fit it.
+
+    The codec has learnt only its corpus's voices, and turns any other into one of them. A ridge
+    regression fits the decoder's last layer to the new recordings.
+    """
     layer, random = codec.output_layer(), torch.Generator().manual_seed(0)
     old = torch.cat([layer["weight"], layer["bias"][:, None]], 1).T.double()
-    gram, cross = _PULL * torch.eye(len(old)).double(), _PULL * old
+    gram, cross = _RIDGE * torch.eye(len(old)).double(), _RIDGE * old
     for clip in clips:
         spectrum, (codes,) = mel.log_mel(clip), codec.encode([clip])
         spectrum = F.pad(spectrum, (0, 0, 0, -len(spectrum) % MELS_PER_FRAME))
         # Also with half of the upper codes wrong, as a NAR model's are.
-        wrong, places = codes.copy(), torch.randperm(len(codes), generator=random).numpy()
-        wrong[places[::2], 1:] = codes[places[::-2], 1:]
+        wrong, order = codes.copy(), torch.randperm(len(codes), generator=random).numpy()
+        wrong[order[::2], 1:] = codes[order[::-2], 1:]
         for version in (codes, wrong):
             states = F.pad(codec.output_states(version), (0, 1), value=1).double()
             gram += states.T @ states

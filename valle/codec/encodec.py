@@ -17,6 +17,11 @@ from valle.storage.tensors import read_tensors, write_tensors
 
 _MODEL_FOLDER = "encodec"
 
+_WEIGHTS = "vocos.safetensors"
+_CODEBOOKS = "feature_extractor.codebook_weights"
+_TRAINED_LEVELS = (2, 4, 8, 16)  # at 1.5, 3, 6 and 12 kbit/s; each has its own normalisation
+_EPSILON, _MAX_MAGNITUDE = 1e-6, 100.0
+
 
 class Encodec:
     name = "encodec"
@@ -67,12 +72,6 @@ class Encodec:
         return cls(EncodecConfig(model=str(folder / _MODEL_FOLDER), **settings), device)
 
 
-_WEIGHTS = "vocos.safetensors"
-_CODEBOOKS = "feature_extractor.codebook_weights"
-_TRAINED_LEVELS = (2, 4, 8, 16)  # at 1.5, 3, 6 and 12 kbit/s; each has its own normalisation
-_EPSILON, _LOUDEST_BIN = 1e-6, 100.0
-
-
 class Vocos:
     name = "vocos"
 
@@ -92,7 +91,7 @@ class Vocos:
             codec.decode(torch.full((4, codec.levels), codec.codebook_size - 1).numpy())
         except (LookupError, RuntimeError) as error:
             raise ValleError(
-                f"{name} is no Vocos for EnCodec ({first_line(error)}). "
+                f"{name} is not a Vocos for EnCodec ({first_line(error)}). "
                 "Set codec.vocos.model to charactr/vocos-encodec-24khz or a model tuned from it."
             ) from error
         return codec
@@ -127,7 +126,7 @@ class Vocos:
             x = x + w[f"{block}.gamma"] * h
         x = F.layer_norm(x, x.shape[1:], *layer("backbone.final_layer_norm"), _EPSILON)
         log_magnitude, phase = F.linear(x, *layer("head.out")).chunk(2, dim=1)
-        spectrum = torch.polar(log_magnitude.exp().clamp(max=_LOUDEST_BIN), phase)
+        spectrum = torch.polar(log_magnitude.exp().clamp(max=_MAX_MAGNITUDE), phase)
         samples: Samples = overlap_add(spectrum, self._encodec.hop).clamp(-1, 1).cpu().numpy()
         return samples
 

@@ -23,16 +23,29 @@ from valle.kernels import linear, speed_up_linear_layers
 from valle.pretrained import UnavailableModelError, load_pretrained_model, locate_files
 from valle.storage.hashing import hash_file
 
-# Mimi's causal convolutions as matrix products, run a chunk at a time with the channels last.
-#
-# transformers runs each layer over the whole clip with the channels first. At 24 kHz that is 6 MB a
-# layer for each second, so it waits for memory. Chunks stay in the cache, and have one shape, for
-# which oneDNN compiles its kernels once.
 History = dict["_Convolution", Tensor]  # each convolution's last inputs
+
+WEIGHTS_FOLDER = "mimi"  # within a codec folder that holds them
+FILES = ("config.json", "model.safetensors")
+_TESTED_REVISIONS = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
+_ARCHITECTURE = {
+    "use_causal_conv": True,
+    "pad_mode": "constant",
+    "num_residual_layers": 1,
+    "use_conv_shortcut": False,
+    "num_semantic_quantizers": 1,
+}
+# The layers nearest the waveform have small weights and long inputs, so they take short chunks.
+_OUTER_LAYERS = 7
+_OUTER_FRAMES, _INNER_FRAMES = 4, 128
+_GPU_FRAMES = 1024
 
 
 class _Convolution:
-    """A transposed one is a plain one that gives a whole stride of outputs for each input."""
+    """A causal convolution as a matrix product, with the channels last.
+
+    A transposed convolution becomes a plain one that gives a stride of outputs for each input.
+    """
 
     def __init__(self, layer: nn.Conv1d | nn.ConvTranspose1d, dtype: torch.dtype) -> None:
         assert layer.bias is not None
@@ -55,7 +68,12 @@ class _Convolution:
 
 
 class Seanet:
-    """A run of the layers of transformers' `MimiEncoder` or `MimiDecoder`."""
+    """Consecutive layers of transformers' `MimiEncoder` or `MimiDecoder`, run in chunks.
+
+    transformers runs each layer over the whole clip with the channels first. At 24 kHz that is
+    6 MB a layer for each second, so it is bound by memory. Chunks stay in the CPU's cache, and
+    have one shape, for which oneDNN compiles its kernels once.
+    """
 
     def __init__(self, layers: Iterable[Any], dtype: torch.dtype) -> None:
         self._dtype = dtype
@@ -80,22 +98,6 @@ class Seanet:
             else:
                 x = F.elu(x) if layer is None else layer(x, history)
         return x
-
-
-WEIGHTS_FOLDER = "mimi"  # within a codec folder that holds them
-FILES = ("config.json", "model.safetensors")
-_TESTED_REVISIONS = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
-_ARCHITECTURE = {
-    "use_causal_conv": True,
-    "pad_mode": "constant",
-    "num_residual_layers": 1,
-    "use_conv_shortcut": False,
-    "num_semantic_quantizers": 1,
-}
-# The layers nearest the waveform have small weights and long inputs, so they take short chunks.
-_OUTER_LAYERS = 7
-_OUTER_FRAMES, _INNER_FRAMES = 4, 128
-_GPU_FRAMES = 1024
 
 
 def encoder_dtype(device: torch.device) -> torch.dtype:

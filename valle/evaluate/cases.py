@@ -13,7 +13,7 @@ from valle.text.counting import format_count
 
 PromptUse = Literal["sound", "with text", "opening"]
 
-_ENROLLED_PER_SPEAKER, _MOST_RIVAL_SPEAKERS = 40, 50
+_ENROLLED_PER_SPEAKER, _MAX_IMPOSTORS = 40, 50
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ def _by_speaker(utterances: Iterable[Utterance], seed: int) -> dict[str, list[Ut
 
 
 def choose_cases(utterances: Sequence[Utterance], count: int, seed: int) -> list[EvalCase]:
-    """Test sentences, taken in turn from each speaker, and from seen and unseen ones."""
+    """Choose test sentences round-robin over speakers, alternating seen and unseen ones."""
     trained = [utterance for utterance in utterances if utterance.split == "train"]
     seen, trained_texts = {u.speaker for u in trained}, {u.spoken_form for u in trained}
     held_out = [utterance for utterance in utterances if utterance.split == "test"]
@@ -41,61 +41,64 @@ def choose_cases(utterances: Sequence[Utterance], count: int, seed: int) -> list
     # An unseen speaker may read a text that others read in training.
     untrained = [u for u in held_out if u.spoken_form not in trained_texts]
     # Where every text has several readings, a translation is new only in its source.
-    fresh = _by_speaker(untrained or (u for u in held_out if u.original), seed)
+    candidates = _by_speaker(untrained or (u for u in held_out if u.original), seed)
     kinds = (
-        _in_turn(g for name, g in fresh.items() if (name in seen) == kind) for kind in (True, False)
+        _round_robin(g for name, g in candidates.items() if (name in seen) == kind)
+        for kind in (True, False)
     )
     everything = _by_speaker(utterances, seed)
-    places = {u.id: place for group in everything.values() for place, u in enumerate(group)}
+    positions = {
+        u.id: position for group in everything.values() for position, u in enumerate(group)
+    }
 
-    trials = []
-    for target in _in_turn(kinds)[:count]:
+    cases = []
+    for target in _round_robin(kinds)[:count]:
         own, draw = everything[target.speaker], hash_fraction("prompt", seed, target.id)
         other = int(draw * (len(own) - 1))
-        prompt = own[min(other + (other >= places[target.id]), len(own) - 1)]
-        trials.append(EvalCase(target, prompt, target.speaker in seen, int(draw * 2**48)))
-    return trials
+        prompt = own[min(other + (other >= positions[target.id]), len(own) - 1)]
+        cases.append(EvalCase(target, prompt, target.speaker in seen, int(draw * 2**48)))
+    return cases
 
 
-def _in_turn(groups: Iterable[list[Utterance]]) -> list[Utterance]:
+def _round_robin(groups: Iterable[list[Utterance]]) -> list[Utterance]:
     return [item for turn in zip_longest(*groups) for item in turn if item is not None]
 
 
 def choose_enrolment(
-    utterances: Sequence[Utterance], trials: Sequence[EvalCase], seed: int
+    utterances: Sequence[Utterance], cases: Sequence[EvalCase], seed: int
 ) -> list[Utterance]:
-    """The real recordings that define each speaker's voice for the judge, rivals included."""
-    scored, wanted = {t.target.id for t in trials}, {t.target.speaker for t in trials}
+    """The enrolment recordings of each test speaker, and of some other speakers as impostors."""
+    scored, wanted = {t.target.id for t in cases}, {t.target.speaker for t in cases}
     groups = _by_speaker((u for u in utterances if u.codec is None), seed)
-    rivals = [speaker for speaker in groups if speaker not in wanted][:_MOST_RIVAL_SPEAKERS]
+    impostors = [speaker for speaker in groups if speaker not in wanted][:_MAX_IMPOSTORS]
     enrolment = []
-    for speaker in sorted(wanted.union(rivals) & groups.keys()):
+    for speaker in sorted(wanted.union(impostors) & groups.keys()):
         unscored = [utterance for utterance in groups[speaker] if utterance.id not in scored]
         enrolment += (unscored or groups[speaker])[:_ENROLLED_PER_SPEAKER]
     return enrolment
 
 
-def with_seen_speakers(trials: Sequence[EvalCase], record: TrainingRecord) -> list[EvalCase]:
+def with_seen_speakers(cases: Sequence[EvalCase], record: TrainingRecord) -> list[EvalCase]:
     """The manifest knows nothing of a list, or of what the initial weights were trained on."""
 
-    def is_seen(trial: EvalCase) -> bool:
-        is_listed = trial.seen_speaker is None
+    def is_seen(case: EvalCase) -> bool:
+        is_listed = case.seen_speaker is None
         by_name = record.has(
-            "speaker in any corpus" if is_listed else "speaker", trial.target.speaker
+            "speaker in any corpus" if is_listed else "speaker", case.target.speaker
         )
-        recordings = (trial.target.sha256, trial.prompt.sha256) if is_listed else ()
+        recordings = (case.target.sha256, case.prompt.sha256) if is_listed else ()
         return by_name or any(record.has("recording", each) for each in recordings if each)
 
-    return [replace(trial, seen_speaker=True) if is_seen(trial) else trial for trial in trials]
+    return [replace(case, seen_speaker=True) if is_seen(case) else case for case in cases]
 
 
-def overlap(trials: Sequence[EvalCase], record: TrainingRecord) -> dict[str, int | bool]:
-    """Each is a number of sentences."""
-    targets = [trial.target for trial in trials]
+def overlap(cases: Sequence[EvalCase], record: TrainingRecord) -> dict[str, int | bool]:
+    """Count the test sentences whose recording, text or speaker was in the training data."""
+    targets = [case.target for case in cases]
     return {
         "recordings": sum(record.has("recording", u.content) for u in targets if u.sha256),
         "texts": sum(record.has("text", u.text) for u in targets),
-        "speakers": sum(bool(trial.seen_speaker) for trial in trials),
+        "speakers": sum(bool(case.seen_speaker) for case in cases),
         "is_known": record.is_whole,
     }
 
@@ -111,7 +114,7 @@ def overlap_line(metrics: Mapping[str, Any]) -> str:
 
 
 def overlap_caveat(metrics: Mapping[str, Any]) -> str:
-    """For the verdict. Empty where the scores are what they seem."""
+    """A sentence for the verdict, or an empty string if no overlap can inflate the scores."""
     own = metrics["trained_on"]
     if own["recordings"] or own["texts"]:
         return " Some of these sentences were trained on, so new ones may score worse."

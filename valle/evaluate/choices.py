@@ -1,4 +1,4 @@
-"""What the command line offers, without the imports that running it takes."""
+"""The evaluation protocols, apart from their code so that the command line starts fast."""
 
 from enum import StrEnum
 

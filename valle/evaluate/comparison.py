@@ -1,4 +1,4 @@
-"""Several models saying the same sentences, with the same prompts, seeds and judges."""
+"""Comparing models on the same sentences, with the same prompts, seeds and judges."""
 
 import logging
 from collections.abc import Collection, Iterable, Mapping, Sequence, Set
@@ -21,25 +21,25 @@ from valle.text.symbols import language_symbol
 log = logging.getLogger(__name__)
 
 
-def _marks(utterance: Utterance) -> set[str]:
-    """Of its text and of its recording, which a corrected transcript can move to the test split."""
+def _content_hashes(utterance: Utterance) -> set[str]:
+    """Hashes of the text and the recording: a corrected transcript can change a split."""
     return {hash_values(utterance.spoken_form)[:16], utterance.content[:16]}
 
 
 def seen_texts(utterances: Iterable[Utterance]) -> set[str]:
     """Validation texts count too, since they can choose the weights."""
-    return {mark for u in utterances if u.split != "test" for mark in _marks(u)}
+    return {digest for u in utterances if u.split != "test" for digest in _content_hashes(u)}
 
 
-def phonemise_for(bundle: Bundle, trial: EvalCase) -> EvalCase:
+def phonemise_for(bundle: Bundle, case: EvalCase) -> EvalCase:
     """An older model may have another lexicon, or other symbols, than the manifest."""
-    symbols = bundle.frontend.symbols(trial.target.text, trial.target.language)
-    return replace(trial, target=replace(trial.target, phonemes=" ".join(symbols)))
+    symbols = bundle.frontend.symbols(case.target.text, case.target.language)
+    return replace(case, target=replace(case.target, phonemes=" ".join(symbols)))
 
 
-def _can_say(bundle: Bundle, trial: EvalCase) -> bool:
+def _can_synthesise(bundle: Bundle, case: EvalCase) -> bool:
     try:
-        target = phonemise_for(bundle, trial).target
+        target = phonemise_for(bundle, case).target
     except UnreadableTextError:
         return False
     needed = {language_symbol(target.language), *target.phonemes.split()}
@@ -55,40 +55,42 @@ def unseen_cases(
 ) -> list[EvalCase]:
     """Test sentences whose text no model has seen, and whose symbols all of them have."""
     held_out = choose_cases(utterances, len(utterances), seed)
-    unseen = [trial for trial in held_out if _marks(trial.target).isdisjoint(seen)]
-    sayable = [trial for trial in unseen if all(_can_say(b, trial) for b in bundles)]
-    if len(sayable) < len(held_out):
-        counts = (len(held_out), len(held_out) - len(unseen), len(unseen) - len(sayable))
-        log.info("Test sentences: %d. Seen by a model: %d. With an unknown symbol: %d.", *counts)
+    unseen = [case for case in held_out if _content_hashes(case.target).isdisjoint(seen)]
+    usable = [case for case in unseen if all(_can_synthesise(b, case) for b in bundles)]
+    if len(usable) < len(held_out):
+        counts = (len(held_out), len(held_out) - len(unseen), len(unseen) - len(usable))
+        log.info(
+            "Of %d test sentences, %d were seen by a model and %d have an unknown symbol.", *counts
+        )
     by_text: dict[str, EvalCase] = {}
-    for trial in sayable:  # two readings of one text would be no independent evidence
-        by_text.setdefault(trial.target.spoken_form, trial)
+    for case in usable:  # two readings of one text would be no independent evidence
+        by_text.setdefault(case.target.spoken_form, case)
     return list(by_text.values())[:count]
 
 
 def compare(
     models: Mapping[str, Bundle],
-    trials: Sequence[EvalCase],
+    cases: Sequence[EvalCase],
     utterances: Sequence[Utterance],
     config: EvaluateConfig,
-    memo: Cache,
+    cache: Cache,
 ) -> Predictions:
     """The real recordings are judged too, under the name `real`."""
     seconds = min(bundle.description.max_prompt_seconds for bundle in models.values())
 
-    def speak(some: Sequence[EvalCase]) -> list[SynthesisedCase]:
-        prompts = [prompt_of(trial, next(iter(models.values())).codec, seconds) for trial in some]
-        clips = [{} if t.target.codec else {"real": read_recording(t.target)} for t in some]
+    def synthesise(batch: Sequence[EvalCase]) -> list[SynthesisedCase]:
+        prompts = [prompt_of(case, next(iter(models.values())).codec, seconds) for case in batch]
+        clips = [{} if t.target.codec else {"real": read_recording(t.target)} for t in batch]
         for name, bundle in models.items():
-            as_read = [phonemise_for(bundle, trial) for trial in some]
-            decoded = generate(bundle, as_read, prompts, config.suited_to(bundle.model.config))
-            for own, said in zip(clips, decoded, strict=True):
-                own[name] = said.audio(bundle.codec)
+            phonemised = [phonemise_for(bundle, case) for case in batch]
+            decoded = generate(bundle, phonemised, prompts, config.suited_to(bundle.model.config))
+            for own, generation in zip(clips, decoded, strict=True):
+                own[name] = generation.audio(bundle.codec)
         return [
-            SynthesisedCase(*parts, fault=None) for parts in zip(some, prompts, clips, strict=True)
+            SynthesisedCase(*parts, fault=None) for parts in zip(batch, prompts, clips, strict=True)
         ]
 
-    each = (sentence for some in in_batches(trials) for sentence in speak(some))
-    spoken = list(with_progress(each, "speaking", len(trials)))
-    enrolment = choose_enrolment(utterances, trials, config.seed)
-    return judge(spoken, enrolment, config, memo)
+    each = (sentence for batch in in_batches(cases) for sentence in synthesise(batch))
+    spoken = list(with_progress(each, "synthesising", len(cases)))
+    enrolment = choose_enrolment(utterances, cases, config.seed)
+    return judge(spoken, enrolment, config, cache)

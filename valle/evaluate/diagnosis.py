@@ -37,7 +37,7 @@ def verdict(metrics: Metrics, description: ModelDescription) -> str:
     elif metrics["wer"] is None:
         opening = "Not judged: word error could not be measured."
     elif (_reference(metrics) or 0) > _DOUBTFUL_JUDGE:
-        opening = "Not judged: the recogniser mishears real speech too."
+        opening = "Not judged: the recogniser fails on real speech too."
     else:
         opening = f"Usable. {_summary(metrics)}"
     parts = dict.fromkeys(finding.part for finding in findings)
@@ -76,7 +76,7 @@ def find_faults(metrics: Metrics) -> list[Finding]:
 
 
 def word_losses(rates: Mapping[str, float | None]) -> dict[str, float]:
-    """Each part's share of the word error. Each version differs from the last by one part."""
+    """Each part's share of the word error. Each condition adds one part to the one before."""
     found, before = {}, 0.0
     parts = {"judge": "real", "codec": "codec", "NAR": "nar", "model": "generated"}
     for part, condition in parts.items():

@@ -1,4 +1,4 @@
-"""Speak, judge, score: the whole evaluation of one bundle."""
+"""Evaluating one bundle: synthesis, the judges' predictions and the metrics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -38,50 +38,52 @@ class Evaluation:
 
 
 def evaluate(
-    bundle: Bundle, rows: Sequence[Utterance], config: EvaluateConfig, memo: Cache
+    bundle: Bundle, rows: Sequence[Utterance], config: EvaluateConfig, cache: Cache
 ) -> Evaluation:
     """`rows` are those of the manifest, noise included."""
     utterances = [row for row in rows if row.split != "noise"]
-    trials = choose_cases(utterances, config.sentences, config.seed)
-    if not trials:
+    cases = choose_cases(utterances, config.sentences, config.seed)
+    if not cases:
         raise ValleError("The manifest has no test sentence. Run `dvc repro` to make it again.")
-    return evaluate_all_tasks(bundle, trials, rows, config, memo)
+    return evaluate_all_tasks(bundle, cases, rows, config, cache)
 
 
 def evaluate_all_tasks(
     bundle: Bundle,
-    trials: Sequence[EvalCase],
+    cases: Sequence[EvalCase],
     rows: Sequence[Utterance],
     config: EvaluateConfig,
-    memo: Cache,
+    cache: Cache,
 ) -> Evaluation:
     """Synthesis, and whatever else the model was trained for."""
     utterances = [row for row in rows if row.split != "noise"]
-    enrolment = choose_enrolment(utterances, trials, config.seed)
-    evaluation = evaluate_cases(bundle, trials, enrolment, config, memo)
-    context = TaskContext(bundle, trials[: config.task_sentences], rows, enrolment, config, memo)
-    scores, cases = score_tasks(context) if len(bundle.description.tasks) > 1 else ({}, {})
+    enrolment = choose_enrolment(utterances, cases, config.seed)
+    evaluation = evaluate_cases(bundle, cases, enrolment, config, cache)
+    context = TaskContext(bundle, cases[: config.task_sentences], rows, enrolment, config, cache)
+    scores, examples = score_tasks(context) if len(bundle.description.tasks) > 1 else ({}, {})
     scores |= recipe_for(bundle.model.config, bundle.model.vocabulary).extra_scores(context)
     if not scores:
         return evaluation
-    return replace(evaluation, metrics=evaluation.metrics | {"tasks": scores}, task_cases=cases)
+    return replace(evaluation, metrics=evaluation.metrics | {"tasks": scores}, task_cases=examples)
 
 
 def evaluate_cases(
     bundle: Bundle,
-    trials: Sequence[EvalCase],
+    cases: Sequence[EvalCase],
     enrolment: Sequence[Utterance],
     config: EvaluateConfig,
-    memo: Cache,
+    cache: Cache,
     warnings: Sequence[str] = (),
     protocol: str | None = None,
 ) -> Evaluation:
-    trials = with_seen_speakers(trials, bundle.trained_on)
-    spoken = list(with_progress(synthesise_cases(bundle, trials, config), "speaking", len(trials)))
-    verdicts = judge(spoken, enrolment, config, memo)
-    verdicts.warnings += warnings
+    cases = with_seen_speakers(cases, bundle.trained_on)
+    spoken = list(
+        with_progress(synthesise_cases(bundle, cases, config), "synthesising", len(cases))
+    )
+    predictions = judge(spoken, enrolment, config, cache)
+    predictions.warnings += warnings
     faults = [sentence.fault for sentence in spoken]
-    metrics = score(trials, verdicts, faults, config.seed) | {
+    metrics = score(cases, predictions, faults, config.seed) | {
         "length_faults": sum(fault is not None for fault in faults),
         "codec": bundle.codec.name,
         "judges": {
@@ -89,15 +91,15 @@ def evaluate_cases(
             "speaker": speaker_judge_for(enrolment, config.speaker_judge),
             **({"mos": config.mos_judge} if config.mos_judge else {}),
         },
-        "trained_on": overlap(trials, bundle.trained_on),
+        "trained_on": overlap(cases, bundle.trained_on),
         "format_version": VERSIONS["metrics"],
     }
     if protocol:
         metrics["protocol"] = protocol
     metrics["verdict"] = verdict(metrics, bundle.description) + overlap_caveat(metrics)
-    if verdicts.missing:
-        metrics["missing_judges"] = verdicts.missing
-    if verdicts.warnings:
-        metrics["warnings"] = " ".join(verdicts.warnings)
-    groups = breakdown(trials, verdicts, faults, config.seed)
-    return Evaluation(spoken, verdicts, metrics, groups, bundle.card)
+    if predictions.missing:
+        metrics["missing_judges"] = predictions.missing
+    if predictions.warnings:
+        metrics["warnings"] = " ".join(predictions.warnings)
+    groups = breakdown(cases, predictions, faults, config.seed)
+    return Evaluation(spoken, predictions, metrics, groups, bundle.card)

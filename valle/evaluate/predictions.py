@@ -1,4 +1,4 @@
-"""The judges' verdict on each sentence. A judge that cannot be loaded gives none."""
+"""Each judge's predictions for each sentence. A judge that cannot be loaded is skipped."""
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
@@ -57,14 +57,14 @@ class Predictions:
         log.warning("%s", message)
         self.warnings.append(message)
 
-    def row(self, index: int, trial: EvalCase) -> dict[str, Any]:
-        """All that is known of one sentence."""
+    def row(self, index: int, case: EvalCase) -> dict[str, Any]:
+        """One sentence's row of sentences.jsonl."""
         return {
-            "id": trial.target.id,
-            "text": trial.target.text,
-            "speaker": trial.target.speaker,
-            "seen_speaker": trial.seen_speaker,
-            "prompt": trial.prompt.id,
+            "id": case.target.id,
+            "text": case.target.text,
+            "speaker": case.target.speaker,
+            "seen_speaker": case.seen_speaker,
+            "prompt": case.prompt.id,
             "heard": {name: each[index] for name, each in self.transcripts.items()},
             "similarity": {name: round(each[index], 4) for name, each in self.similarity.items()},
             "mos": {name: round(each[index], 2) for name, each in self.mos.items()},
@@ -77,42 +77,44 @@ def judge(
     spoken: Sequence[SynthesisedCase],
     enrolment: Sequence[Utterance],
     config: EvaluateConfig,
-    memo: Cache,
+    cache: Cache,
 ) -> Predictions:
-    verdicts = Predictions()
+    predictions = Predictions()
     for condition in spoken[0].clips if "real" in spoken[0].clips else ():
         pairs = ((sentence.clips[condition], sentence.clips["real"]) for sentence in spoken)
-        verdicts.distortion[condition] = [mel_cepstral_distance(*pair) for pair in pairs]
+        predictions.distortion[condition] = [mel_cepstral_distance(*pair) for pair in pairs]
     try:
-        if spoken[0].trial.target.codec is not None:
+        if spoken[0].case.target.codec is not None:
             raise UnavailableModelError("the corpus has codes, and no recordings to compare with.")
-        _judge_voices(spoken, enrolment, config.speaker_judge, verdicts)
+        _predict_speakers(spoken, enrolment, config.speaker_judge, predictions)
     except UnavailableModelError as error:
-        verdicts.warn(f"No speaker similarity: {error}")
+        predictions.warn(f"No speaker similarity: {error}")
     try:
         if config.mos_judge:
-            with verdicts.loading("mos", config.mos_judge):
-                _judge_sound(spoken, verdicts)
+            with predictions.loading("mos", config.mos_judge):
+                _predict_mos(spoken, predictions)
     except UnavailableModelError as error:
-        verdicts.warn(f"No listening score: {error} Or set evaluate.mos_judge to null.")
+        predictions.warn(f"No listening score: {error} Or set evaluate.mos_judge to null.")
     conditions = spoken[0].clips.keys()
     clips = [sentence.clips[condition] for condition in conditions for sentence in spoken]
-    languages = [sentence.trial.target.language for _ in conditions for sentence in spoken]
+    languages = [sentence.case.target.language for _ in conditions for sentence in spoken]
     try:
-        with verdicts.loading("recogniser", config.recogniser):
-            listener = load_recogniser(config.recogniser)
-        heard = transcribe_each(listener, clips, languages, memo, "listening")
+        with predictions.loading("recogniser", config.recogniser):
+            recogniser = load_recogniser(config.recogniser)
+        transcripts = transcribe_each(recogniser, clips, languages, cache, "transcribing")
     except UnavailableModelError as error:
-        verdicts.warn(f"No word error: {error}")
-        return verdicts
-    verdicts.spellings = listener.spellings
+        predictions.warn(f"No word error: {error}")
+        return predictions
+    predictions.spellings = recogniser.spellings
     for index, condition in enumerate(conditions):
-        verdicts.transcripts[condition] = heard[index * len(spoken) : (index + 1) * len(spoken)]
-    return verdicts
+        predictions.transcripts[condition] = transcripts[
+            index * len(spoken) : (index + 1) * len(spoken)
+        ]
+    return predictions
 
 
 def load_judge(role: str, name: str) -> object:
-    """One of `Verdicts.missing`."""
+    """Load a judge that `Predictions.missing` names."""
     if role == "speaker":
         return Ge2eEncoder() if name == RESEMBLYZER else WavLMEncoder(name)
     return MosPredictor() if role == "mos" else load_recogniser(name)
@@ -124,18 +126,18 @@ def speaker_judge_for(enrolment: Sequence[Utterance], asked: str) -> str:
     return RESEMBLYZER if asked == SPECTRAL and speakers in (1, len(enrolment)) else asked
 
 
-def _judge_sound(spoken: Sequence[SynthesisedCase], verdicts: Predictions) -> None:
-    """Not of the versions that only place a loss of words between AR and NAR."""
+def _predict_mos(spoken: Sequence[SynthesisedCase], predictions: Predictions) -> None:
+    """Skips the conditions that only serve to attribute word errors to AR or NAR."""
     predictor, conditions = MosPredictor(), [c for c in spoken[0].clips if c not in ("ar", "nar")]
-    for sentence in with_progress(spoken, "rating", len(spoken)):
+    for sentence in with_progress(spoken, "scoring quality", len(spoken)):
         for condition in conditions:
-            verdicts.mos.setdefault(condition, []).append(
+            predictions.mos.setdefault(condition, []).append(
                 predictor.score(sentence.clips[condition])
             )
 
 
 class SpeakerCentroids:
-    """Each speaker as the centre of their real recordings."""
+    """The mean embedding of each speaker's real recordings."""
 
     def __init__(self, enrolment: Sequence[Utterance], judge: str) -> None:
         speakers = np.array([utterance.speaker for utterance in enrolment])
@@ -155,34 +157,36 @@ class SpeakerCentroids:
         )
 
     def similarities(self, clips: Sequence[Audio]) -> list[dict[str, float]]:
-        """Of each clip, to each speaker."""
+        """The cosine similarity of each clip to each speaker."""
         if len(self.names) < 2:
             raise UnavailableModelError("with one speaker, no voice is the wrong one.")
         rows = (self.encoder.embed(clips) @ self.centroids.T).tolist()
         return [dict(zip(self.names.tolist(), row, strict=True)) for row in rows]
 
 
-def _judge_voices(
+def _predict_speakers(
     spoken: Sequence[SynthesisedCase],
     enrolment: Sequence[Utterance],
     name: str,
-    verdicts: Predictions,
+    predictions: Predictions,
 ) -> None:
-    with verdicts.loading("speaker", speaker_judge_for(enrolment, name)):
+    with predictions.loading("speaker", speaker_judge_for(enrolment, name)):
         known = SpeakerCentroids(enrolment, name)
     prompts = known.encoder.embed(sentence.prompt for sentence in spoken)
     for condition in spoken[0].clips:
-        voices = known.encoder.embed(_own_part(sentence, condition) for sentence in spoken)
-        verdicts.similarity[condition] = (voices * prompts).sum(1).tolist()
+        embeddings = known.encoder.embed(
+            _without_prompt(sentence, condition) for sentence in spoken
+        )
+        predictions.similarity[condition] = (embeddings * prompts).sum(1).tolist()
         if len(known.names) > 1:  # with one speaker there is no wrong answer
-            nearest = (voices @ known.centroids.T).argmax(1)
-            verdicts.nearest_speaker[condition] = known.names[nearest].tolist()
+            nearest = (embeddings @ known.centroids.T).argmax(1)
+            predictions.nearest_speaker[condition] = known.names[nearest].tolist()
 
 
-def _own_part(sentence: SynthesisedCase, condition: str) -> Audio:
-    """A continuation begins with its prompt, which would be found very like itself."""
+def _without_prompt(sentence: SynthesisedCase, condition: str) -> Audio:
+    """Remove the prompt from a continuation, since it would inflate the similarity."""
     clip = sentence.clips[condition]
-    if sentence.trial.use != "opening":
+    if sentence.case.use != "opening":
         return clip
     start = round(min(sentence.prompt.duration, 0.99 * clip.duration) * clip.sample_rate)
     return Audio(clip.samples[start:], clip.sample_rate)

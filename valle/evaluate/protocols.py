@@ -1,11 +1,11 @@
 """Evaluation on published test sets: Seed-TTS-eval, and LibriSpeech under VALL-E's protocols."""
 
+import functools
 import logging
 import os
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 from valle.audio.io import Source, read_audio
@@ -29,6 +29,9 @@ log = logging.getLogger(__name__)
 
 
 _SEED_ROW = "id|prompt's text|prompt's file|text, and perhaps |the real recording's file"
+
+_SHORTEST, _LONGEST, _PROMPT_SECONDS = 4, 10, 3  # Wang et al., 2023
+_LONGEST_RECORDING = 600
 
 
 @dataclass(frozen=True)
@@ -89,67 +92,63 @@ def _librispeech_sentences(folder: Path) -> Iterator[Sentence]:
             yield Sentence(audio.stem, entry.text or "", audio, entry.speaker, entry.place)
 
 
-_SHORTEST, _LONGEST, _PROMPT_SECONDS = 4, 10, 3  # Wang et al., 2023
-_LONGEST_RECORDING = 600
-
-
 def evaluate_list(
     bundle: Bundle,
     path: Path,
     protocol: Protocol,
     language: str,
     config: EvaluateConfig,
-    memo: Cache,
+    cache: Cache,
 ) -> Evaluation:
     if protocol is Protocol.CONTINUATION and bundle.description.model.is_aligned:
         bundle.require_task("continuation")  # an aligned text cannot begin with given speech
-    reader = _Reader(bundle, language)
-    pairs = _pairs(path, protocol, reader, config.seed)
+    builder = _CaseBuilder(bundle, language)
+    pairs = _pairs(path, protocol, builder, config.seed)
     pairs.sort(key=lambda pair: hash_fraction("trial", config.seed, pair.target.id))
     pairs, notes = pairs[: config.sentences], []
-    if 0 < (lacking := sum(pair.target.audio is None for pair in pairs)) < len(pairs):
-        notes.append(f"{lacking} sentences have no real recording, so none is scored.")
+    if 0 < (missing := sum(pair.target.audio is None for pair in pairs)) < len(pairs):
+        notes.append(f"{missing} sentences have no real recording, so none is scored.")
         pairs = [replace(pair, target=replace(pair.target, audio=None)) for pair in pairs]
-    trials, unsayable = [], []
+    cases, skipped = [], []
     for pair in pairs:
         try:
-            symbols = reader.symbols(pair.target.text)
+            symbols = builder.symbols(pair.target.text)
         except ValleError as error:
-            unsayable.append(f"{pair.target.place}: {error}")
+            skipped.append(f"{pair.target.place}: {error}")
         else:
-            trials.append(reader.trial(pair, symbols, protocol, config.seed))
-    if not trials:
-        raise ValleError(f"The model can say none of the sentences. {unsayable[0]}")
-    if unsayable:
+            cases.append(builder.case(pair, symbols, protocol, config.seed))
+    if not cases:
+        raise ValleError(f"The model cannot synthesise any of the sentences. {skipped[0]}")
+    if skipped:
         notes.append(
-            f"{len(unsayable)} of {len(pairs)} sentences are left out, so these are not the scores "
-            f"of the whole list. {unsayable[0]}"
+            f"{len(skipped)} of {len(pairs)} sentences are left out, so these are not the scores "
+            f"of the whole list. {skipped[0]}"
         )
     if protocol is Protocol.CONTINUATION and "continuation" not in bundle.description.tasks:
         notes.append("The model was not trained for continuation, so it may score worse here.")
     for note in notes:
         log.warning("%s", note)
-    recorded = dict.fromkeys(u for t in trials for u in (t.prompt, t.target) if u.audio)
-    enrolment = choose_enrolment(list(recorded), trials, config.seed)
-    evaluation = evaluate_cases(bundle, trials, enrolment, config, memo, notes, str(protocol))
-    evaluation.metrics.update(left_out=unsayable)
+    recorded = dict.fromkeys(u for t in cases for u in (t.prompt, t.target) if u.audio)
+    enrolment = choose_enrolment(list(recorded), cases, config.seed)
+    evaluation = evaluate_cases(bundle, cases, enrolment, config, cache, notes, str(protocol))
+    evaluation.metrics.update(left_out=skipped)
     return evaluation
 
 
-def _pairs(path: Path, protocol: Protocol, reader: "_Reader", seed: int) -> list[Pair]:
+def _pairs(path: Path, protocol: Protocol, builder: "_CaseBuilder", seed: int) -> list[Pair]:
     if protocol is Protocol.SEED:
         return read_seed_list(path)
-    if pairs := list(_librispeech_pairs(path, protocol, reader, seed)):
+    if pairs := list(_librispeech_pairs(path, protocol, builder, seed)):
         return pairs
     raise ValleError(f"{path}: no sentence of {_SHORTEST} to {_LONGEST} s. Name test-clean.")
 
 
 def _librispeech_pairs(
-    folder: Path, protocol: Protocol, reader: "_Reader", seed: int
+    folder: Path, protocol: Protocol, builder: "_CaseBuilder", seed: int
 ) -> Iterator[Pair]:
     for sentences in read_librispeech_speakers(folder).values():
         for target in sentences:
-            if not _SHORTEST <= reader.utterance(target).duration <= _LONGEST:
+            if not _SHORTEST <= builder.utterance(target).duration <= _LONGEST:
                 continue
             if protocol is Protocol.CONTINUATION:
                 yield Pair(target, target)
@@ -160,19 +159,19 @@ def _librispeech_pairs(
                 log.warning("%s is left out: no other recording can prompt it.", target.id)
 
 
-class _Reader:
-    """Listed sentences as the model reads them."""
+class _CaseBuilder:
+    """Turns the sentences of a test set into test cases, with the model's text frontend."""
 
     def __init__(self, bundle: Bundle, language: str) -> None:
         self._bundle, self._language = bundle, language
-        self.utterance = cache(self._utterance)
+        self.utterance = functools.cache(self._utterance)
 
     def symbols(self, text: str) -> str:
         inventory = self._bundle.description.text
         symbols = known_symbols(text, self._language, self._bundle.frontend, inventory)
         return " ".join(replace_unseen_punctuation(symbols, inventory))
 
-    def trial(self, pair: Pair, symbols: str, protocol: Protocol, seed: int) -> EvalCase:
+    def case(self, pair: Pair, symbols: str, protocol: Protocol, seed: int) -> EvalCase:
         target, prompt = self.utterance(pair.target), self.utterance(pair.prompt)
         if protocol is Protocol.SEED:
             prompt = replace(prompt, phonemes=self._transcript(prompt, pair.prompt.place))
@@ -183,7 +182,7 @@ class _Reader:
         return EvalCase(replace(target, phonemes=symbols), prompt, None, own_seed, use)
 
     def _transcript(self, prompt: Utterance, place: str) -> str:
-        """Empty where the model cannot use it."""
+        """The prompt's symbols, or an empty string if the model cannot use them."""
         description = self._bundle.description
         audio = read_audio(prompt.source)
         _, is_whole = fit_prompt(audio, description.max_prompt_seconds, f"{place}: {prompt.audio}")

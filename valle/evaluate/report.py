@@ -23,6 +23,13 @@ from valle.evaluate.synthesis import CONDITIONS
 from valle.storage.files import atomic_folder, write_json, write_json_lines, write_text
 from valle.text.counting import format_count
 
+_WORST = 10
+
+OUTPUTS = {
+    *("breakdown.json", "metrics.json", "model_card.md", "report.html"),
+    *("samples", "scores.json", "sentences.jsonl"),
+}
+
 
 @dataclass(frozen=True)
 class Failure:
@@ -32,10 +39,10 @@ class Failure:
 
 
 def worst_sentences(evaluation: Evaluation, count: int) -> list[Failure]:
-    trials, verdicts = [sentence.trial for sentence in evaluation.spoken], evaluation.predictions
+    cases, predictions = [sentence.case for sentence in evaluation.spoken], evaluation.predictions
     rates = {
-        condition: [e / max(n, 1) for e, n in ratios_of(trials, verdicts, condition)["wer"]]
-        for condition in verdicts.transcripts
+        condition: [e / max(n, 1) for e, n in ratios_of(cases, predictions, condition)["wer"]]
+        for condition in predictions.transcripts
     }
     failures = []
     for index, rate in enumerate(rates.get("generated", [])):
@@ -45,16 +52,13 @@ def worst_sentences(evaluation: Evaluation, count: int) -> list[Failure]:
     return sorted(failures, key=lambda failure: -failure.word_error)[:count]
 
 
-_WORST = 10
-
-
 def render_report(evaluation: Evaluation, shown: int) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("valle.evaluate", "."),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    templates.filters.update(sound=_sound, spectrogram=_spectrogram)
+    templates.filters.update(sound=_audio_url, spectrogram=_spectrogram)
     return templates.get_template("report.html.j2").render(
         evaluation=evaluation,
         metrics=evaluation.metrics,
@@ -72,7 +76,7 @@ def _data_url(kind: str, content: bytes) -> str:
     return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _sound(audio: Audio) -> str:
+def _audio_url(audio: Audio) -> str:
     return _data_url("audio/wav", file_content(audio, "WAV"))
 
 
@@ -91,12 +95,6 @@ def _spectrogram(audio: Audio) -> str:
     return _data_url("image/png", picture.getvalue())
 
 
-OUTPUTS = {
-    *("breakdown.json", "metrics.json", "model_card.md", "report.html"),
-    *("samples", "scores.json", "sentences.jsonl"),
-}
-
-
 def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
     metrics = evaluation.metrics
     bars = [
@@ -104,7 +102,7 @@ def write_evaluation(evaluation: Evaluation, folder: Path, shown: int) -> None:
         for condition, label in CONDITIONS.items()
     ]
     rows = (
-        evaluation.predictions.row(index, sentence.trial) | {"fault": sentence.fault}
+        evaluation.predictions.row(index, sentence.case) | {"fault": sentence.fault}
         for index, sentence in enumerate(evaluation.spoken)
     )
     with atomic_folder(folder) as scratch:

@@ -1,9 +1,10 @@
-"""From verdicts to the metrics, each with a bootstrap interval over sentences."""
+"""The metrics of the judges' predictions, each with a bootstrap interval over sentences."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from valle.evaluate.cases import EvalCase
 from valle.evaluate.predictions import Predictions
@@ -30,7 +31,7 @@ def metric_name(score: str, condition: str) -> str:
 
 
 def scored_conditions(metrics: dict[str, Any]) -> dict[str, str]:
-    """With their labels. A flow model, for one, has no versions between AR and NAR."""
+    """The conditions that have scores, with their labels. A flow model has no `ar` or `nar`."""
     return {
         condition: label
         for condition, label in CONDITIONS.items()
@@ -54,34 +55,45 @@ def bootstrap_ratio(ratios: Ratios, seed: int) -> tuple[float | None, dict[str, 
     value = round(float(pairs[:, 0].sum() / pairs[:, 1].sum()), 4)
     if len(pairs) < 2:
         return value, None
-    draws = np.random.default_rng(seed).integers(len(pairs), size=(_RESAMPLES, len(pairs)))
-    sums = pairs[draws].sum(1)
-    low, high = np.percentile(sums[:, 0] / sums[:, 1].clip(min=1), [2.5, 97.5])
-    return value, {"low": round(float(low), 4), "high": round(float(high), 4)}
+    low, high = percentile_interval(resample_ratio(ratios, seed))
+    return value, {"low": round(low, 4), "high": round(high, 4)}
+
+
+def resample_ratio(ratios: Ratios, seed: int, resamples: int = _RESAMPLES) -> NDArray[np.float64]:
+    """The ratio of the sums in each bootstrap sample. Equal seeds draw the same sentences."""
+    draws = np.random.default_rng(seed).integers(len(ratios), size=(resamples, len(ratios)))
+    sums: NDArray[np.float64] = np.array(ratios, float)[draws].sum(1)
+    return sums[:, 0] / sums[:, 1].clip(min=1)
+
+
+def percentile_interval(samples: NDArray[np.float64]) -> tuple[float, float]:
+    """The central 95% of the samples."""
+    low, high = np.percentile(samples, [2.5, 97.5])
+    return float(low), float(high)
 
 
 def score(
-    trials: Sequence[EvalCase], verdicts: Predictions, faults: Sequence[str | None], seed: int
+    cases: Sequence[EvalCase], predictions: Predictions, faults: Sequence[str | None], seed: int
 ) -> dict[str, Any]:
-    ratios = _ratios(trials, verdicts) | _fault_ratios(faults)
-    metrics = _summary(ratios, range(len(trials)), seed)
-    if any(trial.seen_speaker is False for trial in trials):
+    ratios = _ratios(cases, predictions) | _fault_ratios(faults)
+    metrics = _summary(ratios, range(len(cases)), seed)
+    if any(case.seen_speaker is False for case in cases):
         for name, seen in (("seen_speakers", True), ("unseen_speakers", False)):
-            members = [i for i, trial in enumerate(trials) if trial.seen_speaker == seen]
+            members = [i for i, case in enumerate(cases) if case.seen_speaker == seen]
             metrics[name] = _summary(ratios, members, seed)
     return metrics
 
 
 def breakdown(
-    trials: Sequence[EvalCase], verdicts: Predictions, faults: Sequence[str | None], seed: int
+    cases: Sequence[EvalCase], predictions: Predictions, faults: Sequence[str | None], seed: int
 ) -> dict[str, dict[str, Any]]:
     """The scores of generated speech, by speaker and by language."""
-    ratios = ratios_of(trials, verdicts, "generated") | _fault_ratios(faults)
-    ratios["wer_real"] = ratios_of(trials, verdicts, "real")["wer"]
+    ratios = ratios_of(cases, predictions, "generated") | _fault_ratios(faults)
+    ratios["wer_real"] = ratios_of(cases, predictions, "real")["wer"]
     groups: dict[str, dict[str, list[int]]] = {"speakers": {}, "languages": {}}
-    for index, trial in enumerate(trials):
-        groups["speakers"].setdefault(trial.target.speaker, []).append(index)
-        groups["languages"].setdefault(trial.target.language, []).append(index)
+    for index, case in enumerate(cases):
+        groups["speakers"].setdefault(case.target.speaker, []).append(index)
+        groups["languages"].setdefault(case.target.language, []).append(index)
     return {
         kind: {name: _summary(ratios, members[name], seed) for name in sorted(members)}
         for kind, members in groups.items()
@@ -107,38 +119,41 @@ def summary(ratios: dict[str, Ratios], sentences: int, seed: int) -> dict[str, A
 
 
 def ratios_of(
-    trials: Sequence[EvalCase], verdicts: Predictions, condition: str
+    cases: Sequence[EvalCase], predictions: Predictions, condition: str
 ) -> dict[str, Ratios]:
-    """By score. Empty where the judge gave no verdict."""
-    targets = [trial.target for trial in trials]
-    heard = list(zip(targets, verdicts.transcripts.get(condition, []), strict=False))
-    named = zip(targets, verdicts.nearest_speaker.get(condition, []), strict=False)
+    """The per-sentence ratios of each score. A list is empty if its judge was unavailable."""
+    targets = [case.target for case in cases]
+    transcribed = list(zip(targets, predictions.transcripts.get(condition, []), strict=False))
+    identified = zip(targets, predictions.nearest_speaker.get(condition, []), strict=False)
     return {
-        "wer": [word_errors(u.text, text, u.language, verdicts.spellings) for u, text in heard],
-        "cer": [
-            character_errors(u.text, text, u.language, verdicts.spellings) for u, text in heard
+        "wer": [
+            word_errors(u.text, text, u.language, predictions.spellings) for u, text in transcribed
         ],
-        "mos": [(value, 1) for value in verdicts.mos.get(condition, [])],
-        "mcd": [(value, 1) for value in verdicts.distortion.get(condition, [])],
-        "similarity": [(value, 1) for value in verdicts.similarity.get(condition, [])],
-        "speaker_accuracy": [(u.speaker == name, 1) for u, name in named],
+        "cer": [
+            character_errors(u.text, text, u.language, predictions.spellings)
+            for u, text in transcribed
+        ],
+        "mos": [(value, 1) for value in predictions.mos.get(condition, [])],
+        "mcd": [(value, 1) for value in predictions.distortion.get(condition, [])],
+        "similarity": [(value, 1) for value in predictions.similarity.get(condition, [])],
+        "speaker_accuracy": [(u.speaker == name, 1) for u, name in identified],
     }
 
 
-def _ratios(trials: Sequence[EvalCase], verdicts: Predictions) -> dict[str, Ratios]:
-    targets = [trial.target for trial in trials]
+def _ratios(cases: Sequence[EvalCase], predictions: Predictions) -> dict[str, Ratios]:
+    targets = [case.target for case in cases]
     ratios = {
         metric_name(score, condition): per_sentence
         for condition in CONDITIONS
-        for score, per_sentence in ratios_of(trials, verdicts, condition).items()
+        for score, per_sentence in ratios_of(cases, predictions, condition).items()
     }
     ratios["wer_sentence_mean"] = [(errors / max(words, 1), 1) for errors, words in ratios["wer"]]
     # The control: scored against another sentence's text, speech that follows its text must fail.
     texts = {target.spoken_form: target for target in targets}
     following = dict(zip(texts, [*list(texts.values())[1:], targets[0]], strict=True))
-    transcripts = verdicts.transcripts.get("generated", []) if len(texts) > 1 else []
+    transcripts = predictions.transcripts.get("generated", []) if len(texts) > 1 else []
     shuffled = zip((following[u.spoken_form] for u in targets), transcripts, strict=False)
     ratios["wer_shuffled"] = [
-        word_errors(u.text, h, u.language, verdicts.spellings) for u, h in shuffled
+        word_errors(u.text, h, u.language, predictions.spellings) for u, h in shuffled
     ]
     return ratios

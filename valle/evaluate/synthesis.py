@@ -1,4 +1,4 @@
-"""The versions of each sentence that the judges hear."""
+"""Synthesising each test sentence under every condition that is scored."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -30,29 +30,31 @@ CONDITIONS = {
 
 @dataclass(frozen=True)
 class SynthesisedCase:
-    trial: EvalCase
+    case: EvalCase
     prompt: Audio  # what the voices are compared with
     clips: dict[str, Audio]  # by condition
     fault: str | None
 
 
 def synthesise_cases(
-    bundle: Bundle, trials: Sequence[EvalCase], sampling: Sampling
+    bundle: Bundle, cases: Sequence[EvalCase], sampling: Sampling
 ) -> Iterator[SynthesisedCase]:
     require_usable(sampling, bundle.description)
     codec = bundle.codec
-    for some in in_batches(trials):
-        prompts = prompts_of(bundle, some)
-        requests = [request_of(bundle, t, p, sampling) for t, p in zip(some, prompts, strict=True)]
+    for batch in in_batches(cases):
+        prompts = prompts_of(bundle, batch)
+        requests = [request_of(bundle, t, p, sampling) for t, p in zip(batch, prompts, strict=True)]
         decoded = bundle.generator.generate(requests)
-        for trial, prompt, request, said in zip(some, prompts, requests, decoded, strict=True):
-            clips = _from_recording(bundle, trial.target, request) if trial.target.audio else {}
-            if said.vectors is None:
-                clips["ar"] = decode_audio(codec, said.codes[:, :1])
-            clips["generated"] = said.audio(codec)
-            if trial.use == "with text":  # published scores take the prompt as it is listed
-                prompt = read_recording(trial.prompt)
-            yield SynthesisedCase(trial, prompt, clips, said.fault)
+        for case, prompt, request, generation in zip(
+            batch, prompts, requests, decoded, strict=True
+        ):
+            clips = _from_recording(bundle, case.target, request) if case.target.audio else {}
+            if generation.vectors is None:
+                clips["ar"] = decode_audio(codec, generation.codes[:, :1])
+            clips["generated"] = generation.audio(codec)
+            if case.use == "with text":  # published scores take the prompt as it is listed
+                prompt = read_recording(case.prompt)
+            yield SynthesisedCase(case, prompt, clips, generation.fault)
 
 
 def _from_recording(bundle: Bundle, target: Utterance, request: Request) -> dict[str, Audio]:
@@ -65,40 +67,40 @@ def _from_recording(bundle: Bundle, target: Utterance, request: Request) -> dict
     return clips
 
 
-def prompt_of(trial: EvalCase, codec: Codec, seconds: float) -> Audio:
-    recording = read_or_decode(trial.prompt, codec)
-    if trial.use == "opening":  # neither trimmed nor cut, since the speech goes on from it
+def prompt_of(case: EvalCase, codec: Codec, seconds: float) -> Audio:
+    recording = read_or_decode(case.prompt, codec)
+    if case.use == "opening":  # neither trimmed nor cut, since the speech goes on from it
         return recording
-    if trial.prompt == trial.target:
+    if case.prompt == case.target:
         seconds = min(seconds, max(recording.duration / 3, SHORTEST_SECONDS))
-    if trial.prompt.codec is not None:  # `generate` takes as many of its stored codes
+    if case.prompt.codec is not None:  # `generate` takes as many of its stored codes
         return Audio(recording.samples[: round(seconds * codec.sample_rate)], codec.sample_rate)
-    return fit_prompt(recording, seconds, trial.prompt.audio)[0]
+    return fit_prompt(recording, seconds, case.prompt.audio)[0]
 
 
-def prompts_of(bundle: Bundle, trials: Sequence[EvalCase]) -> list[Audio]:
-    return [prompt_of(t, bundle.codec, bundle.description.max_prompt_seconds) for t in trials]
+def prompts_of(bundle: Bundle, cases: Sequence[EvalCase]) -> list[Audio]:
+    return [prompt_of(t, bundle.codec, bundle.description.max_prompt_seconds) for t in cases]
 
 
 def generate(
-    bundle: Bundle, trials: Sequence[EvalCase], prompts: Sequence[Audio], sampling: Sampling
+    bundle: Bundle, cases: Sequence[EvalCase], prompts: Sequence[Audio], sampling: Sampling
 ) -> list[Generation]:
     require_usable(sampling, bundle.description)
-    pairs = zip(trials, prompts, strict=True)
+    pairs = zip(cases, prompts, strict=True)
     return bundle.generator.generate(
         [request_of(bundle, t, prompt, sampling) for t, prompt in pairs]
     )
 
 
-def request_of(bundle: Bundle, trial: EvalCase, prompt: Audio, sampling: Sampling) -> Request:
+def request_of(bundle: Bundle, case: EvalCase, prompt: Audio, sampling: Sampling) -> Request:
     codec, symbols = bundle.codec, SymbolTable(bundle.description.symbols)
     if not bundle.description.takes_prompts:
         codes = np.zeros((0, codec.levels), np.int64)
-    elif trial.prompt.codec is None:
+    elif case.prompt.codec is None:
         codes = encode_audio(codec, prompt)
     else:
         frames = round(prompt.duration * codec.frame_rate)
-        codes = read_codes(trial.prompt)[:frames, : codec.levels]
+        codes = read_codes(case.prompt)[:frames, : codec.levels]
 
     def ids(utterance: Utterance) -> Ids:
         known = bundle.description.text
@@ -107,6 +109,6 @@ def request_of(bundle: Bundle, trial: EvalCase, prompt: Audio, sampling: Samplin
         spoken = [each for symbol in written for each in nearest.get(symbol) or [symbol]]
         return symbols.encode([*tone_symbols(tone), *spoken], utterance.language)
 
-    transcript = ids(trial.prompt) if trial.use == "with text" and trial.prompt.phonemes else None
-    random = np.random.default_rng(trial.seed)
-    return Request(ids(trial.target), codes, transcript, random, sampling, trial.use == "opening")
+    transcript = ids(case.prompt) if case.use == "with text" and case.prompt.phonemes else None
+    random = np.random.default_rng(case.seed)
+    return Request(ids(case.target), codes, transcript, random, sampling, case.use == "opening")

@@ -1,1 +1,1 @@
-"""What a scheduled job does, without a scheduler: workspaces, promotion and upkeep."""
+"""The operations behind the flows, without Prefect: workspaces, promotion and cleanup."""

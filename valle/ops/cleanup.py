@@ -1,4 +1,4 @@
-"""Bounding the state folder: `valle gc`, which each training and each flow run also does."""
+"""Garbage collection of the state folder: `valle gc`. Trainings and flow runs do it too."""
 
 import logging
 import os
@@ -39,7 +39,7 @@ class Garbage:
 
 
 def prune(project: Path | None = None) -> None:
-    """Beside other work, which must not fail for its sake."""
+    """Collect garbage alongside other work. A failure is only a warning."""
     try:
         for garbage in collect_garbage(keep_days(), project=project):
             log.info("Deleted the expired %s at %s.", garbage.kind, garbage.path)
@@ -53,7 +53,7 @@ def collect_garbage(
     """Delete what has been unused for `days`, and nothing needs."""
     before = time.time() - days * 86400
     workspaces = [f for f in _older(workspaces_folder(), before) if not is_in_use(f)]
-    # By its text, since a params file may be broken just now, and names a place in many ways.
+    # Search the raw text: a params file may be invalid, and can spell a path in many ways.
     named = _params_text(project or project_folder(), without=workspaces)
     needed = " ".join([named, *bases_of_adapters()])
     found = {
@@ -114,10 +114,10 @@ def _params_text(project: Path, without: Iterable[Path]) -> str:
 
 
 def _params_below(clone: Path) -> Iterator[Path]:
-    for place, folders, files in os.walk(clone):
+    for folder, folders, files in os.walk(clone):
         folders[:] = set(folders) - {".git", ".dvc", "artifacts"}  # which may hold a whole corpus
         if PARAMS_FILE.name in files:
-            yield Path(place, PARAMS_FILE)
+            yield Path(folder, PARAMS_FILE)
 
 
 def _run_of(artifact: Path) -> str:

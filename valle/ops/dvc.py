@@ -37,8 +37,8 @@ def run_dvc(*arguments: str) -> None:
         errors="backslashreplace",
     )
     last: deque[str] = deque(maxlen=_LINES_KEPT)
-    relaying = (_relay, process.stdout, last)
-    reader = threading.Thread(target=contextvars.copy_context().run, args=relaying, daemon=True)
+    forwarding = (_forward_to_log, process.stdout, last)
+    reader = threading.Thread(target=contextvars.copy_context().run, args=forwarding, daemon=True)
     reader.start()
     try:
         process.wait()
@@ -48,13 +48,13 @@ def run_dvc(*arguments: str) -> None:
     if process.returncode == 0:
         return
     if any(line.endswith(f"exited with {StoppedError.exit_code}") for line in last):
-        raise StoppedError("The training was asked to stop. Retry the run to go on with it.")
+        raise StoppedError("The training was asked to stop. Retry the run to resume it.")
     causes = [line for line in last if line.lower().startswith("error: ")]
     cause = causes[0][len("error: ") :] if causes else "The log has the cause."
     raise ValleError(f"`dvc {' '.join(arguments)}` failed. {redact(cause)}")
 
 
-def _relay(pipe: IO[str], last: deque[str]) -> None:
+def _forward_to_log(pipe: IO[str], last: deque[str]) -> None:
     with pipe:
         for line in filter(None, map(str.rstrip, pipe)):
             if line.lstrip().startswith(_ADVICE):
@@ -67,7 +67,7 @@ def _relay(pipe: IO[str], last: deque[str]) -> None:
 
 
 @contextmanager
-def _explained(folder: Path) -> Iterator[None]:
+def _dvc_errors(folder: Path) -> Iterator[None]:
     from dvc.exceptions import DvcException
 
     try:
@@ -79,7 +79,7 @@ def _explained(folder: Path) -> Iterator[None]:
 def _config(project: Path) -> Any:
     from dvc.config import Config
 
-    with _explained(project):
+    with _dvc_errors(project):
         return Config(str(project / ".dvc"))
 
 
@@ -102,7 +102,7 @@ def share_storage(project: Path, clone: Path) -> None:
     """Give the clone the project's cache, remotes and private settings."""
     own = _config(project)
     cache = own["cache"].get("dir") or project / ".dvc" / "cache"
-    with _explained(project), _config(clone).edit("local") as local:
+    with _dvc_errors(project), _config(clone).edit("local") as local:
         local.update(_absolute(own.load_one("local")))
         local["cache"]["dir"] = str(Path(cache).resolve())
         for name, remote in _absolute(own.load_one("repo")["remote"]).items():
@@ -119,11 +119,11 @@ def _absolute(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def stages_in_order(project: Path, until: str | None) -> list[str]:
-    """All, or those that `until` needs and itself; each after those that it depends on."""
+    """All stages, or `until` and those that it needs, in topological order."""
     from dvc.repo import Repo
     from dvc.repo.reproduce import plan_repro
 
-    with _explained(project), Repo(str(project)) as repo:
+    with _dvc_errors(project), Repo(str(project)) as repo:
         wanted = repo.index.stages if until is None else repo.stage.collect(until)
         stages = plan_repro(repo.index.graph, list(wanted))
         return [stage.addressing for stage in stages if stage.cmd]
@@ -133,7 +133,7 @@ def source_files(project: Path) -> list[Path]:
     """What the stages depend on and no stage makes, such as the script of a user's own stage."""
     from dvc.repo import Repo
 
-    with _explained(project), Repo(str(project)) as repo:
+    with _dvc_errors(project), Repo(str(project)) as repo:
         paths = {Path(dep.fs_path) for dep in repo.index.deps if dep.is_in_repo}
     others = sorted(paths - {project / PARAMS_FILE})
     present = (path for path in others if not path.is_relative_to(project / ARTIFACTS))
@@ -141,10 +141,10 @@ def source_files(project: Path) -> list[Path]:
 
 
 def outdated_stages(project: Path) -> list[str]:
-    """Those whose outputs are not what their inputs and params give, in order."""
+    """The stages whose outputs do not match their inputs and params, in order."""
     from dvc.repo import Repo
 
-    with _explained(project), Repo(str(project)) as repo:
+    with _dvc_errors(project), Repo(str(project)) as repo:
         changed = repo.status()
     changes = {name: set(map(str, found)) - {"always changed"} for name, found in changed.items()}
     return [stage for stage in stages_in_order(project, None) if changes.get(stage)]

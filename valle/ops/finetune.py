@@ -34,7 +34,7 @@ from valle.tracking.registry import Version
 from valle.train.config import TrainConfig
 
 _RANK, _STEPS = 8, 120
-_HIGHEST_RATE = 0.005  # that of another optimiser says nothing of AdamW's
+_MAX_RATE = 0.005  # another optimiser's rate may be far too high for AdamW
 _ADAPTER_RATE, _FULL_RATE = 0.4, 0.1  # times that of the model's own training
 _INHERITED = (
     *("pack_tokens", "nar_share"),
@@ -43,7 +43,7 @@ _INHERITED = (
 
 
 def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict[str, Any]:
-    """As overrides. They leave a project's hardware, judges and checks of the corpus."""
+    """The overrides for fine-tuning. They keep the project's hardware, judges and corpus checks."""
     source = pin(model) if is_remote(model) else str(Path(model).resolve())
     description, _ = open_bundle(folder := fetch(source))
     if description.base is not None:
@@ -56,9 +56,9 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
     if not full and not is_remote(source):
         source = str(store_base_model(folder))
     before, languages = description.provenance["train"], description.text.languages
-    rate = min(before["learning_rate"], _HIGHEST_RATE) * (_FULL_RATE if full else _ADAPTER_RATE)
-    of_plugins = before.keys() - TrainConfig.model_fields.keys()
-    train = {key: before[key] for key in before if key in _INHERITED or key in of_plugins} | {
+    rate = min(before["learning_rate"], _MAX_RATE) * (_FULL_RATE if full else _ADAPTER_RATE)
+    plugin_keys = before.keys() - TrainConfig.model_fields.keys()
+    train = {key: before[key] for key in before if key in _INHERITED or key in plugin_keys} | {
         **{"steps": _STEPS, "optimizer": "adamw", "learning_rate": round(rate, 9)},
         **{
             "schedule": "anneal",
@@ -92,18 +92,18 @@ def _name(given: str | None, corpus: str) -> str:
     return name
 
 
-def _text_params(spelling: FrontendSpec) -> dict[str, str]:
+def _text_params(frontend: FrontendSpec) -> dict[str, str]:
     """The model's tokenizer and lexicon become files again, so that it reads texts as it did."""
-    params, folder = {"symbols": str(spelling.symbols)}, state_folder() / "spellings"
-    stem = folder / hash_values(spelling.model_dump())[:16]
-    if spelling.tokenizer:
-        write_bytes(file := stem.with_suffix(".tokenizer"), base64.b64decode(spelling.tokenizer))
+    params, folder = {"symbols": str(frontend.symbols)}, state_folder() / "spellings"
+    stem = folder / hash_values(frontend.model_dump())[:16]
+    if frontend.tokenizer:
+        write_bytes(file := stem.with_suffix(".tokenizer"), base64.b64decode(frontend.tokenizer))
         params["tokenizer"] = str(file)
-    if spelling.lexicon:
+    if frontend.lexicon:
         lines = []
-        for language in sorted(spelling.lexicon, key=lambda each: each != ANY_LANGUAGE):
+        for language in sorted(frontend.lexicon, key=lambda each: each != ANY_LANGUAGE):
             lines += [f"[{language}]\n"] * (language != ANY_LANGUAGE)
-            lines += (f"{word}\t{ipa}\n" for word, ipa in spelling.lexicon[language].items())
+            lines += (f"{word}\t{ipa}\n" for word, ipa in frontend.lexicon[language].items())
         write_text(file := stem.with_suffix(".lexicon"), "".join(lines))
         params["lexicon"] = str(file)
     return params

@@ -22,14 +22,14 @@ log = logging.getLogger(__name__)
 
 
 def snapshot_corpus(workspace: Workspace) -> None:
-    """Take the snapshot, and note a hash of all that decides the model and its verdict."""
-    if workspace.recall("inputs"):
-        log.info("Keeping the earlier try's snapshot of the corpus.")
+    """Take the snapshot, and record a hash of all inputs to the model and to the gate."""
+    if workspace.get_state("inputs"):
+        log.info("Reusing the previous attempt's snapshot of the corpus.")
         return
     params = workspace.params
     with used_by(f"corpus {params.registry.name}"):
-        corpus = freeze_corpora(params.corpus, workspace.origin.folder)
-    workspace.remember(inputs=_inputs_hash(params, corpus), shapes=compatibility_tags(params))
+        corpus = freeze_corpora(params.corpus, workspace.repo.folder)
+    workspace.set_state(inputs=_inputs_hash(params, corpus), shapes=compatibility_tags(params))
 
 
 def _inputs_hash(params: Params, corpus: str) -> str:
@@ -37,18 +37,18 @@ def _inputs_hash(params: Params, corpus: str) -> str:
     # A promotion moves the champion, which must not count as a reason to train again.
     own_champion, given = f"models:/{params.registry.name}@{CHAMPION}", params.flat()
     named = [given[name] for name in PATH_PARAMS if given[name] not in (None, "", own_champion)]
-    with used_by(f"models {params.registry.name}"), Cache("hashes") as memo:
-        models = [_identity(name, memo) for name in named]
+    with used_by(f"models {params.registry.name}"), Cache("hashes") as cache:
+        models = [_identity(name, cache) for name in named]
     scripts = [hash_file(file) for file in (Path("dvc.yaml"), *source_files(Path.cwd()))]
     return hash_values(corpus, written, models, package_hash(), scripts)
 
 
-def _identity(address: str, memo: Cache) -> object:
-    """Through the memo: an idle run has no time to read gigabytes."""
+def _identity(address: str, cache: Cache) -> object:
+    """File hashes are cached, so that a run with nothing to do does not read gigabytes."""
     if not (path := Path(address)).exists():
         return pin(address)
     names = sorted(list_files(path)) if path.is_dir() else [""]
-    return dict(zip(names, file_hashes((str(path / name) for name in names), memo), strict=True))
+    return dict(zip(names, file_hashes((str(path / name) for name in names), cache), strict=True))
 
 
 def compatibility_tags(params: Params) -> dict[str, str]:
@@ -65,21 +65,21 @@ def compatibility_tags(params: Params) -> dict[str, str]:
 
 
 def was_judged(workspace: Workspace) -> bool:
-    if workspace.recall("inputs"):  # a retry, which may have a step left after its verdict
+    if workspace.get_state("inputs"):  # a retry, which may have a step left after the gate
         return False
     params = workspace.params
     with used_by(f"corpus {params.registry.name}"):
-        inputs = _inputs_hash(params, corpora_hash(params.corpus, workspace.origin.folder))
+        inputs = _inputs_hash(params, corpora_hash(params.corpus, workspace.repo.folder))
     registry = Registry(params.registry.name)
     champion = registry.find(CHAMPION)
     return inputs in (registry.last_judged(), champion and champion.tags.get(tags.INPUTS))
 
 
 def pin_models_once(workspace: Workspace, codec: bool, weights: bool) -> None:
-    """Once for a run, so that a retry keeps its models."""
-    if not workspace.recall("pinned"):
+    """Pin only in the first attempt of a run, so that a retry uses the same models."""
+    if not workspace.get_state("pinned"):
         pin_models(workspace, codec, weights)
-        workspace.remember(pinned=True)
+        workspace.set_state(pinned=True)
 
 
 def pin_models(workspace: Workspace, codec: bool = False, weights: bool = False) -> None:
@@ -88,7 +88,7 @@ def pin_models(workspace: Workspace, codec: bool = False, weights: bool = False)
     given = params.flat()
     wanted = {name: given[name] for name in MODEL_ADDRESSES if given[name]}
     if (codec or weights) and (champion := Registry(params.registry.name).find(CHAMPION)):
-        wanted = _from_champion(champion, params, workspace.recall("shapes"), weights) | wanted
+        wanted = _from_champion(champion, params, workspace.get_state("shapes"), weights) | wanted
     pinned = {name: pin(address) for name, address in wanted.items()}
     for name, address in pinned.items():
         fetch(address)  # now, so that the stages need no server

@@ -43,7 +43,7 @@ def load_version(version: Version) -> Bundle:
 
 
 def run_gate(version: Version, params: Params) -> GateResult:
-    """On the manifest of the working folder."""
+    """Compare the version with the champion, on the manifest of the working folder."""
     registry = Registry(version.name)
     champion = registry.find(CHAMPION)
     if champion and champion.number == version.number:
@@ -52,8 +52,8 @@ def run_gate(version: Version, params: Params) -> GateResult:
     if version.tags.get(tags.VERDICT) == tags.ROLLED_BACK:
         return GateResult(version, champion, Decision(False, True, version.tags[tags.REASON], {}))
     registry.set_alias(CHALLENGER, version)
-    rivals = {CHALLENGER: version} | ({CHAMPION: champion} if champion else {})
-    decision, sentences = _contest(rivals, params)
+    versions = {CHALLENGER: version} | ({CHAMPION: champion} if champion else {})
+    decision, sentences = _compare_versions(versions, params)
     against = champion and champion.number
     record = asdict(decision) | {"champion": against, "settings": params.registry.flat()}
     registry.attach(version, record | {"sentences": sentences}, f"gate/{version.number}.json")
@@ -61,10 +61,10 @@ def run_gate(version: Version, params: Params) -> GateResult:
     return GateResult(version, champion, decision)
 
 
-def apply_gate_result(verdict: GateResult, inputs: str | None) -> bool:
+def apply_gate_result(result: GateResult, inputs: str | None) -> bool:
     """Return whether the champion changed. A run without scores does not count as judged."""
-    version, decision, registry = verdict.version, verdict.decision, Registry(verdict.version.name)
-    before, now = (v and v.number for v in (verdict.champion, registry.find(CHAMPION)))
+    version, decision, registry = result.version, result.decision, Registry(result.version.name)
+    before, now = (v and v.number for v in (result.champion, registry.find(CHAMPION)))
     if decision.promotes:
         if now not in (before, version.number):
             raise ValleError("The champion changed during the comparison. Retry the run.")
@@ -94,9 +94,9 @@ def add_model(path: Path, name: str | None) -> tuple[Version, Decision | None]:
         version = register_outputs(params, compatibility_tags(params), "evaluate" not in outdated)
         if tags.BASE in version.tags:
             return version, None
-        verdict = run_gate(version, params)
-        apply_gate_result(verdict, inputs=None)
-    return version, verdict.decision
+        result = run_gate(version, params)
+        apply_gate_result(result, inputs=None)
+    return version, result.decision
 
 
 def _project_holding(path: Path) -> Path:
@@ -104,42 +104,44 @@ def _project_holding(path: Path) -> Path:
     project = folder.parent.parent if folder.match(str(paths.MODEL)) else folder
     if not all((project / part).exists() for part in (PARAMS_FILE, ".dvc", paths.MODEL)):
         raise ValleError(
-            f"{path} is no project with a trained model. Name a folder in which `dvc repro` has "
+            f"{path} is not a project with a trained model. Name a folder in which `dvc repro` has "
             f"run, or its {paths.MODEL}. The gate needs that project's test recordings."
         )
     return project
 
 
-def _contest(rivals: dict[str, Version], params: Params) -> tuple[Decision, list[dict[str, Any]]]:
+def _compare_versions(
+    versions: dict[str, Version], params: Params
+) -> tuple[Decision, list[dict[str, Any]]]:
     gate, seed = params.registry, params.evaluate.seed
     utterances = [row for row in aligned_rows() if row.split != "noise"]
-    models = {role: load_version(version) for role, version in rivals.items()}
+    models = {role: load_version(version) for role, version in versions.items()}
     if any(m.description.frozen_base or m.description.longest_source for m in models.values()):
         reason = (
             "The gate scores synthesis, and cannot judge translation or generated adapters. "
             "Read the evaluation, and use `valle registry promote --force`."
         )
         return Decision(False, False, reason, {}), []
-    seen = set.union(*map(texts_seen_by, rivals.values()))
-    trials = unseen_cases(utterances, models.values(), seen, gate.sentences, seed)
-    if len(trials) < gate.min_sentences:
+    seen = set.union(*map(texts_seen_by, versions.values()))
+    cases = unseen_cases(utterances, models.values(), seen, gate.sentences, seed)
+    if len(cases) < gate.min_sentences:
         reason = (
-            f"The test split has {len(trials)} different text(s) new to the models, and "
+            f"The test split has {len(cases)} different text(s) new to the models, and "
             f"registry.min_sentences is {gate.min_sentences}. Add recordings of new texts"
-            + ("." if CHAMPION in rivals else ", or raise metadata.test_share.")
+            + ("." if CHAMPION in versions else ", or raise metadata.test_share.")
         )
         return Decision(False, False, reason, {}), []
-    log.info("Scoring the %s on %d sentences.", " and the ".join(rivals), len(trials))
-    with Cache("transcripts") as memo:
-        verdicts = compare(models, trials, utterances, params.evaluate, memo)
-    scores = {role: ratios_of(trials, verdicts, role) for role in (*rivals, "real")}
+    log.info("Scoring the %s on %d sentences.", " and the ".join(versions), len(cases))
+    with Cache("transcripts") as cache:
+        predictions = compare(models, cases, utterances, params.evaluate, cache)
+    scores = {role: ratios_of(cases, predictions, role) for role in (*versions, "real")}
     with_mos = params.evaluate.mos_judge is not None
     decision = decide(
         scores[CHALLENGER], scores.get(CHAMPION), gate, seed, with_mos, scores["real"]
     )
-    reason = " ".join([decision.reason, *verdicts.warnings])
+    reason = " ".join([decision.reason, *predictions.warnings])
     real = {"wer_real": mean(scores["real"]["wer"])} if decision.scored else {}
-    rows = [verdicts.row(index, trial) for index, trial in enumerate(trials)]
+    rows = [predictions.row(index, case) for index, case in enumerate(cases)]
     return Decision(decision.promotes, decision.scored, reason, {**decision.figures, **real}), rows
 
 
@@ -150,18 +152,18 @@ def evaluate_registered(
     config, bundle = params.evaluate, load_version(version)
     rows = list(manifest_rows(paths.MANIFEST))
     utterances = [row for row in rows if row.split != "noise"]
-    trials = unseen_cases(
+    cases = unseen_cases(
         utterances, [bundle], texts_seen_by(version), config.sentences, config.seed
     )
-    if not trials:
+    if not cases:
         raise ValleError(
             f"{version.uri} has seen every test sentence of the corpus, or lacks its symbols. "
             "Override corpus.path with another corpus."
         )
-    trials = [phonemise_for(bundle, trial) for trial in trials]
-    with Cache("transcripts") as memo:
+    cases = [phonemise_for(bundle, case) for case in cases]
+    with Cache("transcripts") as cache:
         evaluation = evaluate_all_tasks(
-            bundle, trials, rows, config.suited_to(bundle.model.config), memo
+            bundle, cases, rows, config.suited_to(bundle.model.config), cache
         )
     with Run(tags.EVALUATED, name, reuse=True) as run:
         run.set_tags({"mlflow.runName": f"evaluate {version.uri}", "valle.uri": version.uri})

@@ -1,4 +1,4 @@
-"""Keeping a workspace's result: in the DVC remote, on a git branch and in the registry."""
+"""Storing a workspace's result: in the DVC remote, on a git branch and in the registry."""
 
 import json
 import logging
@@ -34,22 +34,22 @@ def push(workspace: Workspace) -> None:
     push_outputs()
     commit = workspace.commit("Record the run's outputs")
     workspace.publish("HEAD", f"refs/heads/{workspace.branch}")
-    workspace.remember(commit=commit)
+    workspace.set_state(commit=commit)
     log.info("The branch %s holds params.yaml and dvc.lock, at %s.", workspace.branch, commit[:12])
 
 
 def register(workspace: Workspace) -> Version:
     labels = {
-        tags.COMMIT: workspace.recall("commit"),
+        tags.COMMIT: workspace.get_state("commit"),
         tags.BRANCH: workspace.branch,
-        tags.INPUTS: workspace.recall("inputs"),
-        **workspace.recall("shapes"),
+        tags.INPUTS: workspace.get_state("inputs"),
+        **workspace.get_state("shapes"),
     }
     return register_outputs(workspace.params, labels)
 
 
 def register_outputs(params: Params, labels: Mapping[str, str], is_scored: bool = True) -> Version:
-    """The working folder's model; or its adapter alone, if it has one."""
+    """Register the working folder's model, or only its adapter if it has one."""
     description, fingerprint = open_bundle(paths.MODEL)
     registry, metrics = Registry(params.registry.name), read_metrics() if is_scored else {}
     scores = {tag: str(metrics[n]) for n, tag in tags.SCORES.items() if metrics.get(n) is not None}
@@ -64,9 +64,9 @@ def register_outputs(params: Params, labels: Mapping[str, str], is_scored: bool 
     def package() -> Path:
         if description.base is None:
             seen = seen_texts(read_manifest(paths.MANIFEST))
-            origin, train = description.provenance, params.train
-            seen |= _inherited_texts(origin["initial_weights"], train.warm_start.source, params)
-            seen |= _inherited_texts(origin.get("teacher"), train.distil.teacher, params)
+            provenance, train = description.provenance, params.train
+            seen |= _inherited_texts(provenance["initial_weights"], train.warm_start.source, params)
+            seen |= _inherited_texts(provenance.get("teacher"), train.distil.teacher, params)
             save_model(folder, paths.MODEL, seen)
         else:
             folder.mkdir()
@@ -93,13 +93,13 @@ def texts_seen_by(version: Version) -> set[str]:
 
 
 def _inherited_texts(fingerprint: str | None, address: str | None, params: Params) -> set[str]:
-    """Those of the initial weights, or of a teacher."""
+    """The texts that the initial weights or the teacher were trained on."""
     if fingerprint is None:
         return set()
     name = version_at(address).name if address and is_registered(address) else params.registry.name
     if parent := Registry(name).find(fingerprint):
         return texts_seen_by(parent)
     log.warning(
-        "%s is no version of this model, so its texts count as unseen.", address or "The origin"
+        "%s is not a version of this model, so its texts count as unseen.", address or "Its source"
     )
     return set()

@@ -23,10 +23,10 @@ def reproduce(version: Version, target: Path) -> Path:
     """Return the project's folder within `target`."""
     if target.exists():
         raise ValleError(f"{target} exists, and would be lost. Delete it, or give another --into.")
-    origin = find_repo(project_folder())
+    repo = find_repo(project_folder())
     with atomic_folder(target.resolve()) as scratch:
-        folder = clone(origin, scratch, _commit_of(version, origin))
-        share_storage(origin.folder, folder)
+        folder = clone(repo, scratch, _commit_of(version, repo))
+        share_storage(repo.folder, folder)
         if try_command(folder, *DVC, "checkout").returncode:
             if not has_remote(folder):
                 raise ValleError(
@@ -38,11 +38,11 @@ def reproduce(version: Version, target: Path) -> Path:
         model = open_checksummed("bundle", folder / paths.MODEL)["fingerprint"]
         if (dataset, model) != (version.tags.get(tags.DATASET), version.fingerprint):
             raise ValleError(f"The commit of {version.uri} gives another dataset or model.")
-        _bring_pinned_models(folder)
-    return target / origin.inner
+        _copy_pinned_models(folder)
+    return target / repo.inner
 
 
-def _bring_pinned_models(folder: Path) -> None:
+def _copy_pinned_models(folder: Path) -> None:
     """The clone has a state folder of its own, and so may see no registry."""
     params = read_params(folder / PARAMS_FILE).flat()
     for address in {params[name] for name in MODEL_ADDRESSES if is_remote(params[name] or "")}:
@@ -51,17 +51,17 @@ def _bring_pinned_models(folder: Path) -> None:
         shutil.copytree(kept, copy, copy_function=link_or_copy)
 
 
-def _commit_of(version: Version, origin: ProjectRepo) -> str:
+def _commit_of(version: Version, repo: ProjectRepo) -> str:
     commit, remote = version.tags.get(tags.COMMIT, ""), os.environ.get(GIT_REMOTE) or "origin"
     if not re.fullmatch("[0-9a-f]{40,64}", commit):
         raise ValleError(
             f"{version.uri} names no commit. Only a flow's versions can be reproduced."
         )
     is_here = ("git", "cat-file", "-e", commit)
-    if try_command(origin.top, *is_here).returncode:
+    if try_command(repo.top, *is_here).returncode:
         branches = f"+refs/heads/{BRANCHES}*:refs/remotes/origin/{BRANCHES}*"
-        try_command(origin.top, "git", "fetch", "-q", "--", remote, branches)
-    if try_command(origin.top, *is_here).returncode:
+        try_command(repo.top, "git", "fetch", "-q", "--", remote, branches)
+    if try_command(repo.top, *is_here).returncode:
         raise ValleError(
             f"This repository lacks the commit {commit[:12]}. Fetch the branch "
             f"{version.tags.get(tags.BRANCH)} from the worker's, or set {GIT_REMOTE} there."

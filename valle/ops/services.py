@@ -35,6 +35,16 @@ from valle.train.distributed.process import is_alive
 
 _SECONDS_TO_START, _SECONDS_TO_STOP = 180, 40
 
+HOST = "127.0.0.1"
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+}
+PREFECT = (sys.executable, "-m", "prefect")
+
 
 @dataclass(frozen=True)
 class Daemon:
@@ -55,7 +65,7 @@ class Daemon:
         return None
 
     def url(self) -> str | None:
-        """None unless it runs."""
+        """Its URL, or None if it is not running."""
         return json.loads(self._record.read_bytes())["url"] if self.process() else None
 
     def is_outdated(self, setup: str) -> bool:
@@ -93,17 +103,17 @@ class Daemon:
         raise ValleError(f"{self.name} did not start. {self.log} has the cause.")
 
     def stop(self) -> bool:
-        """With all that it started. False if it was not running."""
-        if (leader := self.process()) is None:
+        """Stop it and its child processes. Return False if it was not running."""
+        if (parent := self.process()) is None:
             return False
-        family = [leader, *leader.children(recursive=True)]
-        os.killpg(leader.pid, signal.SIGTERM)
+        processes = [parent, *parent.children(recursive=True)]
+        os.killpg(parent.pid, signal.SIGTERM)
         deadline = time.monotonic() + _SECONDS_TO_STOP
-        while any(map(is_alive, family)) and time.monotonic() < deadline:
+        while any(map(is_alive, processes)) and time.monotonic() < deadline:
             time.sleep(0.1)
-        for member in filter(is_alive, family):
+        for process in filter(is_alive, processes):
             with suppress(psutil.NoSuchProcess):
-                member.kill()
+                process.kill()
         self._record.unlink(missing_ok=True)
         return True
 
@@ -119,19 +129,8 @@ class Daemon:
         return self.folder / f"{self.name}.json"
 
 
-HOST = "127.0.0.1"
-NO_TELEMETRY = {
-    "DO_NOT_TRACK": "1",
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-    "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
-    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-}
-PREFECT = (sys.executable, "-m", "prefect")
-
-
 class Services:
-    """Each `start` leaves alone a service that runs."""
+    """The three services. Starting one that is already running does nothing."""
 
     def __init__(self, prefect_port: int = 4200, mlflow_port: int = 5000) -> None:
         self._ports = {"prefect": prefect_port, "mlflow": mlflow_port}
@@ -177,9 +176,9 @@ class Services:
         os.environ.update(self.settings())
 
     def stop_outdated(self) -> list[Daemon]:
-        """Those with another password or none, or from before a move. A server keeps its port."""
-        everyone = (self.worker, self.prefect, self.mlflow)
-        outdated = [daemon for daemon in everyone if daemon.is_outdated(self._setup)]
+        """Stop those with an old password or folder. A server keeps its port for the restart."""
+        daemons = (self.worker, self.prefect, self.mlflow)
+        outdated = [daemon for daemon in daemons if daemon.is_outdated(self._setup)]
         for daemon in outdated:
             if port := urlsplit(daemon.url() or "").port:
                 self._ports[daemon.name] = port

@@ -29,9 +29,9 @@ def grid_points(grid: Mapping[str, Sequence[Any]]) -> list[Point]:
 
 
 def run_point(workspace: Workspace, number: int, point: Point) -> dict[str, Any]:
-    """Return the experiment's name and its metrics. A retry passes over a finished point."""
-    name = f"sweep-{workspace.recall('serial')}-{number}"
-    if workspace.recall(name) is None:
+    """Return the experiment's name and its metrics. A retry skips a finished point."""
+    name = f"sweep-{workspace.get_state('serial')}-{number}"
+    if workspace.get_state(name) is None:
         workspace.change_params(point)  # and not `-S`, which reads values as Hydra's expressions
         pin_models(workspace)
         if not _references(name):  # a retry after a failed push has the experiment already
@@ -39,8 +39,8 @@ def run_point(workspace: Workspace, number: int, point: Point) -> dict[str, Any]
         push_outputs()
         for reference in _references(name):
             workspace.publish(reference, reference)
-        workspace.remember(**{name: read_metrics()})
-    return {"experiment": name, **workspace.recall(name)}
+        workspace.set_state(**{name: read_metrics()})
+    return {"experiment": name, **workspace.get_state(name)}
 
 
 def _references(name: str) -> list[str]:

@@ -23,6 +23,25 @@ from valle.storage.text_files import as_yaml
 
 log = logging.getLogger(__name__)
 
+BRANCHES = "valle/runs/"
+GIT_REMOTE = "VALLE_GIT_REMOTE"
+# Taken as they stand in the user's folder, committed or not.
+_DEFINITION = (
+    "params.yaml",
+    "dvc.yaml",
+    ".dvc/config",
+    ".dvc/.gitignore",
+    ".dvcignore",
+    ".gitignore",
+)
+PATH_PARAMS = (
+    *MODEL_ADDRESSES,
+    *("codec.encodec.model", "codec.vocos.model", "codec.dac.model", "text.lexicon"),
+    *("text.tokenizer", "metadata.recogniser"),
+    *("monitor.recogniser", "evaluate.recogniser", "evaluate.speaker_judge"),
+)
+_MAX_CONSECUTIVE_KILLS = 3
+
 
 @dataclass(frozen=True)
 class ProjectRepo:
@@ -48,38 +67,16 @@ def find_repo(project: Path) -> ProjectRepo:
     return ProjectRepo(folder, project.resolve().relative_to(folder))
 
 
-def clone(origin: ProjectRepo, target: Path, revision: str) -> Path:
+def clone(repo: ProjectRepo, target: Path, revision: str) -> Path:
     """Return the project's folder in the clone, whose HEAD is on no branch."""
-    commit = run_command(origin.top, "git", "rev-parse", "--verify", f"{revision}^{{commit}}")
-    run_command(
-        origin.top, "git", "clone", "-q", "--no-checkout", "--", str(origin.top), str(target)
-    )
+    commit = run_command(repo.top, "git", "rev-parse", "--verify", f"{revision}^{{commit}}")
+    run_command(repo.top, "git", "clone", "-q", "--no-checkout", "--", str(repo.top), str(target))
     run_command(target, "git", "checkout", "-q", "--detach", commit)
     run_command(target, "git", "config", "user.name", "valle")
     run_command(target, "git", "config", "user.email", "valle@localhost")
     run_command(target, "git", "config", "commit.gpgsign", "false")
-    (target / origin.inner / ".dvc").mkdir(parents=True, exist_ok=True)
-    return target / origin.inner
-
-
-BRANCHES = "valle/runs/"
-GIT_REMOTE = "VALLE_GIT_REMOTE"
-# Taken as they stand in the user's folder, committed or not.
-_DEFINITION = (
-    "params.yaml",
-    "dvc.yaml",
-    ".dvc/config",
-    ".dvc/.gitignore",
-    ".dvcignore",
-    ".gitignore",
-)
-PATH_PARAMS = (
-    *MODEL_ADDRESSES,
-    *("codec.encodec.model", "codec.vocos.model", "codec.dac.model", "text.lexicon"),
-    *("text.tokenizer", "metadata.recogniser"),
-    *("monitor.recogniser", "evaluate.recogniser", "evaluate.speaker_judge"),
-)
-_MOST_DEATHS_IN_A_ROW = 3
+    (target / repo.inner / ".dvc").mkdir(parents=True, exist_ok=True)
+    return target / repo.inner
 
 
 def absolute_paths(params: Params, project: Path) -> dict[str, str]:
@@ -104,27 +101,27 @@ def _lock_of(root: Path) -> Path:
 class Workspace:
     """Within `entered`, it is the working folder."""
 
-    def __init__(self, origin: ProjectRepo, name: str) -> None:
-        self.origin, self.name, self.root = origin, name, workspaces_folder() / name
-        self._folder, self._record = self.root / "clone" / origin.inner, self.root / "record.json"
+    def __init__(self, repo: ProjectRepo, name: str) -> None:
+        self.repo, self.name, self.root = repo, name, workspaces_folder() / name
+        self._folder, self._record = self.root / "clone" / repo.inner, self.root / "record.json"
 
     @contextmanager
     def entered(self, overrides: Mapping[str, Any]) -> Iterator[None]:
         with locked(_lock_of(self.root)):
-            if self.recall("branch"):
-                log.info("Taking up the earlier try's workspace, %s.", self._folder)
+            if self.get_state("branch"):
+                log.info("Reusing the previous attempt's workspace, %s.", self._folder)
                 for lock in (self.root / "clone/.git/index.lock", self._folder / ".dvc/tmp/rwlock"):
                     lock.unlink(missing_ok=True)  # a killed git's or DVC's
             else:
                 self._make(overrides)
-            with chdir(self._folder), self._counting_deaths():
+            with chdir(self._folder), self._counting_kills():
                 yield
             shutil.rmtree(self.root)  # the cache and the branch hold all of it
             prune_copies()
 
     @property
     def branch(self) -> str:
-        return str(self.recall("branch"))
+        return str(self.get_state("branch"))
 
     @property
     def params(self) -> Params:
@@ -133,11 +130,11 @@ class Workspace:
     def change_params(self, changes: Mapping[str, Any]) -> None:
         change_params(self._folder / PARAMS_FILE, changes)
 
-    def recall(self, fact: str) -> Any:
-        return self._facts().get(fact)
+    def get_state(self, key: str) -> Any:
+        return self._state().get(key)
 
-    def remember(self, **facts: Any) -> None:
-        write_json(self._record, self._facts() | facts)
+    def set_state(self, **values: Any) -> None:
+        write_json(self._record, self._state() | values)
 
     def commit(self, message: str) -> str:
         present = [name for name in (*_DEFINITION, "dvc.lock") if (self._folder / name).exists()]
@@ -149,46 +146,46 @@ class Workspace:
     def publish(self, source: str, reference: str) -> None:
         """Copy a reference to the project's repository, and on to `VALLE_GIT_REMOTE`."""
         fetched = ("git", "fetch", "-q", "--no-write-fetch-head", str(self.root / "clone"))
-        run_command(self.origin.top, *fetched, f"{source}:{reference}")
+        run_command(self.repo.top, *fetched, f"{source}:{reference}")
         if remote := os.environ.get(GIT_REMOTE):
-            run_command(self.origin.top, "git", "push", "-q", "--", remote, reference)
+            run_command(self.repo.top, "git", "push", "-q", "--", remote, reference)
 
     def _make(self, overrides: Mapping[str, Any]) -> None:
-        project = self.origin.folder
+        project = self.repo.folder
         require_no_secrets(project)
         document = apply_overrides(read_document(project / PARAMS_FILE), overrides)
         shutil.rmtree(self.root, ignore_errors=True)
-        clone(self.origin, self.root / "clone", "HEAD")
+        clone(self.repo, self.root / "clone", "HEAD")
         for name in _DEFINITION:
             if (project / name).is_file():
                 shutil.copyfile(project / name, self._folder / name)
         share_storage(project, self._folder)
         write_text(self._folder / PARAMS_FILE, as_yaml(document))
         self.change_params(absolute_paths(self.params, project))
-        self.remember(branch=self._free_branch(), serial=secrets.token_hex(3))
+        self.set_state(branch=self._free_branch(), serial=secrets.token_hex(3))
 
     def _free_branch(self) -> str:
         """A finished run can be started again, and a version may name its first branch's commit."""
         first = BRANCHES + self.name
         taken = run_command(
-            self.origin.top, "git", "branch", "--list", first, f"{first}-*"
+            self.repo.top, "git", "branch", "--list", first, f"{first}-*"
         ).splitlines()
         return f"{first}-{len(taken) + 1}" if taken else first
 
     @contextmanager
-    def _counting_deaths(self) -> Iterator[None]:
-        """A lost run is started again, which must not go on for ever if it kills its host."""
-        deaths = self.recall("deaths") or 0
-        self.remember(deaths=deaths + 1)
+    def _counting_kills(self) -> Iterator[None]:
+        """A lost run is restarted, which must not repeat for ever if the run kills its host."""
+        kills = self.get_state("kills") or 0
+        self.set_state(kills=kills + 1)
         try:
-            if deaths >= _MOST_DEATHS_IN_A_ROW:
+            if kills >= _MAX_CONSECUTIVE_KILLS:
                 raise ValleError(
-                    f"This run was killed {deaths} times in a row. Check the host's memory and "
+                    f"This run was killed {kills} times in a row. Check the host's memory and "
                     "its log, then retry the run."
                 )
             yield
         finally:
-            self.remember(deaths=0)
+            self.set_state(kills=0)
 
-    def _facts(self) -> dict[str, Any]:
+    def _state(self) -> dict[str, Any]:
         return dict(json.loads(self._record.read_bytes())) if self._record.is_file() else {}

@@ -29,8 +29,10 @@ from valle.pipeline.shell import run_command
 log = logging.getLogger(__name__)
 
 _DEPLOYMENTS = Path("prefect.yaml")
-_SILENCE = timedelta(seconds=100)  # over three of the heartbeats that prefect.yaml asks for
-_AFTER_A_CRASH = timedelta(seconds=15)
+_HEARTBEAT_TIMEOUT = timedelta(
+    seconds=100
+)  # over three of the heartbeats that prefect.yaml asks for
+_RESTART_DELAY = timedelta(seconds=15)
 
 
 def pool_names() -> list[str]:
@@ -60,7 +62,7 @@ def deploy() -> None:
                     client.create_automation(automation)
     except (httpx.HTTPError, RuntimeError) as error:
         raise ValleError(
-            f"The Prefect server did not take it ({first_line(error)}). Check PREFECT_API_URL and "
+            f"The Prefect server rejected the deployment ({first_line(error)}). Check PREFECT_API_URL and "
             "PREFECT_API_AUTH_STRING."
         ) from error
     run_command(Path.cwd(), *PREFECT, "--no-prompt", "deploy", "--all")
@@ -98,18 +100,20 @@ def _recovery(pool: WorkPool) -> list[AutomationCore]:
     It is first marked Lost, since Prefect refuses to crash a run that has ended, but would
     reschedule it.
     """
-    signs = ["heartbeat", "Running"]
-    if pool.type == "process":  # a cluster may take long to start a run, and minds that itself
-        signs += ["Pending", "Submitting", "InfrastructurePending"]
+    alive_events = ["heartbeat", "Running"]
+    if pool.type == "process":  # a cluster may be slow to start a run, and has its own timeout
+        alive_events += ["Pending", "Submitting", "InfrastructurePending"]
     in_pool = {"prefect.resource.role": "work-pool", "prefect.resource.name": pool.name}
-    silent = {"after": _events(*signs), "expect": _events("*"), "match_related": in_pool}
+    silent = {"after": _events(*alive_events), "expect": _events("*"), "match_related": in_pool}
     lost = {"expect": _events("Lost"), "match_related": in_pool}
     left_dead = {"after": {KILLED}, "expect": _events("AwaitingRetry", "Pending", "Running")}
     again = (StateType.SCHEDULED, "AwaitingRetry")
     return [
-        _automation(f"{pool.name}: notice a lost run", silent, StateType.CRASHED, "Lost", _SILENCE),
+        _automation(
+            f"{pool.name}: notice a lost run", silent, StateType.CRASHED, "Lost", _HEARTBEAT_TIMEOUT
+        ),
         _automation(f"{pool.name}: start a lost run again", lost, *again),
-        _automation("valle: start a killed run again", left_dead, *again, _AFTER_A_CRASH),
+        _automation("valle: start a killed run again", left_dead, *again, _RESTART_DELAY),
     ]
 
 

@@ -34,8 +34,12 @@ from valle.tracking.store import OUTAGE_TIMEOUT
 
 log = logging.getLogger(__name__)
 
+KILLED = "valle.flow-run.killed"  # an automation restarts the run
+_POLL_SECONDS, _MAX_STARTS = 5, 3
+_OUTAGE_SECONDS = "900"  # nobody is there to send the metrics again
 
-class _Relay(logging.Handler):
+
+class _PrefectHandler(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
         self._flow_logger = get_run_logger()
@@ -55,15 +59,15 @@ class _Relay(logging.Handler):
         self._bars.clear()
 
     def _show(self, label: str, percent: float) -> None:
-        with suppress(Exception):  # a bar is not worth a training, if the server is away
+        with suppress(Exception):  # an unreachable server must not fail the training
             if label in self._bars:
                 update_progress_artifact(self._bars[label], percent, description=label)
             else:
                 self._bars[label] = create_progress_artifact(percent, description=label)
 
 
-def _in_plain_words(record: logging.LogRecord) -> bool:
-    """Our errors say all there is to say, and need no traceback. Others' are masked too."""
+def _redact_record(record: logging.LogRecord) -> bool:
+    """Log a `ValleError` without its traceback, and redact secrets in every record."""
     error = record.exc_info[1] if record.exc_info else None
     text = str(error) if isinstance(error, ValleError) else logging.Formatter().format(record)
     record.msg, record.args = redact(text), ()
@@ -74,10 +78,10 @@ def _in_plain_words(record: logging.LogRecord) -> bool:
 @contextmanager
 def relayed_logs() -> Iterator[None]:
     for name in ("prefect.flow_runs", "prefect.task_runs", "prefect.engine"):
-        logging.getLogger(name).addFilter(_in_plain_words)
-    log, relay = logging.getLogger("valle"), _Relay()
+        logging.getLogger(name).addFilter(_redact_record)
+    log, handler = logging.getLogger("valle"), _PrefectHandler()
     before = log.handlers, log.propagate, log.level
-    log.handlers, log.propagate = [relay], False
+    log.handlers, log.propagate = [handler], False
     log.setLevel(logging.INFO)
     try:
         yield
@@ -89,13 +93,8 @@ def relayed_logs() -> Iterator[None]:
 def finish_progress() -> None:
     """Progress lines come at intervals, so the last seldom says 100%."""
     for handler in logging.getLogger("valle").handlers:
-        if isinstance(handler, _Relay):
+        if isinstance(handler, _PrefectHandler):
             handler.fill_bars()
-
-
-KILLED = "valle.flow-run.killed"  # an automation answers it
-_SECONDS_BETWEEN_LOOKS, _MOST_STARTS = 5, 3
-_SECONDS_OF_OUTAGE = "900"  # nobody is there to send the metrics again
 
 
 @contextmanager
@@ -109,18 +108,18 @@ def workspace(overrides: Mapping[str, Any] | None = None) -> Iterator[Workspace]
         stack.enter_context(relayed_logs())
         shared = {"VALLE_STATE_DIR": str(state_folder())}
         stack.enter_context(
-            override_environment({OUTAGE_TIMEOUT: _SECONDS_OF_OUTAGE} | os.environ | shared)
+            override_environment({OUTAGE_TIMEOUT: _OUTAGE_SECONDS} | os.environ | shared)
         )
-        stack.enter_context(_heeding_cancellation())
-        stack.enter_context(_own_devices())
+        stack.enter_context(_watch_for_cancellation())
+        stack.enter_context(_device_lock())
         work = Workspace(find_repo(Path.cwd()), str(runtime.flow_run.id))
         stack.enter_context(work.entered(overrides or {}))
-        prune(work.origin.folder)
+        prune(work.repo.folder)
         yield work
 
 
 def on_failure(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
-    """A flow's hook, which tells the webhook."""
+    """A flow's hook, which notifies the webhook."""
     text = f"The {flow.name} run {flow_run.name} failed. {state.message or ''}".strip()
     notify("failed", text, flow=flow.name, flow_run=str(flow_run.id))
 
@@ -130,7 +129,7 @@ def on_crashed(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
     with get_client(sync_client=True) as client:
         now = client.read_flow_run(flow_run.id)
         crashed = now.state is not None and now.state.is_crashed()
-        if crashed and now.deployment_id and 0 < now.run_count < _MOST_STARTS:
+        if crashed and now.deployment_id and 0 < now.run_count < _MAX_STARTS:
             # Not AwaitingRetry yet: after this hook, the worker reports the crash once more.
             emit_event(KILLED, {"prefect.resource.id": f"prefect.flow-run.{flow_run.id}"})
         elif crashed:
@@ -138,7 +137,7 @@ def on_crashed(flow: Any, flow_run: FlowRun, state: State[Any]) -> None:
 
 
 @contextmanager
-def _own_devices() -> Iterator[None]:
+def _device_lock() -> Iterator[None]:
     """The pool's limit cannot see a job that Prefect believes lost, or one started by hand."""
     devices = hash_values(socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"))
     if is_locked(lock := state_folder() / "devices" / f"{devices[:16]}.lock"):
@@ -148,18 +147,18 @@ def _own_devices() -> Iterator[None]:
 
 
 @contextmanager
-def _heeding_cancellation() -> Iterator[None]:
+def _watch_for_cancellation() -> Iterator[None]:
     """Stopping a cancelled run is its worker's task, but the worker may have died."""
     done, cancelled, run_id = threading.Event(), threading.Event(), runtime.flow_run.id
 
     def watch() -> None:
-        looks = 0
-        while looks < 2:  # a worker would have acted between the two
-            if done.wait(_SECONDS_BETWEEN_LOOKS):
+        polls = 0
+        while polls < 2:  # a worker would have acted between the two
+            if done.wait(_POLL_SECONDS):
                 return
-            with suppress(Exception), get_client(sync_client=True) as client:  # it may be away
+            with suppress(Exception), get_client(sync_client=True) as client:  # it may be down
                 state = client.read_flow_run(run_id).state
-                looks += bool(state and (state.is_cancelling() or state.is_cancelled()))
+                polls += bool(state and (state.is_cancelling() or state.is_cancelled()))
         cancelled.set()
         os.kill(os.getpid(), signal.SIGTERM)
 

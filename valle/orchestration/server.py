@@ -1,4 +1,4 @@
-"""Prefect's server behind the guard. Prefect checks a password, but neither Host nor Origin."""
+"""Prefect's server behind `AuthMiddleware`. Prefect checks neither Host nor Origin."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The steps of the flows. Each can be repeated: what it has done, it does not do again.
+"""The steps of the flows. Each is idempotent, so a retry skips what is done.
 
 What needs torch is imported late, so that a run with nothing to do ends in seconds.
 """
@@ -24,15 +24,16 @@ from valle.tracking.registry import Version
 
 log = logging.getLogger(__name__)
 
+_step = task(cache_policy=NO_CACHE)
 
-def _may_pass(_task: Any, _run: Any, state: State[Any]) -> bool:
-    """A training that somebody stopped stays stopped."""
+
+def _should_retry(_task: Any, _run: Any, state: State[Any]) -> bool:
+    """Do not retry a training that was stopped on purpose."""
     return not isinstance(state.result(raise_on_failure=False), StoppedError)
 
 
-_step = task(cache_policy=NO_CACHE)
 _retried_step = task(
-    cache_policy=NO_CACHE, retries=2, retry_delay_seconds=[5, 60], retry_condition_fn=_may_pass
+    cache_policy=NO_CACHE, retries=2, retry_delay_seconds=[5, 60], retry_condition_fn=_should_retry
 )
 
 
@@ -118,7 +119,7 @@ def promote(work: Workspace, verdict: Any) -> bool:
     from valle.ops.promotion import apply_gate_result
 
     version, decision = verdict.version, verdict.decision
-    changed = apply_gate_result(verdict, work.recall("inputs"))
+    changed = apply_gate_result(verdict, work.get_state("inputs"))
     title = f"Version {version.number} is {'the champion' if decision.promotes else 'not promoted'}"
     figures = [{"figure": name, "value": value} for name, value in decision.figures.items()]
     tables = [summary.table(figures)] if figures else []
@@ -141,8 +142,8 @@ def evaluate_version(work: Workspace, reference: str) -> dict[str, Any]:
     """The metrics of a number, an alias or a `models:/` URI. It needs the `metadata` stage."""
     from valle.ops.promotion import evaluate_registered
 
-    version = version_at(work.recall("version") or reference, work.params.registry.name)
-    work.remember(version=version.uri)
+    version = version_at(work.get_state("version") or reference, work.params.registry.name)
+    work.set_state(version=version.uri)
     metrics, run_id = evaluate_registered(version, work.params, work.name)
     finish_progress()
     scores = summary.table([{name: metrics[name] for name in (*tags.SCORES, "sentences")}])

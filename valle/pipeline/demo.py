@@ -56,7 +56,7 @@ def run_demo(corpus: str | None) -> DemoResult:
 
 
 def _has_no_corpus(params: Params) -> bool:
-    """As `valle init` leaves a project without --corpus. A disk that is away does not count."""
+    """As `valle init` leaves a project without --corpus. An unmounted disk does not count."""
     path = params.corpus.path
     return path == CorpusConfig().path and not Path(path).exists() and not paths.MODEL.exists()
 
@@ -84,11 +84,11 @@ def _say_a_sentence() -> DemoResult:
     tests = (u for u in utterances if u.split == "test" and u.language in voice.languages)
     held_out = (u for u in tests if sounds.issuperset(u.phonemes.split()))
     sentence, speaker = next(held_out, trained[-1]), trained[0]
-    said = DemoResult(sentence.text, speaker.audio)
+    result = DemoResult(sentence.text, speaker.audio)
     if not open_bundle(paths.MODEL, check_files=False)[0].takes_prompts:
-        said = DemoResult(sentence.text, None)
+        result = DemoResult(sentence.text, None)
     elif speaker.source != Source(speaker.audio):
         read_or_decode(speaker, load_codec(paths.CODEC, best_device())).save(_PROMPT)
-        said = DemoResult(sentence.text, str(_PROMPT))
-    voice.synthesize(said.text, said.prompt, language=sentence.language, seed=0).save(SPEECH)
-    return said
+        result = DemoResult(sentence.text, str(_PROMPT))
+    voice.synthesize(result.text, result.prompt, language=sentence.language, seed=0).save(SPEECH)
+    return result

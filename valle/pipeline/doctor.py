@@ -24,7 +24,7 @@ from valle.storage.state import state_folder
 from valle.task import tasks_named
 from valle.tracking.store import configure_mlflow, probe
 
-_LEAST_FREE_GB = 2
+_MIN_FREE_GB = 2
 
 
 class CheckStatus(StrEnum):
@@ -35,7 +35,7 @@ class CheckStatus(StrEnum):
 
 @dataclass(frozen=True)
 class CheckResult:
-    verdict: CheckStatus
+    status: CheckStatus
     subject: str
     detail: str
 
@@ -52,7 +52,7 @@ def run_checks() -> Iterator[CheckResult]:
                 CheckStatus.FAULT, "params", f"{error} The rest is checked for the defaults."
             )
     yield from (
-        CheckResult(CheckStatus.WARNING, "params", doubt) for doubt in params.train.warnings()
+        CheckResult(CheckStatus.WARNING, "params", message) for message in params.train.warnings()
     )
     for subject, check, severity in _checks(params):
         try:
@@ -64,7 +64,7 @@ def run_checks() -> Iterator[CheckResult]:
 
 
 def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], CheckStatus]]:
-    """Each returns what it found, or raises."""
+    """Each check returns a description of what it found, or raises."""
     train, monitor, fault, warning = (
         params.train,
         params.monitor,
@@ -212,6 +212,6 @@ def _state_folder() -> str:
     nearest = next(path for path in (folder, *folder.parents) if path.exists())
     with tempfile.TemporaryFile(dir=nearest):
         free = shutil.disk_usage(nearest).free / 1e9
-    if free < _LEAST_FREE_GB:
+    if free < _MIN_FREE_GB:
         raise ValleError(f"{folder}: {free:.1f} GB free. Make room, or set VALLE_STATE_DIR.")
     return f"{folder}, {free:.0f} GB free"

@@ -19,26 +19,28 @@ RETRIES, MISSING = "retries", "missing_judges"
 
 
 def retries_due(config: EvaluateConfig) -> int:
-    notes = [_read(paths.METRICS), _read(_note())]
-    missing = {each for note in notes for each in note.get(MISSING, {}).items()}
+    records = [_read(paths.METRICS), _read(_record_file())]
+    missing = {each for record in records for each in record.get(MISSING, {}).items()}
     wanted = {
         *(("recogniser", config.recogniser), ("mos", config.mos_judge)),
         *(("speaker", config.speaker_judge), ("speaker", RESEMBLYZER)),
     }
-    back = {judge for judge in missing & wanted if _can_be_loaded(*judge)}
+    available = {judge for judge in missing & wanted if _can_be_loaded(*judge)}
     return max(
-        int(note.get(RETRIES, 0)) + (not back.isdisjoint(note.get(MISSING, {}).items()))
-        for note in notes
+        int(record.get(RETRIES, 0)) + (not available.isdisjoint(record.get(MISSING, {}).items()))
+        for record in records
     )
 
 
 def record_retries(metrics: dict[str, Any]) -> None:
     if retries := _read(paths.FINGERPRINT / "evaluate.json").get(RETRIES):
         metrics[RETRIES] = retries
-    write_json(_note(), {name: metrics[name] for name in (RETRIES, MISSING) if name in metrics})
+    write_json(
+        _record_file(), {name: metrics[name] for name in (RETRIES, MISSING) if name in metrics}
+    )
 
 
-def _note() -> Path:
+def _record_file() -> Path:
     return state_folder() / "judges.json"
 
 
@@ -52,7 +54,7 @@ def _read(path: Path) -> dict[str, Any]:
 def _can_be_loaded(role: str, name: str) -> bool:
     try:
         if role != "mos" and name != RESEMBLYZER and not name.startswith("plugin:"):
-            locate_weights(name)  # which spares importing torch while it is still away
+            locate_weights(name)  # this fails without importing torch
         from valle.evaluate.predictions import load_judge
 
         load_judge(role, name)

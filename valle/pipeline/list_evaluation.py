@@ -21,7 +21,7 @@ from valle.storage.formats import read_header
 
 
 def list_evaluation_config(sampling: Mapping[str, object], **given: object) -> EvaluateConfig:
-    """That of params.yaml, if there is one, but for all sentences."""
+    """The `evaluate` section of params.yaml, if there is one, without a limit on sentences."""
     config = read_params().evaluate if PARAMS_FILE.is_file() else EvaluateConfig()
     settings = sampling_of(config.model_dump(include=set(Sampling.model_fields)) | {**sampling})
     changes = {name: value for name, value in given.items() if value is not None}
@@ -47,8 +47,8 @@ def run_list_evaluation(
         raise ValleError(f"{output} holds other files, which would be lost. Name a new folder.")
     bundle = with_training_record(load_bundle(fetch(model), best_device()))
     language = bundle.description.text.language_for(language)
-    with Cache("transcripts") as memo:
-        evaluation = evaluate_list(bundle, path, protocol or Protocol.SEED, language, config, memo)
+    with Cache("transcripts") as cache:
+        evaluation = evaluate_list(bundle, path, protocol or Protocol.SEED, language, config, cache)
     write_evaluation(evaluation, output, config.report_sentences)
     return evaluation
 

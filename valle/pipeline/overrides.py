@@ -22,12 +22,12 @@ def apply_overrides(document: Any, overrides: Mapping[str, Any]) -> Any:
         parse_params(document, PARAMS_FILE)  # which says what is wrong
     for name, value in overrides.items():
         *sections, key = name.split(".")
-        place = document
+        parent = document
         for section in sections:
-            place = place.setdefault(section, {})
-            if not isinstance(place, MutableMapping):
-                raise ValleError(f"overrides: {name} is no param, since {section} is no section.")
-        place[key] = value
+            parent = parent.setdefault(section, {})
+            if not isinstance(parent, MutableMapping):
+                raise ValleError(f"overrides: {name} is not a param: {section} is not a section.")
+        parent[key] = value
     params = parse_params(
         document, "params.yaml with the overrides" if overrides else "params.yaml"
     )

@@ -1,4 +1,4 @@
-"""Where the stages' outputs lie, as dvc.yaml declares them."""
+"""The paths of the stages' outputs, as dvc.yaml declares them."""
 
 from pathlib import Path
 

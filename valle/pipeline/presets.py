@@ -3,6 +3,8 @@
 from enum import StrEnum
 from pathlib import Path
 
+_HERE = Path(__file__).resolve().parent
+
 
 class Preset(StrEnum):
     VOICE = "voice"
@@ -22,7 +24,6 @@ SIZES = {
     Preset.FULL: (1024, 16, 12, 4e-4),
     Preset.DOUBLE: (1024, 16, 24, 3e-4),
 }
-_HERE = Path(__file__).resolve().parent
 
 
 def template(name: str) -> Path:

@@ -1,4 +1,4 @@
-"""The record of a model's training data, from the manifest and from the models that taught it."""
+"""The record of a model's training data, from the manifest, its initial weights and its teacher."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -19,17 +19,17 @@ def build_training_record(
     description: ModelDescription, config: TrainConfig | None = None
 ) -> TrainingRecord:
     """`config` names the models that it started from and learnt from."""
-    origin = description.provenance
-    records = [_of_dataset(origin["dataset"])]
+    provenance = description.provenance
+    records = [_of_dataset(provenance["dataset"])]
     folders = (config.warm_start.source, config.distil.teacher) if config else (None, None)
     for name, folder in zip(("initial_weights", "teacher"), folders, strict=True):
-        if origin.get(name):
+        if provenance.get(name):
             records += [TrainingRecord.read(Path(folder)) if folder else TrainingRecord.unknown()]
     return TrainingRecord.joined(records)
 
 
 def with_training_record(bundle: Bundle) -> Bundle:
-    """A model that has none may be this project's, whose manifest then tells."""
+    """For a model without a record, build one from this project's manifest if it matches."""
     if len(bundle.trained_on.hashes):
         return bundle
     return replace(bundle, trained_on=build_training_record(bundle.description))

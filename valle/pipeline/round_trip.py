@@ -21,7 +21,7 @@ _SHORTEST, _LONGEST = 0.1, 60  # seconds
 
 
 def write_round_trip(recording: Path, output: Path) -> str:
-    """Return a line about it."""
+    """Write the decoded recording, and return a line that describes it."""
     audio = read_audio(recording, _LONGEST)
     if audio.duration < _SHORTEST:
         raise ValleError(f"{recording}: under {_SHORTEST} s long. Use a few seconds of speech.")

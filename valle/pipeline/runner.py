@@ -46,7 +46,7 @@ def _run(stage: str, params: Params) -> None:
 
 
 def _keep_base_of_adapters() -> None:
-    """Before DVC deletes the model. Adapters that 0.1.0 trained have no copy of it."""
+    """Copy the model before DVC deletes it, if an adapter from release 0.1.0 depends on it."""
     for tuned in paths.FINETUNED.glob(f"*/{paths.MODEL}"):
         with suppress(ValleError):  # either may be missing or damaged
             base = open_checksummed("bundle", tuned, check_files=False).get("base") or {}

@@ -1,4 +1,4 @@
-"""How the stages read texts."""
+"""Loading the project's text frontend for the stages."""
 
 from valle.errors import ValleError
 from valle.pipeline import paths

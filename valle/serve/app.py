@@ -30,15 +30,15 @@ from valle.serve.speech import FORMATS, Service, SpeechResponse
 
 log = logging.getLogger(__name__)
 
-_MOST_VOICES = 1000
-_SECONDS_TO_END = 2  # a download of a model is not waited for
+_MAX_VOICES = 1000
+_SHUTDOWN_SECONDS = 2  # a download of a model is not waited for
 _PAGE = {
     "": ("index.html", "text/html"),
     "page.css": ("page.css", "text/css"),
     "page.js": ("page.js", "text/javascript"),
     "sound.js": ("sound.js", "text/javascript"),
 }
-_REFUSAL = {"description": '`{"error": {"message": ..., "type": ...}}`'}
+_ERROR_SCHEMA = {"description": '`{"error": {"message": ..., "type": ...}}`'}
 
 
 def create_app(options: ServerOptions, key: str | None) -> FastAPI:
@@ -50,13 +50,13 @@ def create_app(options: ServerOptions, key: str | None) -> FastAPI:
         version=__version__,
         docs_url=None,  # both viewers come from a CDN
         redoc_url=None,
-        responses={"4XX": _REFUSAL},
-        lifespan=partial(_threads, service),
+        responses={"4XX": _ERROR_SCHEMA},
+        lifespan=partial(_lifespan, service),
     )
     app.add_middleware(AccessMiddleware, key=key, options=options)
     for kind in (HTTPException, RequestValidationError, ValleError, OSError):
-        app.add_exception_handler(kind, _refuse)
-    for routes in (_speaking(service, options), _voices(), _state(service)):
+        app.add_exception_handler(kind, _handle_error)
+    for routes in (_speech_routes(service, options), _voice_routes(), _status_routes(service)):
         app.include_router(routes)
     for path, (name, media_type) in _PAGE.items():
         content = resources.files("valle.serve").joinpath("page", name).read_bytes()
@@ -65,7 +65,7 @@ def create_app(options: ServerOptions, key: str | None) -> FastAPI:
 
 
 @asynccontextmanager
-async def _threads(service: Service, _: FastAPI) -> AsyncIterator[None]:
+async def _lifespan(service: Service, _: FastAPI) -> AsyncIterator[None]:
     stop = threading.Event()
     threads = [
         threading.Thread(target=service.batcher.run, daemon=True),
@@ -77,10 +77,10 @@ async def _threads(service: Service, _: FastAPI) -> AsyncIterator[None]:
     stop.set()
     service.batcher.close()
     for thread in threads:
-        await run_sync(thread.join, _SECONDS_TO_END)
+        await run_sync(thread.join, _SHUTDOWN_SECONDS)
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
+async def _handle_error(_: Request, error: Exception) -> Response:
     if not is_client_error(error):
         log.error("A request failed: %r", error)
     return error_response(error)
@@ -90,15 +90,15 @@ async def _file(content: bytes, media_type: str, _: Request) -> Response:
     return Response(content, media_type=media_type)
 
 
-def _speaking(service: Service, options: ServerOptions) -> APIRouter:
+def _speech_routes(service: Service, options: ServerOptions) -> APIRouter:
     routes = APIRouter(prefix="/v1")
     audio: dict[str, Any] = {kind.media_type: {} for kind in FORMATS.values()}
 
     @routes.post("/audio/speech", response_class=Response, responses={200: {"content": audio}})
-    async def speech(asked: SpeechRequest) -> Response:
-        if len(asked.input) > options.max_characters:
+    async def speech(body: SpeechRequest) -> Response:
+        if len(body.input) > options.max_characters:
             raise HTTPException(413, f"input: over {options.max_characters} characters. Split it.")
-        return SpeechResponse(service, asked)
+        return SpeechResponse(service, body)
 
     @routes.get("/models")
     def models() -> dict[str, Any]:
@@ -116,9 +116,9 @@ def _speaking(service: Service, options: ServerOptions) -> APIRouter:
     return routes
 
 
-def _voices() -> APIRouter:
+def _voice_routes() -> APIRouter:
     routes = APIRouter(prefix="/v1/audio/voices")
-    # One at a time bounds the memory of decoding uploads. Those who wait hold no thread.
+    # One at a time bounds the memory of decoding uploads. Waiting requests hold no thread.
     adding = CapacityLimiter(1)
 
     def shown(voice: NamedVoice) -> dict[str, Any]:
@@ -135,8 +135,8 @@ def _voices() -> APIRouter:
         text: Annotated[str | None, Form(max_length=MAX_PROMPT_TEXT)] = None,
     ) -> dict[str, Any]:
         def added() -> NamedVoice:
-            if len(list_voices()) >= _MOST_VOICES:
-                raise HTTPException(409, f"There are {_MOST_VOICES} voices. Remove one.")
+            if len(list_voices()) >= _MAX_VOICES:
+                raise HTTPException(409, f"There are {_MAX_VOICES} voices. Remove one.")
             audio = uploaded_prompt(audio_sample.file.read())
             return add_voice(name, audio, text, "audio_sample", replace=False)
 
@@ -149,7 +149,7 @@ def _voices() -> APIRouter:
     return routes
 
 
-def _state(service: Service) -> APIRouter:
+def _status_routes(service: Service) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/health")

@@ -1,4 +1,4 @@
-"""The one thread that speaks. Each round takes the next sentences of the jobs whose turn it is."""
+"""The decoding thread. It batches the next sentences of the queued jobs, round-robin."""
 
 import threading
 from collections.abc import Callable
@@ -22,8 +22,8 @@ class SpeechJob:
     synthesizer: Synthesizer
     begin: Callable[[], SynthesisJob]
     deliver: Callable[[AudioChunk | Exception], object]
-    narration: SynthesisJob | None = None
-    is_over: bool = False
+    synthesis: SynthesisJob | None = None
+    is_done: bool = False
 
 
 class Batcher:
@@ -38,12 +38,12 @@ class Batcher:
             self._changed.notify()
 
     def cancel(self, job: SpeechJob) -> None:
-        """If it is being decoded, that stops at the next frame."""
+        """Remove the job. If it is being decoded, decoding stops at the next frame."""
         with self._changed:
-            job.is_over = True
+            job.is_done = True
             self._jobs = [other for other in self._jobs if other is not job]
-            if job.narration is not None:
-                job.narration.is_cancelled = True
+            if job.synthesis is not None:
+                job.synthesis.is_cancelled = True
 
     def close(self) -> None:
         with self._changed:
@@ -51,52 +51,52 @@ class Batcher:
             self._changed.notify()
 
     def run(self) -> None:
-        while self._round():
+        while self._step():
             pass
 
-    def _round(self) -> bool:
+    def _step(self) -> bool:
         with self._changed:
             self._changed.wait_for(lambda: self._jobs or not self._is_open)
             if not self._is_open:
                 return False
-            turn = [job for job in self._jobs if job.synthesizer is self._jobs[0].synthesizer]
-            turn = turn[:MAX_BATCH_SIZE]
-            self._jobs = [job for job in self._jobs if job not in turn]
-        for job in turn:
-            if job.narration is None and not job.is_over:
+            batch = [job for job in self._jobs if job.synthesizer is self._jobs[0].synthesizer]
+            batch = batch[:MAX_BATCH_SIZE]
+            self._jobs = [job for job in self._jobs if job not in batch]
+        for job in batch:
+            if job.synthesis is None and not job.is_done:
                 self._begin(job)
-        self._speak({job: job.narration for job in turn if job.narration and not job.is_over})
+        self._decode({job: job.synthesis for job in batch if job.synthesis and not job.is_done})
         with self._changed:
-            self._jobs += [job for job in turn if not job.is_over]
+            self._jobs += [job for job in batch if not job.is_done]
         return True
 
     def _begin(self, job: SpeechJob) -> None:
         try:
-            job.narration = job.begin()
+            job.synthesis = job.begin()
         except Exception as error:
             _fail(job, error)
 
-    def _speak(self, narrations: dict[SpeechJob, SynthesisJob]) -> None:
-        if not (jobs := list(narrations)):
+    def _decode(self, syntheses: dict[SpeechJob, SynthesisJob]) -> None:
+        if not (jobs := list(syntheses)):
             return
         self._metrics.batch.observe(len(jobs))
         try:
             for number, clip in generate_next(
-                jobs[0].synthesizer.generator, list(narrations.values())
+                jobs[0].synthesizer.generator, list(syntheses.values())
             ):
-                job, narration = jobs[number], narrations[jobs[number]]
+                job, synthesis = jobs[number], syntheses[jobs[number]]
                 self._metrics.audio.inc(clip.duration)
-                self._metrics.faults.inc(len(narration.faults))
-                narration.faults.clear()
-                if not narration.pending:
-                    job.is_over = True
-                job.deliver(AudioChunk(clip, is_last=not narration.pending))
+                self._metrics.faults.inc(len(synthesis.faults))
+                synthesis.faults.clear()
+                if not synthesis.pending:
+                    job.is_done = True
+                job.deliver(AudioChunk(clip, is_last=not synthesis.pending))
         except Exception as error:  # such as a lack of memory, which is no client's fault
             for job in jobs:
                 _fail(job, RuntimeError(f"Decoding failed: {error!r}"))
 
 
 def _fail(job: SpeechJob, error: Exception) -> None:
-    if not job.is_over:
-        job.is_over = True
+    if not job.is_done:
+        job.is_done = True
         job.deliver(error)

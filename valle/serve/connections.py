@@ -19,12 +19,12 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 Awaited = Literal["headers", "body", "reading"]
 
-_PATIENCE_SECONDS = {"headers": 10.0, "body": 60.0, "reading": 60.0}
-_PROGRESS_BYTES = 16 << 10  # of a body, after which its patience starts again
+_TIMEOUT_SECONDS = {"headers": 10.0, "body": 60.0, "reading": 60.0}
+_PROGRESS_BYTES = 16 << 10  # of a body, after which its timeout restarts
 _SPARE_CONNECTIONS = 512  # beyond those of speech requests
-_MOST_UNREAD_BYTES = 256 << 20
+_MAX_UNREAD_BYTES = 256 << 20
 _READ_BYTES = 16 << 10  # at once, which bounds the headers and one client's share of the loop
-_MOST_HEADERS = 100
+_MAX_HEADERS = 100
 _FREE_CHUNKS, _BYTES_PER_CHUNK = 256, 64
 _ACCEPTED_AT_ONCE, _BACKLOG = 32, 2048
 _DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
@@ -32,10 +32,10 @@ _DRAIN_SECONDS = 25  # within the 30 that Kubernetes allows
 
 class Server(uvicorn.Server):
     def __init__(self, app: ASGIApp, max_requests: int) -> None:
-        self._most = _allowed_connections(max_requests + _SPARE_CONNECTIONS)
+        self._limit = _allowed_connections(max_requests + _SPARE_CONNECTIONS)
         config = uvicorn.Config(
             app,
-            http=type("Connection", (_Connection,), {"on_open": self._make_room}),
+            http=type("Connection", (_Connection,), {"on_open": self._evict_if_full}),
             loop="asyncio",
             ws="none",
             log_config=None,
@@ -49,20 +49,20 @@ class Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         # asyncio accepts a whole backlog before any is counted, so it is told of a short one.
-        for listener in sockets or []:
-            listener.listen(_BACKLOG)
+        for sock in sockets or []:
+            sock.listen(_BACKLOG)
 
     async def on_tick(self, counter: int) -> bool:
         now, readers = time.monotonic(), []
         for connection in self._open():
             awaited = connection.awaited()
-            if awaited and now - connection.idle_since > _PATIENCE_SECONDS[awaited]:
+            if awaited and now - connection.idle_since > _TIMEOUT_SECONDS[awaited]:
                 connection.drop()
             elif awaited == "reading":
                 readers.append(connection)
         unread = sum(reader.unread for reader in readers)
         for reader in sorted(readers, key=lambda own: own.idle_since)[:-1]:
-            if unread > _MOST_UNREAD_BYTES:
+            if unread > _MAX_UNREAD_BYTES:
                 unread -= reader.unread
                 reader.drop()
         return await super().on_tick(counter)
@@ -71,11 +71,11 @@ class Server(uvicorn.Server):
         connections = cast("set[_Connection]", self.server_state.connections)
         return [connection for connection in connections if not connection.is_dropped]
 
-    def _make_room(self) -> None:
-        """From the commonest kind, so that silent connections do not displace an upload."""
+    def _evict_if_full(self) -> None:
+        """Drop one in the commonest state, so that idle connections do not displace uploads."""
         if (
-            len(self.server_state.connections) <= self._most
-            or len(own := self._open()) <= self._most
+            len(self.server_state.connections) <= self._limit
+            or len(own := self._open()) <= self._limit
         ):
             return
         waiting = {connection: kind for connection in own if (kind := connection.awaited())}
@@ -121,7 +121,7 @@ class _Connection(H11Protocol, asyncio.BufferedProtocol):
         self.awaited()
 
     def pause_writing(self) -> None:
-        """A reply never waits for its reader, who would keep a place in the queue meanwhile."""
+        """A reply never waits for its reader, which would hold a queue slot meanwhile."""
 
     def awaited(self) -> Awaited | None:
         """What the server now waits for from this client. It brings `idle_since` up to date."""
@@ -160,7 +160,7 @@ class _Parser(h11.Connection):
         event = super().next_event()
         if isinstance(event, h11.Request):
             self._chunks_left = _FREE_CHUNKS
-            if len(event.headers) > _MOST_HEADERS:
+            if len(event.headers) > _MAX_HEADERS:
                 raise h11.RemoteProtocolError("Too many headers.")
         elif isinstance(event, h11.Data):
             self._chunks_left += len(event.data) / _BYTES_PER_CHUNK - event.chunk_start

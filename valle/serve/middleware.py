@@ -17,10 +17,19 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from valle.serve.options import API_KEY, ServerOptions
 from valle.serve.schemas import NO_JSON, error_response, too_many_requests
 
-_MOST_HELD_BYTES = 128 << 20
+_MAX_HELD_BYTES = 128 << 20
 _PIECE_BYTES = 64 << 10  # a smaller body is always taken: the bound on connections covers those
-_MOST_JSON_VALUES = 200
-_MOST_PARTS = 16
+_MAX_JSON_VALUES = 200
+_MAX_PARTS = 16
+
+_PUBLIC_PATHS = {"/", "/page.css", "/page.js", "/sound.js", "/health", "/openapi.json"}
+_SPARE_REQUESTS = 128  # beyond those for speech; fewer than the spare connections
+_SECURITY_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 @dataclass(eq=False)
@@ -31,21 +40,21 @@ class _Body:
 
 
 class BodyLimiter:
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes, self._most_held = most_bytes, max(_MOST_HELD_BYTES, 2 * most_bytes)
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes, self._max_held = max_bytes, max(_MAX_HELD_BYTES, 2 * max_bytes)
         self._held: dict[_Body, bool] = {}  # whether it is whole; the one idle longest, first
 
     def require_size(self, size: int) -> None:
-        if size > self._most_bytes:
-            limit = f"{self._most_bytes >> 20} MiB"
+        if size > self._max_bytes:
+            limit = f"{self._max_bytes >> 20} MiB"
             raise HTTPException(413, f"The request is over {limit}. Send a shorter recording.")
 
     @asynccontextmanager
     async def received(self, request: Request) -> AsyncIterator[Receive]:
-        """Gives the whole, checked body again. It counts as held until its request is answered."""
+        """Read and check the body, then replay it. It counts as held until the reply is sent."""
         body, is_given = _Body(), False
 
-        async def again() -> Message:
+        async def replay() -> Message:
             nonlocal is_given
             if is_given:
                 return await request.receive()
@@ -64,7 +73,7 @@ class BodyLimiter:
             if body in self._held:
                 self._held[body] = True
             _require_few_values(request.headers.get("content-type", ""), body.content)
-            yield again
+            yield replay
         finally:
             self._held.pop(body, None)
             body.content.clear()
@@ -79,7 +88,7 @@ class BodyLimiter:
         if body.size // _PIECE_BYTES == pieces:
             return
         self._held[body] = self._held.pop(body, False)
-        while sum(own.size for own in self._held) > self._most_held:
+        while sum(own.size for own in self._held) > self._max_held:
             idlest = next(own for own, is_whole in self._held.items() if not is_whole)
             del self._held[idlest]
             idlest.content.clear()
@@ -93,8 +102,8 @@ def _require_few_values(content_type: str, content: bytearray) -> None:
     kind, options = parse_options_header(content_type)
     if kind == b"multipart/form-data":
         boundary = options.get(b"boundary", b"")
-        if content.count(b"\r\n--" + boundary) > _MOST_PARTS:
-            raise HTTPException(413, f"The form has over {_MOST_PARTS} parts. Send fewer.")
+        if content.count(b"\r\n--" + boundary) > _MAX_PARTS:
+            raise HTTPException(413, f"The form has over {_MAX_PARTS} parts. Send fewer.")
     elif kind == b"application/x-www-form-urlencoded":
         if len(content) > _PIECE_BYTES:
             raise HTTPException(413, "The form is too long. Send JSON or multipart/form-data.")
@@ -102,25 +111,15 @@ def _require_few_values(content_type: str, content: bytearray) -> None:
         raise HTTPException(400, NO_JSON)
     elif _has_many_values(content):
         raise HTTPException(
-            413, f"The body has over {_MOST_JSON_VALUES} values. Send only the request's fields."
+            413, f"The body has over {_MAX_JSON_VALUES} values. Send only the request's fields."
         )
 
 
 def _has_many_values(json: bytearray) -> bool:
-    most_quotes = 4 * _MOST_JSON_VALUES  # a key's two, and a string's two
-    pieces = json.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', most_quotes + 1)
+    max_quotes = 4 * _MAX_JSON_VALUES  # a key's two, and a string's two
+    pieces = json.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', max_quotes + 1)
     marks = sum(outside.count(mark) for outside in pieces[::2] for mark in b",[{")
-    return len(pieces) > most_quotes + 1 or marks > _MOST_JSON_VALUES
-
-
-_OPEN = {"/", "/page.css", "/page.js", "/sound.js", "/health", "/openapi.json"}
-_SPARE_REQUESTS = 128  # beyond those for speech; fewer than the spare connections
-_SAFETY = {
-    "Content-Security-Policy": (
-        "default-src 'self'; media-src blob:; img-src data:; frame-ancestors 'none'"
-    ),
-    "X-Content-Type-Options": "nosniff",
-}
+    return len(pieces) > max_quotes + 1 or marks > _MAX_JSON_VALUES
 
 
 def is_loopback(host: str) -> bool:
@@ -133,41 +132,41 @@ def is_loopback(host: str) -> bool:
 class AccessMiddleware:
     def __init__(self, app: ASGIApp, key: str | None, options: ServerOptions) -> None:
         self._app, self._key, self._bodies = app, key, BodyLimiter(options.max_upload_mb << 20)
-        self._places = options.max_requests + _SPARE_REQUESTS
+        self._free_slots = options.max_requests + _SPARE_REQUESTS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
 
-        async def marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_SAFETY)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
             await send(message)
 
         try:
-            self._admit(scope["path"], Headers(scope=scope))
-            if scope["path"] in _OPEN:  # these read no body, and answer at once
-                return await self._app(scope, receive, marked)
-            async with self._bodies.received(Request(scope, receive)) as again:
-                await self._answer(scope, again, marked)
+            self._authorise(scope["path"], Headers(scope=scope))
+            if scope["path"] in _PUBLIC_PATHS:  # these read no body, and answer at once
+                return await self._app(scope, receive, send_with_headers)
+            async with self._bodies.received(Request(scope, receive)) as replay:
+                await self._answer(scope, replay, send_with_headers)
         except HTTPException as error:
-            await error_response(error)(scope, receive, marked)
+            await error_response(error)(scope, receive, send_with_headers)
         except ClientDisconnect:
             pass
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not self._places:
+        if not self._free_slots:
             raise too_many_requests("Too many requests are being answered.")
-        self._places -= 1
+        self._free_slots -= 1
         try:
             await self._app(scope, receive, send)
         finally:
-            self._places += 1
+            self._free_slots += 1
 
-    def _admit(self, path: str, headers: Headers) -> None:
+    def _authorise(self, path: str, headers: Headers) -> None:
         if self._key is None:
             _require_local_page(headers)
-        elif path not in _OPEN:
+        elif path not in _PUBLIC_PATHS:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             is_right = hmac.compare_digest(given.encode("latin-1"), self._key.encode())
             if scheme.lower() != "bearer" or not is_right:
@@ -182,5 +181,5 @@ def _require_local_page(headers: Headers) -> None:
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     if not is_loopback(name) or headers.get("origin", f"http://{host}") != f"http://{host}":
         raise HTTPException(
-            403, f"Only this machine's own pages may ask. For others, set {API_KEY}."
+            403, f"Only pages on this machine may use the server. To allow others, set {API_KEY}."
         )

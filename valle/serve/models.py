@@ -24,7 +24,12 @@ from valle.tracking.registry import Registry, Version
 log = logging.getLogger(__name__)
 
 
-_MOST_KEPT = 8  # each has its own copy of the weights for level 1
+_MAX_CACHED_ADAPTERS = 8  # each has its own copy of the weights for level 1
+
+SERVED = "valle"
+_VERSION = re.compile(r"v(\d{1,9})")
+_MAX_OTHER_VERSIONS = 2
+_POLLS_BETWEEN_TRIES = 12  # of a version that failed to load
 
 
 def model_for(model: str, adapters: Iterable[str]) -> str:
@@ -36,7 +41,7 @@ def model_for(model: str, adapters: Iterable[str]) -> str:
 class AdapterPool:
     def __init__(self, addresses: dict[str, str], served: Synthesizer, has_versions: bool) -> None:
         self._adapters = {name: read_adapter(fetch_adapter(at)) for name, at in addresses.items()}
-        self._kept: dict[str, Synthesizer] = {}  # the one used last, last
+        self._cache: dict[str, Synthesizer] = {}  # least recently used first
         for name, adapter in self._adapters.items():
             if not has_versions:
                 adapted(served.bundle, adapter, name)  # which refuses one for another model
@@ -51,25 +56,19 @@ class AdapterPool:
             for name, a in self._adapters.items()
         }
 
-    def on(self, base: Synthesizer, name: str) -> Synthesizer:
-        """For one thread at a time."""
+    def apply(self, base: Synthesizer, name: str) -> Synthesizer:
+        """Apply the named adapter to `base`. This is not thread-safe."""
         if name not in (fitting := self.fitting(base)):
             raise HTTPException(404, "There is no such adapter. GET /v1/adapters lists them.")
         if not fitting[name]:
             raise HTTPException(
                 409, f"The adapter {name} is for another model. Name that in model."
             )
-        narrator = self._kept.pop(name, None) or Synthesizer(
+        synthesizer = self._cache.pop(name, None) or Synthesizer(
             adapted(base.bundle, self._adapters[name], name), base.int8
         )
-        self._kept = dict([*self._kept.items(), (name, narrator)][-_MOST_KEPT:])
-        return narrator
-
-
-SERVED = "valle"
-_VERSION = re.compile(r"v(\d{1,9})")
-_KEPT_FOR_COMPARING = 2
-_POLLS_BETWEEN_TRIES = 12  # of a version that failed to load
+        self._cache = dict([*self._cache.items(), (name, synthesizer)][-_MAX_CACHED_ADAPTERS:])
+        return synthesizer
 
 
 @dataclass(frozen=True)
@@ -81,9 +80,9 @@ class Model:
 class ModelPool:
     def __init__(self, options: ServerOptions, metrics: Metrics) -> None:
         self._options, self._metrics = options, metrics
-        self._compared: dict[str, Model] = {}  # the one used last, last
+        self._other_versions: dict[str, Model] = {}  # least recently used first
         self._failed: tuple[Version | None, float] = (None, 0)
-        self._trouble: str | None = None
+        self._last_error: str | None = None
         self._name: str | None = None
         if options.model.startswith("models:"):
             version = version_at(options.model)
@@ -96,20 +95,20 @@ class ModelPool:
     @property
     def is_stale(self) -> bool:
         """Whether the alias may name another version than the one that is served."""
-        return self._trouble is not None
+        return self._last_error is not None
 
     def follow(self, stop: threading.Event) -> None:
         while self._name and not stop.wait(self._options.poll_seconds):
             try:
-                self._catch_up()
-            except Exception as error:  # nothing may end the following, or the serving
-                trouble = first_line(error)
-                if trouble != self._trouble:
-                    log.warning("Still serving %s: %s.", self.served.id, trouble)
-                self._trouble = trouble
+                self._poll()
+            except Exception as error:  # polling and serving must go on
+                cause = first_line(error)
+                if cause != self._last_error:
+                    log.warning("Still serving %s: %s.", self.served.id, cause)
+                self._last_error = cause
                 self._metrics.swap_failures.inc()
 
-    def _catch_up(self) -> None:
+    def _poll(self) -> None:
         version, (failed, when) = version_at(self._options.model), self._failed
         if id_of(version) != self.served.id:
             wait = _POLLS_BETWEEN_TRIES * self._options.poll_seconds
@@ -117,11 +116,11 @@ class ModelPool:
                 return
             self._failed = (version, time.monotonic())
             # A request keeps the model that it began with.
-            self.served = self._compared.get(id_of(version)) or self._load_version(version)
+            self.served = self._other_versions.get(id_of(version)) or self._load_version(version)
             self._failed = (None, 0)
             self._metrics.serving(self.served.id)
             log.info("Now serving %s.", version.uri)
-        self._trouble = None
+        self._last_error = None
 
     def versions(self) -> list[Version]:
         try:
@@ -130,15 +129,17 @@ class ModelPool:
             log.warning("%s", error)
             raise HTTPException(503, "The registry does not answer. Try again later.") from error
 
-    def at_hand(self, name: str) -> Model | None:
+    def if_served(self, name: str) -> Model | None:
         """Any name but a version's means the served model: clients are set up for `tts-1`."""
         served = self.served
         return served if name == served.id or not _VERSION.fullmatch(name) else None
 
     def fetch(self, name: str) -> Model:
-        """A version other than the served one. It may take long. For one thread at a time."""
-        model = self._compared.pop(name, None) or self._load_named(name)
-        self._compared = dict([*self._compared.items(), (name, model)][-_KEPT_FOR_COMPARING:])
+        """A version other than the served one. It is slow and not thread-safe."""
+        model = self._other_versions.pop(name, None) or self._load_named(name)
+        self._other_versions = dict(
+            [*self._other_versions.items(), (name, model)][-_MAX_OTHER_VERSIONS:]
+        )
         return model
 
     def _load_named(self, name: str) -> Model:
@@ -154,15 +155,15 @@ class ModelPool:
         return self._load(id_of(version), version.pinned)
 
     def _load(self, name: str, address: str) -> Model:
-        """It speaks once, which arranges its weights and shows whether they are sound."""
-        narrator = load_synthesizer(address, self._options.int8)
-        codec, language = narrator.bundle.codec, narrator.bundle.description.text.languages[0]
-        narrator.bundle.frontend.symbols("1", language)  # its language may need an extra
+        """Load and warm up: one synthesis packs the weights, and shows that they are finite."""
+        synthesizer = load_synthesizer(address, self._options.int8)
+        codec, language = synthesizer.bundle.codec, synthesizer.bundle.description.text.languages[0]
+        synthesizer.bundle.frontend.symbols("1", language)  # its language may need an extra
         text, prompt = np.zeros(4, np.int64), np.zeros((4, codec.levels), np.int64)
         request = Request(text, prompt, None, np.random.default_rng(0))
-        if not np.isfinite(narrator.generator.generate([request])[0].audio(codec).samples).all():
+        if not np.isfinite(synthesizer.generator.generate([request])[0].audio(codec).samples).all():
             raise ValleError(f"{address}: its audio is not finite. Retrain it.")
-        return Model(name, narrator)
+        return Model(name, synthesizer)
 
 
 def id_of(version: Version) -> str:

@@ -22,6 +22,13 @@ from valle.storage.formats import DamagedError
 
 MAX_PROMPT_TEXT = 1000
 
+NO_JSON = "The body is not a JSON object. Send one, with Content-Type: application/json."
+
+_TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
+_STATUSES: dict[type, int] = {NoSuchVoiceError: 404, VoiceExistsError: 409}
+_LONGEST_MESSAGE = 500
+_FAILED = "The server failed. Its log has the cause."
+
 
 class VoiceId(Config):
     id: str = Field(max_length=LONGEST_NAME)
@@ -57,13 +64,13 @@ class SpeechRequest(Sampling):
         """libsndfile cannot read a FLAC whose header lacks the length."""
         return self.response_format != "flac" if self.stream is None else self.stream
 
-    def manner(self) -> SynthesisOptions:
+    def synthesis_options(self) -> SynthesisOptions:
         sampling = Sampling(**self.model_dump(include=set(Sampling.model_fields)))
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
         prompt = None if self.prompt is None else uploaded_prompt(_decoded(self.prompt))
-        who = (prompt, self.prompt_text, None if prompt else voice)  # clients must send a voice
+        speaker = (prompt, self.prompt_text, None if prompt else voice)  # clients must send a voice
         return SynthesisOptions(
-            *who, self.language, self.seed, self.context, sampling=sampling, tone=self.tone
+            *speaker, self.language, self.seed, self.context, sampling=sampling, tone=self.tone
         )
 
 
@@ -74,15 +81,7 @@ def _decoded(text: str) -> bytes:
         raise ValleError("prompt: not base64. Send the recording itself, not its name.") from error
 
 
-NO_JSON = "The body is no JSON object. Send one, with Content-Type: application/json."
-
-_TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
-_STATUSES: dict[type, int] = {NoSuchVoiceError: 404, VoiceExistsError: 409}
-_LONGEST_MESSAGE = 500
-_FAILED = "The server failed. Its log has the cause."
-
-
-def refusal(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
+def _json_error(status: int, message: str, headers: Mapping[str, str] | None = None) -> Response:
     kind = _TYPES.get(status, "server_error" if status >= 500 else "invalid_request_error")
     if len(message) > _LONGEST_MESSAGE:  # it quotes the request; the remedy comes last
         message = f"{message[: _LONGEST_MESSAGE // 2]} ... {message[-_LONGEST_MESSAGE // 2 :]}"
@@ -95,22 +94,22 @@ def too_many_requests(cause: str) -> HTTPException:
 
 
 def is_client_error(error: Exception) -> bool:
-    """Any other error may name the server's files, so only the log gets its words."""
+    """Any other error may name the server's files, so its message is only logged."""
     kinds = (HTTPException, RequestValidationError, ValleError)
     return isinstance(error, kinds) and not isinstance(error, DamagedError)
 
 
 def error_response(error: Exception) -> Response:
     if not is_client_error(error):
-        return refusal(500, _FAILED)
+        return _json_error(500, _FAILED)
     if isinstance(error, HTTPException):
-        return refusal(error.status_code, error.detail, error.headers)
+        return _json_error(error.status_code, error.detail, error.headers)
     if isinstance(error, RequestValidationError):
-        return refusal(400, _in_words(error.errors()[0]))
-    return refusal(_STATUSES.get(type(error), 400), str(error))
+        return _json_error(400, _validation_message(error.errors()[0]))
+    return _json_error(_STATUSES.get(type(error), 400), str(error))
 
 
-def _in_words(problem: Mapping[str, Any]) -> str:
+def _validation_message(problem: Mapping[str, Any]) -> str:
     kind, place = problem["type"], ".".join(map(str, problem["loc"][1:]))
     if kind == "json_invalid" or (not place and kind != "value_error"):
         return NO_JSON

@@ -22,6 +22,8 @@ from valle.serve.schemas import SpeechRequest, error_response, is_client_error, 
 
 log = logging.getLogger(__name__)
 
+_OGG_PAGE_MICROSECONDS = "100000"
+
 
 class Format(NamedTuple):
     media_type: str
@@ -38,7 +40,6 @@ FORMATS = {
     "wav": Format("audio/wav", "wav", "pcm_s16le"),
     "pcm": Format("audio/pcm", "s16le", "pcm_s16le", 24_000),  # as OpenAI's, which clients assume
 }
-_OGG_PAGE_MICROSECONDS = "100000"
 
 
 class _Pipe:
@@ -87,8 +88,8 @@ class Service:
     models: ModelPool
     batcher: Batcher
     metrics: Metrics
-    places: int  # that are free; only the event loop changes it
-    # Those who wait for a download must not hold the threads that the others need.
+    free_slots: int  # only the event loop changes it
+    # Requests that wait for a download must not hold the threads that the others need.
     fetching: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(1))
     adapting: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(1))
 
@@ -96,19 +97,19 @@ class Service:
 class SpeechResponse(Response):
     """Its status waits for the first sentence, so that a bad request still gets an error."""
 
-    def __init__(self, service: Service, asked: SpeechRequest) -> None:
+    def __init__(self, service: Service, request: SpeechRequest) -> None:
         super().__init__()
-        self._service, self._asked = service, asked
+        self._service, self._request = service, request
         self._outcome, self._has_begun = "cancelled", False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service, metrics = self._service, self._service.metrics
-        if not service.places:
+        if not service.free_slots:
             metrics.requests.labels("queue_full").inc()
             return await error_response(too_many_requests("The queue is full."))(
                 scope, receive, send
             )
-        service.places -= 1
+        service.free_slots -= 1
         try:
             with metrics.in_flight.track_inprogress():
                 async with anyio.create_task_group() as tasks:
@@ -116,12 +117,12 @@ class SpeechResponse(Response):
                     await self._answer(scope, receive, send)
                     tasks.cancel_scope.cancel()
         finally:
-            service.places += 1
+            service.free_slots += 1
             metrics.requests.labels(self._outcome).inc()
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            await self._speak(send)
+            await self._stream(send)
         except Exception as error:
             self._outcome = "refused" if is_client_error(error) else "failed"
             if self._outcome == "failed":
@@ -130,29 +131,31 @@ class SpeechResponse(Response):
             if not self._has_begun:
                 await error_response(error)(scope, receive, send)
 
-    async def _speak(self, send: Send) -> None:
-        service, asked, began = self._service, self._asked, time.monotonic()
-        models, kind = service.models, FORMATS[asked.response_format]
-        model = models.at_hand(asked.model) or await run_sync(
-            models.fetch, asked.model, limiter=service.fetching
+    async def _stream(self, send: Send) -> None:
+        service, request, began = self._service, self._request, time.monotonic()
+        models, kind = service.models, FORMATS[request.response_format]
+        model = models.if_served(request.model) or await run_sync(
+            models.fetch, request.model, limiter=service.fetching
         )
-        narrator = model.synthesizer
-        if asked.adapter is not None:
-            narrator = await run_sync(
-                models.adapters.on, narrator, asked.adapter, limiter=service.adapting
+        synthesizer = model.synthesizer
+        if request.adapter is not None:
+            synthesizer = await run_sync(
+                models.adapters.apply, synthesizer, request.adapter, limiter=service.adapting
             )
         parts: asyncio.Queue[AudioChunk | Exception] = asyncio.Queue()
         loop = asyncio.get_running_loop()
         job = SpeechJob(
-            narrator,
-            lambda: narrator.begin([asked.input], asked.manner(), asked.is_streamed),
+            synthesizer,
+            lambda: synthesizer.begin(
+                [request.input], request.synthesis_options(), request.is_streamed
+            ),
             lambda part: loop.call_soon_threadsafe(parts.put_nowait, part),
         )
         service.batcher.submit(job)
         try:
             part = await _next(parts)
             service.metrics.first_audio.observe(time.monotonic() - began)
-            is_whole = part.is_last or not asked.is_streamed
+            is_whole = part.is_last or not request.is_streamed
             encoder = AudioFileEncoder(kind, part.audio.sample_rate, is_whole)
             while True:
                 content = await run_sync(encoder.encode, part.audio, part.is_last)

@@ -12,7 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def serve(options: ServerOptions) -> None:
-    """Until SIGTERM or Ctrl-C, after which the requests in flight are finished."""
+    """Serve until SIGTERM or Ctrl-C, then finish the requests in flight."""
     for module in ("uvicorn", "fastapi", "python_multipart", "prometheus_client"):
         import_extra(module)
     from valle.serve.middleware import is_loopback
@@ -23,27 +23,27 @@ def serve(options: ServerOptions) -> None:
             f"Other machines can reach {options.host}. Set {API_KEY} to a long random string, "
             "or leave out --host."
         )
-    with _bound(options.host, options.port) as listener:
+    with _bind(options.host, options.port) as sock:
         from valle.serve.app import create_app
         from valle.serve.connections import Server
 
         server = Server(create_app(options, key), options.max_requests)
-        listener.listen()
+        sock.listen()
         host = f"[{options.host}]" if ":" in options.host else options.host
-        log.info("Serving %s at http://%s:%d", options.model, host, listener.getsockname()[1])
-        server.run([listener])
+        log.info("Serving %s at http://%s:%d", options.model, host, sock.getsockname()[1])
+        server.run([sock])
 
 
-def _bound(host: str, port: int) -> socket.socket:
-    """Before the model is loaded, so that a taken port is told at once."""
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+def _bind(host: str, port: int) -> socket.socket:
+    """Bind before the model is loaded, so that a port in use is reported at once."""
+    sock = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     try:
-        listener.bind((host, port))
+        sock.bind((host, port))
     except OSError as error:
-        listener.close()
+        sock.close()
         raise ValleError(
             f"{host}:{port}: {error.strerror}. Use another --host or --port."
         ) from error
-    return listener
+    return sock

@@ -35,15 +35,15 @@ class Cache:
     """
 
     def __init__(self, topic: str | Path | None) -> None:
-        """Open the memo of a topic or in a file; with None, one that leaves nothing on disk."""
+        """Open a topic's cache, or the one in a file. With None, the cache is in memory."""
         path = _folder() / f"{topic}.sqlite" if isinstance(topic, str) else topic
         if path:
             path.parent.mkdir(parents=True, exist_ok=True)
-        self._location, self._waiting, self._due = path or ":memory:", dict[str, bytes](), 0.0
+        self._location, self._pending, self._due = path or ":memory:", dict[str, bytes](), 0.0
         self._user, self._began, self._oldest = current_user(), time.time(), expiry_cutoff()
         self._used, self._damaged = set[str](), set[str]()
-        with _explained(self._location):
-            self._database = _opened(self._location)
+        with _sqlite_errors(self._location):
+            self._database = _connect(self._location)
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +52,7 @@ class Cache:
         with closing(self._database) as database:
             self._commit()
             if failure is None:
-                with _explained(self._location), database:
+                with _sqlite_errors(self._location), database:
                     run = (self._user, self._began)
                     database.execute("REPLACE INTO latest_runs VALUES (?, ?)", run)
                     _drop_expired(database, self._oldest)
@@ -64,34 +64,34 @@ class Cache:
         return self.get_all([key]).get(key)
 
     def get_all(self, keys: Iterable[str]) -> dict[str, bytes]:
-        """Those that it has, in one transaction: a lock for each would take most of the time."""
+        """Return the entries that exist, in one transaction: locking per key would be slow."""
         query = (
             "SELECT key, CAST(checksum AS BLOB), CAST(value AS BLOB) FROM entries "
             "WHERE key IN (SELECT value FROM json_each(?))"
         )
-        with _explained(self._location):
+        with _sqlite_errors(self._location):
             rows = self._database.execute(query, (json.dumps(keys := list(keys)),)).fetchall()
         found = {key: value for key, check, value in rows if check == _checksum(key, value)}
         self._damaged.update(key for key, _, _ in rows if key not in found)
         self._used.update(found)
         if len(self._used) >= _USES_PER_COMMIT:
             self._commit()
-        return found | {key: self._waiting[key] for key in keys if key in self._waiting}
+        return found | {key: self._pending[key] for key in keys if key in self._pending}
 
     def update(self, entries: dict[str, bytes]) -> None:
-        """A commit costs more as the memo grows, so they become rarer. A kill loses seconds."""
-        self._waiting |= entries
-        if self._waiting and (began := time.monotonic()) >= self._due:
+        """A commit costs more as the cache grows, so they become rarer. A kill loses seconds."""
+        self._pending |= entries
+        if self._pending and (began := time.monotonic()) >= self._due:
             self._commit()
             now = time.monotonic()
             self._due = now + min(_WORK_PER_COMMIT * (now - began), _LONGEST_WAIT)
 
     def _commit(self) -> None:
-        entries, self._waiting = self._waiting, {}
+        entries, self._pending = self._pending, {}
         used, self._used, now = self._used | entries.keys(), set(), time.time()
         rows = ((key, _checksum(key, value), value) for key, value in sorted(entries.items()))
         uses = ((key, self._user, now) for key in sorted(used))
-        with _explained(self._location), self._database:
+        with _sqlite_errors(self._location), self._database:
             self._database.executemany("REPLACE INTO entries VALUES (?, ?, ?)", rows)
             self._database.executemany("REPLACE INTO uses VALUES (?, ?, ?)", uses)
 
@@ -99,9 +99,9 @@ class Cache:
 def prune_caches(before: float, dry_run: bool) -> Iterator[tuple[Path, int]]:
     """Drop the entries last used `before`. Yield each file that had some, and about their bytes."""
     for path in sorted(_folder().glob("*.sqlite")):
-        with _explained(path):
+        with _sqlite_errors(path):
             if (size := _expired_bytes(path, before)) and not dry_run:
-                with closing(_opened(path)) as database, database:
+                with closing(_connect(path)) as database, database:
                     _drop_expired(database, before)
         if size:
             yield path, size
@@ -116,7 +116,7 @@ def _checksum(key: str, value: bytes | None) -> bytes:
     return hashlib.sha256(f"{key}\0".encode() + (value or b"")).digest()[:8]
 
 
-def _opened(location: Path | str) -> sqlite3.Connection:
+def _connect(location: Path | str) -> sqlite3.Connection:
     database = sqlite3.connect(location, timeout=600)
     if _has_no_checksums(database):  # nothing can tell whether such values are whole
         database.executescript("PRAGMA secure_delete = OFF; DROP TABLE IF EXISTS memo;")
@@ -148,7 +148,7 @@ def _expired_bytes(path: Path, oldest: float) -> int:
 
 
 @contextmanager
-def _explained(location: Path | str) -> Iterator[None]:
+def _sqlite_errors(location: Path | str) -> Iterator[None]:
     try:
         yield
     except sqlite3.DatabaseError as error:

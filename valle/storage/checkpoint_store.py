@@ -1,4 +1,4 @@
-"""Where checkpoints lie: in the state folder, and in a bucket for other machines to resume."""
+"""Checkpoint storage: in the state folder, and in a bucket for other machines to resume."""
 
 import logging
 import os
@@ -49,8 +49,10 @@ def record_project(key_folder: Path) -> None:
 
 
 def project_of(key_folder: Path) -> Path:
-    note = key_folder / _PROJECT
-    return (state_folder() / (os.fsdecode(note.read_bytes()) if note.is_file() else "..")).resolve()
+    record = key_folder / _PROJECT
+    return (
+        state_folder() / (os.fsdecode(record.read_bytes()) if record.is_file() else "..")
+    ).resolve()
 
 
 def stored_headers() -> Iterator[tuple[str, dict[str, Any]]]:
@@ -72,7 +74,7 @@ def stored_headers() -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 class CheckpointStore:
-    """One key's in the bucket. Checkpoints never change, so their names say what is missing."""
+    """One training's checkpoints in the bucket. They never change, so syncing compares names."""
 
     def __init__(self, url: str, folder: Path) -> None:
         self._prefix, self._folder = S3Prefix(f"{url.rstrip('/')}/{folder.name}"), folder

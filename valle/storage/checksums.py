@@ -1,7 +1,7 @@
 """Checksummed folders: a JSON header lists each file's hash, so that damage is noticed.
 
 A large file is read in small parts, each of which is checked as it is read. The blocks' checksums
-lie outside the seal, and only save time: where one differs or is missing, the hash of the whole
+are not in the header, and only save time: where one differs or is missing, the hash of the whole
 file decides.
 """
 
@@ -30,7 +30,9 @@ from valle.storage.text_files import read_yaml
 
 CHECKSUMS = "checksums.u32"
 _BLOCK, _TYPE = 4096, np.dtype("<u4")
-_MOST_OPEN = 64  # files in a process, which may be allowed only 256
+_MAX_OPEN = 64  # files in a process, which may be allowed only 256
+
+_READ_IN_PARTS = ("dataset", "augmented")
 
 
 def write_checksums(folder: Path, names: Iterable[str]) -> dict[str, str]:
@@ -82,7 +84,7 @@ class CheckedFile:
         return blocks[start % _BLOCK :][:size]
 
     def items(self, kind: np.dtype[Any], start: int, end: int) -> NDArray[Any]:
-        """Of a file that is one flat array."""
+        """Read a slice of a file that is one flat array."""
         start, end = int(start) * kind.itemsize, int(end) * kind.itemsize
         return np.frombuffer(self.read(start, end - start), kind)
 
@@ -121,19 +123,19 @@ def _checksums(content: bytes) -> list[int]:
 
 
 def _mask(digest: str) -> np.uint32:
-    """It ties the checksums to the seal, so that those of another dataset vouch for nothing."""
+    """Ties block checksums to the file's hash, so that another file's do not match."""
     return np.uint32(int(digest[:8], 16))
 
 
 class _Descriptor:
-    """Closes when its last reader lets go, and so never under another thread."""
+    """Closed when the last reference is dropped, and so never while a thread reads."""
 
     def __init__(self, path: Path) -> None:
         self.number = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, self.number).atexit = False
 
 
-@lru_cache(maxsize=_MOST_OPEN)
+@lru_cache(maxsize=_MAX_OPEN)
 def _opened(file: CheckedFile) -> _Descriptor:
     return _Descriptor(file.path)
 
@@ -184,9 +186,6 @@ def _in_dvc_cache(project: Path, path: Path) -> Path | None:
     return None
 
 
-_READ_IN_PARTS = ("dataset", "augmented")
-
-
 @contextmanager
 def checksummed_folder(kind: str, folder: Path, header: dict[str, Any]) -> Iterator[Path]:
     """Yield a folder to fill. It then gets `<kind>.json`, and replaces `folder` in one step."""
@@ -227,11 +226,11 @@ def open_checksummed(kind: str, folder: Path, check_files: bool = True) -> dict[
 
 
 def named_fingerprint(kind: str, folder: Path, param: str) -> str:
-    """That of a folder which the user has named in `param`."""
+    """The fingerprint of a folder that the user has named in `param`."""
     if not (folder / f"{kind}.json").is_file():
         inside = sorted(folder.glob(f"[!.]*/{kind}.json"))
         remedy = (
             f"Did you mean {inside[-1].parent}?" if inside else "Name one, or remove the param."
         )
-        raise ValleError(f"{param}: {folder} is no {kind} folder. {remedy}")
+        raise ValleError(f"{param}: {folder} is not a {kind} folder. {remedy}")
     return str(open_checksummed(kind, folder, check_files=False)["fingerprint"])

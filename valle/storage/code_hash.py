@@ -14,7 +14,7 @@ _NOT_FOLLOWED = ("valle", "valle.params")
 
 
 def source_hash(*modules: str, without: tuple[str, ...] = (), package: Path = PACKAGE) -> str:
-    """Of `modules`, and of valle's that they import, but not through any in `without`."""
+    """Hash `modules` and the valle modules that they import, skipping those in `without`."""
     found: set[Path] = set()
     visited, pending = set(), list(modules)
     while pending:
@@ -46,14 +46,14 @@ def _hash_of(files: list[Path], package: Path) -> str:
 
 @cache
 def _code_hash(source: bytes) -> str:
-    """Of the syntax tree, so that comments, docstrings and formatting rerun nothing."""
+    """Hash the syntax tree, so that comments, docstrings and formatting rerun nothing."""
     return hash_bytes(ast.dump(_syntax_tree(source), annotate_fields=False).encode())
 
 
 def _source_of(module: str, package: Path) -> Path | None:
     top, *parts = module.split(".")
-    place = package.joinpath(*parts)
-    candidates = (place / "__init__.py", place.with_suffix(".py")) if top == "valle" else ()
+    base = package.joinpath(*parts)
+    candidates = (base / "__init__.py", base.with_suffix(".py")) if top == "valle" else ()
     return next((candidate for candidate in candidates if candidate.is_file()), None)
 
 

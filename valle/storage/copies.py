@@ -1,7 +1,7 @@
 """Copies in the state folder: adapters' base models, and the files that snapshots link to.
 
 A user's own file is never linked. Writing to it would change the snapshot, and the link would move
-its change time, by which its hash is remembered.
+its change time, by which its hash is cached.
 """
 
 import errno
@@ -24,24 +24,26 @@ from valle.storage.state import state_folder
 
 _FILES_PER_BATCH = 1024
 
-Wanted = tuple[str, str, Path]  # a file, its hash, and the place for its copy
+Wanted = tuple[str, str, Path]  # a file, its hash, and the path for its copy
 
 
 def copy_through_store(files: Iterable[Wanted], count: int) -> bool:
     """Return False if one no longer has its hash. With an empty hash, the copy is empty."""
-    waiting, placed, store = iter(files), list[Path](), copies_folder()
+    pending, placed, store = iter(files), list[Path](), copies_folder()
     with locked(_lock()), Progress("copying", count) as progress:
         try:
             with ThreadPoolExecutor(worker_count()) as pool:
-                while batch := list(islice(waiting, _FILES_PER_BATCH)):
+                while batch := list(islice(pending, _FILES_PER_BATCH)):
                     placed += [target for _, _, target in batch]
                     sources = {digest: source for source, digest, _ in batch if digest}
-                    if not all(pool.map(partial(_keep, store), sources.values(), sources)):
+                    if not all(pool.map(partial(_store_file, store), sources.values(), sources)):
                         return False
                     for _, digest, target in batch:
                         target.parent.mkdir(parents=True, exist_ok=True)
                         target.unlink(missing_ok=True)
-                        link_or_copy(_place(store, digest), target) if digest else target.touch()
+                        link_or_copy(
+                            _stored_path(store, digest), target
+                        ) if digest else target.touch()
                     progress.advance(len(batch))
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
@@ -77,8 +79,8 @@ def _free(dry_run: bool) -> int:
     return freed
 
 
-def _keep(store: Path, source: str, digest: str) -> bool:
-    if (kept := _place(store, digest)).is_file() and hash_file(kept) == digest:
+def _store_file(store: Path, source: str, digest: str) -> bool:
+    if (kept := _stored_path(store, digest)).is_file() and hash_file(kept) == digest:
         return True
     kept.parent.mkdir(parents=True, exist_ok=True)
     scratch = kept.with_name(uuid.uuid4().hex)
@@ -100,7 +102,7 @@ def _clone_or_copy(source: str, target: Path) -> None:
         shutil.copyfile(source, target)
 
 
-def _place(store: Path, digest: str) -> Path:
+def _stored_path(store: Path, digest: str) -> Path:
     return store / digest[:2] / digest
 
 
@@ -117,7 +119,7 @@ def base_model_path(fingerprint: str) -> Path:
 
 
 def store_base_model(bundle: Path) -> Path:
-    """For good: an adapter is a file that may lie anywhere."""
+    """Keep a permanent copy, since an adapter file that needs it may be anywhere."""
     kept = base_model_path(open_checksummed("bundle", bundle)["fingerprint"])
     with locked(state_folder() / "models.lock"):
         if not kept.is_dir():

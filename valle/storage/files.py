@@ -13,6 +13,10 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
+_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)
+
+_LONGEST_NAME = 230  # bytes: the usual limit, less the suffix of an atomic write
+
 
 def _scratch_beside(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -74,9 +78,6 @@ def write_json_lines(path: Path, rows: Iterable[Any]) -> None:
         file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
 
 
-_NO_LOCKS = (errno.ENOLCK, errno.EOPNOTSUPP)
-
-
 def try_lock(path: Path, seconds: float = 0) -> BaseFileLock | None:
     """The lock, held, or None if another has it for all of `seconds`. -1 waits for ever."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -110,9 +111,6 @@ def locked(path: Path) -> Iterator[None]:
             lock.release()
 
 
-_LONGEST_NAME = 230  # bytes: the usual limit, less the suffix of an atomic write
-
-
 def is_safe_name(name: str) -> bool:
     """Whether `folder / name` is a file below the folder."""
     return all(
@@ -128,8 +126,8 @@ def storable_names(names: Collection[str]) -> set[str]:
 
 
 def list_files(folder: Path) -> Iterator[str]:
-    for place, _, files in os.walk(folder):
-        yield from (Path(place, file).relative_to(folder).as_posix() for file in files)
+    for parent, _, files in os.walk(folder):
+        yield from (Path(parent, file).relative_to(folder).as_posix() for file in files)
 
 
 def keep_only(folder: Path, names: Collection[str]) -> int:
@@ -137,9 +135,9 @@ def keep_only(folder: Path, names: Collection[str]) -> int:
     others = [name for name in list_files(folder) if name not in names]
     for name in others:
         (folder / name).unlink()
-    for place, _, _ in os.walk(folder, topdown=False):
-        if Path(place) != folder and not any(Path(place).iterdir()):
-            Path(place).rmdir()
+    for parent, _, _ in os.walk(folder, topdown=False):
+        if Path(parent) != folder and not any(Path(parent).iterdir()):
+            Path(parent).rmdir()
     return len(others)
 
 

@@ -23,6 +23,30 @@ VERSIONS = {
     "registered model": 1,
 }
 
+# Versions 1 and 2 stored these params of plug-ins even when they were off. Without them, a stored
+# model of the core opens without loading any plug-in.
+_SWITCHED_OFF: dict[str, Any] = {
+    "model.generation": "ar",
+    "model.mixer": "attention",
+    "model.linear": "full",
+    "model.experts": {"count": 0, "active": 2, "balance": 0.01},
+    "model.layer_skip": {"dropout": 0, "exit_loss": 0},
+    "model.separate_nar": False,
+    "model.output_heads": "split",
+    "model.audio_embedding": "summed",
+    "model.positions": "clock",
+    "model.hypernet": {
+        "rank": 0,
+        "targets": ["attention_out", "down"],
+        "reading_layers": 1,
+        "gatherer": "perceiver",
+        "l1": 0.1,
+    },
+    "train.mask_share": 0.8,
+    "train.translate_from": "mel",
+    "vocabulary.features": 0,
+}
+
 
 class DamagedError(ValleError):
     pass
@@ -65,31 +89,6 @@ def read_header(kind: str, path: Path) -> dict[str, Any]:
         raise damaged(kind, path, "not a JSON object")
     check_version(kind, header.get("format_version"), path)
     return header
-
-
-# Versions 1 and 2 stored these params of plug-ins even when they were off. Without them, a stored
-# model of the core opens without loading any plug-in.
-_SWITCHED_OFF: dict[str, Any] = {
-    "model.generation": "ar",
-    "model.mixer": "attention",
-    "model.linear": "full",
-    "model.experts": {"count": 0, "active": 2, "balance": 0.01},
-    "model.layer_skip": {"dropout": 0, "exit_loss": 0},
-    "model.separate_nar": False,
-    "model.output_heads": "split",
-    "model.audio_embedding": "summed",
-    "model.positions": "clock",
-    "model.hypernet": {
-        "rank": 0,
-        "targets": ["attention_out", "down"],
-        "reading_layers": 1,
-        "gatherer": "perceiver",
-        "l1": 0.1,
-    },
-    "train.mask_share": 0.8,
-    "train.translate_from": "mel",
-    "vocabulary.features": 0,
-}
 
 
 def is_switched_off(name: str, value: Any) -> bool:

@@ -4,8 +4,7 @@ import json
 import logging
 import os
 import shutil
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -13,6 +12,8 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
+
+from tenacity import retry, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from valle.errors import ValleError, first_line
 from valle.extras import import_extra
@@ -35,7 +36,10 @@ log = logging.getLogger(__name__)
 
 SCHEME = "s3://"
 CONNECTIONS = 16
-_PAGE_KEYS, _CHUNK_BYTES, _TRIES = 1000, 1 << 20, 4
+_PAGE_KEYS, _CHUNK_BYTES = 1000, 1 << 20
+
+_FILES_PER_BATCH, _LISTINGS = 256, 3
+_FILES, _CACHE, _ADDRESS = "files", "memo.sqlite", "address"
 
 
 class ChangedObjectError(ValleError):
@@ -66,7 +70,7 @@ class S3Prefix:
         self.url = f"{SCHEME}{self.bucket}/{self._start}".rstrip("/")
 
     def objects(self) -> dict[str, S3Object]:
-        with self._explained():
+        with self._s3_errors():
             pages = self._client.get_paginator("list_objects_v2").paginate(
                 Bucket=self.bucket, Prefix=self._start, PaginationConfig={"PageSize": _PAGE_KEYS}
             )
@@ -79,29 +83,45 @@ class S3Prefix:
 
     def is_object(self) -> bool:
         key = self._start.rstrip("/")
-        with self._explained():
+        with self._s3_errors():
             found = self._client.list_objects_v2(Bucket=self.bucket, Prefix=key, MaxKeys=1)
         return [row["Key"] for row in found.get("Contents", [])] == [key]
 
     def download(self, name: str, listed: S3Object, target: Path) -> None:
         """Write exactly the content that was listed."""
 
-        def once() -> None:
+        import_extra("boto3")
+        from botocore import exceptions as errors
+
+        broken = (
+            errors.IncompleteReadError,
+            errors.ReadTimeoutError,
+            errors.ResponseStreamingError,
+        )
+
+        # boto3 retries a request, but not a reply that breaks off.
+        @retry(
+            retry=retry_if_exception_type(broken),
+            stop=stop_after_attempt(4),
+            wait=wait_exponential(0.4),
+            reraise=True,
+        )
+        def attempt() -> None:
             reply = self._client.get_object(
                 Bucket=self.bucket, Key=self._start + name, IfMatch=listed.etag
             )
             with atomic_file(target) as scratch, scratch.open("wb") as file:
                 file.writelines(reply["Body"].iter_chunks(_CHUNK_BYTES))
 
-        with self._explained():
-            _through_broken_streams(once)
+        with self._s3_errors():
+            attempt()
 
     def upload(self, name: str, content: BinaryIO) -> None:
-        with self._explained():
+        with self._s3_errors():
             self._client.upload_fileobj(content, self.bucket, self._start + name)
 
     def delete(self, name: str) -> None:
-        with self._explained():
+        with self._s3_errors():
             self._client.delete_object(Bucket=self.bucket, Key=self._start + name)
 
     @cached_property
@@ -114,7 +134,7 @@ class S3Prefix:
         return boto3.Session().client("s3", config=settings)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _s3_errors(self) -> Iterator[None]:
         import_extra("boto3")
         from botocore.exceptions import BotoCoreError, ClientError
 
@@ -130,23 +150,6 @@ class S3Prefix:
             ) from error
 
 
-def _through_broken_streams(download: Callable[[], None]) -> None:
-    """boto3 retries a request, but not a reply that breaks off."""
-    from botocore.exceptions import IncompleteReadError, ReadTimeoutError, ResponseStreamingError
-
-    for tries in range(1, _TRIES + 1):
-        try:
-            return download()
-        except (IncompleteReadError, ReadTimeoutError, ResponseStreamingError):
-            if tries == _TRIES:
-                raise
-            time.sleep(0.2 * 2**tries)
-
-
-_FILES_PER_BATCH, _LISTINGS = 256, 3
-_FILES, _MEMO, _ADDRESS = "files", "memo.sqlite", "address"
-
-
 @dataclass(frozen=True)
 class Mirror:
     folder: Path
@@ -155,13 +158,13 @@ class Mirror:
 
 @contextmanager
 def mirrored(prefix: S3Prefix) -> Iterator[Mirror]:
-    """Unchanging within the block. Files are replaced and never rewritten, so links stay true."""
+    """Sync the mirror and lock it. Files are replaced, not rewritten, so hard links are safe."""
     home = _root() / hash_values(prefix.url)[:16]
-    with locked(home / "lock"), Cache(home / _MEMO) as memo:
+    with locked(home / "lock"), Cache(home / _CACHE) as cache:
         write_text(home / _ADDRESS, prefix.url)  # its time is that of the last use
         for _ in range(_LISTINGS):
             try:
-                mirror = _sync(prefix, home / _FILES, memo)
+                mirror = _sync(prefix, home / _FILES, cache)
             except ChangedObjectError:
                 continue
             yield mirror
@@ -169,11 +172,11 @@ def mirrored(prefix: S3Prefix) -> Iterator[Mirror]:
     raise ValleError(f"{prefix.url} keeps changing while it is read. Try again after the upload.")
 
 
-def _sync(prefix: S3Prefix, folder: Path, memo: Cache) -> Mirror:
+def _sync(prefix: S3Prefix, folder: Path, cache: Cache) -> Mirror:
     listed = prefix.objects()
     objects = {name: listed[name] for name in sorted(storable_names(listed))}
     for name in sorted(listed.keys() - objects.keys()):
-        log.warning("%s: left out %r, which can be no file's name. Rename it.", prefix.url, name)
+        log.warning("%s: skipped %r, which is not a valid file name. Rename it.", prefix.url, name)
     if not objects:
         raise ValleError(f"{prefix.url}: no objects there. Check the address.")
     removed = keep_only(folder, objects)
@@ -188,13 +191,13 @@ def _sync(prefix: S3Prefix, folder: Path, memo: Cache) -> Mirror:
     stale = []
     with ThreadPoolExecutor(CONNECTIONS) as pool:
         for batch in _batches(objects):
-            known = memo.get_all(batch)
+            known = cache.get_all(batch)
             records = dict(zip(batch, pool.map(check, batch, map(known.get, batch)), strict=True))
-            memo.update({n: new for n, new in records.items() if new and new != known.get(n)})
+            cache.update({n: new for n, new in records.items() if new and new != known.get(n)})
             stale += [name for name in batch if not records[name]]
         with Progress("downloading", len(stale)) as progress:
             for batch in _batches(stale):
-                memo.update(dict(pool.map(download, batch)))
+                cache.update(dict(pool.map(download, batch)))
                 progress.advance(len(batch))
     counts = (len(objects), len(stale), removed)
     log.info("%s: %d objects, %d downloaded, %d removed.", prefix.url, *counts)
@@ -236,16 +239,16 @@ def prune_mirrors(before: float, named: str, dry_run: bool) -> Iterator[tuple[Pa
             size = sum(stat.st_size for stat in stats if stat.st_nlink == 1)
             if not dry_run:
                 shutil.rmtree(home / _FILES)
-                (home / _MEMO).unlink(missing_ok=True)
+                (home / _CACHE).unlink(missing_ok=True)
         finally:
             lock.release()
         yield home, size
 
 
 def _has_expired(home: Path, before: float, named: str) -> bool:
-    if not (note := home / _ADDRESS).is_file():  # of 0.1.0, so it may be that of any bucket
+    if not (record := home / _ADDRESS).is_file():  # of 0.1.0, so it may be that of any bucket
         return (home / _FILES).stat().st_mtime < before and "s3://" not in named
-    return note.stat().st_mtime < before and note.read_text() not in named
+    return record.stat().st_mtime < before and record.read_text() not in named
 
 
 def _root() -> Path:

@@ -25,6 +25,8 @@ _MARKED = {
     **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
 }
 
+MOST_BYTES, DEEPEST, MOST_VALUES = 1 << 20, 32, 100_000
+
 
 def numbered_lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[tuple[int, str]]:
     """UTF-8, or what a byte-order mark declares. Any other encoding would be a guess."""
@@ -82,9 +84,6 @@ def _as_text(binary: IO[bytes]) -> io.TextIOWrapper:
     return io.TextIOWrapper(binary, encoding, errors="surrogateescape")
 
 
-MOST_BYTES, DEEPEST, MOST_VALUES = 1 << 20, 32, 100_000
-
-
 def read_yaml(path: Path, version: tuple[int, int] | None = None) -> Any:
     """With its comments and line numbers. A tag is kept as data, and builds no object."""
     if path.stat().st_size > MOST_BYTES:
@@ -92,7 +91,7 @@ def read_yaml(path: Path, version: tuple[int, int] | None = None) -> Any:
     content, loader = path.read_bytes(), YAML()
     loader.version = version
     try:
-        _refuse_excess(content, path)
+        _check_complexity(content, path)
         return loader.load(content)
     except (YAMLError, ValueError) as error:  # the second for a date such as 2020-13-45
         mark = getattr(error, "problem_mark", None)
@@ -108,7 +107,7 @@ def as_yaml(document: Any) -> str:
     return text.getvalue()
 
 
-def _refuse_excess(content: bytes, path: Path) -> None:
+def _check_complexity(content: bytes, path: Path) -> None:
     """Count what the aliases would expand to, without expanding them."""
     values, sizes = 0, dict[str | None, int]()
     open_at: list[tuple[str | None, int]] = []

@@ -27,14 +27,14 @@ class AuthMiddleware:
         self._authorization = login and b"Basic " + base64.b64encode(login.encode())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or (refusal := self._refusal(scope)) is None:
+        if scope["type"] == "lifespan" or (rejection := self._rejection(scope)) is None:
             await self._app(scope, receive, send)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})  # before the handshake, that is a 403
         else:
-            await refusal(scope, receive, send)
+            await rejection(scope, receive, send)
 
-    def _refusal(self, scope: Scope) -> Response | None:
+    def _rejection(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
         # A page can point its own name at 127.0.0.1, and then counts as the same origin.
         if _hostname(f"//{headers.get('host', '')}") not in (*_LOOPBACK, *self._named):
@@ -69,7 +69,7 @@ def mlflow_app() -> AuthMiddleware:
     """
     if not (password := os.environ.get(_PASSWORD)):
         raise ValleError(f"MLflow would have no password. Set {_PASSWORD}.")
-    # The guard is stricter, and knows the names of proxies, which MLflow would refuse.
+    # `AuthMiddleware` is stricter, and knows the names of proxies, which MLflow would refuse.
     os.environ.update(MLFLOW_SERVER_ALLOWED_HOSTS="*", MLFLOW_SERVER_CORS_ALLOWED_ORIGINS="*")
     from mlflow.server.fastapi_app import app
 

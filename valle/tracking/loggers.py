@@ -22,7 +22,7 @@ _ONLY_WHAT_IS_LOGGED = {
 }
 
 
-class _Board:
+class _BaseLogger:
     def __enter__(self) -> Self:
         return self
 
@@ -30,12 +30,12 @@ class _Board:
         """Checkpoints go to MLflow alone."""
 
 
-class TensorBoardLogger(_Board):
+class TensorBoardLogger(_BaseLogger):
     def __init__(self, name: str, first_step: int) -> None:
         import_extra("tensorboard")
         from torch.utils.tensorboard.writer import SummaryWriter
 
-        # What an earlier try wrote after the checkpoint is about to be done again.
+        # Steps that an earlier attempt logged after the checkpoint are about to be repeated.
         folder = state_folder() / "tensorboard" / name
         self._writer = SummaryWriter(str(folder), purge_step=first_step + 1, flush_secs=10)
 
@@ -52,7 +52,7 @@ class TensorBoardLogger(_Board):
         self._writer.close()
 
 
-class WandbLogger(_Board):
+class WandbLogger(_BaseLogger):
     def __init__(self, name: str, params: Mapping[str, object]) -> None:
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
         os.environ.setdefault("WANDB_SILENT", "true")

@@ -76,7 +76,7 @@ def _requirements(bundle: Path) -> list[str]:
     return [f"{name}=={metadata.version(name).partition('+')[0]}" for name in installed]
 
 
-class _Speaker:
+class _PyfuncModel:
     def __init__(self, bundle: Path) -> None:
         from valle.bundle import load_bundle
         from valle.hardware import best_device
@@ -89,11 +89,13 @@ class _Speaker:
         from mlflow.exceptions import MlflowException
 
         try:
-            return pd.DataFrame([self._say(row, params or {}) for row in table.to_dict("records")])
-        except ValleError as error:  # so that a server answers 400, with our words
+            return pd.DataFrame(
+                [self._synthesise(row, params or {}) for row in table.to_dict("records")]
+            )
+        except ValleError as error:  # so that a server answers 400, with our message
             raise MlflowException.invalid_parameter_value(str(error)) from None
 
-    def _say(self, row: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    def _synthesise(self, row: Mapping[str, Any], params: Mapping[str, Any]) -> dict[str, Any]:
         import pandas as pd
 
         from valle.audio.clip import file_content
@@ -118,5 +120,5 @@ class _Speaker:
         return {"audio": wav, "sample_rate": audio.sample_rate, "duration": audio.duration}
 
 
-def _load_pyfunc(data_path: str) -> _Speaker:
-    return _Speaker(Path(data_path))
+def _load_pyfunc(data_path: str) -> _PyfuncModel:
+    return _PyfuncModel(Path(data_path))

@@ -81,7 +81,7 @@ class Registry:
         return sorted(versions, key=lambda version: version.number)
 
     def find(self, reference: str) -> Version | None:
-        """By its number, an alias, its bundle's fingerprint or `latest`."""
+        """Find a version by its number, an alias, its bundle's fingerprint or `latest`."""
         versions = self.versions()
         named = (
             v
@@ -167,7 +167,7 @@ class Registry:
 
     @_retried
     def run_path(self, run_id: str) -> str:
-        """Of the run's page in the MLflow UI."""
+        """The path of the run's page in the MLflow UI."""
         return f"#/experiments/{self._client.get_run(run_id).info.experiment_id}/runs/{run_id}"
 
     @_retried
@@ -179,15 +179,15 @@ class Registry:
         client, experiment = connect()
         if self._model() is None:
             client.create_registered_model(self.name)
-        mark = {tags.MODEL_TAG: fingerprint}
+        model_tag = {tags.MODEL_TAG: fingerprint}
         runs = client.search_runs([experiment], f"tags.`{tags.MODEL_TAG}` = '{fingerprint}'")
-        run = (runs[0] if runs else client.create_run(experiment, tags=mark)).info
-        place = f"models/{fingerprint[:12]}"  # a continued run has several
-        client.log_artifacts(run.run_id, str(package()), place)
+        run = (runs[0] if runs else client.create_run(experiment, tags=model_tag)).info
+        artifact_path = f"models/{fingerprint[:12]}"  # a continued run has several
+        client.log_artifacts(run.run_id, str(package()), artifact_path)
         if not runs:
             client.set_terminated(run.run_id)
-        source = f"{run.artifact_uri}/{place}"
-        labels = {**labels, **mark, tags.FORMAT: str(VERSIONS["registered model"])}
+        source = f"{run.artifact_uri}/{artifact_path}"
+        labels = {**labels, **model_tag, tags.FORMAT: str(VERSIONS["registered model"])}
         client.create_model_version(self.name, source, run.run_id, labels)
         return self.get(fingerprint)
 

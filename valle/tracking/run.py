@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 Point = tuple[str, int, float]  # a metric's name, step and value
 
-_CURVES = ("train_loss", "validation_loss")  # which tell one report from another
+_CURVES = ("train_loss", "validation_loss")  # used to detect a report that was already sent
 _SECONDS_AFTER_A_STOP = 6.0
 
 
@@ -43,12 +43,12 @@ class Run:
         Without `reuse`, only one that never finished is continued.
         """
         import_mlflow()  # on this thread, since imports on two threads can deadlock
-        self._patience, self._outbox = outage_timeout(), StagingArea()
+        self._outage_seconds, self._staging = outage_timeout(), StagingArea()
         self._newest: dict[str, Path] = {}
         self._opened: tuple[MlflowClient, str] | None = None
         self._points: set[Point] = set()
-        self._courier = UploadQueue(is_transient)
-        self._courier.send(lambda: self._open(tag, value, reuse, last_step))
+        self._uploads = UploadQueue(is_transient)
+        self._uploads.send(lambda: self._open(tag, value, reuse, last_step))
 
     def __enter__(self) -> Self:
         return self
@@ -59,14 +59,14 @@ class Run:
         self._send(lambda client, run: client.set_terminated(run, status))
         if kind is not None:  # the run that resumes sends whatever is missing
             self._newest.clear()
-            self._courier.close(patience=0, limit=_SECONDS_AFTER_A_STOP)
-        elif lost := self._courier.close(self._patience):
+            self._uploads.close(outage_seconds=0, limit=_SECONDS_AFTER_A_STOP)
+        elif lost := self._uploads.close(self._outage_seconds):
             log.warning(
                 "%d records did not reach MLflow; the stage's own outputs are whole. Check "
                 "MLFLOW_TRACKING_URI, then run `valle train` and `valle evaluate` to resend.",
                 lost,
             )
-        self._outbox.close()
+        self._staging.close()
 
     @property
     def id(self) -> str | None:
@@ -79,7 +79,7 @@ class Run:
 
         texts = {name: redact(str(value)) for name, value in params.items()}
 
-        def deliver(client: "MlflowClient", run: str) -> None:
+        def upload(client: "MlflowClient", run: str) -> None:
             before = client.get_run(run).data
             new = [Param(name, text) for name, text in texts.items() if name not in before.params]
             changed = [
@@ -89,7 +89,7 @@ class Run:
             ]
             client.log_batch(run, params=new, tags=changed)
 
-        self._send(deliver)
+        self._send(upload)
 
     def set_tags(self, tags: Mapping[str, str]) -> None:
         from mlflow.entities import RunTag
@@ -105,32 +105,32 @@ class Run:
         records = [Metric(key, float(value), now, step) for key, value in values.items()]
         points = {(name, step, value) for name, value in values.items() if name in _CURVES}
 
-        def deliver(client: "MlflowClient", run: str) -> None:
+        def upload(client: "MlflowClient", run: str) -> None:
             if not points or not points <= self._points:
                 client.log_batch(run, metrics=records)
 
-        self._send(deliver)
+        self._send(upload)
 
     def retract_metrics(self, names: list[str], step: int) -> None:
         """Overwrite earlier values with NaN, since MLflow cannot delete a metric."""
 
-        def deliver(client: "MlflowClient", run: str) -> None:
+        def upload(client: "MlflowClient", run: str) -> None:
             for name in client.get_run(run).data.metrics.keys() & names:
                 client.log_metric(run, name, float("nan"), step=step)
 
-        self._send(deliver)
+        self._send(upload)
 
     def log_text(self, text: str, name: str) -> None:
         self._send(lambda client, run: client.log_text(run, text, name))
 
     def log_folder(self, folder: Path, name: str) -> None:
         """Upload the folder as it is now. A newer one of that name replaces one still waiting."""
-        snapshot = self._outbox.snapshot(folder)
+        snapshot = self._staging.snapshot(folder)
         if waiting := self._newest.pop(name, None):
             shutil.rmtree(waiting, ignore_errors=True)
         self._newest[name] = snapshot
 
-        def deliver(client: "MlflowClient", run: str) -> None:
+        def upload(client: "MlflowClient", run: str) -> None:
             # Taken out of `_newest`, the snapshot cannot be deleted during its upload.
             if (taken := self._newest.pop(name, None)) is None:
                 return
@@ -142,7 +142,7 @@ class Run:
                 raise
             shutil.rmtree(taken, ignore_errors=True)
 
-        self._send(deliver)
+        self._send(upload)
 
     def log_samples(self, folder: Path, step: int) -> None:
         self.log_folder(folder, f"samples/step-{step:09d}")
@@ -163,12 +163,12 @@ class Run:
         self._opened = client, run
 
     def _send(self, job: Callable[["MlflowClient", str], object]) -> None:
-        def deliver() -> None:
+        def upload() -> None:
             if self._opened is None:
                 raise ValleError("the run could not be opened")
             job(*self._opened)
 
-        self._courier.send(deliver)
+        self._uploads.send(upload)
 
 
 def _points_of(client: "MlflowClient", run: str) -> set[Point]:

@@ -4,13 +4,14 @@ import json
 import os
 import re
 import sqlite3
-import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import urlparse
 from urllib.request import url2pathname
+
+from tenacity import RetryError, Retrying, retry_if_exception, stop_after_delay, wait_exponential
 
 from valle.environment import env_int
 from valle.errors import ValleError, first_line
@@ -23,6 +24,29 @@ if TYPE_CHECKING:
 
 
 USER = "valle"
+
+_ARTIFACTS = "mlartifacts"
+_COLUMNS_WITH_URIS = (
+    ("runs", "artifact_uri"),
+    ("model_versions", "source"),
+    ("model_versions", "storage_location"),
+    ("logged_models", "artifact_location"),
+)
+
+T = TypeVar("T")
+
+OUTAGE_TIMEOUT = "VALLE_TRACKING_PATIENCE"
+# Or the UI opens on its pages for language model traces.
+_TRAINING_KIND = {"mlflow.experimentKind": "custom_model_development"}
+_DEFAULT_ENVIRONMENT = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_DISABLE_AGENT_HINT": "true",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # it would upload pyproject.toml, with its indexes' tokens
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the upload queue retries in the background
+}
 
 
 def services_folder() -> Path:
@@ -47,15 +71,6 @@ def log_in_to_own_mlflow() -> None:
         own = json.loads((services_folder() / "mlflow.json").read_bytes())["url"]
         if is_same_server(os.environ.get("MLFLOW_TRACKING_URI", ""), own):
             os.environ.update(mlflow_login(password_file().read_text().strip()))
-
-
-_ARTIFACTS = "mlartifacts"
-_COLUMNS_WITH_URIS = (
-    ("runs", "artifact_uri"),
-    ("model_versions", "source"),
-    ("model_versions", "storage_location"),
-    ("logged_models", "artifact_location"),
-)
 
 
 def database_file() -> Path:
@@ -162,22 +177,6 @@ def _opened() -> Iterator[sqlite3.Connection]:
         ) from error
 
 
-T = TypeVar("T")
-
-OUTAGE_TIMEOUT = "VALLE_TRACKING_PATIENCE"
-# Or the UI opens on its pages for language model traces.
-_TRAINING_KIND = {"mlflow.experimentKind": "custom_model_development"}
-_DEFAULT_ENVIRONMENT = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_DISABLE_AGENT_HINT": "true",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_UV_AUTO_DETECT": "false",  # it would upload pyproject.toml, with its indexes' tokens
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the courier retries, without holding anything up
-}
-
-
 def configure_mlflow() -> None:
     """Call it before anything imports MLflow, as DeepSpeed does."""
     for name, value in _DEFAULT_ENVIRONMENT.items():
@@ -210,25 +209,25 @@ def outage_timeout(default: int = 30) -> int:
 
 
 def with_retries(request: Callable[[], T]) -> T:
-    """Repeat `request` through an outage, and put any failure in words."""
-    began, pause = time.monotonic(), 0.25
-    while True:
-        try:
-            return request()
-        except ValleError:
-            raise
-        except Exception as error:  # each kind of store raises its own
-            if not is_transient(error):
-                raise ValleError(
-                    f"MLflow at {redacted_uri()}: {first_line(error)}. Check "
-                    "MLFLOW_TRACKING_URI, the credentials and the artifact store."
-                ) from error
-            if time.monotonic() - began >= outage_timeout(default=5):
-                raise ValleError(
-                    f"MLflow at {redacted_uri()} does not answer. Start it, or check "
-                    "MLFLOW_TRACKING_URI."
-                ) from error
-        time.sleep(pause := min(2 * pause, 5))
+    """Retry `request` through an outage, and turn any failure into a `ValleError`."""
+    retrying = Retrying(
+        retry=retry_if_exception(is_transient),
+        stop=stop_after_delay(outage_timeout(default=5)),
+        wait=wait_exponential(0.5, max=5),
+    )
+    try:
+        return retrying(request)
+    except ValleError:
+        raise
+    except RetryError as error:
+        raise ValleError(
+            f"MLflow at {redacted_uri()} does not answer. Start it, or check MLFLOW_TRACKING_URI."
+        ) from error
+    except Exception as error:  # each kind of store raises its own
+        raise ValleError(
+            f"MLflow at {redacted_uri()}: {first_line(error)}. Check MLFLOW_TRACKING_URI, the "
+            "credentials and the artifact store."
+        ) from error
 
 
 def existing_client() -> "MlflowClient | None":
@@ -267,7 +266,7 @@ def artifact_root() -> str:
 
 
 def probe() -> str:
-    """Say where runs go, or raise if they would not get there. It creates nothing."""
+    """Describe where runs are logged, or raise if they would not get there. It creates nothing."""
     if not os.environ.get("MLFLOW_TRACKING_URI") and not database_file().exists():
         return f"the first training makes {database_file()}"
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "10")
@@ -299,8 +298,10 @@ def create_local_store() -> str:
     return f"sqlite:///{database_file()}"
 
 
-def is_transient(error: Exception) -> bool:
+def is_transient(error: BaseException) -> bool:
     """Whether trying again can help: no connection, a server's own trouble, a locked database."""
+    if isinstance(error, ValleError) or not isinstance(error, Exception):
+        return False  # and MLflow may not be configured yet, so it is not imported
     from mlflow.exceptions import MlflowException
 
     status = getattr(getattr(error, "response", None), "status_code", None)

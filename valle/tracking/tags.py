@@ -1,6 +1,6 @@
 """The tags of runs and versions. A run id in the outputs would make them unrepeatable."""
 
-TRAINING_TAG = "valle.training"  # the checkpoints' key, and a random part that lies with them
+TRAINING_TAG = "valle.training"  # the checkpoints' key, and a random part stored with them
 MODEL_TAG = "valle.model"  # the bundle's fingerprint
 DATASET = "valle.dataset"
 EVALUATED = "valle.evaluated"  # on a run that only scores a version

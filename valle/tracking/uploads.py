@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
 
+_SECONDS_AFTER_A_STOP = 15.0
+
 
 class UploadQueue:
     """Runs jobs on one thread. A job whose error `is_transient` is tried until it succeeds.
@@ -37,7 +39,7 @@ class UploadQueue:
         self._jobs: deque[Callable[[], object]] = deque()
         self._changed = threading.Condition()
         self._failing_since: float | None = None
-        self._closed, self._warned, self._refused = False, False, 0
+        self._closed, self._warned, self._rejected = False, False, 0
         threading.Thread(target=self._work, daemon=True).start()
 
     def send(self, job: Callable[[], object]) -> None:
@@ -45,8 +47,8 @@ class UploadQueue:
             self._jobs.append(job)
             self._changed.notify_all()
 
-    def close(self, patience: float, limit: float = math.inf) -> int:
-        """Wait `limit` seconds for the jobs, but only `patience` into an outage.
+    def close(self, outage_seconds: float, limit: float = math.inf) -> int:
+        """Wait `limit` seconds for the jobs, but only `outage_seconds` during an outage.
 
         Return the number lost.
         """
@@ -55,12 +57,12 @@ class UploadQueue:
             self._changed.notify_all()  # cut short a wait between tries
             while self._jobs and time.monotonic() - began < limit:
                 since = self._failing_since
-                if since is not None and time.monotonic() - max(since, began) > patience:
+                if since is not None and time.monotonic() - max(since, began) > outage_seconds:
                     break
                 self._changed.wait(0.1)
             self._closed = True
             self._changed.notify_all()
-            return len(self._jobs) + self._refused
+            return len(self._jobs) + self._rejected
 
     def _work(self) -> None:
         wait, past_first = _FIRST_WAIT, False
@@ -92,8 +94,8 @@ class UploadQueue:
                     cause = first_line(error)
                     log.warning("%s is not answering; will keep trying. %s", self._name, cause)
                 return False
-            self._refused += 1
-            if self._refused == 1:
+            self._rejected += 1
+            if self._rejected == 1:
                 log.warning("%s refused a record: %s", self._name, first_line(error))
         self._failing_since = None
         return True
@@ -119,15 +121,12 @@ class StagingArea:
             self._lock.release()
 
 
-_SECONDS_AFTER_A_STOP = 15.0
-
-
 class CheckpointBackup:
-    """A reporter that heeds only checkpoints."""
+    """A logger that uploads checkpoints and ignores everything else."""
 
     def __init__(self, store: CheckpointStore) -> None:
         self._store = store
-        self.courier = UploadQueue(lambda error: isinstance(error, ValleError), STORE)
+        self.uploads = UploadQueue(lambda error: isinstance(error, ValleError), STORE)
 
     def log_folder(self, folder: Path, name: str) -> None:
         if name == "checkpoints/last":
@@ -138,12 +137,12 @@ class CheckpointBackup:
     def log_samples(self, folder: Path, step: int) -> None: ...
 
     def send(self) -> None:
-        self.courier.send(self._store.push)
+        self.uploads.send(self._store.push)
 
 
 @contextmanager
 def checkpoint_backups(folder: Path) -> Iterator[list[CheckpointBackup]]:
-    """Fetch what the store has of the run whose checkpoints lie in `folder`. Empty if unset."""
+    """Fetch what the store has of the run whose checkpoints are in `folder`, if one is set."""
     if not (url := os.environ.get(STORE)):
         yield []
         return
@@ -155,5 +154,5 @@ def checkpoint_backups(folder: Path) -> Iterator[list[CheckpointBackup]]:
         limit = float("inf")
     finally:
         backup.send()
-        if backup.courier.close(outage_timeout(), limit):
+        if backup.uploads.close(outage_timeout(), limit):
             log.warning("The last checkpoint did not reach %s. It is in %s.", STORE, folder)

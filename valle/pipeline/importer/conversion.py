@@ -28,6 +28,10 @@ from valle.storage.files import atomic_folder, write_json, write_json_lines
 from valle.storage.formats import VERSIONS
 from valle.storage.text_files import as_yaml
 
+CORPUS, REPORT = "data/imported", "import.json"
+_BATCHES = {"pack_tokens": 10240, "packs_per_step": 16}  # its codecs have six times Mimi's frames
+_ONE_PROCESS = {"train.engine": "torch", "train.zero_stage": 0}  # until the config says more
+
 
 @dataclass
 class Converted:
@@ -62,7 +66,7 @@ def _rows(
     for item in items:
         if isinstance(item, Reject):
             result.rejects.append(item)
-        elif reject := _obstacle(item, result.family or item.family, seen):
+        elif reject := _rejection(item, result.family or item.family, seen):
             result.rejects.append(reject)
         else:
             seen.add(item.id)
@@ -83,7 +87,7 @@ def _rows(
             codes.write(item.codes.astype(CODE_TYPE).tobytes())
 
 
-def _obstacle(item: ImportedUtterance, family: str, seen: set[str]) -> Reject | None:
+def _rejection(item: ImportedUtterance, family: str, seen: set[str]) -> Reject | None:
     try:
         f"{item.id}{item.text}{item.phonemes}{item.language}".encode()
     except UnicodeError:
@@ -95,11 +99,6 @@ def _obstacle(item: ImportedUtterance, family: str, seen: set[str]) -> Reject | 
     return (
         Reject(item.place, RejectReason.REPEATED, "the first is used") if item.id in seen else None
     )
-
-
-CORPUS, REPORT = "data/imported", "import.json"
-_BATCHES = {"pack_tokens": 10240, "packs_per_step": 16}  # its codecs have six times Mimi's frames
-_ONE_PROCESS = {"train.engine": "torch", "train.zero_stage": 0}  # until the config says more
 
 
 def import_project(source: Path, folder: Path) -> dict[str, Any]:

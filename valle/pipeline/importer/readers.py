@@ -23,6 +23,14 @@ MAX_FRAMES, MAX_LEVELS = 60_000, 32
 ROLES: dict[str, Role] = {"training": "train", "validation": "validation", "noise": "noise"}
 _SWITCH = re.compile(r"\([a-z0-9-]+\)")
 
+FAMILY_OF = {".enc": "encodec_24khz", ".dac": "dac_44khz"}
+_UNREAD = {
+    ".nem": "valle does not have NVIDIA's codec",
+    ".qnt.pt": "this form, from before April 2024, keeps no text",
+}
+
+_USUAL_DEPTH, _DEEPEST = 3, 8
+
 
 @dataclass(frozen=True)
 class ImportedUtterance:
@@ -37,28 +45,28 @@ class ImportedUtterance:
 
 
 def item_of(
-    place: str, name: str, role: Role, family: str, codes: object, facts: Mapping[Any, Any]
+    place: str, name: str, role: Role, family: str, codes: object, metadata: Mapping[Any, Any]
 ) -> ImportedUtterance | Reject:
-    def fact(*keys: str) -> str | None:
-        values = (facts.get(key) for key in keys)
+    def text_field(*keys: str) -> str | None:
+        values = (metadata.get(key) for key in keys)
         texts = (v.decode(errors="replace") if isinstance(v, bytes) else v for v in values)
         return next((text.strip() for text in texts if isinstance(text, str) and text), None)
 
-    if fault := _fault_in(codes, role):
+    if fault := _codes_error(codes, role):
         return Reject(place, RejectReason.CORRUPT, fault)
-    phonemes = fact("phonemes")  # an old file has a count there
+    phonemes = text_field("phonemes")  # an old file has a count there
     phonemes = phonemes and _SWITCH.sub("", phonemes)
-    text = fact("text", "transcription") or (phonemes and _inline(phonemes))
+    text = text_field("text", "transcription") or (phonemes and _inline(phonemes))
     if not text and role != "noise":
         return Reject(
             place, RejectReason.NO_TEXT, "it has no text, and token ids cannot be read back"
         )
     return ImportedUtterance(
-        place, name, role, family, np.asarray(codes), text, phonemes, fact("language")
+        place, name, role, family, np.asarray(codes), text, phonemes, text_field("language")
     )
 
 
-def _fault_in(codes: object, role: Role) -> str | None:
+def _codes_error(codes: object, role: Role) -> str | None:
     if not isinstance(codes, np.ndarray) or codes.ndim != 2 or codes.dtype.kind not in "iu":
         return "it has no table of codes"
     if not (0 < len(codes) <= MAX_FRAMES and 0 < codes.shape[1] <= MAX_LEVELS):
@@ -72,13 +80,6 @@ def _fault_in(codes: object, role: Role) -> str | None:
 
 def _inline(phonemes: str) -> str:
     return re.sub(r'[^\s,.?!;:"]+', r"[[\g<0>]]", phonemes)
-
-
-FAMILY_OF = {".enc": "encodec_24khz", ".dac": "dac_44khz"}
-_UNREAD = {
-    ".nem": "valle does not have NVIDIA's codec",
-    ".qnt.pt": "this form, from before April 2024, keeps no text",
-}
 
 
 def encoded_files(tree: FileTree) -> list[str]:
@@ -105,26 +106,23 @@ def read_encoded_tree(
 
 def _file_item(path: Path, name: str, role: Role) -> ImportedUtterance | Reject:
     content = read_pickled_dict(path)
-    codes, facts = content.get("codes"), content.get("metadata")
-    facts = _beside(path) | (facts if isinstance(facts, dict) else {})
-    if facts.get("padding") is False:
+    codes, metadata = content.get("codes"), content.get("metadata")
+    metadata = _read_sidecar(path) | (metadata if isinstance(metadata, dict) else {})
+    if metadata.get("padding") is False:
         raise InvalidFileError("DAC encoded it in overlapping windows, which do not join")
     if isinstance(codes, np.ndarray):  # (1, levels, frames), or later without the 1
         codes = (codes[0] if codes.ndim == 3 and len(codes) == 1 else codes).T
-    return item_of(str(path), name, role, FAMILY_OF[path.suffix], codes, facts)
+    return item_of(str(path), name, role, FAMILY_OF[path.suffix], codes, metadata)
 
 
-def _beside(path: Path) -> dict[str, object]:
-    """Where the text lay in April and May 2024."""
+def _read_sidecar(path: Path) -> dict[str, object]:
+    """Read the JSON file that held the text in April and May 2024."""
     if not (sidecar := path.with_suffix(".json")).is_file():
         return {}
     try:
         return dict(json.loads(read_text(sidecar, LONGEST_LINE)))
     except (ValueError, TypeError, RecursionError) as error:
-        raise InvalidFileError(f"{sidecar.name} is no JSON object") from error
-
-
-_USUAL_DEPTH, _DEEPEST = 3, 8
+        raise InvalidFileError(f"{sidecar.name} is not a JSON object") from error
 
 
 def read_hdf5(path: Path, family: str) -> Iterator[ImportedUtterance | Reject]:

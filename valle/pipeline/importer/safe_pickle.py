@@ -14,7 +14,7 @@ import numpy as np
 
 from valle.errors import first_line
 
-MOST_BYTES, _MOST_OPCODES = 16 << 20, 20_000
+MOST_BYTES, _MAX_OPCODES = 16 << 20, 20_000
 _NUMBERS = re.compile(r"[biuf][1248]")
 
 
@@ -53,7 +53,7 @@ def _scalar(kind: _Type, content: bytes) -> Any:
     return kind.numbers(content).item()
 
 
-_ADMITTED = {
+_ALLOWED = {
     ("numpy", "ndarray"): None,
     ("numpy", "dtype"): _Type,
     **{(f"numpy.{core}.multiarray", "_reconstruct"): _Array for core in ("core", "_core")},
@@ -63,12 +63,12 @@ _ADMITTED = {
 
 class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        if (module, name) not in _ADMITTED:
+        if (module, name) not in _ALLOWED:
             raise InvalidFileError(
                 f"its pickle asks for {module}.{name}, which is no array or value"
             )
-        admitted = _ADMITTED[module, name]
-        return lambda *arguments: admitted and admitted(*arguments)  # so that it cannot alter ours
+        allowed = _ALLOWED[module, name]
+        return lambda *arguments: allowed and allowed(*arguments)  # so that it cannot alter ours
 
 
 def read_pickled_dict(path: Path) -> dict[Any, Any]:
@@ -77,11 +77,11 @@ def read_pickled_dict(path: Path) -> dict[Any, Any]:
         raise InvalidFileError("it takes over 16 MiB")
     content = path.read_bytes()
     if not content.startswith(b"\x93NUMPY"):
-        raise InvalidFileError("it is no .npy file")
+        raise InvalidFileError("it is not a .npy file")
     start = 10 if content[6:7] == b"\x01" else 12
     body = content[start + int.from_bytes(content[8:start], "little") :]
     try:
-        _refuse_excess(body)
+        _check_complexity(body)
         found = _Unpickler(io.BytesIO(body)).load().value
         return {key: v.value if isinstance(v, _Array) else v for key, v in found.items()}
     except InvalidFileError:
@@ -92,7 +92,7 @@ def read_pickled_dict(path: Path) -> dict[Any, Any]:
         ) from error
 
 
-def _refuse_excess(body: bytes) -> None:
+def _check_complexity(body: bytes) -> None:
     """A few bytes of pickle can ask for gigabytes, or for a tuple that takes years to hash."""
     remembered: dict[object, str] = {}
     before = ""
@@ -103,6 +103,6 @@ def _refuse_excess(body: bytes) -> None:
         elif name != "FRAME":
             before = remembered.get(argument, "") if name.endswith("GET") else name
         is_shared = name.endswith("GET") and before.startswith(("TUPLE", "FROZENSET"))
-        is_far = name.endswith("PUT") and argument > _MOST_OPCODES  # type: ignore[operator]
-        if count > _MOST_OPCODES or is_shared or is_far or name == "DUP":
-            raise InvalidFileError("its pickle is more intricate than an encoded file's")
+        is_far = name.endswith("PUT") and argument > _MAX_OPCODES  # type: ignore[operator]
+        if count > _MAX_OPCODES or is_shared or is_far or name == "DUP":
+            raise InvalidFileError("its pickle is more complex than an encoded file's")

@@ -1,4 +1,4 @@
-"""The length of each symbol in each recording, if the model needs that."""
+"""The align stage: the duration of each symbol, if the model needs durations."""
 
 import logging
 from collections import Counter

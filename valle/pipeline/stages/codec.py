@@ -1,4 +1,4 @@
-"""The codec: pinned, downloaded, or trained on the corpus."""
+"""The codec stage: copy a pinned codec, download one, or train one on the corpus."""
 
 import heapq
 import logging
@@ -55,20 +55,20 @@ def run(params: Params) -> None:
 def _refit(source: Path, hours: float) -> None:
     if not isinstance(codec := load_codec(source, torch.device("cpu")), EmbeddedCodec):
         raise ValleError(f"codec.refit is for the embedded codec, not {codec.name}. Remove it.")
-    clips = (resample(read_recording(u), codec.sample_rate) for u in _first_hours(hours))
+    clips = (resample(read_recording(u), codec.sample_rate) for u in _sample_hours(hours))
     save_codec(refit_decoder(codec, clips), paths.CODEC, identify_codec(source).codes)
 
 
 def _train_embedded(config: EmbeddedConfig) -> EmbeddedCodec:
-    chosen = _first_hours(config.max_hours)
+    chosen = _sample_hours(config.max_hours)
     noises = [row for row in manifest_rows(paths.MANIFEST) if row.split == "noise"]
     # Without the paths, which differ between the project and a flow run's snapshot.
     recordings = [repr(replace(row, audio="")) for row in chosen + noises]
     key = hash_values(source_hash(__name__), config.flat(), recordings)
-    with Cache("codecs") as memo:
-        if (weights := memo.get(key)) is None:
+    with Cache("codecs") as cache:
+        if (weights := cache.get(key)) is None:
             fitted = _fit(chosen, NoiseSampler(noises), config).cpu().state_dict()
-            memo.update({key: (weights := safetensors.torch.save(fitted))})
+            cache.update({key: (weights := safetensors.torch.save(fitted))})
         else:
             log.info("The codec for these recordings and params was in the cache.")
     (network := CodecNetwork(config)).load_state_dict(safetensors.torch.load(weights))
@@ -78,39 +78,39 @@ def _train_embedded(config: EmbeddedConfig) -> EmbeddedCodec:
 def _fit(chosen: Sequence[Utterance], noises: NoiseSampler, config: EmbeddedConfig) -> CodecNetwork:
     random = np.random.default_rng(config.seed)
     read = with_progress(chosen, "reading", len(chosen))
-    lessons = [lesson for utterance in read for lesson in _lessons(utterance, noises, random)]
+    examples = [example for utterance in read for example in _examples(utterance, noises, random)]
     with Progress("training the codec", config.steps) as progress:
-        return train_codec(lessons, config, lambda loss: progress.advance(note=f"loss {loss:.3f}"))
+        return train_codec(examples, config, lambda loss: progress.advance(note=f"loss {loss:.3f}"))
 
 
-def _first_hours(hours: float) -> list[Utterance]:
-    """Of the training split, in an order that depends only on the ids."""
-    latest_first: list[tuple[float, str, Utterance]] = []
+def _sample_hours(hours: float) -> list[Utterance]:
+    """Sample `hours` of the training split, in an order that depends only on the ids."""
+    heap: list[tuple[float, str, Utterance]] = []
     seconds = 0.0
     for utterance in manifest_rows(paths.MANIFEST):
         if utterance.codec is not None:
             require_family(utterance.codec, EmbeddedCodec.name, 0)
         if utterance.split == "train":
             draw = hash_fraction("codec", utterance.id)
-            heapq.heappush(latest_first, (-draw, utterance.id, utterance))
+            heapq.heappush(heap, (-draw, utterance.id, utterance))
             seconds += utterance.duration
-            while seconds - latest_first[0][2].duration >= hours * 3600:
-                seconds -= heapq.heappop(latest_first)[2].duration
-    return [utterance for _, _, utterance in sorted(latest_first, reverse=True)]
+            while seconds - heap[0][2].duration >= hours * 3600:
+                seconds -= heapq.heappop(heap)[2].duration
+    return [utterance for _, _, utterance in sorted(heap, reverse=True)]
 
 
-def _lessons(
+def _examples(
     utterance: Utterance, noises: NoiseSampler, random: np.random.Generator
 ) -> Iterator[CodecExample]:
-    """A codec that has never met noise could neither keep it nor find the words in it."""
+    """Some are noisy: a codec trained on clean speech alone cannot encode noisy speech."""
     speech, sounds = read_recording(utterance), sound_symbols(utterance.phonemes.split())
-    yield _lesson(speech, sounds)
+    yield _example(speech, sounds)
     if noises and (draw := random.random()) < _NOISY_SHARE:
         noisy, noise = noises.added_to(speech, random.uniform(*_SNR_DB), random)
-        yield _lesson(noisy, sounds)
+        yield _example(noisy, sounds)
         if draw < _NOISE_SHARE:
-            yield _lesson(noise, [])
+            yield _example(noise, [])
 
 
-def _lesson(audio: Audio, sounds: Sequence[str]) -> CodecExample:
+def _example(audio: Audio, sounds: Sequence[str]) -> CodecExample:
     return CodecExample(mel.of(audio), sounds)

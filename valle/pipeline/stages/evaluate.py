@@ -1,4 +1,4 @@
-"""The scores and the report."""
+"""The evaluate stage: the scores and the report."""
 
 import logging
 
@@ -23,26 +23,28 @@ log = logging.getLogger(__name__)
 
 def run(params: Params) -> None:
     bundle, config = with_training_record(load_bundle(paths.MODEL, best_device())), params.evaluate
-    with Cache("transcripts") as memo:
-        evaluation = evaluate(bundle, aligned_rows(), config, memo)
+    with Cache("transcripts") as cache:
+        evaluation = evaluate(bundle, aligned_rows(), config, cache)
     record_retries(evaluation.metrics)
-    with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as tracked:
-        publish_evaluation(evaluation, config, tracked, bundle.description.provenance["last_step"])
+    with Run(MODEL_TAG, bundle.fingerprint, reuse=True) as mlflow_run:
+        publish_evaluation(
+            evaluation, config, mlflow_run, bundle.description.provenance["last_step"]
+        )
     log.info("Report: %s", paths.REPORT)
     if evaluation.predictions.missing:
         log.info("Once the judge can be loaded, `dvc repro` scores again.")
 
 
 def aligned_rows() -> list[Utterance]:
-    """The manifest's, less those that do not fit their transcripts."""
+    """The manifest's rows, without those that the aligner rejected."""
     rejected = rejected_ids(paths.ALIGNMENT, paths.MANIFEST)
     return [row for row in manifest_rows(paths.MANIFEST) if row.id not in rejected]
 
 
 def publish_evaluation(
-    evaluation: Evaluation, config: EvaluateConfig, tracked: Run, step: int
+    evaluation: Evaluation, config: EvaluateConfig, mlflow_run: Run, step: int
 ) -> None:
-    """To the output folder, the log and MLflow."""
+    """Write the results to the output folder, the log and MLflow."""
     write_evaluation(evaluation, paths.EVALUATION, config.report_sentences)
     log.info("%s", "\n".join(summary_lines(evaluation.metrics)))
     flat = flatten(evaluation.metrics)
@@ -52,7 +54,7 @@ def publish_evaluation(
         if isinstance(value, int | float) and name != "format_version"
     }
     # Tags, because MLflow's params cannot change, and a model can be judged again.
-    tracked.set_tags({name: str(value) for name, value in config.flat("evaluate.").items()})
-    tracked.log_metrics(scores, step)
-    tracked.retract_metrics([name for name, value in flat.items() if value is None], step)
-    tracked.log_folder(paths.EVALUATION, "evaluation")
+    mlflow_run.set_tags({name: str(value) for name, value in config.flat("evaluate.").items()})
+    mlflow_run.log_metrics(scores, step)
+    mlflow_run.retract_metrics([name for name, value in flat.items() if value is None], step)
+    mlflow_run.log_folder(paths.EVALUATION, "evaluation")

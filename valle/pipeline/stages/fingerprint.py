@@ -39,24 +39,24 @@ def run(params: Params) -> None:
             canonical_language(corpus.language)
     judges = (params.evaluate.recogniser, params.evaluate.speaker_judge)
     pieces = _inherited_pieces(params) or train_sentencepiece(params.corpus.each(), params.text)
-    spelling = hash_values(load_frontend_spec(params.text, pieces).model_dump())
-    with Cache("hashes") as memo, atomic_folder(paths.FINGERPRINT) as folder:
-        outside: dict[str, dict[str, Any]] = {
+    frontend = hash_values(load_frontend_spec(params.text, pieces).model_dump())
+    with Cache("hashes") as cache, atomic_folder(paths.FINGERPRINT) as folder:
+        external: dict[str, dict[str, Any]] = {
             "metadata": {
-                "text": [spelling, library_versions()],
-                "recogniser": _local_model(params.metadata.recogniser, memo),
+                "text": [frontend, library_versions()],
+                "recogniser": _local_model(params.metadata.recogniser, cache),
             },
-            "codec": {"source": _codec_source(params, memo)},
+            "codec": {"source": _codec_source(params, cache)},
             "align": {"is_needed": params.model.is_aligned},
-            "hdf5": {"text": spelling},
+            "hdf5": {"text": frontend},
             "augment": {"views": [view.name for view in needed_views(params.train)]},
             "train": {"initial_weights": _initial_weights(params), "teacher": _teacher(params)},
             "evaluate": {
-                "judges": [_local_model(name, memo) for name in judges],
+                "judges": [_local_model(name, cache) for name in judges],
                 RETRIES: retries_due(params.evaluate),
             },
         }
-        for stage, inputs in outside.items():
+        for stage, inputs in external.items():
             write_json(
                 folder / f"{stage}.json",
                 {"code": code_hash(stage, params), **inputs},
@@ -67,41 +67,41 @@ def run(params: Params) -> None:
         with (folder / "corpus.jsonl").open("w") as listing:
             for corpus in params.corpus.each():
                 listing.writelines(
-                    json.dumps(row) + "\n" for row in _listing(corpus, memo, contents)
+                    json.dumps(row) + "\n" for row in _listing(corpus, cache, contents)
                 )
         if contents.speakers:  # or else the metadata stage says why nothing is usable
             contents.require(needed_views(params.train))
 
 
 def code_hash(stage: str, params: Params) -> str:
-    """Of what the stage imports, and of the plug-ins that it loads for these params."""
-    own, of_model = f"valle.pipeline.stages.{stage}", plugin_modules(params.model, params.train)
+    """Hash the code that the stage imports, and the plug-ins that it loads for these params."""
+    own, plugins = f"valle.pipeline.stages.{stage}", plugin_modules(params.model, params.train)
     if stage == "augment":
         views = (view.__module__ for view in needed_views(params.train))
         return source_hash(own, *views, without=(*NOT_IN_TRAINING, "valle.train", "valle.recipes"))
     if stage == "train":
-        return source_hash(own, *of_model, without=NOT_IN_TRAINING)
-    return source_hash(own, *of_model) if stage == "evaluate" else source_hash(own)
+        return source_hash(own, *plugins, without=NOT_IN_TRAINING)
+    return source_hash(own, *plugins) if stage == "evaluate" else source_hash(own)
 
 
-def _listing(corpus: OneCorpus, memo: Cache, contents: CorpusContents) -> Iterator[dict[str, str]]:
+def _listing(corpus: OneCorpus, cache: Cache, contents: CorpusContents) -> Iterator[dict[str, str]]:
     require_outside_project(Path(corpus.path), Path.cwd())
     listing = CorpusListing(Path(corpus.path), corpus.layout)
     yield {"corpus": corpus.path, "layout": listing.layout}
     entries = corpus_entries(corpus, listing)
     while chunk := list(itertools.islice(entries, _HASHES_PER_WRITE)):
-        claims = [entry for entry in chunk if isinstance(entry, RawUtterance)]
+        utterances = [entry for entry in chunk if isinstance(entry, RawUtterance)]
         for entry in chunk:
             contents.count(entry)
-        for source, mark in utterance_hashes(claims, memo):
-            yield {"audio": str(source), "hash": mark}
+        for source, digest in utterance_hashes(utterances, cache):
+            yield {"audio": str(source), "hash": digest}
         yield from (entry.row() for entry in chunk if isinstance(entry, Reject))
 
 
-def _codec_source(params: Params, memo: Cache) -> object:
+def _codec_source(params: Params, cache: Cache) -> object:
     if params.codec.source is not None:
         return _pinned("codec", find_codec_folder(Path(params.codec.source)), "codec.from")
-    return [_local_model(name, memo) for name in params.codec.models()]
+    return [_local_model(name, cache) for name in params.codec.models()]
 
 
 def _initial_weights(params: Params) -> str | None:
@@ -118,7 +118,7 @@ def _inherited_pieces(params: Params) -> bytes | None:
     if not (params.text.pieces and start.source and start.blocks == ("*",)):
         return None
     header = open_checksummed("bundle", Path(start.source), check_files=False)
-    return base64.b64decode(header["text"].get("spelling", {}).get("tokenizer") or "")
+    return base64.b64decode(header["text"]["spelling"]["tokenizer"] or "")
 
 
 def _teacher(params: Params) -> str | None:
@@ -132,9 +132,9 @@ def _pinned(kind: str, folder: Path, param: str) -> str:
     return named_fingerprint(kind, folder, param)
 
 
-def _local_model(name: str, memo: Cache) -> str | None:
+def _local_model(name: str, cache: Cache) -> str | None:
     """A model given as a folder can change under the same name."""
     if not name or not Path(name).is_dir():
         return None
     files = sorted(file for file in Path(name).iterdir() if file.is_file())
-    return hash_values(content_hashes([Source(str(file)) for file in files], memo))
+    return hash_values(content_hashes([Source(str(file)) for file in files], cache))

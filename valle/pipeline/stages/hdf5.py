@@ -1,4 +1,4 @@
-"""The dataset: every utterance as codes, in HDF5 shards."""
+"""The hdf5 stage: every utterance as codes, in HDF5 shards."""
 
 import logging
 
@@ -20,8 +20,8 @@ def run(params: Params) -> None:
     remove_leftovers(paths.DATASET.parent, paths.DATASET.name)
     spelling = load_project_spelling(params.text)
     alignment = paths.ALIGNMENT if is_aligned(paths.ALIGNMENT, paths.MANIFEST) else None
-    with Cache("codes") as memo:
-        encoder = RecordingEncoder(paths.CODEC, memo, source_hash("valle.data.encoding"))
+    with Cache("codes") as cache:
+        encoder = RecordingEncoder(paths.CODEC, cache, source_hash("valle.data.encoding"))
         count = build_dataset(
             paths.MANIFEST, spelling, encoder, params.dataset, paths.DATASET, alignment
         )

@@ -1,4 +1,4 @@
-"""The corpora, checked, turned into symbols and split."""
+"""The metadata stage: check the corpora, turn their texts into symbols, and split them."""
 
 import json
 import logging
@@ -23,8 +23,8 @@ log = logging.getLogger(__name__)
 
 
 def run(params: Params) -> None:
-    reader = TextFrontend(load_project_spelling(params.text))
-    found = prepare_corpus(params.corpus.each(), params.metadata, reader, remember=True)
+    frontend = TextFrontend(load_project_spelling(params.text))
+    found = prepare_corpus(params.corpus.each(), params.metadata, frontend, remember=True)
     if "DVC_STAGE" in os.environ:
         _require_all_listed(found)
     remove_leftovers(paths.MANIFEST.parent)
@@ -32,12 +32,12 @@ def run(params: Params) -> None:
     found.require_usable(params.metadata)
     splits = Counter[str]()
 
-    def tallied() -> Iterator[Utterance]:
+    def counted() -> Iterator[Utterance]:
         for utterance in assign_splits(found.utterances, params.metadata, params.corpus.others):
             splits[utterance.split] += 1
             yield utterance
 
-    write_manifest(paths.MANIFEST, tallied())
+    write_manifest(paths.MANIFEST, counted())
     corpora = ", ".join(f"{path} ({layout})" for path, layout in found.layouts.items())
     sizes = ", ".join(f"{count} {split}" for split, count in splits.most_common())
     log.info("%s: %d utterances (%s).", corpora, splits.total(), sizes)
@@ -56,8 +56,8 @@ def _require_all_listed(found: PreparedCorpus) -> None:
     marks = np.sort(np.array(found.marks, np.uint64))
     with (paths.FINGERPRINT / "corpus.jsonl").open() as listing:
         for row in (row for row in map(json.loads, listing) if "audio" in row):
-            place = marks.searchsorted(mark := np.uint64(int(row["hash"][:16], 16)))
-            if place == len(marks) or marks[place] != mark:
+            index = marks.searchsorted(mark := np.uint64(int(row["hash"][:16], 16)))
+            if index == len(marks) or marks[index] != mark:
                 raise ValleError(
                     f"{row['audio']}: it or its text has changed or gone since the fingerprint "
                     "stage listed it. Run `dvc repro` again, once the corpus is in place."

@@ -41,6 +41,10 @@ from valle.train.state import Row, RunState
 from valle.train.throughput import ThroughputMeter, timed_peak
 from valle.train.trainer import Trainer
 
+# The same weights make the same bundle, wherever they and their sources were stored.
+_NO_PROVENANCE: dict[str, Any] = dict.fromkeys([*EngineConfig.model_fields, "resume_from"], True)
+_NO_PROVENANCE |= {"warm_start": {"source"}, "distil": {"teacher"}}
+
 
 def run(params: Params) -> None:
     configure_mlflow()
@@ -59,7 +63,7 @@ def run(params: Params) -> None:
 
 def _train(params: Params, dataset: Dataset, training: TrainingRun, world: DistContext) -> None:
     control = RunControl(world, lock := RunLock(training.key))
-    tracked, loggers = None, list[Logger]()
+    mlflow_run, loggers = None, list[Logger]()
     with ExitStack() as stack:
         if world.is_main:
             stack.enter_context(lock.held())
@@ -69,7 +73,7 @@ def _train(params: Params, dataset: Dataset, training: TrainingRun, world: DistC
         peak = given * 1e12 if given else timed_peak(world.device, dtype)
         trainer, resumed = _start(training, world)
         if world.is_main:
-            tracked, trackers = stack.enter_context(
+            mlflow_run, trackers = stack.enter_context(
                 _trackers(params, training, trainer.state, resumed)
             )
             loggers += trackers
@@ -83,8 +87,8 @@ def _train(params: Params, dataset: Dataset, training: TrainingRun, world: DistC
         with control.handle_signals():
             trainer.fit(training.loader, training.checkpoints, control, monitor)
             fingerprint = export(training, *training.final_model(trainer), trainer.state, world)
-        if tracked is not None:
-            tracked.set_tags({MODEL_TAG: fingerprint})
+        if mlflow_run is not None:
+            mlflow_run.set_tags({MODEL_TAG: fingerprint})
 
 
 def _start(training: TrainingRun, world: DistContext) -> tuple[Trainer, bool]:
@@ -114,9 +118,9 @@ def _trackers(
         run = Run(TRAINING_TAG, name, reuse=resumed, last_step=training.config.steps)
         loggers: list[Logger] = [stack.enter_context(run)]
         run.log_params(resolved)
-        _log_origin(run, training)
+        _log_source(run, training)
         if resumed:
-            _log_past(run, training, state)
+            _log_history(run, training, state)
         if params.monitor.tensorboard:
             loggers.append(
                 stack.enter_context(TensorBoardLogger(name, state.step if resumed else -1))
@@ -127,14 +131,14 @@ def _trackers(
 
 
 def _run_name(training: TrainingRun) -> str:
-    """It lies with the checkpoints: whoever resumes them continues their run, and nobody else."""
+    """The name is stored with the checkpoints, so that resuming them continues the same run."""
     file = training.checkpoints.folder / "run"
     if not file.is_file():
         write_text(file, f"{training.key}-{uuid.uuid4().hex[:8]}")
     return file.read_text()
 
 
-def _log_origin(run: Run, training: TrainingRun) -> None:
+def _log_source(run: Run, training: TrainingRun) -> None:
     commit, diff = git_commit(), git_diff(Params.model_json_schema())
     run.set_tags({DATASET: training.signature["the dataset"], "valle.version": __version__})
     if commit:
@@ -145,7 +149,7 @@ def _log_origin(run: Run, training: TrainingRun) -> None:
     run.log_text(package_versions(), "source/packages.txt")
 
 
-def _log_past(run: Run, training: TrainingRun, resumed: RunState) -> None:
+def _log_history(run: Run, training: TrainingRun, resumed: RunState) -> None:
     """Send what a killed run, or one whose server was down, did not deliver."""
     for row in resumed.history:
         values = {name: value for name, value in row.items() if name != "step"}
@@ -153,11 +157,6 @@ def _log_past(run: Run, training: TrainingRun, resumed: RunState) -> None:
     for name, step in (("last", resumed.step), ("best", resumed.best_step())):
         if step is not None and (folder := training.checkpoints.folder_of(step)).is_dir():
             run.log_folder(folder, f"checkpoints/{name}")
-
-
-# The same weights make the same bundle, wherever they were trained and their origin lay.
-_NO_PROVENANCE: dict[str, Any] = dict.fromkeys([*EngineConfig.model_fields, "resume_from"], True)
-_NO_PROVENANCE |= {"warm_start": {"source"}, "distil": {"teacher"}}
 
 
 def export(
@@ -217,16 +216,16 @@ def _shared_record(
 def _fit(exported: Row, state: RunState, dataset: Dataset) -> dict[str, float]:
     """What the evaluation needs to tell overfitting from undertraining."""
     best = min(state.validations(), key=lambda row: row["validation_loss"])
-    facts = {
+    summary = {
         "hours": dataset.hours("train"),
         "train_loss": exported["train_loss"],
         "validation_loss": exported["validation_loss"],
         "last_loss": state.validations()[-1]["validation_loss"],
-        "has_stopped": exported["step"] < state.step,  # for want of a new best
+        "has_stopped": exported["step"] < state.step,  # by early stopping
         "best_loss": best["validation_loss"],
         "best_step": best["step"],
     }
-    return {name: round(value, 3) for name, value in facts.items()}
+    return {name: round(value, 3) for name, value in summary.items()}
 
 
 def _with_equal_keys(rows: list[Row]) -> list[dict[str, float | None]]:

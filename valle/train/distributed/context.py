@@ -25,6 +25,16 @@ from valle.train.distributed.process import RENDEZVOUS, RankInfo, rank_from_env
 
 log = logging.getLogger(__name__)
 
+HEARTBEAT_TIMEOUT = timedelta(seconds=25)  # a rank that is silent for so long counts as dead
+_HEARTBEAT_SECONDS = 1.0
+_SECONDS_TO_UNWIND = 8.0
+_MESSAGE_BYTES = 2048
+_WORKING, _DONE = "", "done"  # any other message is the cause of a failure
+
+# Long, because rank 0 may be saving or sampling. The heartbeat detects a dead rank.
+TIMEOUT = timedelta(minutes=30)
+_FAILURE_WAIT_SECONDS = 3.0
+
 
 @dataclass(frozen=True)
 class DistContext:
@@ -51,7 +61,9 @@ class DistContext:
         own = np.frombuffer(json.dumps(value).encode(), np.uint8)
         sizes = self.sum(len(own) * (np.arange(self.size) == self.rank)).astype(int)
         texts = (
-            self._from(rank, torch.tensor(own if rank == self.rank else np.empty(size, np.uint8)))
+            self._broadcast_from(
+                rank, torch.tensor(own if rank == self.rank else np.empty(size, np.uint8))
+            )
             for rank, size in enumerate(sizes)
         )
         return [json.loads(text.numpy().tobytes()) for text in texts]
@@ -60,93 +72,81 @@ class DistContext:
         return self.gather(value if self.is_main else None)[0]
 
     def broadcast_tensors(self, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The leader's CPU tensors. The others' argument does not count."""
+        """Return rank 0's CPU tensors. The argument of the other ranks is ignored."""
         forms = {name: (x.shape, str(x.dtype).split(".")[1]) for name, x in tensors.items()}
         return {
-            name: self._from(
+            name: self._broadcast_from(
                 0, tensors[name] if self.is_main else torch.empty(shape, dtype=vars(torch)[kind])
             )
             for name, (shape, kind) in self.broadcast(forms).items()
         }
 
-    def _from(self, rank: int, tensor: Tensor) -> Tensor:
+    def _broadcast_from(self, rank: int, tensor: Tensor) -> Tensor:
         if self.group is not None:
             dist.broadcast(tensor, rank, self.group)
         return tensor
 
 
-HEARTBEAT_TIMEOUT = timedelta(seconds=25)  # a rank that says nothing for so long is dead
-_SECONDS_BETWEEN_BEATS = 1.0
-_SECONDS_TO_UNWIND = 8.0
-_MESSAGE_BYTES = 2048
-_WORKING, _DONE = "", "done"  # any other message is the cause of a failure
-
-
 class Heartbeat:
-    """Each second, every rank tells the others how it is, on a thread and a group of its own."""
+    """Each second, the ranks exchange their status, on a separate thread and process group."""
 
     def __init__(self, group: dist.ProcessGroup) -> None:
         self._group, self._message = group, _WORKING
         self._leaving, self._failed = threading.Event(), threading.Event()
-        self._fault = ""
+        self._failure = ""
         self._thread = threading.Thread(target=self._beat, daemon=True)
         self._thread.start()
 
-    def fault_elsewhere(self, seconds: float) -> str | None:
-        return self._fault if self._failed.wait(seconds) else None
+    def remote_failure(self, seconds: float) -> str | None:
+        return self._failure if self._failed.wait(seconds) else None
 
     def end(self, failure: str | None = None) -> None:
         """Without a failure, wait until all ranks are done."""
         self._message = failure or _DONE
         self._leaving.set()
-        self._thread.join(None if failure is None else 3 * _SECONDS_BETWEEN_BEATS)
+        self._thread.join(None if failure is None else 3 * _HEARTBEAT_SECONDS)
 
     def _beat(self) -> None:
         try:
             while not (failures := self._failures()):
                 if failures is None:
                     return
-            self._fault = failures[0]
+            self._failure = failures[0]
         except RuntimeError:
-            self._fault = (
+            self._failure = (
                 "Lost contact with another rank: it was killed, or its host or the network failed. "
                 "Its host's log has the cause. `dvc repro` goes on from the last checkpoint."
             )
         self._failed.set()
         if not self._leaving.wait(_SECONDS_TO_UNWIND):
-            exit_rank(ValleError(self._fault))
+            exit_rank(ValleError(self._failure))
 
     def _failures(self) -> list[str] | None:
         """None when all ranks are done."""
-        self._leaving.wait(_SECONDS_BETWEEN_BEATS)
+        self._leaving.wait(_HEARTBEAT_SECONDS)
         encoded = self._message.encode(errors="backslashreplace")[:_MESSAGE_BYTES]
         own = torch.tensor(list(encoded.ljust(_MESSAGE_BYTES)), dtype=torch.uint8)
-        heard = [torch.empty_like(own) for _ in range(self._group.size())]
-        dist.all_gather(heard, own, self._group)
-        messages = [row.numpy().tobytes().decode(errors="ignore").rstrip() for row in heard]
+        gathered = [torch.empty_like(own) for _ in range(self._group.size())]
+        dist.all_gather(gathered, own, self._group)
+        messages = [row.numpy().tobytes().decode(errors="ignore").rstrip() for row in gathered]
         if set(messages) == {_DONE}:
             return None
         return [f"Rank {n}: {m}" for n, m in enumerate(messages) if m not in (_WORKING, _DONE)]
 
 
-# Long, because the leader may be saving or speaking. The heartbeat notices a death.
-TIMEOUT = timedelta(minutes=30)
-_SECONDS_TO_HEAR_OF_A_FAULT = 3.0
-
-
 @contextmanager
 def init_distributed(group_even_alone: bool = False) -> Iterator[DistContext]:
-    seat = rank_from_env() or RankInfo()
-    device = _device(seat)
-    if seat.size == 1:
+    info = rank_from_env() or RankInfo()
+    device = _device(info)
+    if info.size == 1:
         if group_even_alone:
-            _connect(seat, device)
+            _connect(info, device)
         yield DistContext(device)
         return
-    talk, beats = _connect(seat, device)
-    heartbeat = Heartbeat(beats)
+    control_group, heartbeat_group = _connect(info, device)
+    heartbeat = Heartbeat(heartbeat_group)
     try:
-        yield DistContext(device, seat.rank, seat.size, talk)
+        yield DistContext(device, info.rank, info.size, control_group)
     except StoppedError:  # all ranks stop together
         heartbeat.end()
         raise
@@ -154,50 +154,50 @@ def init_distributed(group_even_alone: bool = False) -> Iterator[DistContext]:
         heartbeat.end(explain(error))
         raise
     except Exception as error:
-        # A broken connection is only the echo of another rank's failure.
-        fault = heartbeat.fault_elsewhere(_SECONDS_TO_HEAR_OF_A_FAULT)
+        # A broken connection is only a symptom of another rank's failure.
+        failure = heartbeat.remote_failure(_FAILURE_WAIT_SECONDS)
         heartbeat.end(f"{type(error).__name__}: {first_line(error)}.")
-        if fault:
-            raise ValleError(fault) from error
+        if failure:
+            raise ValleError(failure) from error
         raise
     heartbeat.end()
 
 
-def _device(seat: RankInfo) -> torch.device:
+def _device(info: RankInfo) -> torch.device:
     if not (gpus := gpu_count()):
         return torch.device("cpu")
-    if seat.local_rank >= gpus:
+    if info.local_rank >= gpus:
         raise ValleError(
             f"More processes than this host's {gpus} GPUs. Set train.processes to auto, or hide "
             "the GPUs with CUDA_VISIBLE_DEVICES= to train on the CPU."
         )
-    torch.cuda.set_device(seat.local_rank)
-    return torch.device("cuda", seat.local_rank)
+    torch.cuda.set_device(info.local_rank)
+    return torch.device("cuda", info.local_rank)
 
 
 @cache  # a process can join only once
-def _connect(seat: RankInfo, device: torch.device) -> tuple[dist.ProcessGroup, dist.ProcessGroup]:
-    """Start the default group, for the engine. Return two more: for talk and for the heartbeat."""
-    os.environ.setdefault("LOCAL_RANK", str(seat.local_rank))  # DeepSpeed reads it
+def _connect(info: RankInfo, device: torch.device) -> tuple[dist.ProcessGroup, dist.ProcessGroup]:
+    """Start the engine's default group. Return a control group and a heartbeat group."""
+    os.environ.setdefault("LOCAL_RANK", str(info.local_rank))  # DeepSpeed reads it
     address, port = os.environ.get("MASTER_ADDR"), os.environ.get("MASTER_PORT")
-    if seat.size == 1 or RENDEZVOUS in os.environ or address in ("127.0.0.1", "localhost"):
+    if info.size == 1 or RENDEZVOUS in os.environ or address in ("127.0.0.1", "localhost"):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # listen on no other address
-    elif seat.local_rank == 0:
-        log.info("Waiting for all %d ranks to meet at %s:%s.", seat.size, address, port)
+    elif info.local_rank == 0:
+        log.info("Waiting for all %d ranks to connect to %s:%s.", info.size, address, port)
     try:
         dist.init_process_group(
             "nccl" if device.type == "cuda" else "gloo",
-            init_method=None if seat.size == 1 else os.environ.get(RENDEZVOUS, "env://"),
-            store=dist.HashStore() if seat.size == 1 else None,  # type: ignore[attr-defined]
+            init_method=None if info.size == 1 else os.environ.get(RENDEZVOUS, "env://"),
+            store=dist.HashStore() if info.size == 1 else None,  # type: ignore[attr-defined]
             timeout=TIMEOUT,
-            world_size=seat.size,
-            rank=seat.rank,
+            world_size=info.size,
+            rank=info.rank,
         )
         atexit.register(dist.destroy_process_group)
-        talk = dist.new_group(backend="gloo", timeout=TIMEOUT)
-        return talk, dist.new_group(backend="gloo", timeout=HEARTBEAT_TIMEOUT)
+        control_group = dist.new_group(backend="gloo", timeout=TIMEOUT)
+        return control_group, dist.new_group(backend="gloo", timeout=HEARTBEAT_TIMEOUT)
     except (RuntimeError, ValueError) as error:
         raise ValleError(
-            f"The {seat.size} ranks could not meet ({first_line(error)}). Check MASTER_ADDR, "
+            f"The {info.size} ranks could not connect ({first_line(error)}). Check MASTER_ADDR, "
             "MASTER_PORT and GLOO_SOCKET_IFNAME, and that every host has started."
         ) from error

@@ -18,8 +18,8 @@ from valle.train.distributed.process import on_stop_signals, rank_from_env
 if TYPE_CHECKING:
     from valle.train.distributed.context import DistContext
 
-_SECONDS_FOR_A_GLANCE = 1.0  # `valle signal` holds a free lock for a moment
-_SECONDS_FOR_A_STOP = 45.0
+_LOCK_WAIT_SECONDS = 1.0  # `valle signal` holds a free lock for a moment
+_STOP_WAIT_SECONDS = 45.0
 
 
 class ControlRequest(StrEnum):
@@ -35,9 +35,9 @@ class RunLock:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        lock = try_lock(self._lock, _SECONDS_FOR_A_GLANCE)
+        lock = try_lock(self._lock, _LOCK_WAIT_SECONDS)
         if lock is None and self.has(ControlRequest.STOP):
-            lock = try_lock(self._lock, _SECONDS_FOR_A_STOP)
+            lock = try_lock(self._lock, _STOP_WAIT_SECONDS)
         if lock is None:
             raise ValleError(
                 f"Another trainer is writing this run: {self.describe()}. Wait for it, or end it "
@@ -72,7 +72,7 @@ class RunLock:
         (self._folder / request).unlink(missing_ok=True)
 
     def ask(self, request: ControlRequest) -> None:
-        """Return when the trainer has done it."""
+        """Send the request, and return when the trainer has carried it out."""
         self.put(request)
         while self.has(request) and self.is_held():
             time.sleep(0.1)
@@ -82,30 +82,30 @@ class RunLock:
 
 def held_locks() -> list[RunLock]:
     keys = sorted(folder.name for folder in (state_folder() / "jobs").glob("*/"))
-    return [desk for desk in map(RunLock, keys) if desk.is_held()]
+    return [lock for lock in map(RunLock, keys) if lock.is_held()]
 
 
 def request_stop_here() -> bool:
     """Ask the training that runs in this folder to save and stop. False if there is none."""
-    desks = [desk for desk in held_locks() if desk.owner().get("folder") == _here()]
-    for desk in desks:
-        desk.put(ControlRequest.STOP)
-    return bool(desks)
+    locks = [lock for lock in held_locks() if lock.owner().get("folder") == _here()]
+    for lock in locks:
+        lock.put(ControlRequest.STOP)
+    return bool(locks)
 
 
 def find_running_job(key: str | None) -> RunLock:
-    """That of `key`, else of the training that runs in this folder, else of the only one."""
-    desks = [desk for desk in held_locks() if key in (None, desk.key)]
-    desks = [desk for desk in desks if desk.owner().get("folder") == _here()] or desks
-    if not desks:
+    """Find the training with `key`, or else the one in this folder, or else the only one."""
+    locks = [lock for lock in held_locks() if key in (None, lock.key)]
+    locks = [lock for lock in locks if lock.owner().get("folder") == _here()] or locks
+    if not locks:
         raise ValleError(
             f"No training{f' {key}' if key else ''} is running with its state in {state_folder()}. "
             "Run this in the project's folder, with the job's VALLE_STATE_DIR."
         )
-    if len(desks) > 1:
-        lines = (f"  --run {desk.key}: {desk.describe()}" for desk in desks)
+    if len(locks) > 1:
+        lines = (f"  --run {lock.key}: {lock.describe()}" for lock in locks)
         raise ValleError("\n".join(["Several trainings are running. Choose one:", *lines]))
-    return desks[0]
+    return locks[0]
 
 
 def _here() -> str:
@@ -113,13 +113,13 @@ def _here() -> str:
 
 
 class RunControl:
-    def __init__(self, world: "DistContext", desk: RunLock) -> None:
-        self._world, self._desk, self._signalled = world, desk, False
+    def __init__(self, world: "DistContext", lock: RunLock) -> None:
+        self._world, self._lock, self._signalled = world, lock, False
 
     @contextmanager
     def handle_signals(self) -> Iterator[None]:
         """Within the block, a signal is a request to stop. Outside it, it kills."""
-        with on_stop_signals(self._note_signal, past_a_stop=rank_from_env() is not None):
+        with on_stop_signals(self._on_signal, past_a_stop=rank_from_env() is not None):
             yield
 
     def poll(self) -> set[ControlRequest]:
@@ -128,18 +128,18 @@ class RunControl:
         return {request for request, count in zip(ControlRequest, votes, strict=True) if count}
 
     def is_requested(self, request: ControlRequest) -> bool:
-        """Whether this rank has heard of it."""
+        """Whether this rank has received the request."""
         signalled = self._signalled and request is ControlRequest.STOP
-        return signalled or (self._world.is_main and self._desk.has(request))
+        return signalled or (self._world.is_main and self._lock.has(request))
 
     def acknowledge(self, requests: set[ControlRequest]) -> None:
-        """A stop stays on the desk, which tells the next trainer to wait for the lock."""
+        """Clear the requests. A stop request stays, so that the next trainer waits for the lock."""
         if self._world.is_main:
             for request in requests - {ControlRequest.STOP}:
-                self._desk.clear(request)
+                self._lock.clear(request)
 
-    def _note_signal(self, _number: int) -> None:
+    def _on_signal(self, _number: int) -> None:
         self._signalled = True
         if self._world.is_main:
-            with suppress(OSError):  # only a courtesy to the next trainer
-                self._desk.put(ControlRequest.STOP)
+            with suppress(OSError):  # it only makes the next trainer wait
+                self._lock.put(ControlRequest.STOP)

@@ -31,6 +31,10 @@ log = logging.getLogger(__name__)
 
 _SECONDS_TO_FOLLOW = 15  # for the others to end by themselves, after one has failed
 
+LAUNCHER = "VALLE_LAUNCHER"
+_COMMAND = (sys.executable, "-m", "valle", "train")
+_DEFAULT_PORT = "29500"
+
 
 def supervise(
     command: Sequence[str],
@@ -38,26 +42,26 @@ def supervise(
     reports: Path,
     stop_otherwise: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Run `command` once per named environment. The ranks leave their last words in `reports`.
+    """Run `command` once per named environment. The ranks write their errors to `reports`.
 
-    A signal to stop is passed on, unless `stop_otherwise` has seen to it.
+    A signal to stop is passed on, unless `stop_otherwise` has handled it.
     """
     ranks: dict[str, subprocess.Popen[bytes]] = {}
     received: list[int] = []
 
-    def pass_on(number: int) -> None:
-        insists = number == signal.SIGINT and number in received
+    def forward_signal(number: int) -> None:
+        force = number == signal.SIGINT and number in received
         received.append(number)
-        if insists or not stop_otherwise():
+        if force or not stop_otherwise():
             for rank in ranks.values():
-                rank.send_signal(signal.SIGKILL if insists else signal.SIGTERM)
+                rank.send_signal(signal.SIGKILL if force else signal.SIGTERM)
 
-    with on_stop_signals(pass_on):
+    with on_stop_signals(forward_signal):
         try:
             for name, environment in environments.items():
                 ranks[name] = subprocess.Popen(command, env=environment, stdin=subprocess.DEVNULL)
             if received:
-                pass_on(signal.SIGTERM)
+                forward_signal(signal.SIGTERM)
             codes = _wait(ranks)
         finally:
             for rank in ranks.values():
@@ -68,12 +72,12 @@ def supervise(
 
 
 def exit_rank(error: ValleError | OSError) -> NoReturn:
-    """End this rank at once: tidying up could wait for ever on a rank that is gone."""
+    """End this rank at once: cleanup could wait for ever on a rank that is gone."""
     stopped = isinstance(error, StoppedError)
     try:
         if (folder := os.environ.get(REPORTS)) and Path(folder).is_dir():  # on its own host
-            note = Path(folder, f"{os.getpid()}.{'stopped' if stopped else 'failed'}")
-            note.write_text(explain(error), errors="backslashreplace")
+            report = Path(folder, f"{os.getpid()}.{'stopped' if stopped else 'failed'}")
+            report.write_text(explain(error), errors="backslashreplace")
         else:
             log.log(logging.INFO if stopped else logging.ERROR, "%s", explain(error))
     finally:
@@ -94,9 +98,9 @@ def _wait(ranks: Mapping[str, "subprocess.Popen[bytes]"]) -> dict[str, int]:
 
 def _cause(codes: Mapping[str, int], reports: Path, was_signalled: bool) -> ValleError:
     name, code = next((name, code) for name, code in codes.items() if code)
-    if saved := _first_note(reports, "stopped"):
+    if saved := _first_report(reports, "stopped"):
         return StoppedError(saved)
-    failure = _first_note(reports, "failed")
+    failure = _first_report(reports, "failed")
     if was_signalled or code in (StoppedError.exit_code, -signal.SIGTERM):
         cause = f" {failure}" if failure and min(codes.values()) >= 0 else ""
         return StoppedError(f"Stopped. `dvc repro` goes on from the last checkpoint.{cause}")
@@ -114,18 +118,13 @@ def _cause(codes: Mapping[str, int], reports: Path, was_signalled: bool) -> Vall
     return ValleError(failure or f"{name} ended with exit code {code}. The cause is above.")
 
 
-def _first_note(reports: Path, kind: str) -> str | None:
-    notes = sorted(reports.glob(f"*.{kind}"), key=lambda note: note.stat().st_mtime_ns)
-    return notes[0].read_text() if notes else None
-
-
-LAUNCHER = "VALLE_LAUNCHER"
-_COMMAND = (sys.executable, "-m", "valle", "train")
-_DEFAULT_PORT = "29500"
+def _first_report(reports: Path, kind: str) -> str | None:
+    files = sorted(reports.glob(f"*.{kind}"), key=lambda report: report.stat().st_mtime_ns)
+    return files[0].read_text() if files else None
 
 
 def launch(processes: int | Literal["auto"], nodes: int) -> None:
-    """Return when the training is done. Even one rank is watched, to explain a sudden death."""
+    """Return when the training is done. A single rank is supervised too, to explain a crash."""
     with tempfile.TemporaryDirectory(prefix="valle-") as folder:
         reports = Path(folder)
         if launcher := _launcher():
@@ -133,7 +132,7 @@ def launch(processes: int | Literal["auto"], nodes: int) -> None:
                 launcher = [word.replace(name, str(value)) for word in launcher]
             inherited = {name: value for name, value in os.environ.items() if name != LAUNCHER}
             environments = {launcher[0]: inherited | {REPORTS: folder}}
-            # srun answers SIGTERM by killing its ranks, so they are asked through their desk.
+            # srun answers SIGTERM by killing its ranks, so they get a stop request instead.
             supervise([*launcher, *_COMMAND], environments, reports, request_stop_here)
         else:
             supervise(
@@ -165,11 +164,11 @@ def rank_environments(processes: int, nodes: int, reports: Path) -> dict[str, di
     if processes > 1:  # otherwise each rank would take every core
         defaults["OMP_NUM_THREADS"] = str(max(worker_count() // processes, 1))
     shared = defaults | os.environ | {SUPERVISOR_PID: str(os.getpid()), REPORTS: str(reports)}
-    if nodes == 1:  # meeting in a file takes no port
+    if nodes == 1:  # a file rendezvous needs no port
         shared[RENDEZVOUS] = (reports / "rendezvous").as_uri()
     first = _node_number(nodes) * processes
-    seats = (RankInfo(first + local, nodes * processes, local) for local in range(processes))
-    return {f"Rank {seat.rank}": shared | seat.environment() for seat in seats}
+    ranks = (RankInfo(first + local, nodes * processes, local) for local in range(processes))
+    return {f"Rank {info.rank}": shared | info.environment() for info in ranks}
 
 
 def _node_number(nodes: int) -> int:

@@ -16,9 +16,24 @@ from valle.errors import StoppedError, ValleError
 
 # What our own launcher adds.
 SUPERVISOR_PID = "VALLE_SUPERVISOR_PID"
-REPORTS = "VALLE_REPORTS"  # a folder for the ranks' last words
+REPORTS = "VALLE_REPORTS"  # a folder for the ranks' error messages
 RENDEZVOUS = "VALLE_RENDEZVOUS"
 CALLER_PID = "VALLE_CALLER_PID"  # of the flow run that started DVC
+
+_POLL_SECONDS = 0.2
+
+OUT_OF_MEMORY_ADVICE = (
+    "Lower train.pack_tokens and raise train.packs_per_step, or set "
+    "train.activation_checkpointing. `valle plan` shows what fits."
+)
+# torch's allocators, cuBLAS and NCCL each raise a RuntimeError with a message of their own.
+_OUT_OF_MEMORY_MESSAGES = (
+    "out of memory",
+    "allocate memory",
+    "not enough memory",
+    "alloc_failed",
+    "bad_alloc",
+)
 
 
 @dataclass(frozen=True)
@@ -36,10 +51,10 @@ def rank_from_env() -> RankInfo | None:
     """None in a process that no launcher started."""
     if "RANK" not in os.environ or "WORLD_SIZE" not in os.environ:
         return None
-    seat = RankInfo(*map(env_int, ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
-    if seat.rank >= seat.size:
-        raise ValleError(f"RANK is {seat.rank}. Set it below WORLD_SIZE, which is {seat.size}.")
-    return seat
+    info = RankInfo(*map(env_int, ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+    if info.rank >= info.size:
+        raise ValleError(f"RANK is {info.rank}. Set it below WORLD_SIZE, which is {info.size}.")
+    return info
 
 
 @contextmanager
@@ -63,12 +78,9 @@ def on_stop_signals(handler: Callable[[int], None], past_a_stop: bool = False) -
             signal.signal(number, previous)
 
 
-_SECONDS_BETWEEN_LOOKS = 0.2
-
-
 def stop_with_parent() -> None:
     """Send this process SIGTERM when the DVC, launcher or flow run that started it has ended."""
-    threading.Thread(target=_watch, args=(_starter,), daemon=True).start()
+    threading.Thread(target=_watch, args=(_launching_process,), daemon=True).start()
     if caller := os.environ.pop(CALLER_PID, None):  # ranks on other hosts must not inherit it
         find = partial(psutil.Process, int(caller))
         threading.Thread(target=_watch, args=(find,), daemon=True).start()
@@ -82,10 +94,10 @@ def is_alive(process: psutil.Process) -> bool:
 
 def _watch(find: Callable[[], psutil.Process | None]) -> None:
     try:
-        if (starter := find()) is None:
+        if (parent := find()) is None:
             return
-        while is_alive(starter):
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+        while is_alive(parent):
+            time.sleep(_POLL_SECONDS)
     except psutil.AccessDenied:  # a scheduler's daemon, which sends its own signals
         return
     except psutil.NoSuchProcess:
@@ -93,7 +105,7 @@ def _watch(find: Callable[[], psutil.Process | None]) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _starter() -> psutil.Process | None:
+def _launching_process() -> psutil.Process | None:
     if SUPERVISOR_PID in os.environ:
         return psutil.Process(env_int(SUPERVISOR_PID))
     if "TORCHELASTIC_RUN_ID" in os.environ:
@@ -109,19 +121,13 @@ def _starter() -> psutil.Process | None:
     return None
 
 
-OUT_OF_MEMORY_ADVICE = (
-    "Lower train.pack_tokens and raise train.packs_per_step, or set "
-    "train.activation_checkpointing. `valle plan` shows what fits."
-)
-# torch's allocators, cuBLAS and NCCL each raise a RuntimeError in words of their own.
-_SIGNS = ("out of memory", "allocate memory", "not enough memory", "alloc_failed", "bad_alloc")
-
-
 @contextmanager
 def explain_out_of_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or any(sign in str(error).lower() for sign in _SIGNS):
+        if isinstance(error, MemoryError) or any(
+            message in str(error).lower() for message in _OUT_OF_MEMORY_MESSAGES
+        ):
             raise ValleError(f"Out of memory. {OUT_OF_MEMORY_ADVICE}") from error
         raise
