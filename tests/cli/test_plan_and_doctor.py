@@ -48,7 +48,7 @@ def test_doctor_names_a_missing_compiler_which_deepspeed_does_not_need(
     assert re.search(r"warning +compiler +Missing: no-such-compiler", result.stdout)
     assert re.search(r"ok +DeepSpeed +0\.", result.stdout)
     assert re.search(f"ok +judge +{whisper}", result.stdout)
-    assert "Mend what is marked above: git." in error_of(result)
+    assert "Fix the problems with: git." in error_of(result)
     trained = valle("train")
     assert (trained.returncode, trained.stdout) == (0, "")
     assert re.fullmatch(

@@ -19,6 +19,7 @@ from valle.codec.encodec import Encodec, overlap_add
 from valle.codec.store import CODECS, identify_codec, load_codec, pretrained_codec, save_codec
 from valle.corpus.manifest import read_manifest
 from valle.corpus.recordings import read_recording
+from valle.params import PARAMS_FILE, parse_params
 from valle.pipeline import paths
 from valle.pipeline.stages import codec as stage
 from valle.text.phonemes import sound_symbols
@@ -82,7 +83,7 @@ def test_vocos_inverts_a_spectrum_whose_windows_are_centred_on_their_hops():
 
 def test_other_weights_are_no_vocos(encodec_folder):
     named = {"model": encodec_folder}
-    with pytest.raises(ValleError, match="is no Vocos for EnCodec"):
+    with pytest.raises(ValleError, match="is not a Vocos for EnCodec"):
         pretrained_codec(CodecConfig(name="vocos", encodec=named, vocos=named), CPU)
 
 

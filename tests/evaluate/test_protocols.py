@@ -132,7 +132,7 @@ def test_librispeech_has_sentences_of_4_to_10_s_and_prompts_of_3(evaluate, libri
         ("a|b|c", "line 1: not a row"),
         ("a||prompt-wavs/a.wav|we\n" * 2, "line 2: a is listed twice"),
         ("a||gone.wav|we", "line 1: en/gone.wav: no such file"),
-        ("a||prompt-wavs/a.wav|...", "none of the sentences"),
+        ("a||prompt-wavs/a.wav|...", "cannot synthesise any of the sentences"),
     ],
 )
 def test_a_bad_list_gets_a_message(evaluate, seed_list, content, message):

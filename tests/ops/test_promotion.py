@@ -28,8 +28,10 @@ def train_and_register(changes):
     set_params(changes)
     run_stages("metadata", "hdf5", "train")
     params = read_params()
-    facts = {"commit": "c", "inputs": "i", "shapes": inputs.compatibility_tags(params)}
-    return register(SimpleNamespace(params=params, recall=facts.get, branch="b", root=Path.cwd()))
+    state = {"commit": "c", "inputs": "i", "shapes": inputs.compatibility_tags(params)}
+    return register(
+        SimpleNamespace(params=params, get_state=state.get, branch="b", root=Path.cwd())
+    )
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +74,7 @@ def test_no_sentence_is_scored_that_a_model_or_its_parent_has_seen(new_to_all):
 @pytest.mark.parametrize(
     ("changes", "verdict", "words"),
     [
-        ({"registry.first_max_wer": 0.01}, "refused", "above the limit of 0.01"),
+        ({"registry.first_max_wer": 0.01}, "refused", "above the limit of 1%"),
         ({"evaluate.recogniser": NO_RECOGNISER}, "unscored", "No word error was measured."),
         ({"evaluate.recogniser": "plugin:os"}, "unscored", "plugin:os cannot be loaded"),
         ({"registry.sentences": 50, "registry.min_sentences": 50}, "unscored", "Add recordings"),
@@ -108,9 +110,9 @@ def test_the_champion_gives_only_what_the_params_still_ask_for(changes, taken):
     REGISTRY.promote(champion := REGISTRY.get("1"), "")
     set_params(changes | {"train.warm_start.from": None})
     params, written = read_params(), {}
-    facts = {"shapes": inputs.compatibility_tags(params)}
+    state = {"shapes": inputs.compatibility_tags(params)}
     work = SimpleNamespace(
-        params=params, recall=facts.get, remember=facts.update, change_params=written.update
+        params=params, get_state=state.get, remember=state.update, change_params=written.update
     )
     inputs.pin_models_once(work, codec=True, weights=True)
     assert written == dict.fromkeys(taken, f"models:/valle/1#{champion.fingerprint}")

@@ -120,11 +120,11 @@ def test_a_secret_is_never_committed(work):
 def test_a_run_that_keeps_dying_is_given_up_until_somebody_retries_it(work):
     with pytest.raises(ValleError, match="`dvc repro absent` failed"), work.entered({}):
         run_dvc("repro", "absent")
-    work.set_state(kills=3)
+    work.set_state(deaths=3)
     with pytest.raises(ValleError, match="killed 3 times"), work.entered({}):
         pass
     with work.entered({}):
-        assert work.get_state("kills") == 1
+        assert work.get_state("deaths") == 1
 
 
 def test_a_stage_ends_with_the_flow_run_that_started_its_dvc(work):

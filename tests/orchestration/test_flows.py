@@ -204,7 +204,7 @@ def test_a_worse_model_is_finished_once_and_refused_although_worker_and_job_die(
     assert verdicts() == ["promoted", "promoted", "refused"]
     assert (version("champion").number, version("challenger").number) == (2, 3)
     assert version(3).tags["valle.dataset"] == version(2).tags["valle.dataset"]
-    assert "word error may be over 0.03 worse" in version(3).tags["valle.reason"]
+    assert "word error may be worse by more than 3 points" in version(3).tags["valle.reason"]
 
 
 @pytest.mark.thorough

@@ -168,7 +168,7 @@ def test_a_pickle_that_would_take_for_ever_is_refused():
         nested = (nested, nested)
     for body in (pickle.dumps(nested), b"Nr\xff\xff\xff\x7f."):
         Path("a.enc").write_bytes(NPY + body)
-        with pytest.raises(InvalidFileError, match="more intricate"):
+        with pytest.raises(InvalidFileError, match="more complex"):
             read_pickled_dict(Path("a.enc"))
 
 

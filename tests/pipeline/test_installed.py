@@ -118,7 +118,7 @@ def test_from_a_wheel_the_demo_speaks_and_each_change_reruns_only_what_depends_o
     set_params({"train.steps": 13})
     with pytest.raises(ValleError, match="the stage train is out of date"):
         add_model(Path(), None)
-    with pytest.raises(ValleError, match="is no project with a trained model"):
+    with pytest.raises(ValleError, match="is not a project with a trained model"):
         add_model(recordings, None)
     set_params({"train.steps": 12})
 

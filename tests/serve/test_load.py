@@ -7,35 +7,36 @@ from types import SimpleNamespace
 
 import httpx
 import pytest
-from valle.model.stepping import Streams
 
 from benchmarks.versions import register_scaled
 from tests.serve.asking import CHAMPION, LONG, SPEECH, ask, eventually, metric
+from valle.infer.generate import DecodeBatch
 from valle.pipeline import paths
 
 
 @pytest.fixture
 def gate(monkeypatch):
-    """While it is shut, the speaking thread waits at its next frame."""
-    state, step = SimpleNamespace(open=threading.Event(), streams=[], error=None), Streams.step
+    """While it is shut, the decoding thread waits at its next frame."""
+    state = SimpleNamespace(open=threading.Event(), batch_sizes=[], error=None)
+    step = DecodeBatch.step
 
-    def gated(streams, rows, *others):
+    def gated(batch):
         if "follow" not in threading.current_thread().name:
-            state.streams.append(len(rows))
+            state.batch_sizes.append(len(batch.hypotheses))
             assert state.open.wait(60)
             if state.error:
                 raise state.error
-        return step(streams, rows, *others)
+        return step(batch)
 
     state.open.set()
-    monkeypatch.setattr(Streams, "step", gated)
+    monkeypatch.setattr(DecodeBatch, "step", gated)
     yield state
     state.open.set()
 
 
 def shut(gate):
     gate.open.clear()
-    gate.streams.clear()
+    gate.batch_sizes.clear()
 
 
 def test_requests_share_batches_sound_as_they_do_alone_and_overflow_with_429(serve, gate):
@@ -48,7 +49,7 @@ def test_requests_share_batches_sound_as_they_do_alone_and_overflow_with_429(ser
         refused = ask(client)
         gate.open.set()
         assert [reply.content for reply in replies] == alone
-    assert max(gate.streams) >= 4
+    assert max(gate.batch_sizes) >= 4
     assert (refused.status_code, refused.headers["retry-after"]) == (429, "1")
     assert metric(client, 'requests_total{outcome="queue_full"}') == 1
     assert ask(client).status_code == 200
@@ -60,14 +61,14 @@ def test_a_disconnect_cancels_the_work_at_the_next_frame(serve, gate):
     with socket.create_connection((client.base_url.host, client.base_url.port)) as connection:
         head = f"Host: localhost\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
         connection.sendall(f"POST {SPEECH} HTTP/1.1\r\n{head}\r\n\r\n{body}".encode())
-        eventually(lambda: gate.streams)
+        eventually(lambda: gate.batch_sizes)
     eventually(lambda: metric(client, 'requests_total{outcome="cancelled"}') == 1)
     gate.open.set()
     assert ask(client).status_code == 200
-    with_cancelled = len(gate.streams)
-    gate.streams.clear()
+    with_cancelled = len(gate.batch_sizes)
+    gate.batch_sizes.clear()
     ask(client)
-    assert with_cancelled == len(gate.streams) + 1
+    assert with_cancelled == len(gate.batch_sizes) + 1
 
 
 def test_audio_arrives_early_and_a_later_failure_breaks_the_download(serve, gate):
@@ -89,7 +90,7 @@ def test_a_promotion_swaps_the_model_and_drops_no_request(registry, serve, gate)
     shut(gate)
     with ThreadPoolExecutor() as pool:
         in_flight = pool.submit(ask, client, LONG)
-        eventually(lambda: gate.streams)
+        eventually(lambda: gate.batch_sizes)
         registry.promote(registry.get("2"), "Better.")
         eventually(lambda: client.get("/health").json()["model"] == "v2")
         gate.open.set()

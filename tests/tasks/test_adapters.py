@@ -140,7 +140,7 @@ def test_a_wrong_or_damaged_adapter_is_refused(base, tuned):
         with pytest.raises(ValleError, match="the adapter is damaged"):
             read_adapter(Path("bad"))
     save_file(load_file(tuned / paths.ADAPTER), "bare")
-    with pytest.raises(ValleError, match="is no adapter"):
+    with pytest.raises(ValleError, match="is not an adapter"):
         read_adapter(Path("bare"))
 
 

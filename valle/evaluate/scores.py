@@ -62,8 +62,8 @@ def bootstrap_ratio(ratios: Ratios, seed: int) -> tuple[float | None, dict[str, 
 def resample_ratio(ratios: Ratios, seed: int, resamples: int = _RESAMPLES) -> NDArray[np.float64]:
     """The ratio of the sums in each bootstrap sample. Equal seeds draw the same sentences."""
     draws = np.random.default_rng(seed).integers(len(ratios), size=(resamples, len(ratios)))
-    sums: NDArray[np.float64] = np.array(ratios, float)[draws].sum(1)
-    return sums[:, 0] / sums[:, 1].clip(min=1)
+    sums = np.array(ratios, float)[draws].sum(1)
+    return np.asarray(sums[:, 0] / sums[:, 1].clip(min=1))
 
 
 def percentile_interval(samples: NDArray[np.float64]) -> tuple[float, float]:

@@ -175,8 +175,8 @@ class Workspace:
     @contextmanager
     def _counting_kills(self) -> Iterator[None]:
         """A lost run is restarted, which must not repeat for ever if the run kills its host."""
-        kills = self.get_state("kills") or 0
-        self.set_state(kills=kills + 1)
+        kills = self.get_state("deaths") or 0
+        self.set_state(deaths=kills + 1)
         try:
             if kills >= _MAX_CONSECUTIVE_KILLS:
                 raise ValleError(
@@ -185,7 +185,7 @@ class Workspace:
                 )
             yield
         finally:
-            self.set_state(kills=0)
+            self.set_state(deaths=0)
 
     def _state(self) -> dict[str, Any]:
         return dict(json.loads(self._record.read_bytes())) if self._record.is_file() else {}

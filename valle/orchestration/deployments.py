@@ -62,8 +62,8 @@ def deploy() -> None:
                     client.create_automation(automation)
     except (httpx.HTTPError, RuntimeError) as error:
         raise ValleError(
-            f"The Prefect server rejected the deployment ({first_line(error)}). Check PREFECT_API_URL and "
-            "PREFECT_API_AUTH_STRING."
+            f"The Prefect server rejected the deployment ({first_line(error)}). Check "
+            "PREFECT_API_URL and PREFECT_API_AUTH_STRING."
         ) from error
     run_command(Path.cwd(), *PREFECT, "--no-prompt", "deploy", "--all")
 
