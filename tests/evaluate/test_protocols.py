@@ -12,7 +12,7 @@ from tests.samples import record, warble
 from valle import ValleError
 from valle.cli.main import app
 from valle.corpus.manifest import read_manifest
-from valle.evaluate import synthesis
+from valle.infer.generate import ArNarGenerator
 from valle.judge.distortion import mel_cepstral_distance, spectral_distance, warped_distance
 from valle.pipeline import paths
 
@@ -27,9 +27,9 @@ three|We found.|prompt-wavs/a.wav|[[ʭ]]
 @pytest.fixture
 def evaluate(trained, monkeypatch):
     """Returns the metrics, the sentences and the decoder's requests."""
-    requests, decode = [], synthesis.decode
+    requests, generate = [], ArNarGenerator.generate
     monkeypatch.setattr(
-        synthesis, "decode", lambda s, some: requests.extend(some) or decode(s, some)
+        ArNarGenerator, "generate", lambda g, batch: requests.extend(batch) or generate(g, batch)
     )
 
     def run(listed, *options):

@@ -53,6 +53,9 @@ def registered(tmp_path_factory, empty_state):
 @pytest.fixture(autouse=True)
 def new_to_all(registered, tmp_path):
     shutil.copytree(registered[0], tmp_path, dirs_exist_ok=True)
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+    _artifact_repos_cache.clear()  # in this process, MLflow would still write to the original
     return registered[1]
 
 
@@ -112,7 +115,7 @@ def test_the_champion_gives_only_what_the_params_still_ask_for(changes, taken):
     params, written = read_params(), {}
     state = {"shapes": inputs.compatibility_tags(params)}
     work = SimpleNamespace(
-        params=params, get_state=state.get, remember=state.update, change_params=written.update
+        params=params, get_state=state.get, set_state=state.update, change_params=written.update
     )
     inputs.pin_models_once(work, codec=True, weights=True)
     assert written == dict.fromkeys(taken, f"models:/valle/1#{champion.fingerprint}")
