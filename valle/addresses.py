@@ -1,4 +1,4 @@
-"""From a folder, an `s3://` URL or a `models:/` URI to a local folder.
+"""Resolving a model's address (a folder, an `s3://` URL or a `models:/` URI) to a local folder.
 
 An address may end in `#` and a content hash. It then means that content and no other, and needs
 no server once it has been fetched.
@@ -57,7 +57,7 @@ def fetch(address: str) -> Path:
 
 
 def fetch_adapter(address: str) -> Path:
-    """From a file's path or a `models:/` URI."""
+    """Resolve a file's path or a `models:/` URI to a local adapter file."""
     if is_s3(address):
         raise ValleError(f"{address}: an adapter is not read from S3. Download it, or register it.")
     if not is_remote(address):
@@ -72,13 +72,13 @@ def fetch_adapter(address: str) -> Path:
 
 
 def copy_model(address: str, target: str, with_codec: bool = False) -> None:
-    """To a folder or an S3 prefix that holds nothing yet.
+    """Copy a model to a new folder or an empty S3 prefix.
 
     `with_codec` adds the weights of a codec that the bundle only names. Its fingerprint stays.
     """
     source, prefix = fetch(address), S3Prefix(target) if is_s3(target) else None
     if prefix.objects() if prefix else Path(target).exists():
-        raise ValleError(f"{target} exists, and would be lost. Choose another place.")
+        raise ValleError(f"{target} exists, and would be lost. Choose another target.")
     files = {name: source / name for name in list_files(source)}
     if with_codec:
         from valle.bundle import codec_weights

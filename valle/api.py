@@ -29,7 +29,7 @@ def load(
 
 
 def load_synthesizer(model: str, int8: bool, adapter: str | None = None) -> Synthesizer:
-    """For the commands, where int8 implies the CPU."""
+    """Load a model for the command line, where int8 implies the CPU."""
     return Synthesizer(_bundle_for(model, adapter, "cpu" if int8 else None, int8), int8)
 
 

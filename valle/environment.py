@@ -28,6 +28,6 @@ def override_environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 def worker_count() -> int:
-    """The cores to use. It changes no output, so it is no param."""
+    """The cores to use. The number changes no output, so it is not a param."""
     usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
     return env_int("VALLE_WORKERS", len(usable) if usable else os.cpu_count() or 1, least=1)

@@ -62,7 +62,7 @@ def merge(
 
 
 def _parsed(written: dict[str, object]) -> dict[str, Any]:
-    """Each as params.yaml would read it."""
+    """Parse each value as YAML, as in params.yaml."""
     from ruamel.yaml import YAML
     from ruamel.yaml.error import YAMLError
 

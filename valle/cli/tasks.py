@@ -82,7 +82,7 @@ def edit(
     audio: Input,
     text: Annotated[str, typer.Argument(metavar="TEXT", help="All that it should say.")],
     output: Output,
-    old_text: Annotated[str | None, typer.Option(help="Default: what the model hears.")] = None,
+    old_text: Annotated[str | None, typer.Option(help="Default: the model's transcript.")] = None,
     start: Annotated[float | None, typer.Option(help="Of the span, in seconds.")] = None,
     end: Annotated[float | None, typer.Option(help="Default: both are found.")] = None,
     language: Language = None,

@@ -194,5 +194,5 @@ def _caveats(metrics: Metrics) -> Iterator[str]:
     if metrics["sentences"] < _FEW_SENTENCES:
         yield (
             f"This rests on only {format_count(metrics['sentences'], 'sentence')}, so it may be "
-            "wrong. More take a higher evaluate.sentences, and a test split that holds them."
+            "wrong. For more, raise evaluate.sentences, and make the test split large enough."
         )

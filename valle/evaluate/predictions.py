@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Predictions:
-    """By condition, one entry per sentence."""
+    """The judges' outputs. Each maps a condition to one entry per sentence."""
 
     transcripts: dict[str, list[str]] = field(default_factory=dict)
     similarity: dict[str, list[float]] = field(default_factory=dict)

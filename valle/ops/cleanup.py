@@ -85,7 +85,7 @@ def _older(parent: Path, before: float) -> list[Path]:
 
 
 def _idle_trainings(before: float) -> list[Path]:
-    """Each project keeps its last, from which an upgrade or more steps would resume."""
+    """The expired trainings, except each project's last, which more steps would resume."""
     last = {_owner(folder): folder for folder in _older(checkpoints_root(), float("inf"))}
     kept = {folder for owner, folder in last.items() if owner.is_dir()}
     return [

@@ -144,7 +144,7 @@ class Services:
 
     @cached_property
     def password(self) -> str:
-        """Its folder and Prefect's, which hold logs too, are closed to other users and to git."""
+        """The services' password. Their folders, with the logs, are hidden from others and git."""
         for folder in (services_folder(), state_folder() / "prefect"):
             folder.mkdir(parents=True, exist_ok=True)
             folder.chmod(0o700)

@@ -17,7 +17,7 @@ Point = dict[str, Any]
 
 
 def grid_points(grid: Mapping[str, Sequence[Any]]) -> list[Point]:
-    """All are checked now, so that the last cannot fail on a typo hours later."""
+    """Expand and validate the grid, so that the last point cannot fail on a typo hours later."""
     if not grid or not all(grid.values()):
         raise ValleError('grid: give each param a list, such as {"train.seed": [0, 1]}.')
     for name in grid.keys() & {"corpus.path", "corpus.others"}:

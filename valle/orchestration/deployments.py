@@ -79,7 +79,7 @@ def requeue_stopped_runs() -> None:
 
 
 def _ensure_pool(client: SyncPrefectClient, name: str) -> WorkPool:
-    """One that exists, such as a Kubernetes pool, is left as it is."""
+    """Create a process pool. An existing pool, such as a Kubernetes one, is not changed."""
     try:
         pool = client.read_work_pool(name)
     except ObjectNotFound:
@@ -124,7 +124,7 @@ def _events(*names: str) -> set[str]:
 def _automation(
     name: str, trigger: dict[str, Any], kind: StateType, state: str, wait: timedelta | None = None
 ) -> AutomationCore:
-    """With `wait`, it acts when the expected events stay away for so long."""
+    """With `wait`, the automation fires when no expected event arrives within that time."""
     each_run = {"match": {"prefect.resource.id": "prefect.flow-run.*"}}
     timing = {"posture": Posture.Proactive, "within": wait} if wait else {}
     settings = {**trigger, **each_run, **timing, "for_each": {"prefect.resource.id"}}

@@ -70,7 +70,7 @@ def pin_models(work: Workspace, codec: bool = False, weights: bool = False) -> N
 
 
 def run_stages(work: Workspace, until: str | None = None) -> None:
-    """Each stage of dvc.yaml as a task of its own."""
+    """Run each stage of dvc.yaml as its own task."""
     work.commit("Set the run's params")
     for stage in stages_in_order(Path.cwd(), until):
         _stage.with_options(name=stage)(stage)
@@ -84,7 +84,7 @@ def _stage(name: str) -> None:
 
 @_retried_step
 def push(work: Workspace) -> None:
-    """The outputs to the DVC remote, and params.yaml and dvc.lock to the run's branch."""
+    """Push the outputs to the DVC remote, and params.yaml and dvc.lock to the run's branch."""
     from valle.ops import registration
 
     registration.push(work)
@@ -92,7 +92,7 @@ def push(work: Workspace) -> None:
 
 @_step
 def register(work: Workspace) -> Version:
-    """The model as a version, unless one holds it already. It needs `push` first."""
+    """Register the model as a version, unless it already is one. Call `push` first."""
     from valle.ops import registration
 
     version = registration.register(work)
@@ -155,7 +155,7 @@ def evaluate_version(work: Workspace, reference: str) -> dict[str, Any]:
 
 
 def run_grid(work: Workspace, grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    """Each combination as a task and a DVC experiment. One that fails does not stop the rest."""
+    """Run each combination as a task and a DVC experiment. A failure does not stop the rest."""
     from valle.ops.sweep import grid_points
 
     rows, failed = [], []

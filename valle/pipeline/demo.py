@@ -56,7 +56,7 @@ def run_demo(corpus: str | None) -> DemoResult:
 
 
 def _has_no_corpus(params: Params) -> bool:
-    """As `valle init` leaves a project without --corpus. An unmounted disk does not count."""
+    """Whether the project was made without --corpus. An unmounted disk does not count."""
     path = params.corpus.path
     return path == CorpusConfig().path and not Path(path).exists() and not paths.MODEL.exists()
 

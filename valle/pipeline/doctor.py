@@ -188,7 +188,7 @@ def _plugin(name: str) -> str:
 
 
 def _packaged_judge(name: str) -> str:
-    """It is small, so it is downloaded now."""
+    """Download the judge now, since it is small."""
     from valle.judge import mos, speaker
 
     (speaker.GE2E_WEIGHTS if name == RESEMBLYZER else mos.WEIGHTS).load()

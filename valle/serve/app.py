@@ -42,7 +42,7 @@ _ERROR_SCHEMA = {"description": '`{"error": {"message": ..., "type": ...}}`'}
 
 
 def create_app(options: ServerOptions, key: str | None) -> FastAPI:
-    """It loads the model."""
+    """Load the model, and build the application."""
     metrics = Metrics()
     service = Service(ModelPool(options, metrics), Batcher(metrics), metrics, options.max_requests)
     app = FastAPI(

@@ -91,7 +91,7 @@ class Batcher:
                 if not synthesis.pending:
                     job.is_done = True
                 job.deliver(AudioChunk(clip, is_last=not synthesis.pending))
-        except Exception as error:  # such as a lack of memory, which is no client's fault
+        except Exception as error:  # such as a lack of memory, which is not the client's fault
             for job in jobs:
                 _fail(job, RuntimeError(f"Decoding failed: {error!r}"))
 

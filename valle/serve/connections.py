@@ -150,7 +150,7 @@ class _Connection(H11Protocol, asyncio.BufferedProtocol):
 
 
 class _Parser(h11.Connection):
-    """Each header and each chunk costs far more than its bytes."""
+    """Limits the number of headers and chunks, which cost far more than their bytes."""
 
     def __init__(self, drop: Callable[[], None]) -> None:
         super().__init__(h11.SERVER)

@@ -43,7 +43,7 @@ FORMATS = {
 
 
 class _Pipe:
-    """It cannot seek, so FFmpeg declares the length unknown."""
+    """An output that cannot seek, so that FFmpeg declares the length unknown."""
 
     def __init__(self) -> None:
         self._content = bytearray()
@@ -95,7 +95,7 @@ class Service:
 
 
 class SpeechResponse(Response):
-    """Its status waits for the first sentence, so that a bad request still gets an error."""
+    """Sends its status after the first sentence, so that a bad request still gets an error."""
 
     def __init__(self, service: Service, request: SpeechRequest) -> None:
         super().__init__()

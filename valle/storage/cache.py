@@ -112,7 +112,7 @@ def _folder() -> Path:
 
 
 def _checksum(key: str, value: bytes | None) -> bytes:
-    """With the key, so that a value in another's place fails too."""
+    """The key is hashed too, so that a value stored under the wrong key fails the check."""
     return hashlib.sha256(f"{key}\0".encode() + (value or b"")).digest()[:8]
 
 

@@ -24,7 +24,7 @@ _PIN, _PROJECT = ".pinned", "project"
 
 
 def checkpoints_root() -> Path:
-    """It has a folder for each training's key."""
+    """The folder that has a subfolder for each training's key."""
     return state_folder() / "checkpoints"
 
 

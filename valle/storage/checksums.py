@@ -148,7 +148,7 @@ def damaged_file(kind: str, path: Path, cause: str) -> ValleError:
 
 
 def remedy_for(path: Path) -> str | None:
-    """For a file that was fetched, or that DVC keeps."""
+    """How to restore a damaged file that was fetched or that DVC tracks. None for others."""
     path = path.parent.resolve() / path.name  # the file itself may be a link into DVC's cache
     for copies in (state_folder() / "models", state_folder() / "mirrors"):
         if path.is_relative_to(copies):
@@ -169,7 +169,7 @@ def remedy_for(path: Path) -> str | None:
 
 
 def _in_dvc_cache(project: Path, path: Path) -> Path | None:
-    """From DVC's files, since training and serving work without DVC itself."""
+    """Find DVC's copy by reading its files, since training and serving work without DVC."""
     with suppress(OSError, ValueError, LookupError, TypeError, ValleError, ConfigError):
         config = ConfigParser(interpolation=None)
         config.read(project / ".dvc" / name for name in ("config", "config.local"))

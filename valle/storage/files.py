@@ -120,7 +120,7 @@ def is_safe_name(name: str) -> bool:
 
 
 def storable_names(names: Collection[str]) -> set[str]:
-    """Those that one folder can hold. In a bucket, `a` and `a/b` can both be objects."""
+    """The names that one folder can hold. In a bucket, `a` and `a/b` can both be objects."""
     safe = set(filter(is_safe_name, names))
     return safe - {str(parent) for name in safe for parent in PurePosixPath(name).parents}
 

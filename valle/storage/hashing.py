@@ -27,7 +27,7 @@ def hash_file(path: Path) -> str:
 
 
 def md5_of(path: Path) -> str:
-    """As S3 and DVC name a content."""
+    """The MD5 digest, by which S3 and DVC identify a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 

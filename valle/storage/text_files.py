@@ -85,7 +85,7 @@ def _as_text(binary: IO[bytes]) -> io.TextIOWrapper:
 
 
 def read_yaml(path: Path, version: tuple[int, int] | None = None) -> Any:
-    """With its comments and line numbers. A tag is kept as data, and builds no object."""
+    """Read YAML with its comments and line numbers. A tag stays data, and builds no object."""
     if path.stat().st_size > MOST_BYTES:
         raise ValleError(f"{path}: over 1 MiB, which no configuration is. Name another file.")
     content, loader = path.read_bytes(), YAML()

@@ -24,7 +24,7 @@ _ONLY_FOR_TRAINING = {
 
 
 def save_model(folder: Path, bundle: Path, seen_texts: Collection[str]) -> None:
-    """It carries valle's code, which a serving environment could fetch from no index."""
+    """Save an MLflow model. It includes valle's code, which is on no package index."""
     import_mlflow()
     import mlflow.pyfunc
 
@@ -63,7 +63,7 @@ def _signature() -> Any:
 
 
 def _requirements(bundle: Path) -> list[str]:
-    """With those of the extras that read the model's languages."""
+    """The pinned packages for serving, with the extras that the model's languages need."""
     from valle.bundle import open_bundle
 
     text = open_bundle(bundle, check_files=False)[0].text

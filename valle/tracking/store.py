@@ -167,7 +167,7 @@ def _path(uri: str) -> Path:
 
 @contextmanager
 def _opened() -> Iterator[sqlite3.Connection]:
-    """As one transaction."""
+    """Open the local store for one transaction."""
     try:
         with closing(sqlite3.connect(database_file(), timeout=60)) as database, database:
             yield database

@@ -65,7 +65,7 @@ class _Unpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         if (module, name) not in _ALLOWED:
             raise InvalidFileError(
-                f"its pickle asks for {module}.{name}, which is no array or value"
+                f"its pickle asks for {module}.{name}, which is not an array or a value"
             )
         allowed = _ALLOWED[module, name]
         return lambda *arguments: allowed and allowed(*arguments)  # so that it cannot alter ours
