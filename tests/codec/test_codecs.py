@@ -38,7 +38,7 @@ def codec(request, trained, encodec_folder):
         return load_codec(trained / paths.CODEC, CPU)
     models = {"encodec": encodec_folder, "vocos": random_vocos("v"), "dac": random_dac("d")}
     used = ["encodec", "vocos"] if request.param == "vocos" else [request.param]
-    config = {name: {"model": models[name]} for name in used}
+    config = {name: {"model": models[name]} for name in used if name in models}
     return pretrained_codec(CodecConfig(name=request.param, **config), CPU)
 
 
