@@ -50,7 +50,9 @@ def test_upload_keep_and_listen_with_markup_in_the_name_and_the_text(serve, page
     expect(page.locator("#spoken audio")).to_have_js_property("ended", True)
     assert page.locator("#spoken audio").evaluate("player => player.duration") > 0.3
     assert page.locator("#spoken canvas").evaluate(COLOURS) > 100
-    speak(page, f"[[{MARKUP} X]]")  # which is no IPA, so the error quotes it
+    page.get_by_label("Upload a prompt").set_input_files(corpus / "m1/0000.flac")
+    page.get_by_label("Name", exact=True).fill(MARKUP)  # it is taken, so the error quotes it
+    page.get_by_role("button", name="Keep as a voice").click()
     expect(page.locator("#status.error")).to_contain_text(MARKUP)
     assert (page.locator("img, i").count(), page.title()) == (0, "valle")
     assert all(own.removeprefix("blob:").startswith(url) for own in page.urls)

@@ -67,7 +67,7 @@ def test_an_object_that_changes_during_a_sync_is_listed_again(bucket, monkeypatc
         assert (mirror.folder / "a").read_bytes() == b"new"
 
 
-def test_keys_that_would_leave_the_folder_are_named_and_left_out(bucket, monkeypatch, caplog):
+def test_keys_that_would_leave_the_folder_are_named_and_skipped(bucket, monkeypatch, caplog):
     """SeaweedFS refuses such keys, and Amazon's S3 takes them."""
     bucket.put("a/b", b"fine")
     listed = S3Prefix(bucket.url).objects()
@@ -76,7 +76,7 @@ def test_keys_that_would_leave_the_folder_are_named_and_left_out(bucket, monkeyp
         S3Prefix, "objects", lambda _: listed | dict.fromkeys(hostile, listed["a/b"])
     )
     assert synced(bucket.url) == {"a/b": b"fine"}
-    assert all(f"left out {key!r}" in caplog.text for key in hostile)
+    assert all(f"skipped {key!r}" in caplog.text for key in hostile)
 
 
 @given(st.sets(st.lists(st.sampled_from(["a", "b", ".", "..", "", "\0"])).map("/".join)))
