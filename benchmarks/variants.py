@@ -147,7 +147,7 @@ def spoken(bundle: Bundle, cases: Sequence[EvalCase], sampling: Sampling) -> lis
 def scores_of(
     said: Sequence[SynthesisedCase], speech: Path, config: EvaluateConfig
 ) -> dict[str, Any]:
-    cases = [each.trial for each in said]
+    cases = [each.case for each in said]
     enrolment = choose_enrolment(utterances_of(speech / "digits"), cases, config.seed)
     with Cache("transcripts") as cache:
         predictions = judge(said, enrolment, config, cache)

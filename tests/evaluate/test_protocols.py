@@ -12,7 +12,7 @@ from tests.samples import record, warble
 from valle import ValleError
 from valle.cli.main import app
 from valle.corpus.manifest import read_manifest
-from valle.evaluate import synthesis
+from valle.infer.generate import ArNarGenerator
 from valle.judge.distortion import mel_cepstral_distance, spectral_distance, warped_distance
 from valle.pipeline import paths
 
@@ -27,9 +27,9 @@ three|We found.|prompt-wavs/a.wav|[[ʭ]]
 @pytest.fixture
 def evaluate(trained, monkeypatch):
     """Returns the metrics, the sentences and the decoder's requests."""
-    requests, decode = [], synthesis.decode
+    requests, generate = [], ArNarGenerator.generate
     monkeypatch.setattr(
-        synthesis, "decode", lambda s, some: requests.extend(some) or decode(s, some)
+        ArNarGenerator, "generate", lambda g, batch: requests.extend(batch) or generate(g, batch)
     )
 
     def run(listed, *options):
@@ -132,7 +132,7 @@ def test_librispeech_has_sentences_of_4_to_10_s_and_prompts_of_3(evaluate, libri
         ("a|b|c", "line 1: not a row"),
         ("a||prompt-wavs/a.wav|we\n" * 2, "line 2: a is listed twice"),
         ("a||gone.wav|we", "line 1: en/gone.wav: no such file"),
-        ("a||prompt-wavs/a.wav|...", "none of the sentences"),
+        ("a||prompt-wavs/a.wav|...", "cannot synthesise any of the sentences"),
     ],
 )
 def test_a_bad_list_gets_a_message(evaluate, seed_list, content, message):

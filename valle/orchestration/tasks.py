@@ -1,4 +1,4 @@
-"""The steps of the flows. Each can be repeated: what it has done, it does not do again.
+"""The steps of the flows. Each is idempotent, so a retry skips what is done.
 
 What needs torch is imported late, so that a run with nothing to do ends in seconds.
 """
@@ -24,15 +24,16 @@ from valle.tracking.registry import Version
 
 log = logging.getLogger(__name__)
 
+_step = task(cache_policy=NO_CACHE)
 
-def _may_pass(_task: Any, _run: Any, state: State[Any]) -> bool:
-    """A training that somebody stopped stays stopped."""
+
+def _should_retry(_task: Any, _run: Any, state: State[Any]) -> bool:
+    """Do not retry a training that was stopped on purpose."""
     return not isinstance(state.result(raise_on_failure=False), StoppedError)
 
 
-_step = task(cache_policy=NO_CACHE)
 _retried_step = task(
-    cache_policy=NO_CACHE, retries=2, retry_delay_seconds=[5, 60], retry_condition_fn=_may_pass
+    cache_policy=NO_CACHE, retries=2, retry_delay_seconds=[5, 60], retry_condition_fn=_should_retry
 )
 
 
@@ -69,7 +70,7 @@ def pin_models(work: Workspace, codec: bool = False, weights: bool = False) -> N
 
 
 def run_stages(work: Workspace, until: str | None = None) -> None:
-    """Each stage of dvc.yaml as a task of its own."""
+    """Run each stage of dvc.yaml as its own task."""
     work.commit("Set the run's params")
     for stage in stages_in_order(Path.cwd(), until):
         _stage.with_options(name=stage)(stage)
@@ -83,7 +84,7 @@ def _stage(name: str) -> None:
 
 @_retried_step
 def push(work: Workspace) -> None:
-    """The outputs to the DVC remote, and params.yaml and dvc.lock to the run's branch."""
+    """Push the outputs to the DVC remote, and params.yaml and dvc.lock to the run's branch."""
     from valle.ops import registration
 
     registration.push(work)
@@ -91,7 +92,7 @@ def push(work: Workspace) -> None:
 
 @_step
 def register(work: Workspace) -> Version:
-    """The model as a version, unless one holds it already. It needs `push` first."""
+    """Register the model as a version, unless it already is one. Call `push` first."""
     from valle.ops import registration
 
     version = registration.register(work)
@@ -118,7 +119,7 @@ def promote(work: Workspace, verdict: Any) -> bool:
     from valle.ops.promotion import apply_gate_result
 
     version, decision = verdict.version, verdict.decision
-    changed = apply_gate_result(verdict, work.recall("inputs"))
+    changed = apply_gate_result(verdict, work.get_state("inputs"))
     title = f"Version {version.number} is {'the champion' if decision.promotes else 'not promoted'}"
     figures = [{"figure": name, "value": value} for name, value in decision.figures.items()]
     tables = [summary.table(figures)] if figures else []
@@ -141,8 +142,8 @@ def evaluate_version(work: Workspace, reference: str) -> dict[str, Any]:
     """The metrics of a number, an alias or a `models:/` URI. It needs the `metadata` stage."""
     from valle.ops.promotion import evaluate_registered
 
-    version = version_at(work.recall("version") or reference, work.params.registry.name)
-    work.remember(version=version.uri)
+    version = version_at(work.get_state("version") or reference, work.params.registry.name)
+    work.set_state(version=version.uri)
     metrics, run_id = evaluate_registered(version, work.params, work.name)
     finish_progress()
     scores = summary.table([{name: metrics[name] for name in (*tags.SCORES, "sentences")}])
@@ -154,7 +155,7 @@ def evaluate_version(work: Workspace, reference: str) -> dict[str, Any]:
 
 
 def run_grid(work: Workspace, grid: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:
-    """Each combination as a task and a DVC experiment. One that fails does not stop the rest."""
+    """Run each combination as a task and a DVC experiment. A failure does not stop the rest."""
     from valle.ops.sweep import grid_points
 
     rows, failed = [], []
