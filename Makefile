@@ -10,7 +10,7 @@ INSTALLED := .venv/.installed
 COMPILE := --compile-bytecode
 PINNED := --quiet --constraint constraints.txt
 
-.PHONY: demo up down test test-all lint bench docs servers
+.PHONY: demo up down check test test-all lint bench docs servers
 
 demo: $(INSTALLED)
 	.venv/bin/valle demo $${CORPUS:+--corpus "$$CORPUS"}
@@ -18,9 +18,11 @@ demo: $(INSTALLED)
 up down: $(INSTALLED)
 	.venv/bin/valle $@
 
-test test-all: COMPILE :=  # they compile what they import, which is quicker than all there is
+check test test-all: COMPILE :=  # they compile what they import, which is quicker than all there is
 test-all: SELECT := -m ""
-test test-all: lint servers
+check: SELECT := -m "not integration and not thorough"
+test test-all: servers
+check test test-all: lint
 	.venv/bin/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(SELECT)
 
 lint: $(INSTALLED)

@@ -20,6 +20,9 @@ from valle.storage.files import write_bytes
 from valle.tracking.store import configure_mlflow
 
 _SITE = Path(__file__).parent / "site"
+# The fixtures, folders and files whose tests train a project, start a server or load a real model.
+_INTEGRATION = {"empty_state", "s3_settings", "speech", "whisper", "demo_judge"}
+_INTEGRATION |= {"distributed", "infra", "orchestration", "pipeline", "test_benchmarks"}
 _NOT_INHERITED = ("AWS_", "DVC_ROOT", "DVC_STAGE", "MLFLOW_", "PREFECT_", "RANK", "VALLE_")
 for inherited in os.environ.keys() - {"VALLE_SPEECH_DIR"}:
     if inherited.startswith(_NOT_INHERITED):
@@ -44,10 +47,14 @@ settings.register_profile("quick", derandomize=True, max_examples=40, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """The longest files first, so that no worker is left with one at the end."""
+    """Put the longest files first, so that no worker is left with one at the end, and mark."""
     longest = ["test_flows", "test_interruptions", "test_engines", "test_installed", "test_nodes"]
     items.sort(key=lambda item: [*longest, item.path.stem].index(item.path.stem))
+    for item in items:
+        if _INTEGRATION & {item.path.parent.name, item.path.stem, *item.fixturenames}:
+            item.add_marker("integration")
 
 
 def pytest_runtest_setup(item):

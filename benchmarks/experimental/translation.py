@@ -89,13 +89,13 @@ def results_of(folder: Path, plan: Plan) -> list[Result]:
     bundle = replace(bundle, description=bundle.description.changed({"tasks": ("translate",)}))
     with Cache("transcripts") as cache:
         context = TaskContext(bundle, cases[: len(WORDS) * plan.heard], [], [], plan.judges, cache)
-        cases = [
-            Translate().evaluate(context, t)
-            for t in with_progress(cases, "translating", len(cases))
+        outputs = [
+            Translate().evaluate(context, case)
+            for case in with_progress(cases, "translating", len(cases))
         ]
         groups = {
-            "text": _text_scores(cases),
-            "templates": _template_scores(cases),
+            "text": _text_scores(outputs),
+            "templates": _template_scores(outputs),
             "whisper": score_tasks(context)[0]["translate"],
         }
     results = [
