@@ -268,3 +268,20 @@ def test_damage_to_a_table_loses_no_recording_in_silence(at, damage):
         second = CLEAN.index("\nbob")
         untouched = ROWS[1:] if at < second else ROWS[:1]
         assert untouched[0] in rows or reasons
+
+
+@pytest.mark.parametrize("cells", ["p225 p226 p227", "ann ann bob", "67385 78233 88641"])
+def test_a_list_of_speakers_or_lengths_is_not_taken_for_transcripts(cells):
+    def listing(cells):
+        rows = (f"{write(f'c/{n}.wav').name}|{cell}\n" for n, cell in enumerate(cells.split()))
+        write("c/metadata.csv", "".join(rows))
+        return listed()[0]
+
+    with pytest.raises(ValleError, match="no header to say which is the text"):
+        listing(cells)
+    assert [row.text for row in listing("yes no 7")] == ["yes", "no", "7"]
+
+
+def test_a_readers_id_is_the_speaker():
+    write("c/1.wav"), write("c/metadata.csv", "path,text,reader_id\n1.wav,Yes,7")
+    assert listed()[0][0].speaker == "7"

@@ -47,6 +47,15 @@ def from_text_file(text):
         "0.52 2.75 Come in, Ann.",
         "Come [background noise] in, Ann.（笑）",
         "Speaker 2: Come in, Ann.",
+        "SPEAKER 1 Come in, Ann.",
+        "Speaker 1\nCome in, Ann.",
+        "Speaker B - Come in, Ann.",
+        "**Speaker 1:** Come in, Ann.",
+        "[[SPEAKER_00]]Come in, Ann.",
+        "DR. LEE: Come in, Ann.",
+        "Interviewer: Come in, Ann.",
+        ">> Come in, Ann.",
+        "00:07 Come in, Ann.",
     ],
 )
 def test_annotations_are_not_spoken(text):
@@ -63,6 +72,9 @@ def test_annotations_are_not_spoken(text):
         "12 25000 dollars each.",
         "1.5 2.5 and so on.",
         "The speaker said: no.",
+        "Speaker 2 is too loud.",
+        "WARNING: Do not open it.",
+        "BBC: The vote is off.",
         "[He] went, and [it] was the [IT] desk.",
         "If x < y and z > w, press <Enter> twice.",
         "The arts (music) did *not* make him *laugh* at all.",
@@ -96,6 +108,7 @@ def test_a_name_is_a_label_where_the_corpus_shows_it():
         ("ann", "Yes."),
         ("ann", "Paris: a city."),
     ]
+    assert read("**Ann:** Yes.", "**Bob**: No.") == [("Ann", "Yes."), ("Bob", "No.")]
     assert read("Step 1: Go.", "Step 2: Stop.")[1] == ("speaker", "Step 2: Stop.")
 
 

@@ -248,3 +248,27 @@ def test_files_that_cannot_be_transcripts_do_not_stop_whisper():
     for name in ("README.md", "cover.jpg", "1.info.json", "1.flac.asd"):
         write(f"c/{name}", "{}")
     assert [reject.row()["kind"] for reject in prepared().rejects] == ["corrupt audio"]
+
+
+@pytest.mark.parametrize(
+    ("form", "names"),
+    [
+        ("{speaker}: {text}", ["Lee, Ann", "bob lee", "Cy's iPad"]),
+        ("{speaker} (she/her): {text}", ["ann", "bea", "cy"]),
+        ("- [{speaker}] {text}", ["Ann", "Bob Lee", "Cy"]),
+        ("{speaker}\n{text}", ["Speaker 1", "Speaker 2", "Speaker 1"]),
+    ],
+)
+def test_a_label_on_every_cue_is_a_speaker_in_any_spelling(form, names):
+    cues = [(2 * n, 2 * n + 1.5, f"It is {n}.", name) for n, name in enumerate(names)]
+    assert read("srt", srt(cues, form)) == (cues, [])
+
+
+def test_a_cue_that_is_repeated_to_highlight_each_word_is_read_once():
+    texts = ["<u>One</u> two", "One <u>two</u>", "<u>Three</u> four", "Three <u>four</u>"]
+    cues = [(start, end, text, "") for (start, end, _), text in zip(WORDS, texts, strict=True)]
+    rows, reasons = read("srt", srt(cues, "{text}"))
+    assert ([row[:3] for row in rows], reasons) == (
+        [(0.5, 2, "One two"), (2.5, 4.25, "Three four")],
+        [],
+    )

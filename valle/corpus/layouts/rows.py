@@ -179,7 +179,7 @@ _NAMES = {
         "rawtext tgttext",
         "phonemes ipa",
     ),
-    "speaker": ("speaker", "speakerid spkid clientid", "speakername spk"),
+    "speaker": ("speaker", "speakerid spkid clientid", "speakername spk", "readerid speakerlabel"),
     "language": ("language lang locale srclang",),
     "tone": ("tone",),
     "split": ("split",),

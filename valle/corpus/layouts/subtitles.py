@@ -8,7 +8,12 @@ from pathlib import Path
 
 from valle.corpus.layouts.cues import Cue, sampled
 from valle.corpus.layouts.rows import seconds
-from valle.corpus.layouts.tags import split_speaker, tag_replacement, without_colours
+from valle.corpus.layouts.tags import (
+    may_be_speaker,
+    split_speaker,
+    tag_replacement,
+    without_colours,
+)
 from valle.corpus.records import RowError
 from valle.errors import ValleError
 from valle.storage.text_files import numbered_lines
@@ -21,14 +26,29 @@ _VOICE = re.compile(r"<v[. ]")
 _STYLE = re.compile(r"</?[A-Za-z][^<>]*>|<\d[\d:.]*>|\{\\[^{}]*\}|[♪♫]|^\s*- ", re.MULTILINE)
 # In captions, square brackets always describe a sound, and so does a line in round ones.
 _DESCRIPTION = re.compile(r"(?<!\[)\[([^\[\]]*)\](?!\]| ?:)|^ *\(([^()]*)\) *$", re.MULTILINE)
+_ANY_LABEL = re.compile(
+    r"(?:- )?(?:\[([A-Z][\w'.-]*(?: [A-Z\d][\w'.-]*){0,2})\]"
+    r"|(\w[^\s:]*(?: [^\s:(]+){0,3})(?: \([^()]*\))?:) +(?=\S)"
+)
+_HIGHLIGHT = re.compile("<u>|<font ")
 _LINE_BREAK = re.compile(r"<[bB][rR] ?/?>|\\N")
 _COMMENT = re.compile(r"(?:NOTE|STYLE|REGION)(?:\s|$)")
+_BLOCKS_SAMPLED = 50
 _MOST_LINES = 1000  # from one line of times to the next
 _FLASH = 0.05  # seconds; YouTube shows each finished line again for 0.01 s
 
 
 def subtitle_cues(path: Path) -> Iterator[Cue]:
-    first, cues = sampled(itertools.starmap(_cue, _blocks(path)))
+    blocks = _blocks(path)
+    top = list(itertools.islice(blocks, _BLOCKS_SAMPLED))
+    texts = ["\n".join(lines) for _, _, lines in top]
+    # Meeting recorders label every cue, with whatever name each person has typed.
+    labelled = sum(bool(_ANY_LABEL.match(text)) for text in texts)
+    has_labels = labelled > 2 and 10 * labelled >= 9 * len(texts)
+    cues = (_cue(*block, has_labels) for block in itertools.chain(top, blocks))
+    if 2 * sum(bool(_HIGHLIGHT.search(text)) for text in texts) >= len(texts):
+        cues = _without_repeats(cues)
+    first, cues = sampled(cues)
     pairs = list(itertools.pairwise(first))
     repeats = [b for a, b in pairs if b.text.partition("\n")[0] in a.text and _repeated_lines(a, b)]
     scrolls = any("\n" in cue.text or cue.end - cue.start < _FLASH for cue in repeats)
@@ -79,12 +99,14 @@ def _text_lines(lines: list[str]) -> list[str]:
     return list(filter(None, lines[: next(comments, None)]))
 
 
-def _cue(place: str, times: re.Match[str], lines: list[str]) -> Cue:
+def _cue(place: str, times: re.Match[str], lines: list[str], has_labels: bool) -> Cue:
     text, speaker = "\n".join(lines), None
+    if has_labels and (named := _ANY_LABEL.match(text)) and may_be_speaker(named[1] or named[2]):
+        text, speaker = text[named.end() :], named[1] or named[2]
     try:
         start, end = seconds(times[1] or times[2] or "", "the start"), seconds(times[3], "the end")
         if not _MAY_HAVE_MARKUP.search(text):
-            return Cue(place, start, end, text)
+            return Cue(place, start, end, text, speaker)
         if _VOICE.search(text := without_colours(text)):
             text, speaker = split_speaker(text, False, ())
         text = _STYLE.sub("", _LINE_BREAK.sub("\n", text))
@@ -95,6 +117,18 @@ def _cue(place: str, times: re.Match[str], lines: list[str]) -> Cue:
     except RowError as error:
         return Cue(place, error=error)
     return Cue(place, start, end, html.unescape(text).strip(), speaker)
+
+
+def _without_repeats(cues: Iterator[Cue]) -> Iterator[Cue]:
+    """Whisper's `--highlight_words` repeats a cue for each of its words."""
+    whole = None
+    for cue in cues:
+        if whole and cue.text and cue[3:] == whole[3:] and abs(cue.start - whole.end) < _FLASH:
+            whole = whole._replace(end=cue.end)
+        else:
+            yield from [whole] if whole else []
+            whole = cue
+    yield from [whole] if whole else []
 
 
 def _repeated_lines(earlier: Cue, later: Cue) -> int:

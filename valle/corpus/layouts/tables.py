@@ -45,6 +45,8 @@ _LJSPEECH = {"audio": 0, "text": 1, "normalised": 2}
 _DECIMAL = re.compile(r"\d[\d:]*[.:]\d+")
 _COUNT = re.compile(r"\d{5,}")
 _SENTENCE = re.compile("[ \u3001\u3002\uff01\uff0c\uff1f]")  # Chinese and Japanese have no spaces
+_IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z-]*[\d_][\w-]*|\d{4,}|\d+\.\d+")
+_NAME = re.compile(r"[\w-]+(?: [A-Z\d][\w-]*){0,2}")
 _PROMPT = re.compile(r'\s*\(\s*([^\s"]+)\s+"(.*)"\s*\)\s*')
 _REMEDY = "Begin it with a header such as file_name,text,speaker."
 
@@ -159,7 +161,7 @@ def _usual(widths: list[int]) -> int:
 def _guess_columns(rows: list[list[str]], width: int) -> dict[str, int] | None:
     """The roles of the columns after the first, by what they hold. None where that is unclear."""
     if width == 2:
-        return {"audio": 0, "text": 1}
+        return None if _are_labels([row[1] for row in rows]) else {"audio": 0, "text": 1}
     values = {column: {row[column] for row in rows} for column in range(1, width)}
 
     def is_languages(column: int) -> bool:
@@ -210,6 +212,13 @@ def _guess_columns(rows: list[list[str]], width: int) -> dict[str, int] | None:
             return None
         columns["speaker"] = column
     return columns | {"text": texts[0]}
+
+
+def _are_labels(cells: list[str]) -> bool:
+    """Whether a column may hold speakers or lengths: it has ids, or a few names that recur."""
+    if all(map(_IDENTIFIER.fullmatch, cells)):
+        return True
+    return 3 * len(set(cells)) <= 2 * len(cells) and all(map(_NAME.fullmatch, cells))
 
 
 def _next_cells(

@@ -9,7 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from valle.corpus.records import LONGEST_TEXT, Entry, RawUtterance, RejectReason, RowError
 from valle.corpus.tree import ONLY_SPEAKER
@@ -18,7 +18,7 @@ from valle.text.markup import split_blocks
 
 _ENTRIES_SAMPLED = 200
 _IPA_ONLY = "\u02c8\u02cc\u02d0\u026a\u028a\u0279\u0251\u025a\u025c\u028c\u027e\u0250\u0261\u0281"
-_MAY_HAVE_TAGS = re.compile(rf"[\[<({{*+:\uff08\u3010\uff1a_\x00\x1b♪♫{_IPA_ONLY}]")
+_MAY_HAVE_TAGS = re.compile(rf"[\[<>({{*+:\uff08\u3010\uff1a_\x00\x1b♪♫{_IPA_ONLY}]|eaker|EAKER")
 
 
 def without_annotations(entries: Iterator[Entry]) -> Iterator[Entry]:
@@ -46,7 +46,8 @@ def _cleaned(row: RawUtterance, text: str, has_names: bool, is_ipa_list: bool) -
         raise RowError("the text holds a NUL character; remove it", RejectReason.UNREADABLE_TEXT)
     text, language = _without_language_tags(_without_times(without_colours(text)))
     has_names = has_names or ("\n" in text and are_labelled(text.splitlines()))
-    text, label = split_speaker(text, has_names, (row.speaker,))
+    names = (row.speaker, *filter(partial(_is_lone_label, text), leading_names([text])))
+    text, label = split_speaker(text.removeprefix(">> "), has_names, names)
     if not (text := _without_events(text)):
         raise RowError("the text holds only tags", RejectReason.NO_TEXT)
     is_lower = not re.search(r"[A-Z\d]", text)
@@ -72,6 +73,7 @@ _TIMES = re.compile(
     rf"|\((?=00:|\d+:\d\d[:.]\d|0:)(?:{_RANGE}|{_CLOCK})\)"
     # Without brackets, only at the start of a line, and in forms that nobody reads aloud.
     rf"|^(?=00:\d\d[:.]|0:\d\d:|[\d:]+:\d\d[.,]\d\d)(?:{_RANGE}|{_CLOCK}(?: {_CLOCK})?)(?: -|:)?"
+    r"|^00:\d\d(?= [A-Z][a-z])"
     r"|^(?:0\.0+\s+\d+\.\d+|\d+\.\d{3,}\s+\d+\.\d{3,}"
     r"|\d+\.\d+ \d+\.\d+(?= [A-Z][a-z])|0\s+[1-9]\d{4,})\s+(?=\D)",
     re.MULTILINE,
@@ -130,8 +132,12 @@ def _without_language_tags(text: str) -> tuple[str, str | None]:
 _ANONYMOUS = r"(?i:speaker|spk|spkr)[ _-]?(?:\d{1,3}|[A-Z]|\?|(?i:unknown))"
 _NAME = r"[^\W\d_][\w'\u2019.-]{0,24}(?: [\w'\u2019.#-]{1,24}){0,2}"
 _SURE_LABEL = re.compile(
-    rf"[\[(<]({_ANONYMOUS}|S\d\d?)[\])>](?: ?:)?|(?<!\w)({_ANONYMOUS}) {{0,3}}[:\uff1a](?!\d)"
-    rf"|^ *\[({_NAME})\] ?:|^ *(SPEAKER_\d+)\b|<v(?:\.[^\s>]*)? +([^<>]+)>",
+    rf"[\[(<]\[?({_ANONYMOUS}|S\d\d?)\]?[\])>](?: ?:)?"
+    rf"|(?<![\w*])({_ANONYMOUS}) {{0,3}}[:\uff1a](?!\d)"
+    rf"|^ *\[({_NAME})\] ?:|^ *(SPEAKER_\d+)\b|<v(?:\.[^\s>]*)? +([^<>]+)>"
+    # Without a colon, a new sentence must follow: "Speaker 2 is too loud" has no label.
+    rf"|^ *(?=S)({_ANONYMOUS})(?: *\n| +[-\u2013\u2014] | +(?=[A-Z][a-z]|I[ ']|A [a-z]))"
+    rf"|^ *\*\*({_ANONYMOUS}):?\*\*:?",
     re.MULTILINE,
 )
 # As meeting recorders write them: "Speaker 1 (0:05):", or "Ann  0:05" on a line of its own.
@@ -139,13 +145,17 @@ _TIMED_LABEL = re.compile(
     rf"^({_ANONYMOUS}(?= )|{_NAME}(?=  +{_CLOCK} *\n| \({_CLOCK}\):)) +\(?{_CLOCK}\)?:?",
     re.MULTILINE,
 )
-_NAMED_LABEL = re.compile(rf"^[ >-]*({_NAME})(?: \([^()]*\))? ?(?::(?!\S)|\uff1a)", re.MULTILINE)
-_MAY_HAVE_LABEL = re.compile(r"[:\uff1a\[(<_]")
+_NAMED_LABEL = re.compile(
+    rf"^[ >*-]*({_NAME})(?: \([^()]*\))?\** ?(?::\**(?!\S)|\uff1a)", re.MULTILINE
+)
+_MAY_HAVE_LABEL = re.compile(r"[:\uff1a\[(<_]|eaker|EAKER")
+_ROLE = re.compile(r"S\d\d?|(?:Interview(?:er|ee)|Narrator|Moderator|Host|Guest|Caller)(?: \d)?")
 _HEADING = re.compile(
     r"(?i)(?:note|warning|caution|danger|error|important|attention|notice|tip|hint|example|step"
     r"|chapter|part|section|rule|lesson|question|answer|remember|first|second|third|finally|next"
     r"|update|breaking|subject|title|summary|result|problem|solution|reason|fact|look|listen"
-    r"|p\.?s|n\.?b|one|two|three|number|item|figure|table|source|date|time|news|today)\b"
+    r"|p\.?s|n\.?b|one|two|three|number|item|figure|table|source|date|time|news|today"
+    r"|alert|urgent|reminder|exclusive|live|watch|todo|faq|fyi|info|edit|correction|disclaimer)\b"
 )
 
 
@@ -157,6 +167,20 @@ def is_anonymous(speaker: str) -> bool:
 def _is_name(label: str) -> bool:
     is_capitalised = not any(word[0].islower() for word in label.split())
     return is_capitalised and not _HEADING.match(label)
+
+
+def may_be_speaker(label: str) -> bool:
+    return not (
+        _HEADING.match(label) or _EVENT.fullmatch(label) or (label.isupper() and len(label) == 2)
+    )
+
+
+def _is_lone_label(text: str, name: str) -> bool:
+    """Whether one `Name:` is enough: it is a role, or in capitals before a sentence that is not."""
+    rest = text.partition(":")[2]
+    is_word = len(name) > 1 and bool(re.search("[AEIOUY]", name))  # unlike BBC
+    is_set_off = name.isupper() and is_word and bool(re.match(r"[* ]+[A-Z].*[a-z]", rest))
+    return is_set_off or bool(_ROLE.fullmatch(name))
 
 
 def leading_names(texts: Sequence[str]) -> Counter[str]:
