@@ -151,3 +151,9 @@ def test_a_transcript_that_loops_is_searched_for_again(whisper, monkeypatch):
     monkeypatch.setattr(recogniser._model, "generate", generate)
     with Cache(None) as memo:
         assert list(recogniser.transcribe([warble()], "en-us", memo)) == ["seven seven"]
+
+
+@pytest.mark.parametrize("language", ["en-us", "de"])
+def test_word_errors_count_only_what_is_spoken(language):
+    written = "_Come_&nbsp;in, [Ann](https://example.org/a) (my friend) &amp; sit.[^1] :wave:"
+    assert word_errors(written, "Come in, Ann, my friend & sit.", language) == (0, 6)

@@ -7,7 +7,8 @@ from functools import cache
 import jiwer
 
 from valle.text.languages import base_language
-from valle.text.normalise import spell_numbers
+from valle.text.markup import split_blocks
+from valle.text.normalise import clean_text, spell_numbers
 
 Spellings = Mapping[str, str]  # a recogniser's American spelling of each British one
 
@@ -38,6 +39,9 @@ def _spell(digits: re.Match[str]) -> str:
 
 def normalised_words(text: str, language: str, spellings: Spellings | None = None) -> list[str]:
     """Whisper's normal form, with numbers spelt. In English 42, 4-2 and four two agree."""
+    # Markup is not spoken. Words in round brackets are, and Whisper's normaliser would drop them.
+    text = clean_text(" ".join(block.text for block in split_blocks(text)))
+    text = re.sub("[()]", " ", text)
     if base_language(language) != "en":
         words = _whisper_normaliser(False)(spell_numbers(text, language)).split()
         return list("".join(words)) if is_unspaced(language) else words
