@@ -72,6 +72,27 @@ def spoken(text, language="en-us", **settings):
         ("WORLD WAR II", "world war two"),
         ("bo@mail.example.org", "bo at mail dot example dot org"),
         ("3 - 1 = 2 - or so", "three minus one equals two, or so"),
+        ("$9/user/month", "nine dollars per user per month"),
+        (
+            "a 90-sq-m flat at $3/sq ft",
+            "a ninety square meter flat at three dollars per square foot",
+        ),
+        ("hit .287, her .38.", "hit two eighty-seven, her thirty-eight."),
+        ("a .45 chance", "a zero point four five chance"),
+        ("B-52s, under-18s, 1s and 0s", "B-fifty-twos, under-eighteens, ones and zeros"),
+        ("30s rest in her 30s", "thirty seconds rest in her thirties"),
+        ("at 1800 hours or 0905 UTC", "at eighteen hundred hours or oh nine oh five UTC"),
+        ("the 7.15 bus, at 3.45 each", "the seven fifteen bus, at three point four five each"),
+        ("1s. 9d. each", "one shilling and nine pence each"),
+        ("Java 1.11 is 1.11", "Java one point eleven is one point one one"),
+        ("10W-40 at 6V-9V", "ten-W-forty at six volts to nine volts"),
+        ("y = 3x, 2x faster", "y equals three x, two times faster"),
+        ("from Erie, Pa. Thanks, Pa.", "from Erie, Pennsylvania. Thanks, Pa."),
+        ("on St. Anne's St. today", "on Saint Anne's Street today"),
+        ("Pls come on Sat, the lion Sun", "please come on Saturday, the lion Sun"),
+        ("Insp. Lu (b. 1970) of AT&T", "Inspector Lu (born nineteen seventy) of A-T and T"),
+        ("€5,50 ea", "five euros and fifty cents each"),
+        ("Add --force.", "Add dash dash force."),
     ],
 )
 def test_english_is_read_as_a_person_would(written, said):
@@ -127,6 +148,27 @@ def test_any_text_has_symbols_or_a_message(pieces, language):
 def test_a_capital_a_is_a_letter_or_an_article():
     words = spoken("A dog got an A in class A today").split(" _ ")
     assert (words[0], words[4], words[7]) == ("ɐ", "ˈ eɪ", "ˈ eɪ")
+
+
+def test_a_word_in_capitals_is_not_spelt():
+    assert spoken("Turn it OFF, he said. STOP IT!") == spoken("Turn it off, he said. Stop it!")
+    assert spoken("the US IT firms") != spoken("the us it firms")
+
+
+@pytest.mark.parametrize(
+    ("written", "said"),
+    [
+        ("So $2x - 1 = y^{2}$.", "So two x minus one equals y squared."),
+        (r"\(\frac{1}{2} \times \pi\)", "one half times pi"),
+        (r"$$\frac{a}{\sqrt{b}}$$", "a over the square root of b"),
+        (
+            "*Pay* $5 or $6, 5$ or 6$.",
+            "Pay five dollars or six dollars, five dollars or six dollars.",
+        ),
+    ],
+)
+def test_latex_is_read_as_a_formula_and_prices_are_not(written, said):
+    assert TextFrontend().normalised(written, "en-us") == said
 
 
 def test_espeak_carries_nothing_over_to_the_next_text():

@@ -25,14 +25,33 @@ _TITLES = table(
     "gen=General, lt=Lieutenant, sgt=Sergeant, rev=Reverend, gov=Governor, sen=Senator, "
     "rep=Representative, pres=President, hon=Honorable, fr=Father, maj=Major, adm=Admiral, "
     "cpl=Corporal, pvt=Private, cmdr=Commander, det=Detective, supt=Superintendent, ft=Fort, "
-    "messrs=Messers, mme=Madame, mlle=Mademoiselle"
+    "atty=Attorney, asst=Assistant, brig=Brigadier, insp=Inspector, amb=Ambassador, mx=Mix, "
+    "msgr=Monsignor, messrs=Messers, mme=Madame, mlle=Mademoiselle"
 )
 _TITLE_OR_STREET = {"Dr": ("Doctor", "Drive"), "St": ("Saint", "Street")}
 _CONNECTIVES = table(
     "e.g. e.g=for example, i.e. i.e=that is, vs. vs=versus, approx. approx=approximately, "
     "cf.=compare, viz.=namely, incl.=including, excl.=excluding, esp.=especially, "
     "a.k.a.=also known as, w/=with, w/o=without, b/c=because, and/or=and or, n/a=not applicable, "
-    "c/o=care of, misc.=miscellaneous, avg.=average, qty. qty=quantity"
+    "c/o=care of, misc.=miscellaneous, avg.=average, qty. qty=quantity, pkg.=package, "
+    "doz.=dozen, lg.=large, km/h=kilometers per hour, s/he=she or he"
+)
+# In lower case or capitalised only, since RN, TBH and the like are also names.
+_CHAT = table(
+    "tmrw tmr=tomorrow, pls plz=please, thx=thanks, ppl=people, bc=because, abt=about, "
+    "rn=right now, msg=message, msgs=messages, mtg=meeting, appt=appointment, wknd=weekend, bday=birthday, "
+    "idk=I don't know, imo=in my opinion, tbh=to be honest, btw=by the way, nvm=never mind, "
+    "lmk=let me know, omw=on my way, brb=be right back, ur=your, rly=really, srsly=seriously, "
+    "sry=sorry, tho=though, hrs=hours, mins=minutes, yrs=years, wks=weeks"
+)
+# As newspapers write them after a town. Several are also words or names.
+_STATES = table(
+    "Ala=Alabama, Ariz=Arizona, Ark=Arkansas, Calif=California, Colo=Colorado, Conn=Connecticut, "
+    "Del=Delaware, Fla=Florida, Ga=Georgia, Ill=Illinois, Ind=Indiana, Kan=Kansas, Ky=Kentucky, "
+    "La=Louisiana, Md=Maryland, Mass=Massachusetts, Mich=Michigan, Minn=Minnesota, Mo=Missouri, "
+    "Mont=Montana, Neb=Nebraska, Nev=Nevada, Okla=Oklahoma, Ore=Oregon, Pa=Pennsylvania, "
+    "Tenn=Tennessee, Tex=Texas, Vt=Vermont, Va=Virginia, Wash=Washington, Wis=Wisconsin, "
+    "Wyo=Wyoming"
 )
 # The full stop of these may also end the sentence.
 _ENDINGS = table(
@@ -41,8 +60,7 @@ _ENDINGS = table(
     "Hwy hwy=Highway, Expy=Expressway, Pkwy=Parkway, Pl=Place, Sq=Square, "
     "Dept=Department, dept=department, "
     "Univ=University, Assn=Association, govt=government, Esq=Esquire, al=al, Ph.D=P-H-D, "
-    "Calif=California, Fla=Florida, Ariz=Arizona, Colo=Colorado, Conn=Connecticut, "
-    "Mich=Michigan, Minn=Minnesota, Tenn=Tennessee, Okla=Oklahoma, Wis=Wisconsin"
+    "Calif=California, Fla=Florida, Ariz=Arizona, Okla=Oklahoma"
 )
 _BEFORE_NUMBERS = table(
     "no=number, nos=numbers, p pg=page, pp=pages, vol=volume, vols=volumes, ch chap=chapter, "
@@ -50,6 +68,7 @@ _BEFORE_NUMBERS = table(
     "apt=apartment, ste=suite, rm=room, ext=extension, tel=telephone, c ca=circa, "
     "est=established, op=opus, ver=version, rte=route, max=maximum, min=minimum, ep=episode"
 )
+_LIFE_DATES = table("b=born, d=died, r=reigned, fl=flourished")
 _WEEKDAYS = table(
     "Mon=Monday, Tue Tues=Tuesday, Wed=Wednesday, Thu Thur Thurs=Thursday, Fri=Friday, "
     "Sat=Saturday, Sun=Sunday"
@@ -57,7 +76,9 @@ _WEEKDAYS = table(
 _COMPASS = table(
     "N=North, S=South, E=East, W=West, NE=Northeast, NW=Northwest, SE=Southeast, SW=Southwest"
 )
-_KEYS = table("Ctrl CTRL=Control, Cmd=Command, Esc=Escape, Fn=Function")
+_KEYS = table(
+    "Ctrl CTRL=Control, Cmd=Command, Esc=Escape, Fn=Function, PgUp=Page Up, PgDn=Page Down"
+)
 _SYMBOLS = table(
     "+=plus, @=at, &=and, %=percent, ≤=less than or equal to, ≥=greater than or equal to, "
     "≠=is not equal to, "
@@ -163,7 +184,7 @@ def _is_regnal(match: Match) -> bool:
 def _title_or_street(match: Match) -> str:
     title, street = _TITLE_OR_STREET[match[1]]
     # A capital that only begins the sentence, as in "Ask Dr. Lee", is no street's name.
-    is_named = before(match, r"[^.?!\s] [A-Z][A-Za-z']* |\d(?:st|nd|rd|th) ")
+    is_named = before(match, r"(?:[^.?!\s]|St\.) [A-Z][A-Za-z']* |\d(?:st|nd|rd|th) ")
     if not after(match, r" [A-Z]"):
         is_named |= before(match, r"\b(?!The )[A-Z][a-z]+ ")
     if is_named and (match[1] == "St" or not after(match, r" [A-Z]")):
@@ -175,8 +196,15 @@ def _ending(match: Match) -> str:
     if match[1] in ("Co", "al") and not match[0].endswith("."):
         return match[0]
     is_name = match[1] in ("Jr", "Sr", "Inc", "Corp", "Bros", "Co", "Dept", "Univ", "Ph.D")
-    goes_on = is_name and after(match, r" (?:CEO|Day|Chief|Pictures|Boulevard|Blvd)")
+    goes_on = is_name and after(match, r" (?:CEO|Day|Chief|Pictures|Boulevard|Blvd|Ltd|Inc)")
     return _ENDINGS[match[1]] + ("" if goes_on else full_stop(match))
+
+
+def _state(match: Match) -> str:
+    """The state follows a town, as in "in Salem, Ore.", or a party. "Thanks, Pa." has none."""
+    is_state = before(match, r"-|\b(?:in|of|from|to|near|at|outside) (?:[A-Z][\w.]* ?){1,3}, ")
+    is_state |= before(match, "[A-Z]{3}, ") or after(match, ",| [a-z(]")
+    return _STATES[match[1]] + full_stop(match) if is_state else match[0]
 
 
 def _before_number(match: Match) -> str:
@@ -226,6 +254,7 @@ Rules = list[tuple[str, str, Replacement]]
 
 def _word_rules() -> Rules:
     weekday = rf"({any_of(_WEEKDAYS)})"
+    chat = any_of({*_CHAT, *map(str.title, _CHAT)} - {"Ur", "Tho", "Rn"})
     operand = r"(?:\d|\b[A-Za-z]\b|[()])"
     return [
         (
@@ -252,6 +281,12 @@ def _word_rules() -> Rules:
             rf"(?i)(?<![\w/.])(?:{any_of(_CONNECTIVES)})(?![\w/])",
             lambda m: _CONNECTIVES[m[0].lower()],
         ),
+        (
+            rf"\b(?:{chat})\b",
+            rf"(?<![\w./-])(?<!\d )(?:{chat})(?![\w'/-])",
+            lambda m: _CHAT[m[0].lower()],
+        ),
+        (r"[-,] ?[A-Z]\w+\.", rf"(?:(?<=\w, )|(?<=\b[DRI]-))({any_of(_STATES)})\.", _state),
         (" v", r"(?<=[A-Za-z.] )v\.?(?= [A-Z])", "versus"),
         (
             any_of(_ENDINGS.keys() - {"al"}) + r"|al\.",
@@ -259,7 +294,11 @@ def _word_rules() -> Rules:
             _ending,
         ),
         (r"\d", rf"(?i)(?<![\w.])({any_of(_BEFORE_NUMBERS)})\. ?(?=\d)", _before_number),
-        (r"\d", r"\b(Apt|Ste|Vol|Fig|ext) (?=#?\d)", _before_number),
+        (r"\d", r"\b(Apt|Ste|Vol|Fig|ext|(?<=\w )No) (?=#?\d)", _before_number),
+        (r"\. \d", rf"(?<=[(;])({any_of(_LIFE_DATES)})\.(?= \d{{3}})", lambda m: _LIFE_DATES[m[1]]),
+        ("&", r"\b(A[A-Z])(?=&[A-Z]\b)", lambda m: "-".join(m[1])),
+        ("&&", "&&", "&"),
+        (r"\(s\)", r"(?<=[a-z])\(s\)", "s"),
         ("M", r"\bM(ax|in)\.(?= [a-z])", r"M\1imum"),
         (
             "#",
@@ -267,6 +306,12 @@ def _word_rules() -> Rules:
             lambda m: m[1] or " number ",
         ),
         ("[-\u2013]", rf"\b{weekday}\.? ?[-\u2013] ?{weekday}\b", _weekdays),
+        (
+            any_of(_WEEKDAYS),
+            rf"\b((?:on|next|this|last|by|until|till) |(?=Tue|Thur|Fri))"
+            rf"{weekday}\b(?! [A-Z][a-z])\.?",
+            lambda m: m[1] + _WEEKDAYS[m[2]] + full_stop(m),
+        ),
         (r"\d", rf"(?<![Tt]he )\b{weekday}\b\.?(?=,? (?:\d|{MONTH}))", _weekdays),
         (
             "[-\u2013]",
@@ -294,6 +339,7 @@ def _word_rules() -> Rules:
             lambda m: f"{'double' if m[1] == 'AA' else 'triple'} A",
         ),
         (any_of(_KEYS), rf"\b(?:{any_of(_KEYS)})\b", lambda m: _KEYS[m[0]]),
+        ("Del", r"(?<=\+)( ?)Del\b", r"\1Delete"),
         ("#", r"\b([A-G])#", r"\1 sharp"),
         ("[*\u2217]", rf"({operand}) ?[*\u2217] ?(?={operand})|(?<=\w)() \* (?=\w)", r"\1 times "),
         ("/", r"(?<=\d) / (?=\d)", " divided by "),
@@ -365,10 +411,31 @@ _INITIALISM = re.compile(
 )
 
 
+# eSpeak spells most words of three capitals. These are seldom initials.
+_SHORT_WORDS = (
+    "ADD|AGE|AIR|ALL|AND|ANY|ARE|ASK|BAD|BIG|BOX|BUT|BUY|CAN|CAR|CUT|DAY|DID|DIE|DRY|EAT|END|FAN|"
+    "FAR|FEW|FIX|FOR|FUN|GET|GOD|GOT|HAD|HAS|HER|HEY|HIM|HIS|HOT|HOW|ICE|ITS|JOB|KEY|LET|LID|LOT|"
+    "LOW|MAN|MAX|MAY|MIX|NEW|NOT|NOW|OFF|OIL|OLD|ONE|OUR|OUT|OWN|PAY|PIN|PUT|RAM|RAW|RED|RUN|SAY|"
+    "SEE|SET|SHE|SIM|SIX|TEN|THE|TIP|TOO|TOP|TRY|TWO|USE|WAR|WAS|WAY|WET|WHY|WIN|WOW|YES|YET|YOU|ZIP"
+)
+_SHORT_WORD = re.compile(rf"\b(?:{_SHORT_WORDS})\b")
+_CAPITALS = re.compile(r"\b[A-Z][A-Z']*+(?: [A-Z][A-Z']*+)++\b")
+
+
+def _shouted(match: Match) -> str:
+    """In GET OUT OF IT and HELP US, the last word is no abbreviation. In "US IT firms" both are."""
+    words = [word for word in match[0].split() if word not in ("IT", "US", "A")]
+    has_word = any(re.fullmatch(f"{_TWO_LETTER_WORDS}|{_SHORT_WORDS}|.{{4,}}", w) for w in words)
+    if not has_word or after(match, " [a-z]"):
+        return match[0]
+    return re.sub(r"(?<!THE )\b(?:IT|US)\b", lambda m: m[0].lower(), match[0])
+
+
 def mark_letter_names(clause: str) -> str:
-    """Add the hyphens that make eSpeak say letters: it reads AP as "app", and A as the article."""
+    """Make eSpeak tell letters from words: it reads AP as "app", and spells OFF."""
     if clause[1:].islower() and not clause.startswith("A"):
         return clause
+    clause = _SHORT_WORD.sub(lambda m: m[0].title(), _CAPITALS.sub(_shouted, clause))
     clause = _INITIALISM.sub(lambda m: "-".join(m[0]), clause)
     return re.sub(r"\bA(?= |\+)", _letter_or_article, clause) if "A" in clause else clause
 

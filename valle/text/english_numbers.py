@@ -74,10 +74,16 @@ _UNITS = table(
     "kbps Kbps=kilobit~ per second, Mbps mbps=megabit~ per second, Gbps=gigabit~ per second, "
     "px=pixel~, MP=megapixel~, dpi=D-P-I, °C=degree~ Celsius, °F=degree~ Fahrenheit, "
     "°N=degree~ north, °S=degree~ south, °E=degree~ east, °W=degree~ west, ° deg=degree~, "
+    "bbl=barrel~, bpd=barrel~ per day, bp bps=basis point~, Btu BTU=B-T-U, IU=I-U, kVA=K-V-A, "
+    "cfm CFM=C-F-M, gpm=gallon~ per minute, dBA=decibel~, "
+    "lbf=pound~ of force, lb-ft=pound foot, in-lb in-lbs=inch pound~, "
     "¢=cent~, %=percent, ‰=per mille"
 ) | {"fl oz": "fluid ounce~", "fl. oz": "fluid ounce~"}
-_IRREGULAR_PLURALS = {"foot": "feet", "inch": "inches"}
-_PER = rf"{any_of(_UNITS)}|second|minute|hour|day|d|night|week|month|year|person|user|gallon|liter"
+_IRREGULAR_PLURALS = {"foot": "feet", "inch": "inches", "pound foot": "pound feet"}
+_PER = (
+    rf"{any_of(_UNITS)}|second|minute|hour|day|d|night|week|month|year|person|user|gallon|lit[er]{{2}}|"
+    "head|seat|share|unit|piece|item|barrel|ton|tonne|acre|mile|pound|ounce|dose|serving|page|word"
+)
 _POWERS = {"2": ("square ", " squared"), "3": ("cubic ", " cubed")}
 _FUNCTION_WORDS = (
     "a|an|the|and|or|but|of|in|on|at|to|for|from|by|with|per|as|than|that|which|is|was|are|were|"
@@ -85,6 +91,12 @@ _FUNCTION_WORDS = (
 )
 _COUNTED = r" (?:percent|people|men|women|children|feet|yen|[a-z]{2,}[^\Wsuia]s)\b"
 _LABELS = "room|suite|flight|route|highway|interstate|gate|seat|apartment|box|boeing|error|http"
+_MEASURED = "sprint|race|final|freestyle|hurdles|relay|jack|plug|socket|wrench|lens|cable|battery"
+_CALIBRES = ("22", "32", "38", "44", "45", "303", "308", "357")
+_VERSIONED = (
+    "version|release|update|patch|firmware|kernel|python|java|php|ruby|node|ios|macos|os x|"
+    "android|windows|linux|cuda|section|chapter|clause|rule"
+)
 STREETS = (
     "Street|Avenue|Road|Boulevard|Drive|Lane|Way|Court|Place|Terrace|Parkway|Highway|Broadway|"
     "Expressway"
@@ -168,7 +180,7 @@ def _modifies_noun(match: Match) -> bool:
     determiner = r"(?i:\b(?:an?|the|this|its|his|her|their|our|my|your|each|one))|\w's"
     is_estimate = before(match, r"(?:further|extra|additional|estimated|mere|whopping) ")
     is_estimate |= before(match, r"(?i:\b(?:it|that|t?here|what|s?he))'s ")
-    return after(match, r"-[a-z]") or (
+    return after(match, rf"-[a-z]| (?:{_MEASURED})\b") or (
         before(match, rf"(?:{determiner}) (?:(?:new|record|single|standard|\w+ed) )?")
         and after(match, rf" (?!(?:{_FUNCTION_WORDS})\b)[A-Za-z]")
         and not is_estimate
@@ -209,7 +221,13 @@ def _is_unit(match: Match) -> bool:
         is_closed = after(match, r" ?(?:[,;)/]|by \d|x ?\d|(?:long|wide|tall|deep|thick)\b)")
         return not gap or is_closed or bool(match["power"]) or match[0].endswith(".")
     if unit == "s" and not gap:  # the 1990s, her 30s, two 747s
-        return "." in amount or before(match, r"\b(?:for|after|every|wait|took|takes|within) ")
+        is_timed = before(
+            match, r"(?i:\b(?:for|after|every|wait|took|takes?|within|rest|hold))\w* "
+        )
+        is_timed |= after(match, r" (?:rest|timeout|delay|interval|per|each|ago|later|left)\b")
+        return "." in amount or is_timed
+    if unit == "bps":  # or bits per second
+        return len(amount) < 4 or "." in amount
     if len(unit) > 1 or not unit.isalpha():
         return True
     if before(match, rf"(?i:{_LABELS}|figure|table|section|step|row|unit|class|form) "):
@@ -238,10 +256,10 @@ def _measure(match: Match) -> str:
 
 
 def _per(match: Match) -> str:
-    name = _inflect({**_UNITS, "d": "day"}.get(match[1], match[1]), is_singular=True)
-    if not match[2]:
+    name = _inflect({**_UNITS, "d": "day"}.get(match[2], match[2]), is_singular=True)
+    if not (power := match[3] or (match[1] and "2")):
         return f" per {name}"
-    prefix, suffix = _POWERS[match[2]]
+    prefix, suffix = _POWERS[power]
     return f" per {name}{suffix}" if name == "second" else f" per {prefix}{name}"
 
 
@@ -353,9 +371,10 @@ def _fraction(match: Match) -> str:
     return f"{whole}and {count} {name}" if whole else f"{count} {name}"
 
 
-def _decade(match: Match) -> str:
-    words = _in_pairs(match[1])
-    return f"{words[:-1]}ies" if words.endswith("y") else f"{words}s"
+def _plural(match: Match) -> str:
+    """Read a decade, or another number in the plural: the 1990s, two F-16s."""
+    words = _in_pairs(match[1]) if len(match[1]) > 1 else _digit_by_digit(match[1])
+    return _spaced(match, re.sub("xs$", "xes", re.sub("ys$", "ies", f"{words}s")))
 
 
 def _telephone(match: Match) -> str:
@@ -408,11 +427,50 @@ def _is_scaled(match: Match) -> bool:
     )
 
 
+def _leading_point(match: Match) -> str:
+    """A calibre or a batting average is said without its point."""
+    is_named = after(match, r"(?i)[ -](?:calib|cal\b|magnum|special|rifle|pistol|revolver|handgun)")
+    is_named |= after(match, " (?:batting|average|hitter|winning)")
+    is_named |= before(match, r"\b(?:bat(?:ted|ting|s)|hit(?:ting|s)?|slugg\w+|Colt) ")
+    if match[1] in _CALIBRES and after(match, rf"$|[,.;!?]| (?:{_FUNCTION_WORDS})\b"):
+        is_named |= before(match, r"\b(?:a|the|his|her|my|your|their) ")
+    return _in_pairs(match[1]) if is_named and len(match[1]) in (2, 3) else f"0.{match[1]}"
+
+
+def _version(match: Match) -> str:
+    """The 10 of Python 3.10 is a whole number."""
+    is_version = before(match, rf"\b(?i:{_VERSIONED}) |\b(?:Go|Table|Figure) ")
+    return f"{match[1]} point {_in_pairs(match[2])}" if is_version else match[0]
+
+
+def _time_with_point(match: Match) -> str:
+    """British texts write 4.50 for a time, which only the words around it tell from a number."""
+    is_time = after(match, r" (?:train|bus|ferry|flight|express|[A-Z]{1,2}T|sharp|in the \w+ing)\b")
+    is_time |= before(match, r"\b(?:at|until|till) ") and after(
+        match, r" (?:on [A-Z]\w+day|tomorrow|tonight|yesterday|that|this)\b"
+    )
+    return f"{match[1]}:{match[2]}" if is_time else match[0]
+
+
+def _military_time(match: Match) -> str:
+    if match[1][0] != "0" and after(match, " h") and not before(match, r"\b(?:[Aa]t|until) "):
+        return match[0]
+    return f"{_in_pairs(match[1])} {'hundred' if match[2] == '00' else _in_pairs(match[2])}"
+
+
+def _old_money(match: Match) -> str:
+    pence = f"{match[2]} {'penny' if match[2] == '1' else 'pence'}"
+    return f"{_count(match[1], 'shilling~')} and {pence}{full_stop(match)}"
+
+
 def _notation_rules() -> list[Rule]:
     return [
-        (r"(?<![\w.)\"'%])\.(?=\d)", "0."),
+        (r"(?<![\w.)\"'%])\.(\d++)", _leading_point),
         (r"\b(\d\d?),(\d\d),(\d{3})\b", r"\1\2\3"),  # Indian grouping
+        (r"(?<=€)(\d{1,3}),(\d\d)\b", r"\1.\2"),
         (r"\b[vV](?=\d+\.\d)", lambda m: "" if before(m, "(?i:version) ") else "version "),
+        (r"(?<![\d.])(\d\d?)\.([1-9]\d)\b(?!\.\d)", _version),
+        (r"(?<![\d.$£€])([01]?\d|2[0-3])\.([0-5]\d)\b(?!\.\d)", _time_with_point),
         (r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", lambda m: _address(m[0])),
         (r"(?<![^\s(])[-\u2212](?=[$£€]?\d)", lambda m: "-" if before(m, r"\d ") else "minus "),
     ]
@@ -420,6 +478,11 @@ def _notation_rules() -> list[Rule]:
 
 def _telephone_and_address_rules() -> list[Rule]:
     return [
+        (
+            r"(?<![\w.,:])([01]\d|2[0-3])([0-5]\d)"
+            r"(?= (?:GMT|UTC|[A-Z][SD]T|hours|hrs)\b)",
+            _military_time,
+        ),
         (r"(?<![\w+])\+\d{1,3}(?:[ .-]?\(?\d\)?){7,12}(?!\d)", _telephone),
         (r"(?<![\d-])(?:1[-. ])?(?:\(\d{3}\)[ -]?|\d{3}[-.])\d{3}[-. ]\d{4}\b(?!-\d)", _telephone),
         (
@@ -434,7 +497,7 @@ def _telephone_and_address_rules() -> list[Rule]:
             lambda m: f"{m[1]}-{m[2]} {_digit_by_digit(m[3])}",
         ),
         (
-            r"((?i:\b(?:call(?:ed|ing)?|dial(?:l?ed)?|code|pin|zip|extension|passcode|id|"
+            r"((?i:\b(?:call(?:ed|ing)?|text \w+ to|dial(?:l?ed)?|code|pin|zip|extension|passcode|id|"
             r"(?:account|order|serial|tracking|phone|ticket)(?: number)?)(?: is|:)? )|\b[A-Z]{2} "
             r"(?=\d{5}\b)(?<!US )|[a-z], (?:[A-Z][a-z]+ ){1,2}(?=\d{5}\b))(\d{3,12})\b(?![-.,]\d)",
             _code,
@@ -451,7 +514,7 @@ def _telephone_and_address_rules() -> list[Rule]:
         ),
         (
             rf"(?i)\b({_LABELS}) ([1-9]\d{{2,3}})(?![.,]?\d)",
-            lambda m: m[0] if after(m, " [a-z]+s ") else f"{m[1]} {_in_pairs(m[2])} ",
+            lambda m: m[0] if after(m, " [a-z]+s ") else f"{m[1]} {_spaced(m, _in_pairs(m[2]))}",
         ),
         (
             r"\b[45]\d\d(?= error|\(k\))|\b(?:480|720|1080|1440)(?=p\b)",
@@ -501,6 +564,7 @@ def _money_rules() -> list[Rule]:
     sign_after = any_of(key for key in _CURRENCIES if not key.startswith("R"))
     amount = rf"(?P<amount>{_NUMBER})(?P<scale>{_SCALE})?"
     return [
+        (r"(?<=\d)(?:/ea| ea)\b", " each"),
         (
             rf"({sign})({_NUMBER})({_SCALE})?(?:{_DASH}| to (?=\d))({sign})?({_DIGITS})({_SCALE})?",
             _money_range,
@@ -553,6 +617,8 @@ def _dimension_rules() -> list[Rule]:
     return [
         (r"(?<=\d ft)\.? (\d\d?) in\b", r" \1in"),
         (r"\b(\d\d?) ?h ?(\d\d?) ?m(?:in)?\b", r"\1 h \2 min"),
+        (r"\b(1?\d)s\.? (1?\d)d\b\.?", _old_money),
+        (r"(?<=\d) ?dB ?\(A\)", " dBA"),
         (rf"{_START}\b(\d\d?)p\b(?!\.m)", r"\1 pence"),
         (r"\b[1-9]\d{2,3}(?= ?(?:B-?C|A-?D|C-?E))", lambda m: f"{_in_pairs(m[0])} "),
         (r"(?<=\d) ?(?:° |degrees )([CF])\b", r"°\1"),
@@ -561,7 +627,7 @@ def _dimension_rules() -> list[Rule]:
             r"(?<=\d)(?:( ?(?:[cm]?m|in|ft|inch(?:es)?)) ?| )?[x\u00d7] ?(?=\d)",
             lambda m: m[0] if before(m, r"\b0") else (m[1] or "") + _times_or_by(m),
         ),
-        (rf"({_NUMBER})[x\u00d7](?!\w)", r"\1 times"),
+        (rf"(?<![=+\u2212] )({_NUMBER})[x\u00d7](?!\w| ?[=+^\u2212]| - \d)", r"\1 times"),
     ]
 
 
@@ -571,6 +637,8 @@ def _range_rules() -> list[Rule]:
             r"(?<![\d-])\d++(?:-\d++){2,}",
             lambda m: _telephone(m) if re.search(r"\d{3}", m[0]) else m[0].replace("-", " "),
         ),
+        # A range that begins with a unit ends with one. Without it, as in 5W-30, it is a code.
+        (rf"\b(\d++)([A-Z])-(?=\d++(?![\w.,]\w| ?(?:{any_of(_UNITS)}|K)\b))", r"\1-\2-"),
         (rf"(?<=\d)( ?(?:{any_of(_UNITS)}|st|nd|rd|th|[kK]))[-\u2013](?=\d)", r"\1 to "),
         (rf"(?<=%){_DASH}(?=\d)", " to "),
         (r"(?<=\d)-(?=\d/\d)(?<!/\d-)", " "),  # 1-1/2
@@ -579,7 +647,7 @@ def _range_rules() -> list[Rule]:
 
 
 def _unit_rules() -> list[Rule]:
-    unit = rf"(?:(?P<prefix>sq|cu)\.? ?)?(?P<unit>{any_of(_UNITS)})(?:\^?(?P<power>[23]))?"
+    unit = rf"(?:(?P<prefix>sq|cu)\.?[ -]?)?(?P<unit>{any_of(_UNITS)})(?:\^?(?P<power>[23]))?"
     return [
         (
             rf"(?<=illion )({any_of(key for key in _UNITS if len(key) > 1 and key != 'in')})\b",
@@ -587,12 +655,12 @@ def _unit_rules() -> list[Rule]:
         ),
         (
             rf"(?<![A-Za-z]){_AMOUNT}(?P<gap>[ -]?){unit}"
-            r"(?:(?<=[%°])|(?![\w']|-[A-Z]))(?:\.(?= |$|,))?",
+            r"(?:(?<=[%°])|(?![\w']|-[A-Z\d]))(?:\.(?= |$|,))?",
             _measure,
         ),
         (
-            rf"(?<=[a-zC\d])/({_PER})(?:\^?([23]))?(?!\w)",
-            lambda m: _per(m) if before(m, r"\d[a-zA-Z -]{0,28}") else m[0],
+            rf"(?<=[a-zC\d]) ?/ ?(sq\.? ?)?({_PER})(?:\^?([23]))?(?!\w)",
+            lambda m: _per(m) if before(m, r"\d[a-zA-Z/ -]{0,32}") else m[0],
         ),
         (
             rf"(?<![A-Za-z])({_NUMBER})([kKMB]|bn)\b",
@@ -610,7 +678,7 @@ def _fraction_rules() -> list[Rule]:
 
 def _plain_number_rules(american: bool) -> list[Rule]:
     return [
-        (r"(?:\b|')((?:1\d|20)\d0|[1-9]0|[1-9]\d\d)'?s\b", _decade),
+        (rf"'?{_START}((?:1\d|20)\d0|[1-9]\d{{0,2}}|0)'?s\b", _plural),
         (r"(?<![\w'])'(\d\d)\b(?!')", lambda m: _in_pairs(m[1])),
         (
             r"(?i)\b(\d{1,3}(?:,\d{3}){1,3}|\d{1,9})(?:st|nd|rd|th)\b",
@@ -628,7 +696,6 @@ def _plain_number_rules(american: bool) -> list[Rule]:
         (rf"{_START}\d++(?:\.\d++){{2,}}", lambda m: m[0].replace(".", " point ")),
         (r"(?<![\d.,])(?:1\d|20)\d\d(?![.,]?\d)", _year_or_count),
         (r"(?<=\d),(?=\d)(?!\d{3}(?!\d))", ", "),
-        (r"(?<=[A-Za-z])(\d)s\b", lambda m: f" {_digit_by_digit(m[1])}s".replace("xs", "xes")),
         (_DIGITS, partial(_cardinal, american)),
     ]
 
@@ -642,7 +709,7 @@ def _rule_groups(american: bool) -> list[tuple[str, Callable[[], list[Rule]]]]:
         (any_of(_CURRENCIES), _money_rules),
         (r"\d:\d|\d ?[AaPp]\.?[Mm]", _time_and_ratio_rules),
         (r"\d['\"]", _prime_rules),
-        (r"\d ?[fhpxABCF°\u00d7]|degrees|[x\u00d7] ?\d", _dimension_rules),
+        (r"\d ?[dfhpxABCF°\u00d7]|degrees|[x\u00d7] ?\d", _dimension_rules),
         (r"[-\u2013] ?\d", _range_rules),
         (r"\d", _unit_rules),
         (r"\d/\d", _fraction_rules),

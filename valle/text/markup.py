@@ -20,7 +20,7 @@ class Block(NamedTuple):
     boundary: Boundary | None  # what ends the block, or None if the text just stops
 
 
-_MAY_HAVE_MARKUP = re.compile(r"[\n\r*_`<\[\]\\\u3010\u2029~&]|\$[A-Za-z]|^\s*[-+>#|]")
+_MAY_HAVE_MARKUP = re.compile(r"[\n\r*_`<\[\]\\\u3010\u2029~&]|\$.*\$|^\s*[-+>#|]")
 _MAX_NESTING = 20
 _OPEN_IPA, _CLOSE_IPA = "\ue001", "\ue002"  # hide [[ and ]] from the Markdown parser
 _BLOCK_TAGS = {
@@ -71,7 +71,6 @@ _REWRITES = [
         (r"^ *+(?=(?:1?\d|20)[.)] )", "\n"),  # a list that goes on from an earlier piece
         (r"^ *+(?=[a-h]\) |\((?:\d|[a-h])\) |\*\*[A-Z][^*\n]*+(?:(?<=:)\*\*|\*\*:))", "\n"),
         (r"^(\*\*[A-Z\d][^*\n]*+\*\*) *+\n(?=[A-Z]|\*\*[A-Z\d])", r"# \1\n"),  # a line in bold
-        (r"(?<![\w$])\$([A-Za-z][^$\n]{0,80})\$(?!\w)", r"\1"),  # inline mathematics
         (r"^ *+(?=(?i:chapter|part|book) (?:\d+|[IVXLC]+|[A-Z][\w-]+)\.? *+$)", "# "),
         (r"^# (?=of )", "number "),
         (r"^(?=>=? ?\d)", "\\\\"),
@@ -80,6 +79,16 @@ _REWRITES = [
         (r"(?<=\S)  \n(?=[A-Z*])", "\n\n"),  # Markdown's explicit line break
     )
 ]
+# As in Pandoc, no space follows the opening dollar or precedes the closing one, unlike "$5 or $6".
+_MATHEMATICS = re.compile(
+    rf"{_CODE_SPAN}|\$\$([^$]{{1,300}})\$\$(?!\$)|\\\((.{{1,300}}?)\\\)|\\\[\s([^$]{{1,300}}?)\\\]"
+    r"|(?<![\w$\\])\$(?=[\w\\(-])([^$\n]{0,120}[\w})!])\$(?![\w$])"
+)
+_LATEX_SYMBOLS = {
+    **{"times": "\u00d7", "cdot": "\u00d7", "div": "÷", "pm": "±", "approx": "≈", "infty": "∞"},
+    **{"le": "≤", "leq": "≤", "ge": "≥", "geq": "≥", "ne": "≠", "neq": "≠", "sqrt": "√", "to": "→"},
+    **dict.fromkeys(("left", "right", "text", "mathrm", "mathbf", "boxed", "quad"), ""),
+}
 _LINK_END = re.compile(r"\]\((?:https?:|[/#])[^()\s]*+\)")  # its start was in an earlier piece
 _UNFINISHED = re.compile(
     r"(?:<!--(?:(?!-->).)*+|<(script|style)\b(?:(?!</\1).)*+"
@@ -93,6 +102,7 @@ def split_blocks(text: str) -> list[Block]:
     if not _MAY_HAVE_MARKUP.search(text):
         return [Block(text, None)]
     text = re.sub(r"\r\n?|\u2028", "\n", text).replace("\u2029", "\n\n").replace("\t", " ")
+    text = _MATHEMATICS.sub(lambda m: m["code"] or _without_latex(m[m.lastindex or 0]), text)
     text = re.sub(r"<sup>(\d+)</sup>", lambda m: m[1].translate(_SUPERSCRIPTS), text)
     text = _FOOTNOTE.sub(lambda m: m["code"] or "", _TAG.sub(_replace_tag, _HIDDEN.sub("", text)))
     text = text.replace("[[", _OPEN_IPA).replace("]]", _CLOSE_IPA)
@@ -121,6 +131,15 @@ def _parser() -> "MarkdownIt":
     parser = MarkdownIt("commonmark", {"html": False, "maxNesting": _MAX_NESTING})
     # Books indent their paragraphs, and "[Ann]: Hello" is no link definition.
     return parser.enable("strikethrough").disable(["code", "fence", "reference"])
+
+
+def _without_latex(formula: str) -> str:
+    """Write a simple formula as plain text. An unknown command is read by its name."""
+    formula = re.sub(r"\\[dt]?frac\{(\d+)\}\{(\d+)\}", r" \1/\2", formula)
+    formula = re.sub(r"\\[dt]?frac\{((?:[^{}]|\{[^{}]*+\})*+)\}", r" \1 over ", formula)
+    formula = re.sub(r"\\([A-Za-z]+)", lambda m: f" {_LATEX_SYMBOLS.get(m[1], m[1])} ", formula)
+    formula = re.sub(r"\^\{([^{}]*+)\}", r"^\1", formula)
+    return " ".join(re.sub(r"\\[,;!]?|[{}_]", " ", formula.replace("-", "\u2212")).split())
 
 
 def _replace_tag(match: re.Match[str]) -> str:
