@@ -34,14 +34,17 @@ _CONNECTIVES = table(
     "cf.=compare, viz.=namely, incl.=including, excl.=excluding, esp.=especially, "
     "a.k.a.=also known as, w/=with, w/o=without, b/c=because, and/or=and or, n/a=not applicable, "
     "c/o=care of, misc.=miscellaneous, avg.=average, qty. qty=quantity, pkg.=package, "
-    "doz.=dozen, lg.=large, km/h=kilometers per hour, s/he=she or he"
+    "doz.=dozen, lg.=large, km/h=kilometers per hour, s/he=she or he, wt.=weight, "
+    "y/y=year over year, q/q=quarter over quarter, m/m=month over month"
 )
 # In lower case or capitalised only, since RN, TBH and the like are also names.
 _CHAT = table(
     "tmrw tmr=tomorrow, pls plz=please, thx=thanks, ppl=people, bc=because, abt=about, "
-    "rn=right now, msg=message, msgs=messages, mtg=meeting, appt=appointment, wknd=weekend, bday=birthday, "
+    "rn=right now, msg=message, msgs=messages, mtg=meeting, appt=appointment, "
+    "wknd=weekend, bday=birthday, "
     "idk=I don't know, imo=in my opinion, tbh=to be honest, btw=by the way, nvm=never mind, "
     "lmk=let me know, omw=on my way, brb=be right back, ur=your, rly=really, srsly=seriously, "
+    "fri=Friday, thurs=Thursday, tues=Tuesday, "
     "sry=sorry, tho=though, hrs=hours, mins=minutes, yrs=years, wks=weeks"
 )
 # As newspapers write them after a town. Several are also words or names.
@@ -68,6 +71,7 @@ _BEFORE_NUMBERS = table(
     "apt=apartment, ste=suite, rm=room, ext=extension, tel=telephone, c ca=circa, "
     "est=established, op=opus, ver=version, rte=route, max=maximum, min=minimum, ep=episode"
 )
+_EPISTLES = "Samuel|Kings|Chronicles|Corinthians|Thessalonians|Timothy|Peter|John"
 _LIFE_DATES = table("b=born, d=died, r=reigned, fl=flourished")
 _WEEKDAYS = table(
     "Mon=Monday, Tue Tues=Tuesday, Wed=Wednesday, Thu Thur Thurs=Thursday, Fri=Friday, "
@@ -254,7 +258,7 @@ Rules = list[tuple[str, str, Replacement]]
 
 def _word_rules() -> Rules:
     weekday = rf"({any_of(_WEEKDAYS)})"
-    chat = any_of({*_CHAT, *map(str.title, _CHAT)} - {"Ur", "Tho", "Rn"})
+    chat = any_of({*_CHAT, *map(str.title, _CHAT)} - {"Ur", "Tho", "Rn", "Fri", "Thurs", "Tues"})
     operand = r"(?:\d|\b[A-Za-z]\b|[()])"
     return [
         (
@@ -298,6 +302,13 @@ def _word_rules() -> Rules:
         (r"\. \d", rf"(?<=[(;])({any_of(_LIFE_DATES)})\.(?= \d{{3}})", lambda m: _LIFE_DATES[m[1]]),
         ("&", r"\b(A[A-Z])(?=&[A-Z]\b)", lambda m: "-".join(m[1])),
         ("&&", "&&", "&"),
+        ("&c", r"&c\.", lambda m: f"et cetera{full_stop(m)}"),
+        (r"[Ee]st\.", r"\b[Ee]st\.(?= [$£€~])", "estimated"),
+        (
+            r"\d:\d",
+            rf"\b([123]) (?=(?:{_EPISTLES}) \d)",
+            lambda m: f"{number_words(int(m[1]), 'ordinal')} ",
+        ),
         (r"\(s\)", r"(?<=[a-z])\(s\)", "s"),
         ("M", r"\bM(ax|in)\.(?= [a-z])", r"M\1imum"),
         (
@@ -325,7 +336,7 @@ def _word_rules() -> Rules:
         ),
         (
             r"\d",
-            rf"(?:(?<=\d )|\b(?=\w\.? \d))({any_of(_COMPASS)})\.?"
+            rf"(?:(?<=\d )|\b(?=\w\.? \d)|(?<=block of ))({any_of(_COMPASS)})\.?"
             rf"(?= (?:[A-Z\d]\w* ){{1,2}}(?:{STREETS})\b)",
             lambda m: _COMPASS[m[1]],
         ),

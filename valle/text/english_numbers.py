@@ -77,7 +77,7 @@ _UNITS = table(
     "bbl=barrel~, bpd=barrel~ per day, bp bps=basis point~, Btu BTU=B-T-U, IU=I-U, kVA=K-V-A, "
     "cfm CFM=C-F-M, gpm=gallon~ per minute, dBA=decibel~, "
     "lbf=pound~ of force, lb-ft=pound foot, in-lb in-lbs=inch pound~, "
-    "¢=cent~, %=percent, ‰=per mille"
+    "¢=cent~, % pc=percent, ‰=per mille"
 ) | {"fl oz": "fluid ounce~", "fl. oz": "fluid ounce~"}
 _IRREGULAR_PLURALS = {"foot": "feet", "inch": "inches", "pound foot": "pound feet"}
 _PER = (
@@ -90,8 +90,11 @@ _FUNCTION_WORDS = (
     "will|would|has|had|each|I|you|he|she|it|we|they|if|when|so|ago|away|back|more|less|into|over"
 )
 _COUNTED = r" (?:percent|people|men|women|children|feet|yen|[a-z]{2,}[^\Wsuia]s)\b"
-_LABELS = "room|suite|flight|route|highway|interstate|gate|seat|apartment|box|boeing|error|http"
+_LABELS = (
+    "room|suite|flight|route|highway|interstate|gate|seat|apartment|box|boeing|error|http|port"
+)
 _MEASURED = "sprint|race|final|freestyle|hurdles|relay|jack|plug|socket|wrench|lens|cable|battery"
+_SHARES = "probability|chance|odds|answer|result|fraction|ratio|share|slope|divided?|multiply"
 _CALIBRES = ("22", "32", "38", "44", "45", "303", "308", "357")
 _VERSIONED = (
     "version|release|update|patch|firmware|kernel|python|java|php|ruby|node|ios|macos|os x|"
@@ -218,7 +221,7 @@ def _is_unit(match: Match) -> bool:
     """Tell a unit from a word or a label that is spelt like one."""
     unit, amount, gap = match["unit"], match["amount"], match["gap"]
     if unit == "in":
-        is_closed = after(match, r" ?(?:[,;)/]|by \d|x ?\d|(?:long|wide|tall|deep|thick)\b)")
+        is_closed = after(match, r"\.? ?(?:[,;)/]|by \d|x ?\d|(?:long|wide|tall|deep|thick)\b)")
         return not gap or is_closed or bool(match["power"]) or match[0].endswith(".")
     if unit == "s" and not gap:  # the 1990s, her 30s, two 747s
         is_timed = before(
@@ -226,6 +229,8 @@ def _is_unit(match: Match) -> bool:
         )
         is_timed |= after(match, r" (?:rest|timeout|delay|interval|per|each|ago|later|left)\b")
         return "." in amount or is_timed
+    if unit == "pc":  # or a piece
+        return not gap and ("." in amount or not after(match, r" (?:set|kit|pack|\w+ set)\b"))
     if unit == "bps":  # or bits per second
         return len(amount) < 4 or "." in amount
     if len(unit) > 1 or not unit.isalpha():
@@ -233,7 +238,12 @@ def _is_unit(match: Match) -> bool:
     if before(match, rf"(?i:{_LABELS}|figure|table|section|step|row|unit|class|form) "):
         return False
     if unit == "A":
-        return "." in amount or (gap == " " and not after(match, r" (?!or|and|at|max|fuse)\w"))
+        is_rating = before(match, r"\d ?V(?:[AD]C)?[ ,/]+") or after(match, " (?:fuse|breaker)")
+        return (
+            "." in amount
+            or is_rating
+            or (gap == " " and not after(match, r" (?!or|and|at|max|fuse)\w"))
+        )
     return unit.islower() or not (gap and after(match, r"\.? [A-Z][a-z]") and unit == "W")
 
 
@@ -241,15 +251,17 @@ def _measure(match: Match) -> str:
     if not _is_unit(match):
         return match[0]
     amount, unit = _quantity(match["amount"]), match["unit"]
-    if unit == "m" and not match["gap"] and after(match, _COUNTED):
+    if unit == "m" and not match["gap"] and after(match, rf"(?! (?:{_MEASURED})\b){_COUNTED}"):
         return f"{amount} million"
     is_one = amount == "1" and not before(match, r"\d ?(?:to|by) ")
     is_singular = is_one or bool(re.fullmatch(r"\d/\d+", amount)) or match["gap"] == "-"
-    name = _inflect(_UNITS[unit], is_singular or _modifies_noun(match))
+    is_plural = unit.endswith("s") and _UNITS.get(unit[:-1]) == _UNITS[unit]  # hrs, lbs
+    name = _inflect(_UNITS[unit], is_singular or (not is_plural and _modifies_noun(match)))
     power = match["power"] or {"sq": "2", "cu": "3"}.get(match["prefix"], "")
     stop = (
         "."
-        if match[0].endswith(".") and not after(match, r" ?[a-z,;(]| \d\d?\b ?(?:in|oz|min|sec)")
+        if match[0].endswith(".")
+        and not after(match, r" ?[a-z,;(]|\) [a-z]| \d\d?\b ?(?:in|oz|min|sec)")
         else ""
     )
     return f"{amount} {_POWERS[power][0] if power else ''}{name}{stop}"
@@ -307,6 +319,7 @@ def _date_without_year(american: bool, match: Match) -> str:
     is_certain = before(match, r"(?i:\b(?:on|due|until|till|since|dated?|expires|\w+day),?:?) ")
     is_likely = before(match, r"\b(?:by|from|to|through|before|after|for|is) ")
     is_likely &= int(match["b"]) not in (2, 3, 4, 5, 8, 10, 16, 32) and match[0] != "24/7"
+    is_likely &= not after(match, " ?[=≈]") and not before(match, rf"\b(?:{_SHARES})\b.*")
     is_date = is_certain or is_likely or "0" in (match["a"][0], match["b"][0])
     is_date &= match[0] != "9/11" and not after(match, r" (?:of|cup|inch|mile|tank)")
     return _numeric_date(american, match) if is_date else match[0]
@@ -400,7 +413,15 @@ def _range(match: Match) -> str:
         return f"{match[1]} minus "
     if " " in match[0] and before(match, r"(?i:chapter|step|part|day|section|episode) "):
         return f"{match[1]}, "
+    if before(match, r"\b(?i:table|figure|exhibit|form|listing|equation) "):
+        return f"{match[1]} "
     return "50 " if match[1] == "50" and after(match, r"50\b") else f"{match[1]} to "
+
+
+def _spaced_range(match: Match) -> str:
+    """In "20 Hz - 20 kHz" the unit recurs. Otherwise the dash is a pause."""
+    is_range = after(match, rf"[\d.,]+ ?[A-Za-z°]?{re.escape(match[1][-2:].strip())}\b(?! ?=)")
+    return f"{match[1]} to " if is_range else match[0]
 
 
 def _times_or_by(match: Match) -> str:
@@ -497,7 +518,8 @@ def _telephone_and_address_rules() -> list[Rule]:
             lambda m: f"{m[1]}-{m[2]} {_digit_by_digit(m[3])}",
         ),
         (
-            r"((?i:\b(?:call(?:ed|ing)?|text \w+ to|dial(?:l?ed)?|code|pin|zip|extension|passcode|id|"
+            r"((?i:\b(?:call(?:ed|ing)?|text \w+ to|dial(?:l?ed)?|"
+            r"code|pin|zip|extension|passcode|id|"
             r"(?:account|order|serial|tracking|phone|ticket)(?: number)?)(?: is|:)? )|\b[A-Z]{2} "
             r"(?=\d{5}\b)(?<!US )|[a-z], (?:[A-Z][a-z]+ ){1,2}(?=\d{5}\b))(\d{3,12})\b(?![-.,]\d)",
             _code,
@@ -517,7 +539,9 @@ def _telephone_and_address_rules() -> list[Rule]:
             lambda m: m[0] if after(m, " [a-z]+s ") else f"{m[1]} {_spaced(m, _in_pairs(m[2]))}",
         ),
         (
-            r"\b[45]\d\d(?= error|\(k\))|\b(?:480|720|1080|1440)(?=p\b)",
+            r"\b[45]\d\d(?= error|\(k\))|\b[1-9]\d00(?= block\b)|"
+            r"(?<= a )[45]0[1-9](?=[,.]| (?:if|when|and|or)\b)(?![,.]\d)|"
+            r"\b(?:480|720|1080|1440)(?=p\b)",
             lambda m: f"{_in_pairs(m[0])} ",
         ),
     ]
@@ -640,6 +664,7 @@ def _range_rules() -> list[Rule]:
         # A range that begins with a unit ends with one. Without it, as in 5W-30, it is a code.
         (rf"\b(\d++)([A-Z])-(?=\d++(?![\w.,]\w| ?(?:{any_of(_UNITS)}|K)\b))", r"\1-\2-"),
         (rf"(?<=\d)( ?(?:{any_of(_UNITS)}|st|nd|rd|th|[kK]))[-\u2013](?=\d)", r"\1 to "),
+        (rf"(?<=\d)( ?(?:{any_of(_UNITS)})) [-\u2013] (?=\d)", _spaced_range),
         (rf"(?<=%){_DASH}(?=\d)", " to "),
         (r"(?<=\d)-(?=\d/\d)(?<!/\d-)", " "),  # 1-1/2
         (rf"(?<![A-Za-z])({_NUMBER}){_DASH}(?=\d)", _range),
@@ -655,7 +680,7 @@ def _unit_rules() -> list[Rule]:
         ),
         (
             rf"(?<![A-Za-z]){_AMOUNT}(?P<gap>[ -]?){unit}"
-            r"(?:(?<=[%°])|(?![\w']|-[A-Z\d]))(?:\.(?= |$|,))?",
+            r"(?:(?<=[%°])|(?![\w']|-[A-Z\d]))(?:\.(?=[ ,)]|$))?",
             _measure,
         ),
         (

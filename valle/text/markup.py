@@ -82,7 +82,7 @@ _REWRITES = [
 # As in Pandoc, no space follows the opening dollar or precedes the closing one, unlike "$5 or $6".
 _MATHEMATICS = re.compile(
     rf"{_CODE_SPAN}|\$\$([^$]{{1,300}})\$\$(?!\$)|\\\((.{{1,300}}?)\\\)|\\\[\s([^$]{{1,300}}?)\\\]"
-    r"|(?<![\w$\\])\$(?=[\w\\(-])([^$\n]{0,120}[\w})!])\$(?![\w$])"
+    r"|(?<![\w$\\])\$(?=[\w\\(-])(?![\d.,]++ [\w ,.]*+\$)([^$\n]{0,120}[\w})!])\$(?![\w$])"
 )
 _LATEX_SYMBOLS = {
     **{"times": "\u00d7", "cdot": "\u00d7", "div": "÷", "pm": "±", "approx": "≈", "infty": "∞"},
