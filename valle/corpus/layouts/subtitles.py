@@ -45,7 +45,7 @@ def subtitle_cues(path: Path) -> Iterator[Cue]:
     # Meeting recorders label every cue, with whatever name each person has typed.
     labelled = sum(bool(_ANY_LABEL.match(text)) for text in texts)
     has_labels = labelled > 2 and 10 * labelled >= 9 * len(texts)
-    cues = (_cue(*block, has_labels) for block in itertools.chain(top, blocks))
+    cues: Iterator[Cue] = (_cue(*block, has_labels) for block in itertools.chain(top, blocks))
     if 2 * sum(bool(_HIGHLIGHT.search(text)) for text in texts) >= len(texts):
         cues = _without_repeats(cues)
     first, cues = sampled(cues)
