@@ -74,17 +74,32 @@ _UNITS = table(
     "kbps Kbps=kilobit~ per second, Mbps mbps=megabit~ per second, Gbps=gigabit~ per second, "
     "px=pixel~, MP=megapixel~, dpi=D-P-I, °C=degree~ Celsius, °F=degree~ Fahrenheit, "
     "°N=degree~ north, °S=degree~ south, °E=degree~ east, °W=degree~ west, ° deg=degree~, "
-    "¢=cent~, %=percent, ‰=per mille"
+    "bbl=barrel~, bpd=barrel~ per day, bp bps=basis point~, Btu BTU=B-T-U, IU=I-U, kVA=K-V-A, "
+    "cfm CFM=C-F-M, gpm=gallon~ per minute, dBA=decibel~, "
+    "lbf=pound~ of force, lb-ft=pound foot, in-lb in-lbs=inch pound~, "
+    "¢=cent~, % pc=percent, ‰=per mille"
 ) | {"fl oz": "fluid ounce~", "fl. oz": "fluid ounce~"}
-_IRREGULAR_PLURALS = {"foot": "feet", "inch": "inches"}
-_PER = rf"{any_of(_UNITS)}|second|minute|hour|day|d|night|week|month|year|person|user|gallon|liter"
+_IRREGULAR_PLURALS = {"foot": "feet", "inch": "inches", "pound foot": "pound feet"}
+_PER = (
+    rf"{any_of(_UNITS)}|second|minute|hour|day|d|night|week|month|year|person|user|gallon|lit[er]{{2}}|"
+    "head|seat|share|unit|piece|item|barrel|ton|tonne|acre|mile|pound|ounce|dose|serving|page|word"
+)
 _POWERS = {"2": ("square ", " squared"), "3": ("cubic ", " cubed")}
 _FUNCTION_WORDS = (
     "a|an|the|and|or|but|of|in|on|at|to|for|from|by|with|per|as|than|that|which|is|was|are|were|"
     "will|would|has|had|each|I|you|he|she|it|we|they|if|when|so|ago|away|back|more|less|into|over"
 )
 _COUNTED = r" (?:percent|people|men|women|children|feet|yen|[a-z]{2,}[^\Wsuia]s)\b"
-_LABELS = "room|suite|flight|route|highway|interstate|gate|seat|apartment|box|boeing|error|http"
+_LABELS = (
+    "room|suite|flight|route|highway|interstate|gate|seat|apartment|box|boeing|error|http|port"
+)
+_MEASURED = "sprint|race|final|freestyle|hurdles|relay|jack|plug|socket|wrench|lens|cable|battery"
+_SHARES = "probability|chance|odds|answer|result|fraction|ratio|share|slope|divided?|multiply"
+_CALIBRES = ("22", "32", "38", "44", "45", "303", "308", "357")
+_VERSIONED = (
+    "version|release|update|patch|firmware|kernel|python|java|php|ruby|node|ios|macos|os x|"
+    "android|windows|linux|cuda|section|chapter|clause|rule"
+)
 STREETS = (
     "Street|Avenue|Road|Boulevard|Drive|Lane|Way|Court|Place|Terrace|Parkway|Highway|Broadway|"
     "Expressway"
@@ -168,7 +183,7 @@ def _modifies_noun(match: Match) -> bool:
     determiner = r"(?i:\b(?:an?|the|this|its|his|her|their|our|my|your|each|one))|\w's"
     is_estimate = before(match, r"(?:further|extra|additional|estimated|mere|whopping) ")
     is_estimate |= before(match, r"(?i:\b(?:it|that|t?here|what|s?he))'s ")
-    return after(match, r"-[a-z]") or (
+    return after(match, rf"-[a-z]| (?:{_MEASURED})\b") or (
         before(match, rf"(?:{determiner}) (?:(?:new|record|single|standard|\w+ed) )?")
         and after(match, rf" (?!(?:{_FUNCTION_WORDS})\b)[A-Za-z]")
         and not is_estimate
@@ -206,16 +221,29 @@ def _is_unit(match: Match) -> bool:
     """Tell a unit from a word or a label that is spelt like one."""
     unit, amount, gap = match["unit"], match["amount"], match["gap"]
     if unit == "in":
-        is_closed = after(match, r" ?(?:[,;)/]|by \d|x ?\d|(?:long|wide|tall|deep|thick)\b)")
+        is_closed = after(match, r"\.? ?(?:[,;)/]|by \d|x ?\d|(?:long|wide|tall|deep|thick)\b)")
         return not gap or is_closed or bool(match["power"]) or match[0].endswith(".")
     if unit == "s" and not gap:  # the 1990s, her 30s, two 747s
-        return "." in amount or before(match, r"\b(?:for|after|every|wait|took|takes|within) ")
+        is_timed = before(
+            match, r"(?i:\b(?:for|after|every|wait|took|takes?|within|rest|hold))\w* "
+        )
+        is_timed |= after(match, r" (?:rest|timeout|delay|interval|per|each|ago|later|left)\b")
+        return "." in amount or is_timed
+    if unit == "pc":  # or a piece
+        return not gap and ("." in amount or not after(match, r" (?:set|kit|pack|\w+ set)\b"))
+    if unit == "bps":  # or bits per second
+        return len(amount) < 4 or "." in amount
     if len(unit) > 1 or not unit.isalpha():
         return True
     if before(match, rf"(?i:{_LABELS}|figure|table|section|step|row|unit|class|form) "):
         return False
     if unit == "A":
-        return "." in amount or (gap == " " and not after(match, r" (?!or|and|at|max|fuse)\w"))
+        is_rating = before(match, r"\d ?V(?:[AD]C)?[ ,/]+") or after(match, " (?:fuse|breaker)")
+        return (
+            "." in amount
+            or is_rating
+            or (gap == " " and not after(match, r" (?!or|and|at|max|fuse)\w"))
+        )
     return unit.islower() or not (gap and after(match, r"\.? [A-Z][a-z]") and unit == "W")
 
 
@@ -223,25 +251,27 @@ def _measure(match: Match) -> str:
     if not _is_unit(match):
         return match[0]
     amount, unit = _quantity(match["amount"]), match["unit"]
-    if unit == "m" and not match["gap"] and after(match, _COUNTED):
+    if unit == "m" and not match["gap"] and after(match, rf"(?! (?:{_MEASURED})\b){_COUNTED}"):
         return f"{amount} million"
     is_one = amount == "1" and not before(match, r"\d ?(?:to|by) ")
     is_singular = is_one or bool(re.fullmatch(r"\d/\d+", amount)) or match["gap"] == "-"
-    name = _inflect(_UNITS[unit], is_singular or _modifies_noun(match))
+    is_plural = unit.endswith("s") and _UNITS.get(unit[:-1]) == _UNITS[unit]  # hrs, lbs
+    name = _inflect(_UNITS[unit], is_singular or (not is_plural and _modifies_noun(match)))
     power = match["power"] or {"sq": "2", "cu": "3"}.get(match["prefix"], "")
     stop = (
         "."
-        if match[0].endswith(".") and not after(match, r" ?[a-z,;(]| \d\d?\b ?(?:in|oz|min|sec)")
+        if match[0].endswith(".")
+        and not after(match, r" ?[a-z,;(]|\) [a-z]| \d\d?\b ?(?:in|oz|min|sec)")
         else ""
     )
     return f"{amount} {_POWERS[power][0] if power else ''}{name}{stop}"
 
 
 def _per(match: Match) -> str:
-    name = _inflect({**_UNITS, "d": "day"}.get(match[1], match[1]), is_singular=True)
-    if not match[2]:
+    name = _inflect({**_UNITS, "d": "day"}.get(match[2], match[2]), is_singular=True)
+    if not (power := match[3] or (match[1] and "2")):
         return f" per {name}"
-    prefix, suffix = _POWERS[match[2]]
+    prefix, suffix = _POWERS[power]
     return f" per {name}{suffix}" if name == "second" else f" per {prefix}{name}"
 
 
@@ -289,6 +319,7 @@ def _date_without_year(american: bool, match: Match) -> str:
     is_certain = before(match, r"(?i:\b(?:on|due|until|till|since|dated?|expires|\w+day),?:?) ")
     is_likely = before(match, r"\b(?:by|from|to|through|before|after|for|is) ")
     is_likely &= int(match["b"]) not in (2, 3, 4, 5, 8, 10, 16, 32) and match[0] != "24/7"
+    is_likely &= not after(match, " ?[=≈]") and not before(match, rf"\b(?:{_SHARES})\b.*")
     is_date = is_certain or is_likely or "0" in (match["a"][0], match["b"][0])
     is_date &= match[0] != "9/11" and not after(match, r" (?:of|cup|inch|mile|tank)")
     return _numeric_date(american, match) if is_date else match[0]
@@ -353,9 +384,10 @@ def _fraction(match: Match) -> str:
     return f"{whole}and {count} {name}" if whole else f"{count} {name}"
 
 
-def _decade(match: Match) -> str:
-    words = _in_pairs(match[1])
-    return f"{words[:-1]}ies" if words.endswith("y") else f"{words}s"
+def _plural(match: Match) -> str:
+    """Read a decade, or another number in the plural: the 1990s, two F-16s."""
+    words = _in_pairs(match[1]) if len(match[1]) > 1 else _digit_by_digit(match[1])
+    return _spaced(match, re.sub("xs$", "xes", re.sub("ys$", "ies", f"{words}s")))
 
 
 def _telephone(match: Match) -> str:
@@ -381,7 +413,15 @@ def _range(match: Match) -> str:
         return f"{match[1]} minus "
     if " " in match[0] and before(match, r"(?i:chapter|step|part|day|section|episode) "):
         return f"{match[1]}, "
+    if before(match, r"\b(?i:table|figure|exhibit|form|listing|equation) "):
+        return f"{match[1]} "
     return "50 " if match[1] == "50" and after(match, r"50\b") else f"{match[1]} to "
+
+
+def _spaced_range(match: Match) -> str:
+    """In "20 Hz - 20 kHz" the unit recurs. Otherwise the dash is a pause."""
+    is_range = after(match, rf"[\d.,]+ ?[A-Za-z°]?{re.escape(match[1][-2:].strip())}\b(?! ?=)")
+    return f"{match[1]} to " if is_range else match[0]
 
 
 def _times_or_by(match: Match) -> str:
@@ -408,11 +448,50 @@ def _is_scaled(match: Match) -> bool:
     )
 
 
+def _leading_point(match: Match) -> str:
+    """A calibre or a batting average is said without its point."""
+    is_named = after(match, r"(?i)[ -](?:calib|cal\b|magnum|special|rifle|pistol|revolver|handgun)")
+    is_named |= after(match, " (?:batting|average|hitter|winning)")
+    is_named |= before(match, r"\b(?:bat(?:ted|ting|s)|hit(?:ting|s)?|slugg\w+|Colt) ")
+    if match[1] in _CALIBRES and after(match, rf"$|[,.;!?]| (?:{_FUNCTION_WORDS})\b"):
+        is_named |= before(match, r"\b(?:a|the|his|her|my|your|their) ")
+    return _in_pairs(match[1]) if is_named and len(match[1]) in (2, 3) else f"0.{match[1]}"
+
+
+def _version(match: Match) -> str:
+    """The 10 of Python 3.10 is a whole number."""
+    is_version = before(match, rf"\b(?i:{_VERSIONED}) |\b(?:Go|Table|Figure) ")
+    return f"{match[1]} point {_in_pairs(match[2])}" if is_version else match[0]
+
+
+def _time_with_point(match: Match) -> str:
+    """British texts write 4.50 for a time, which only the words around it tell from a number."""
+    is_time = after(match, r" (?:train|bus|ferry|flight|express|[A-Z]{1,2}T|sharp|in the \w+ing)\b")
+    is_time |= before(match, r"\b(?:at|until|till) ") and after(
+        match, r" (?:on [A-Z]\w+day|tomorrow|tonight|yesterday|that|this)\b"
+    )
+    return f"{match[1]}:{match[2]}" if is_time else match[0]
+
+
+def _military_time(match: Match) -> str:
+    if match[1][0] != "0" and after(match, " h") and not before(match, r"\b(?:[Aa]t|until) "):
+        return match[0]
+    return f"{_in_pairs(match[1])} {'hundred' if match[2] == '00' else _in_pairs(match[2])}"
+
+
+def _old_money(match: Match) -> str:
+    pence = f"{match[2]} {'penny' if match[2] == '1' else 'pence'}"
+    return f"{_count(match[1], 'shilling~')} and {pence}{full_stop(match)}"
+
+
 def _notation_rules() -> list[Rule]:
     return [
-        (r"(?<![\w.)\"'%])\.(?=\d)", "0."),
+        (r"(?<![\w.)\"'%])\.(\d++)", _leading_point),
         (r"\b(\d\d?),(\d\d),(\d{3})\b", r"\1\2\3"),  # Indian grouping
+        (r"(?<=€)(\d{1,3}),(\d\d)\b", r"\1.\2"),
         (r"\b[vV](?=\d+\.\d)", lambda m: "" if before(m, "(?i:version) ") else "version "),
+        (r"(?<![\d.])(\d\d?)\.([1-9]\d)\b(?!\.\d)", _version),
+        (r"(?<![\d.$£€])([01]?\d|2[0-3])\.([0-5]\d)\b(?!\.\d)", _time_with_point),
         (r"(?<![\d.])\d{1,3}(?:\.\d{1,3}){3}(?!\.?\d)", lambda m: _address(m[0])),
         (r"(?<![^\s(])[-\u2212](?=[$£€]?\d)", lambda m: "-" if before(m, r"\d ") else "minus "),
     ]
@@ -420,6 +499,11 @@ def _notation_rules() -> list[Rule]:
 
 def _telephone_and_address_rules() -> list[Rule]:
     return [
+        (
+            r"(?<![\w.,:])([01]\d|2[0-3])([0-5]\d)"
+            r"(?= (?:GMT|UTC|[A-Z][SD]T|hours|hrs)\b)",
+            _military_time,
+        ),
         (r"(?<![\w+])\+\d{1,3}(?:[ .-]?\(?\d\)?){7,12}(?!\d)", _telephone),
         (r"(?<![\d-])(?:1[-. ])?(?:\(\d{3}\)[ -]?|\d{3}[-.])\d{3}[-. ]\d{4}\b(?!-\d)", _telephone),
         (
@@ -434,7 +518,8 @@ def _telephone_and_address_rules() -> list[Rule]:
             lambda m: f"{m[1]}-{m[2]} {_digit_by_digit(m[3])}",
         ),
         (
-            r"((?i:\b(?:call(?:ed|ing)?|dial(?:l?ed)?|code|pin|zip|extension|passcode|id|"
+            r"((?i:\b(?:call(?:ed|ing)?|text \w+ to|dial(?:l?ed)?|"
+            r"code|pin|zip|extension|passcode|id|"
             r"(?:account|order|serial|tracking|phone|ticket)(?: number)?)(?: is|:)? )|\b[A-Z]{2} "
             r"(?=\d{5}\b)(?<!US )|[a-z], (?:[A-Z][a-z]+ ){1,2}(?=\d{5}\b))(\d{3,12})\b(?![-.,]\d)",
             _code,
@@ -451,10 +536,12 @@ def _telephone_and_address_rules() -> list[Rule]:
         ),
         (
             rf"(?i)\b({_LABELS}) ([1-9]\d{{2,3}})(?![.,]?\d)",
-            lambda m: m[0] if after(m, " [a-z]+s ") else f"{m[1]} {_in_pairs(m[2])} ",
+            lambda m: m[0] if after(m, " [a-z]+s ") else f"{m[1]} {_spaced(m, _in_pairs(m[2]))}",
         ),
         (
-            r"\b[45]\d\d(?= error|\(k\))|\b(?:480|720|1080|1440)(?=p\b)",
+            r"\b[45]\d\d(?= error|\(k\))|\b[1-9]\d00(?= block\b)|"
+            r"(?<= a )[45]0[1-9](?=[,.]| (?:if|when|and|or)\b)(?![,.]\d)|"
+            r"\b(?:480|720|1080|1440)(?=p\b)",
             lambda m: f"{_in_pairs(m[0])} ",
         ),
     ]
@@ -501,6 +588,7 @@ def _money_rules() -> list[Rule]:
     sign_after = any_of(key for key in _CURRENCIES if not key.startswith("R"))
     amount = rf"(?P<amount>{_NUMBER})(?P<scale>{_SCALE})?"
     return [
+        (r"(?<=\d)(?:/ea| ea)\b", " each"),
         (
             rf"({sign})({_NUMBER})({_SCALE})?(?:{_DASH}| to (?=\d))({sign})?({_DIGITS})({_SCALE})?",
             _money_range,
@@ -553,6 +641,8 @@ def _dimension_rules() -> list[Rule]:
     return [
         (r"(?<=\d ft)\.? (\d\d?) in\b", r" \1in"),
         (r"\b(\d\d?) ?h ?(\d\d?) ?m(?:in)?\b", r"\1 h \2 min"),
+        (r"\b(1?\d)s\.? (1?\d)d\b\.?", _old_money),
+        (r"(?<=\d) ?dB ?\(A\)", " dBA"),
         (rf"{_START}\b(\d\d?)p\b(?!\.m)", r"\1 pence"),
         (r"\b[1-9]\d{2,3}(?= ?(?:B-?C|A-?D|C-?E))", lambda m: f"{_in_pairs(m[0])} "),
         (r"(?<=\d) ?(?:° |degrees )([CF])\b", r"°\1"),
@@ -561,7 +651,7 @@ def _dimension_rules() -> list[Rule]:
             r"(?<=\d)(?:( ?(?:[cm]?m|in|ft|inch(?:es)?)) ?| )?[x\u00d7] ?(?=\d)",
             lambda m: m[0] if before(m, r"\b0") else (m[1] or "") + _times_or_by(m),
         ),
-        (rf"({_NUMBER})[x\u00d7](?!\w)", r"\1 times"),
+        (rf"(?<![=+\u2212] )({_NUMBER})[x\u00d7](?!\w| ?[=+^\u2212]| - \d)", r"\1 times"),
     ]
 
 
@@ -571,7 +661,10 @@ def _range_rules() -> list[Rule]:
             r"(?<![\d-])\d++(?:-\d++){2,}",
             lambda m: _telephone(m) if re.search(r"\d{3}", m[0]) else m[0].replace("-", " "),
         ),
+        # A range that begins with a unit ends with one. Without it, as in 5W-30, it is a code.
+        (rf"\b(\d++)([A-Z])-(?=\d++(?![\w.,]\w| ?(?:{any_of(_UNITS)}|K)\b))", r"\1-\2-"),
         (rf"(?<=\d)( ?(?:{any_of(_UNITS)}|st|nd|rd|th|[kK]))[-\u2013](?=\d)", r"\1 to "),
+        (rf"(?<=\d)( ?(?:{any_of(_UNITS)})) [-\u2013] (?=\d)", _spaced_range),
         (rf"(?<=%){_DASH}(?=\d)", " to "),
         (r"(?<=\d)-(?=\d/\d)(?<!/\d-)", " "),  # 1-1/2
         (rf"(?<![A-Za-z])({_NUMBER}){_DASH}(?=\d)", _range),
@@ -579,7 +672,7 @@ def _range_rules() -> list[Rule]:
 
 
 def _unit_rules() -> list[Rule]:
-    unit = rf"(?:(?P<prefix>sq|cu)\.? ?)?(?P<unit>{any_of(_UNITS)})(?:\^?(?P<power>[23]))?"
+    unit = rf"(?:(?P<prefix>sq|cu)\.?[ -]?)?(?P<unit>{any_of(_UNITS)})(?:\^?(?P<power>[23]))?"
     return [
         (
             rf"(?<=illion )({any_of(key for key in _UNITS if len(key) > 1 and key != 'in')})\b",
@@ -587,12 +680,12 @@ def _unit_rules() -> list[Rule]:
         ),
         (
             rf"(?<![A-Za-z]){_AMOUNT}(?P<gap>[ -]?){unit}"
-            r"(?:(?<=[%°])|(?![\w']|-[A-Z]))(?:\.(?= |$|,))?",
+            r"(?:(?<=[%°])|(?![\w']|-[A-Z\d]))(?:\.(?=[ ,)]|$))?",
             _measure,
         ),
         (
-            rf"(?<=[a-zC\d])/({_PER})(?:\^?([23]))?(?!\w)",
-            lambda m: _per(m) if before(m, r"\d[a-zA-Z -]{0,28}") else m[0],
+            rf"(?<=[a-zC\d]) ?/ ?(sq\.? ?)?({_PER})(?:\^?([23]))?(?!\w)",
+            lambda m: _per(m) if before(m, r"\d[a-zA-Z/ -]{0,32}") else m[0],
         ),
         (
             rf"(?<![A-Za-z])({_NUMBER})([kKMB]|bn)\b",
@@ -610,7 +703,7 @@ def _fraction_rules() -> list[Rule]:
 
 def _plain_number_rules(american: bool) -> list[Rule]:
     return [
-        (r"(?:\b|')((?:1\d|20)\d0|[1-9]0|[1-9]\d\d)'?s\b", _decade),
+        (rf"'?{_START}((?:1\d|20)\d0|[1-9]\d{{0,2}}|0)'?s\b", _plural),
         (r"(?<![\w'])'(\d\d)\b(?!')", lambda m: _in_pairs(m[1])),
         (
             r"(?i)\b(\d{1,3}(?:,\d{3}){1,3}|\d{1,9})(?:st|nd|rd|th)\b",
@@ -628,7 +721,6 @@ def _plain_number_rules(american: bool) -> list[Rule]:
         (rf"{_START}\d++(?:\.\d++){{2,}}", lambda m: m[0].replace(".", " point ")),
         (r"(?<![\d.,])(?:1\d|20)\d\d(?![.,]?\d)", _year_or_count),
         (r"(?<=\d),(?=\d)(?!\d{3}(?!\d))", ", "),
-        (r"(?<=[A-Za-z])(\d)s\b", lambda m: f" {_digit_by_digit(m[1])}s".replace("xs", "xes")),
         (_DIGITS, partial(_cardinal, american)),
     ]
 
@@ -642,7 +734,7 @@ def _rule_groups(american: bool) -> list[tuple[str, Callable[[], list[Rule]]]]:
         (any_of(_CURRENCIES), _money_rules),
         (r"\d:\d|\d ?[AaPp]\.?[Mm]", _time_and_ratio_rules),
         (r"\d['\"]", _prime_rules),
-        (r"\d ?[fhpxABCF°\u00d7]|degrees|[x\u00d7] ?\d", _dimension_rules),
+        (r"\d ?[dfhpxABCF°\u00d7]|degrees|[x\u00d7] ?\d", _dimension_rules),
         (r"[-\u2013] ?\d", _range_rules),
         (r"\d", _unit_rules),
         (r"\d/\d", _fraction_rules),
