@@ -1,6 +1,5 @@
 """Decoding a media file with FFmpeg, through PyAV. Its content decides, and never its name."""
 
-import heapq
 import itertools
 import math
 import os
@@ -142,7 +141,8 @@ def _joined_parts(file: BinaryIO) -> list[_Part]:
 
 def _flac_starts(file: BinaryIO) -> Iterator[int]:
     """The block that follows the magic number may or may not be marked as the last."""
-    return heapq.merge(*(_find(file, m, 1) for m in (b"fLaC\0\0\0\x22", b"fLaC\x80\0\0\x22")))
+    headers = (b"\0\0\0\x22", b"\x80\0\0\x22")
+    return (at for at in _find(file, b"fLaC", 1) if _read_at(file, at + 4, 4) in headers)
 
 
 def _ogg_starts(file: BinaryIO) -> Iterator[int]:

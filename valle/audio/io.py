@@ -31,6 +31,7 @@ VIDEO_SUFFIXES = (
     *(".ts", ".mts", ".m2ts"),
 )
 MOST_ARCHIVED_BYTES = 1 << 30
+_BYTES_READ_AT_ONCE = 1 << 20
 _ZIP_HEADER = b"PK\x03\x04"
 
 
@@ -159,9 +160,13 @@ def _mono_blocks(
 def _open(source: Source) -> BinaryIO:
     if not os.path.isfile(source.path):  # noqa: PTH113 - Path.is_file raises on a name too long
         raise AudioError(source, "no such file")
-    if source.byte_range is None:
-        return open(os.fsencode(source.path), "rb", buffering=0)  # noqa: PTH123
-    return io.BytesIO(archived_bytes(source, *source.byte_range))
+    if source.byte_range is not None:
+        return io.BytesIO(archived_bytes(source, *source.byte_range))
+    file = open(source.path, "rb", buffering=0)  # noqa: PTH123, SIM115
+    if os.fstat(file.fileno()).st_size > _BYTES_READ_AT_ONCE:
+        return file
+    with file:  # decoding would take a dozen system calls
+        return io.BytesIO(file.read())
 
 
 _BYTES_SEARCHED = 1 << 14

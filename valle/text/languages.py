@@ -1,10 +1,16 @@
 """Language codes, language detection, and the scripts that each language can read."""
 
 import difflib
+import lzma
+import struct
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from pathlib import Path
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from valle.errors import ValleError
 from valle.text import espeak
@@ -99,9 +105,28 @@ _known_language = cache(find_language)
 
 @cache
 def _identifier() -> Any:
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+    """py3langid's own loader takes half as long again, to copy the model through a file."""
+    from py3langid.langid import MODEL_DIR, MODEL_FILE, LanguageIdentifier
 
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    model = dict(_packed_arrays(MODEL_DIR / MODEL_FILE))
+    return LanguageIdentifier(
+        model["ptc"],
+        model["pc"],
+        model["classes"].tolist(),
+        model["nextmove"].data,
+        model["out_feat"].data,
+        norm_probs=True,
+        tk_row=model["nextmove_row"].data,
+    )
+
+
+def _packed_arrays(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+    """The arrays of an .npz.xz by name, in one pass. `np.load` would seek, and so unpack twice."""
+    with lzma.open(path) as file:
+        while (header := file.read(30)).startswith(b"PK\3\4"):  # a ZIP member's
+            name, _extra = map(file.read, struct.unpack("<26xHH", header))
+            yield name.decode().removesuffix(".npy"), np.lib.format.read_array(file)
+        file.read()  # which verifies the checksum
 
 
 _SCRIPT_LANGUAGES = {
