@@ -77,5 +77,7 @@ def _is_clipped(samples: Samples, peak: float) -> bool:
         return False
     level = _FULL_SCALE if _FULL_SCALE < peak <= _LOUDEST_FLOAT else 0.9999 * peak
     at_peak = (samples >= level) | (samples <= -level)
+    if np.count_nonzero(at_peak) <= _CLIPPED_SHARE * len(samples):  # as in most recordings
+        return False
     in_runs = np.count_nonzero(at_peak[2:] & at_peak[1:-1] & at_peak[:-2])
     return bool(_CLIPPED_SHARE * len(samples) < in_runs < len(samples) - 2)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
+from valle.allocator import keep_freed_memory
 from valle.audio.clip import Audio
 from valle.audio.io import AudioError, Source, is_synthetic, read_with_defects
 from valle.audio.levels import is_silent, levelling_gain, non_silent_span, window_size
@@ -50,6 +51,7 @@ class Prober:
         self._seconds = 0.0  # spent on decoding
         self._pool: ProcessPoolExecutor | None = None
         self.decoded = 0  # recordings that the cache did not have
+        keep_freed_memory()  # or a fifth of decoding goes on fresh pages for each recording
 
     def probe(self, rows: Sequence[RawUtterance], hashes: Sequence[str]) -> list[Probe]:
         keys = [self._key(row, digest) for row, digest in zip(rows, hashes, strict=True)]
@@ -83,7 +85,7 @@ class Prober:
         from multiprocessing import get_context
 
         self._pool = self._pool or ProcessPoolExecutor(
-            min(worker_count(), _MOST_WORKERS), get_context("spawn"), _exit_with_parent
+            min(worker_count(), _MOST_WORKERS), get_context("spawn"), _start_worker
         )
         try:
             return list(self._pool.map(_probe, sources, settings, chunksize=_FILES_PER_TASK))
@@ -106,8 +108,8 @@ class Prober:
         return hash_values(content, row.duration, self._settings(row), self._code)
 
 
-def _exit_with_parent() -> None:
-    """A worker would otherwise outlive a command that is killed."""
+def _start_worker() -> None:
+    """It exits with its parent, or it would outlive a command that is killed."""
     from multiprocessing import parent_process
 
     def wait() -> None:
@@ -115,6 +117,7 @@ def _exit_with_parent() -> None:
             parent.join()
             os._exit(1)
 
+    keep_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command handles Ctrl-C
     threading.Thread(target=wait, daemon=True).start()
 
