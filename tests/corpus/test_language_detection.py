@@ -1,10 +1,12 @@
 import shutil
 
 import pytest
+from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from tests.corpus.helpers import rows_of, write
 from tests.samples import record
 from valle.corpus.validator import Transcriber
+from valle.text.languages import by_espeak_code, likely_languages
 
 TEXTS = {
     "en-us": [
@@ -62,3 +64,9 @@ def test_each_raw_recording_gets_its_language(speech, whisper, monkeypatch):
         shutil.copy(clip, write(f"c/{language}.ogg"))
     rows = rows_of(language="auto", recogniser=whisper, split_speakers=False)
     assert [u.language for u in rows] == ["de", "fr-fr"]
+
+
+def test_the_model_gives_the_probabilities_that_it_gives_with_its_own_loader():
+    own = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    for text in (text for texts in TEXTS.values() for text in texts):
+        assert likely_languages(text) == by_espeak_code(own.rank(text.lower()))

@@ -245,6 +245,8 @@ def _open(file: BinaryIO, part: _Part) -> Iterator[tuple[Any, Any]]:
     import av
 
     options = _options() | ({"ignore_length": "1"} if part.ignore_length else {})
+    if part.demuxer == "flac":  # or opening it would decode a frame, to learn what its header says
+        options["codec_whitelist"] = "none"
     reader: Any = _PartReader(file, part)
     # While it opens a WAV, FFmpeg searches the samples for compressed audio, for longer than it
     # takes to decode them. So it is shown only their beginning until then.

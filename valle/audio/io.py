@@ -138,7 +138,7 @@ def _mono_blocks(
     identity = (source.path, source.byte_range, file_stamp(source.path)) if is_segment else None
     try:
         with (
-            _open(source) if content is None else io.BytesIO(content) as file,
+            _open(source, content) as file,
             closing(decode(file, identity, source.start, source.end)) as blocks,
         ):
             for block, rate in blocks:
@@ -157,24 +157,30 @@ def _mono_blocks(
         raise AudioError(source, "holds no samples")
 
 
-def _open(source: Source) -> BinaryIO:
+def _open(source: Source, content: bytes | None) -> BinaryIO:
+    if content is None and (content := content_if_small(source)) is None:
+        return open(source.path, "rb", buffering=0)  # noqa: PTH123
+    return io.BytesIO(content)
+
+
+def content_if_small(source: Source) -> bytes | None:
+    """The bytes of a small or archived file. Decoding it from disk takes a dozen system calls."""
     if not os.path.isfile(source.path):  # noqa: PTH113 - Path.is_file raises on a name too long
         raise AudioError(source, "no such file")
     if source.byte_range is not None:
-        return io.BytesIO(archived_bytes(source, *source.byte_range))
-    file = open(source.path, "rb", buffering=0)  # noqa: PTH123, SIM115
-    if os.fstat(file.fileno()).st_size > _BYTES_READ_AT_ONCE:
-        return file
-    with file:  # decoding would take a dozen system calls
-        return io.BytesIO(file.read())
+        return archived_bytes(source, *source.byte_range)
+    with open(source.path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read() if os.fstat(file.fileno()).st_size <= _BYTES_READ_AT_ONCE else None
 
 
 _BYTES_SEARCHED = 1 << 14
 
 
-def is_synthetic(path: Path | Source) -> bool:
-    """Whether the file carries the tag. Raises OSError where it cannot be read."""
+def is_synthetic(path: Path | Source, content: bytes | None = None) -> bool:
+    """Whether the file, or its `content`, has the tag. Raises OSError where it cannot be read."""
     source = path if isinstance(path, Source) else Source(str(path))
+    if content is not None:
+        return _has_tag(io.BytesIO(content))
     if source.byte_range is not None:
         return _has_tag(io.BytesIO(archived_bytes(source, *source.byte_range)))
     with open(source.path, "rb", buffering=0) as file:  # noqa: PTH123 - a Path would be slow
@@ -183,9 +189,9 @@ def is_synthetic(path: Path | Source) -> bool:
 
 def _has_tag(file: BinaryIO) -> bool:
     """Every container has it verbatim near one end."""
-    start = file.read(_BYTES_SEARCHED)
-    file.seek(max(file.seek(0, os.SEEK_END) - _BYTES_SEARCHED, 0))
-    return any(SYNTHETIC_TAG.encode() in part for part in (start, file.read()))
+    tag, start = SYNTHETIC_TAG.encode(), file.read(_BYTES_SEARCHED)
+    file.seek(max(file.seek(0, os.SEEK_END) - _BYTES_SEARCHED, len(start) - len(tag), 0))
+    return tag in start or tag in file.read()
 
 
 def require_replaceable(output: Path) -> None:

@@ -22,9 +22,12 @@ def window_levels(audio: Audio) -> Samples:
 
 
 def is_silent(audio: Audio) -> bool:
-    middle, size = len(audio.samples) // window_size(audio) // 2, window_size(audio)
-    if middle and audio.samples[middle * size : (middle + 1) * size].std() >= _SILENCE:
-        return False  # as one window shows of most recordings
+    size = window_size(audio)
+    if middle := len(audio.samples) // size // 2:
+        window = audio.samples[middle * size : (middle + 1) * size]
+        centred = window - window.sum() / size  # several times faster than `std`
+        if centred @ centred >= size * _SILENCE**2:
+            return False  # as one window shows of most recordings
     return bool(window_levels(audio).max(initial=0) < _SILENCE)
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from valle.allocator import keep_freed_memory
 from valle.audio.clip import Audio
-from valle.audio.io import AudioError, Source, is_synthetic, read_with_defects
+from valle.audio.io import AudioError, Source, content_if_small, is_synthetic, read_with_defects
 from valle.audio.levels import is_silent, levelling_gain, non_silent_span, window_size
 from valle.corpus.config import MetadataConfig
 from valle.corpus.recordings import content_hash, content_hashes
@@ -124,7 +124,9 @@ def _start_worker() -> None:
 
 def _probe(source: Source, settings: _ProbeSettings) -> Probe:
     try:
-        return _measure(source, settings)._replace(synthetic=is_synthetic(source))
+        content = content_if_small(source)
+        probe = _measure(source, content, settings)
+        return probe._replace(synthetic=is_synthetic(source, content))
     except AudioError as error:
         return Probe(fault=error.cause)
     except OSError as error:
@@ -148,8 +150,8 @@ def synthetic_reject(row: RawUtterance, probe: Probe) -> Reject | None:
     return None
 
 
-def _measure(source: Source, settings: _ProbeSettings) -> Probe:
-    (audio, defects), trimmed = read_with_defects(source, settings.max_seconds), None
+def _measure(source: Source, content: bytes | None, settings: _ProbeSettings) -> Probe:
+    (audio, defects), trimmed = read_with_defects(source, settings.max_seconds, content), None
     if (silent := is_silent(audio)) or audio.duration > settings.max_seconds:
         return Probe(audio.duration, silent)
     if settings.trim:

@@ -32,15 +32,16 @@ def content_hash(source: Source) -> str:
 
 
 def content_hashes(sources: Sequence[Source], cache: Cache) -> list[str]:
-    files = {(s.path, s.byte_range): Source(s.path, byte_range=s.byte_range) for s in sources}
-    keys = {file: hash_values(*file, file_stamp(file[0])) for file in files}
+    files = dict.fromkeys((source.path, source.byte_range) for source in sources)
+    stamps = {file: file_stamp(file[0]) for file in files}
+    keys = {file: hash_values(*file, stamp) for file, stamp in stamps.items()}
     known = cache.get_all(keys.values())
     new = [file for file, key in keys.items() if key not in known]
     with ThreadPoolExecutor(worker_count()) as pool:
         # In batches, since handing a short file to a thread costs as much as hashing it.
         size = max(len(new) // (4 * worker_count()), 1)
-        batches = ([files[file] for file in new[at : at + size]] for at in range(0, len(new), size))
-        hashed = pool.map(lambda batch: list(map(content_hash, batch)), batches)
+        batches = (new[at : at + size] for at in range(0, len(new), size))
+        hashed = pool.map(lambda batch: [_hash(*file, stamps[file]) for file in batch], batches)
         digests = chain.from_iterable(hashed)
         read = {keys[file]: digest.encode() for file, digest in zip(new, digests, strict=True)}
     cache.update(
