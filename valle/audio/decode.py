@@ -345,7 +345,8 @@ def _frame_index(file: BinaryIO, part: _Part) -> tuple[list[float], list[int]]:
 def _frames(container: Any, stream: Any) -> Iterator[Any]:
     import av
 
-    has_joints, last, decode = container.format.name in _FRAME_STREAMS, None, stream.decode
+    has_joints, last = container.format.name in _FRAME_STREAMS, None
+    decode = stream.codec_context.decode
     for packet in container.demux(stream):
         try:
             for last in decode(packet):
@@ -397,10 +398,9 @@ def _batched(frames: Iterator[Any], seconds: float) -> Iterator[Any]:
                 raise UndecodableError(f"has over {_MOST_CHANNELS} channels")
             if frame.sample_rate not in _RATES:
                 raise UndecodableError(f"has a sample rate of {frame.sample_rate} Hz")
-            size = min(
-                _BLOCK_SAMPLES * 4 // max(channels, 4), math.ceil(seconds * frame.sample_rate)
-            )
-        if fifo.samples >= max(size, 1):
+            wanted = max(math.ceil(seconds * frame.sample_rate), 1)
+            size = min(_BLOCK_SAMPLES * 4 // max(channels, 4), wanted)
+        if fifo.samples >= size:
             yield fifo.read()
     if fifo.samples:
         yield fifo.read()
