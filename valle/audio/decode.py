@@ -1,6 +1,5 @@
 """Decoding a media file with FFmpeg, through PyAV. Its content decides, and never its name."""
 
-import heapq
 import itertools
 import math
 import os
@@ -142,7 +141,8 @@ def _joined_parts(file: BinaryIO) -> list[_Part]:
 
 def _flac_starts(file: BinaryIO) -> Iterator[int]:
     """The block that follows the magic number may or may not be marked as the last."""
-    return heapq.merge(*(_find(file, m, 1) for m in (b"fLaC\0\0\0\x22", b"fLaC\x80\0\0\x22")))
+    headers = (b"\0\0\0\x22", b"\x80\0\0\x22")
+    return (at for at in _find(file, b"fLaC", 1) if _read_at(file, at + 4, 4) in headers)
 
 
 def _ogg_starts(file: BinaryIO) -> Iterator[int]:
@@ -245,6 +245,8 @@ def _open(file: BinaryIO, part: _Part) -> Iterator[tuple[Any, Any]]:
     import av
 
     options = _options() | ({"ignore_length": "1"} if part.ignore_length else {})
+    if part.demuxer == "flac":  # or opening it would decode a frame, to learn what its header says
+        options["codec_whitelist"] = "none"
     reader: Any = _PartReader(file, part)
     # While it opens a WAV, FFmpeg searches the samples for compressed audio, for longer than it
     # takes to decode them. So it is shown only their beginning until then.
@@ -343,7 +345,8 @@ def _frame_index(file: BinaryIO, part: _Part) -> tuple[list[float], list[int]]:
 def _frames(container: Any, stream: Any) -> Iterator[Any]:
     import av
 
-    has_joints, last, decode = container.format.name in _FRAME_STREAMS, None, stream.decode
+    has_joints, last = container.format.name in _FRAME_STREAMS, None
+    decode = stream.codec_context.decode
     for packet in container.demux(stream):
         try:
             for last in decode(packet):
@@ -395,10 +398,9 @@ def _batched(frames: Iterator[Any], seconds: float) -> Iterator[Any]:
                 raise UndecodableError(f"has over {_MOST_CHANNELS} channels")
             if frame.sample_rate not in _RATES:
                 raise UndecodableError(f"has a sample rate of {frame.sample_rate} Hz")
-            size = min(
-                _BLOCK_SAMPLES * 4 // max(channels, 4), math.ceil(seconds * frame.sample_rate)
-            )
-        if fifo.samples >= max(size, 1):
+            wanted = max(math.ceil(seconds * frame.sample_rate), 1)
+            size = min(_BLOCK_SAMPLES * 4 // max(channels, 4), wanted)
+        if fifo.samples >= size:
             yield fifo.read()
     if fifo.samples:
         yield fifo.read()
