@@ -75,3 +75,10 @@ def test_a_video_beside_its_extracted_sound_is_one_recording():
     content = record("c/1.wav", 1, "hello").read_bytes()
     write("c/1.mp4", content), write("c/2.mp4", content), write("c/2.txt", "hello")
     assert [row.audio for row in rows_of()] == ["c/1.wav", "c/2.mp4"]
+
+
+def test_the_empty_channels_of_surround_sound_do_not_make_it_quieter():
+    channels = np.zeros((len(CLEAN), 6), np.float32)
+    channels[:, 2] = CLEAN
+    soundfile.write("a.wav", channels, 16000, "FLOAT")
+    np.testing.assert_allclose(read_with_defects(Source("a.wav"), 30)[0].samples, CLEAN, atol=1e-6)

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from valle.audio.clip import Samples
 
 _CANCELLED = 0.5  # of the power that the mean of unrelated channels has
+_EMPTY_CHANNEL = 1e-4  # of the loudest one's energy
 _FULL_SCALES = (2.0**15, 2.0**23, 2.0**31)
 _LOUDEST_FLOAT, _QUIETEST_INTEGER = 2.0, 16.0  # peaks; lossy codecs overshoot 1 a little
 _LARGE_OFFSET, _SMALL_OFFSET = 0.02, 0.002
@@ -40,7 +41,9 @@ class Downmixer:
         self._energies += [_energy(channel) for channel in block]
         self._mean_energy += _energy(mean)
         if self._mean_energy >= _CANCELLED * self._energies.mean() / len(block):
-            return mean
+            # Surround sound often has its speech in the centre alone, and the rest empty.
+            used = np.count_nonzero(self._energies >= _EMPTY_CHANNEL * self._energies.max())
+            return mean if len(block) == 2 else mean * np.float32(len(block) / used)
         self.defects.add(Defect.CANCELLING)
         return np.ascontiguousarray(block[np.argmax(self._energies >= self._energies.max() / 2)])
 
