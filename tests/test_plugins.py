@@ -1,6 +1,7 @@
 """A variant and a task from outside the package. Each is one file and one entry point."""
 
 import json
+import logging
 import shutil
 import sys
 from contextlib import chdir, contextmanager
@@ -120,6 +121,21 @@ def test_a_change_to_a_plugins_code_reruns_the_stages_that_use_it(site):
     assert stages_changed_by("example_variant", "# a comment") == set()
     assert stages_changed_by("example_variant", "CHANGED = True") == {"train", "evaluate"}
     assert stages_changed_by("example_task", "CHANGED = True") == {"augment", "train", "evaluate"}
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_checkpoints_of_a_plugins_earlier_code_are_not_resumed(site, module, caplog):
+    def checkpoint_after(line):
+        with (site / f"{module}.py").open("a") as file:
+            print(line, file=file)
+        training = training_with(**{"model.layer_scale": 0.5, "tasks.widen": 1})
+        training.announce(checkpoint := training.latest_checkpoint())
+        return checkpoint
+
+    caplog.set_level(logging.INFO, "valle")
+    assert checkpoint_after("# a comment").state.step == 10
+    assert checkpoint_after("CHANGED = True") is None
+    assert f"the code of {module} changed since the last training. Set train.resume_" in caplog.text
 
 
 def test_their_params_are_checked_and_exist_only_where_they_are_installed(extended, tmp_path):

@@ -27,11 +27,13 @@ def source_hash(*modules: str, without: tuple[str, ...] = (), package: Path = PA
         pending.append(name.rpartition(".")[0])
         if name not in _NOT_FOLLOWED:
             pending += _imported_names(source.read_bytes())
-    outside = (find_spec(name) for name in modules if name.partition(".")[0] != "valle")
-    plugins = [
-        _code_hash(Path(spec.origin).read_bytes()) for spec in outside if spec and spec.origin
-    ]
-    return hash_values(_hash_of(sorted(found), package), *plugins)
+    return hash_values(_hash_of(sorted(found), package), *outside_hashes(*modules).values())
+
+
+def outside_hashes(*modules: str) -> dict[str, str]:
+    """Of each of `modules` that another package holds, without what it imports."""
+    specs = (find_spec(name) for name in modules if name.partition(".")[0] != "valle")
+    return {s.name: _code_hash(Path(s.origin).read_bytes()) for s in specs if s and s.origin}
 
 
 def package_hash() -> str:

@@ -20,7 +20,7 @@ from valle.model.config import ModelConfig
 from valle.recipe import SpeechModel, model_with, recipe_for
 from valle.storage.checkpoint_store import checkpoint_folders
 from valle.storage.checksums import open_checksummed
-from valle.storage.code_hash import source_hash
+from valle.storage.code_hash import outside_hashes, source_hash
 from valle.text.symbols import SymbolTable
 from valle.train.checkpoints import Checkpoint, Checkpoints, differences, find_key, run_signature
 from valle.train.config import NOT_IN_TRAINING, TrainConfig, plugin_modules
@@ -60,10 +60,13 @@ class TrainingRun:
         resolved = {"steps": self._steps(), "precision": resolve_precision(asked.precision, world)}
         self.config = asked.changed(resolved)
 
-        self.code = source_hash(__name__, *plugin_modules(model, asked), without=NOT_IN_TRAINING)
+        plugins = plugin_modules(model, asked)
+        self.code = source_hash(__name__, *plugins, without=NOT_IN_TRAINING)
         self.signature = run_signature(dataset.fingerprint, source.fingerprint, model, self.config)
         self.signature["the augmented audio"] = augmented and augmented.fingerprint
         self.signature["the teacher"] = teacher and teacher.fingerprint
+        # TRAINING_VERSION cannot tell whether another package's plug-in still trains as before.
+        self.signature |= {f"the code of {n}": x for n, x in outside_hashes(*plugins).items()}
         self._require_agreement()
         self.key: str = world.broadcast(find_key(self.signature) if world.is_main else None)
         self.checkpoints = Checkpoints(
