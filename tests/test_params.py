@@ -20,6 +20,7 @@ from valle.pipeline.presets import Preset, params_text
         ("model:\n  learning_rate: 1\n", "or train.learning_rate?"),
         ("trian:\n  steps: 5\n", "line 1: unknown param trian. Did you mean train?"),
         ("model:\n  zzz: 1\n", "use one of: aligned, "),
+        ("model:\n  variants: [retention]\n", "in model, variants is no param"),
         ("train:\n  steps: many\n", "line 2: train.steps is 'many'. It should be a valid integer"),
         ("train:\n  steps: 0\n", "greater than or equal to 1"),
         ("train:\n  learning_rate: .nan\n", "finite"),

@@ -128,6 +128,8 @@ class Section(Config):
     def _parse_variants(cls, data: Any) -> Any:
         if not isinstance(data, Mapping):
             return data
+        if not isinstance(data.get("variants", ()), tuple):  # a file cannot hold a tuple
+            raise ValueError("variants is no param. Set the key that docs/variants.md gives")
         own, found = dict(data), []
         for key in data.keys() - cls.model_fields.keys():
             if kind := plugins.load("variants", f"{cls.section}.{key}"):
