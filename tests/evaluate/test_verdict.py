@@ -82,7 +82,7 @@ def test_every_score_is_weighed(changes, opening, words):
         ({"has_stopped": True, "last_loss": 0.56}, "rose from 0.55, at step 90, to 0.56", False),
         ({"hours": 0.1, "recipe": "ar+nar", "base": "a model"}, "It is undertrained", True),
         ({"hours": 0.1}, "Record about an hour: it had 6 minutes", False),
-        ({"recipe": "ar+nar"}, "Use the voice preset", False),
+        ({"recipe": "ar+nar"}, "Use the voice preset, which needs about an hour.", False),
         ({"recipe": "ar+nar", "hours": 500}, "It is undertrained", True),
     ],
 )

@@ -150,7 +150,7 @@ def _remedy(part: str, metrics: Metrics, description: ModelDescription) -> str:
     if description.model.recipe != "flow" and has_recordings and fit["hours"] < HOURS_FOR_CODES:
         return (
             f"{diagnosis[0]} With {format_hours(fit['hours'])} of speech, this recipe cannot "
-            "learn to read any sentence. Use the voice preset, which needs about one."
+            "learn to read any sentence. Use the voice preset, which needs about an hour."
         )
     if fit["hours"] < LITTLE_HOURS:
         return (
