@@ -11,9 +11,10 @@ import pytest
 from tests.projects import NO_RECOGNISER, run_stages, set_params, write_params
 from tests.whistling import RECIPE, recordings
 from valle import ValleError
+from valle.addresses import fetch
 from valle.corpus.manifest import read_manifest
 from valle.ops import inputs
-from valle.ops.promotion import apply_gate_result, run_gate
+from valle.ops.promotion import apply_gate_result, load_version, run_gate
 from valle.ops.registration import register
 from valle.params import read_params
 from valle.pipeline import paths
@@ -72,6 +73,22 @@ def test_no_sentence_is_scored_that_a_model_or_its_parent_has_seen(new_to_all):
     assert {row["id"] for row in json.loads(record.read_text())["sentences"]} == new_to_all
     assert sum(u.split == "test" for u in read_manifest(paths.MANIFEST)) > len(new_to_all) + 5
     assert version.aliases == ("champion",)
+
+
+def test_nor_one_that_an_unregistered_parent_was_trained_on():
+    parent = load_version(REGISTRY.get("1"))
+    folder = shutil.copytree(fetch(REGISTRY.get("1").pinned), "parent")
+    child = train_and_register(
+        {"train.warm_start.from": folder, "train.steps": 3, "registry.name": "other"}
+    )
+    set_params({"registry.sentences": 200})
+    run_gate(child, read_params())
+    record = Path(connect()[0].download_artifacts(child.run_id, "gate/1.json", "."))
+    scored = {row["id"] for row in json.loads(record.read_text())["sentences"]}
+    tests = [u for u in read_manifest(paths.MANIFEST) if u.split == "test"]
+    trained = {u.id for u in tests if parent.trained_on.has("text", u.text)}
+    assert trained
+    assert scored == {u.id for u in tests} - trained
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,17 @@ def seen_texts(utterances: Iterable[Utterance]) -> set[str]:
     return {digest for u in utterances if u.split != "test" for digest in _content_hashes(u)}
 
 
+def recorded_texts(utterances: Iterable[Utterance], bundles: Collection[Bundle]) -> set[str]:
+    """As `seen_texts`, by the models' own records, which also cover an unregistered parent."""
+    return {
+        digest
+        for u in utterances
+        for record in (bundle.trained_on for bundle in bundles if u.split == "test")
+        if record.has("text", u.text) or (u.sha256 and record.has("recording", u.content))
+        for digest in _content_hashes(u)
+    }
+
+
 def phonemise_for(bundle: Bundle, case: EvalCase) -> EvalCase:
     """An older model may have another lexicon, or other symbols, than the manifest."""
     symbols = bundle.frontend.symbols(case.target.text, case.target.language)

@@ -11,7 +11,7 @@ from valle.bundle import Bundle, load_bundle
 from valle.corpus.manifest import manifest_rows
 from valle.environment import override_environment
 from valle.errors import ValleError
-from valle.evaluate.comparison import compare, phonemise_for, unseen_cases
+from valle.evaluate.comparison import compare, phonemise_for, recorded_texts, unseen_cases
 from valle.evaluate.evaluation import evaluate_all_tasks
 from valle.evaluate.gate import Decision, decide, mean
 from valle.evaluate.scores import ratios_of
@@ -123,6 +123,7 @@ def _compare_versions(
         )
         return Decision(False, False, reason, {}), []
     seen = set.union(*map(texts_seen_by, versions.values()))
+    seen |= recorded_texts(utterances, models.values())
     cases = unseen_cases(utterances, models.values(), seen, gate.sentences, seed)
     if len(cases) < gate.min_sentences:
         reason = (
@@ -152,9 +153,8 @@ def evaluate_registered(
     config, bundle = params.evaluate, load_version(version)
     rows = list(manifest_rows(paths.MANIFEST))
     utterances = [row for row in rows if row.split != "noise"]
-    cases = unseen_cases(
-        utterances, [bundle], texts_seen_by(version), config.sentences, config.seed
-    )
+    seen = texts_seen_by(version) | recorded_texts(utterances, [bundle])
+    cases = unseen_cases(utterances, [bundle], seen, config.sentences, config.seed)
     if not cases:
         raise ValleError(
             f"{version.uri} has seen every test sentence of the corpus, or lacks its symbols. "

@@ -100,6 +100,8 @@ def _inherited_texts(fingerprint: str | None, address: str | None, params: Param
     if parent := Registry(name).find(fingerprint):
         return texts_seen_by(parent)
     log.warning(
-        "%s is not a version of this model, so its texts count as unseen.", address or "Its source"
+        "%s is not a version of this model, so the gate leaves out only the texts that its "
+        "trained_on.safetensors records.",
+        address or "Its source",
     )
     return set()
