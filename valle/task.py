@@ -128,7 +128,7 @@ class Task(ABC):
         return longest_target
 
     def add_loss(self, losses: "Losses", model: Any, batch: Any) -> None:
-        """In training, for targets that are not codes."""
+        """In training, for targets that are not codes. Add the same names for every batch."""
         return
 
 
