@@ -139,7 +139,7 @@ def test_a_parquet_table_may_name_its_recordings():
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ({"audio": b"1", "caption": "Yes."}, "no text among caption"),
+        ({"audio": b"1", "words": "Yes."}, "no text among words"),
         ({"audio": {"array": [0.1]}, "text": "Yes."}, "arrays of numbers"),
         ({"a": b"1", "b": b"2", "text": "Yes."}, "may both be audio"),
         ({"audio": b"1" * 9999, "text": "Yes."}, "smaller row_group_size"),
@@ -150,3 +150,9 @@ def test_a_parquet_file_that_cannot_be_read_is_refused(row, message, monkeypatch
     parquet([row])
     with pytest.raises(ValleError, match=message):
         listed()
+
+
+def test_a_caption_is_the_text_where_no_other_column_is():
+    parquet([{"audio": b"1", "caption": "Yes."}], "c/a.parquet")
+    parquet([{"audio": b"1", "caption": "A man speaks.", "text": "No."}], "c/b.parquet")
+    assert [row.text for row in listed()[0]] == ["Yes.", "No."]

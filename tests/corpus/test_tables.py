@@ -181,7 +181,7 @@ def test_a_bad_row_is_rejected_with_its_reason(row, reason):
         ("metadata.csv", "text,speaker\nOne,ann\n", r"header \(text, speaker\) has no column of f"),
         ("metadata.csv", "take;text\nann/1.wav;One\n", "has no column of files"),
         ("metadata.csv", "text\nOne, two\n", "has no column of files"),
-        ("all.jsonl", '{"path": "ann/1.wav", "caption": "One two"}', "no text among path, caption"),
+        ("all.jsonl", '{"path": "ann/1.wav", "words": "One two"}', "no text among path, words"),
         ("metadata.csv", "", "the table is empty"),
         ("metadata.csv", "ann/1,Yes, I do\nbob/1,No, I do not\n", "no header to say"),
         ("metadata.csv", "ann/1|a b|en\nbob/1|e f|en\n", "no header to say"),
@@ -240,8 +240,8 @@ def test_whatever_the_csv_module_writes_is_read_back(texts, delimiter, order, en
 @in_one_folder
 @given(st.lists(st.text("ab é\"',;", min_size=1, max_size=9), min_size=2, max_size=2))
 def test_unquoted_text_between_bars_loses_no_letter(texts):
-    rows, reasons = from_table(f"ann/1|x{texts[0]}\nbob/1|{texts[1]}x\n")
-    letters = [[c for c in text if c.isalpha()] for text in (f"x{texts[0]}", f"{texts[1]}x")]
+    rows, reasons = from_table(f"ann/1|x y{texts[0]}\nbob/1|{texts[1]}x\n")
+    letters = [[c for c in text if c.isalpha()] for text in (f"x y{texts[0]}", f"{texts[1]}x")]
     assert ([[c for c in row[2] if c.isalpha()] for row in rows], reasons) == (letters, [])
 
 
@@ -270,7 +270,17 @@ def test_damage_to_a_table_loses_no_recording_in_silence(at, damage):
         assert untouched[0] in rows or reasons
 
 
-@pytest.mark.parametrize("cells", ["p225 p226 p227", "ann ann bob", "67385 78233 88641"])
+@pytest.mark.parametrize(
+    "cells",
+    [
+        "p225 p226 p227",
+        "ann ann bob",
+        "67385 78233 88641",
+        "ann bob cy",
+        "Ann O'Neil p7",
+        "张三 李四",
+    ],
+)
 def test_a_list_of_speakers_or_lengths_is_not_taken_for_transcripts(cells):
     def listing(cells):
         rows = (f"{write(f'c/{n}.wav').name}|{cell}\n" for n, cell in enumerate(cells.split()))
@@ -285,3 +295,21 @@ def test_a_list_of_speakers_or_lengths_is_not_taken_for_transcripts(cells):
 def test_a_readers_id_is_the_speaker():
     write("c/1.wav"), write("c/metadata.csv", "path,text,reader_id\n1.wav,Yes,7")
     assert listed()[0][0].speaker == "7"
+
+
+@pytest.mark.parametrize("folder", ["p1", "wav22/p1", "wavs"])
+def test_vits_lists_are_read_without_their_link(folder):
+    write(f"c/{folder}/p1_001.wav"), write(f"c/{folder}/2.wav")
+    write("c/filelists/all.txt", "DUMMY2/p1/p1_001.wav|4|One two\nDUMMY2/p9/2.wav|4|Three four\n")
+    rows, reasons = listed()
+    assert [(row.source.path, row.text) for row in rows] == [(f"c/{folder}/p1_001.wav", "One two")]
+    assert reasons[0].startswith("missing audio")
+
+
+def test_a_line_break_in_an_mls_text_never_leaves_half_of_it():
+    texts = ['"one ""two""\nthree"', "four\nfive", '"six', 'seven"']
+    lines = (f"{write(f'c/audio/1/2/1_2_{n}.flac').stem}\t{t}\n" for n, t in enumerate(texts))
+    write("c/transcripts.txt", "".join(lines))
+    rows, (reason,) = listed()
+    assert [row.text for row in rows] == ['one "two" three', '"six', 'seven"']
+    assert "line 3: the line below it has no id" in reason

@@ -161,3 +161,34 @@ TAGS = st.sampled_from(["", "[laughs]", "<noise>", "(coughs)", "[00:01.5]", "\x1
 def test_tags_between_any_words_leave_the_words(words, data):
     rows, _ = from_table(" ".join(f"{data.draw(TAGS)} {word}" for word in words))
     assert rows[0].text.split() == words
+
+
+@pytest.mark.parametrize("label", ["NASA:", "Ann:", "**Ann:**", "ANN LEE:"])
+def test_a_lone_name_is_neither_dropped_nor_spoken(label):
+    text = f"{label} The rocket flew."
+    write("e/1.wav"), write("e/1.srt", f"0:00 --> 0:02\n{text}")
+    for rows, (reason,) in (from_table(text), from_text_file(text), listed("e")):
+        assert (rows, "may be a speaker's label, or be spoken" in reason) == ([], True)
+
+
+def test_a_name_that_recurs_is_a_label_however_late_it_comes():
+    texts = [*["So."] * 210, "Ann: Yes.", *["So."] * 210, "**Ann:** No."]
+    rows, reasons = from_table(*texts)
+    assert [row.text for row in rows] == [*["So."] * 210, "Yes.", *["So."] * 210, "No."]
+    assert (rows[210].speaker, rows[-1].speaker, reasons) == ("Ann", "Ann", [])
+
+
+def test_a_name_that_recurs_does_not_outweigh_the_rows_speaker():
+    rows, reasons = from_table("NASA: It flew.", "NASA: It fell.", "So.", "Well.", speaker="ann")
+    assert ([row.text for row in rows], len(reasons)) == (["So.", "Well."], 2)
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [f"{word}: a fruit." for word in ("Fig", "Lime", "Pear", "Plum", "Kiwi", "Sloe")],
+        ["他说\uff1a好"] * 2,
+    ],
+)
+def test_words_before_a_colon_in_every_text_are_kept(texts):
+    assert [row.text for row in from_table(*texts)[0]] == texts

@@ -5,6 +5,8 @@ import shutil
 import tracemalloc
 from pathlib import Path
 
+import av
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -272,3 +274,45 @@ def test_a_cue_that_is_repeated_to_highlight_each_word_is_read_once():
         [(0.5, 2, "One two"), (2.5, 4.25, "Three four")],
         [],
     )
+
+
+def test_a_label_in_one_file_shows_a_lone_name_in_another_to_be_one():
+    write("c/a.wav"), write("c/a.srt", srt([(0, 1, "Yes.", "Ann")], "{speaker}: {text}"))
+    write("c/b.wav"), write("c/b.srt", srt([(0, 1, "No.", "Ann")]))
+    assert [(row.speaker, row.text) for row in listed()[0]] == [("Ann", "Yes."), ("Ann", "No.")]
+
+
+def test_a_sound_in_capitals_before_a_caption_is_no_speaker():
+    cues = [(0, 1, "[Door Opens] come in.", ""), (1, 2, "Thanks.", "")]
+    assert [row[2:] for row in read("srt", srt(cues, "{text}"))[0]] == [
+        ("come in.", "speaker"),
+        ("Thanks.", "speaker"),
+    ]
+
+
+@pytest.mark.parametrize("name", ["sbv", "en.sbv", "txt"])
+def test_sbv_captions_are_read(name):
+    content = "0:00:00.500,0:00:02.000\nOne[br]two\n\n0:00:02.500,0:00:04.250\nRoom\n42\n"
+    expected = [(0.5, 2, "One two", "speaker"), (2.5, 4.25, "Room 42", "speaker")]
+    assert read(name, content) == (expected, [])
+
+
+@pytest.mark.parametrize(("length", "tier"), [(0.0625, "words"), (0.25, "words"), (0.0625, "text")])
+def test_a_tier_named_segments_is_skipped_only_if_it_holds_phones(length, tier):
+    phones = [(n * length, (n + 1) * length, p, "segments") for n, p in enumerate("gOnW")]
+    words = [(0, 2 * length, "go", tier), (2 * length, 4 * length, "now", tier)]
+    expected = ([(0, 4 * length, "go now", "speaker")], [])
+    assert read("TextGrid", textgrid(phones + words)) == expected
+    assert read("TextGrid", textgrid([(0, 4 * length, "go now", "segments")])) == expected
+
+
+def test_samples_are_counted_in_any_format_that_valle_decodes():
+    with av.open(str(write("c/1.m4a")), "w") as file:
+        stream = file.add_stream("alac", 16000, layout="mono")
+        frame = av.AudioFrame.from_ndarray(np.zeros((1, 16000), np.int16), "s16p", "mono")
+        frame.sample_rate = 16000
+        file.mux([*stream.encode(frame), *stream.encode(None)])
+    write("c/1.txt", "800 15500 She had it.")
+    assert [row.text for row in listed()[0]] == ["She had it."]
+    write("c/metadata.tsv", "audio\ttext\n1.m4a:4000:8000\tShe had it.\n")
+    assert [(row.source.start, row.source.end) for row in listed()[0]] == [(0.25, 0.75)]

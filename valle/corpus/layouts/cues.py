@@ -5,8 +5,8 @@ import statistics
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from valle.corpus.layouts.rows import segment
-from valle.corpus.layouts.tags import are_labelled, is_anonymous, leading_names, split_speaker
+from valle.corpus.layouts.speaker_labels import AmbiguousLabelError, is_anonymous, split_labels
+from valle.corpus.layouts.times import segment
 from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
 from valle.corpus.tree import FileTree, speaker_of, strip_audio_suffix
 from valle.errors import ValleError
@@ -43,7 +43,7 @@ def utterances(
 ) -> Iterator[Entry]:
     path, folder = tree.path(recording), speaker_of(recording)
     stem, previous = strip_audio_suffix(recording), (0.0, 0.0)
-    for cue in _with_speakers(cues):
+    for cue in cues:
         try:
             if cue.error:
                 raise cue.error
@@ -67,40 +67,40 @@ def utterances(
         yield RawUtterance(name, source, cue.text, speaker, None, cue.place, raw=True)
 
 
-def _with_speakers(cues: Iterator[Cue]) -> Iterator[Cue]:
+def with_speakers(cues: Iterator[Cue], in_captions: bool = False) -> Iterator[Cue]:
     """A label holds until the next one, since many tools write it only where it changes."""
-    first, cues = sampled(cues)
-    texts = [cue.text.replace("\xa0", " ") for cue in first]
-    counts, speaker = leading_names(texts), None
-    is_diarised = any(map(is_anonymous, counts))  # then a name that occurs once is text
-    any_name = are_labelled(texts) and not is_diarised
-    has_lower_case = any(text != text.upper() for text in texts)
-    opens_with_name = len(counts) > 1 and bool(leading_names(texts[:1])) and not is_diarised
-    names = [
-        name
-        for name, count in counts.items()
-        if count > 1 or opens_with_name or (name.isupper() and has_lower_case)
-    ]
-    for cue in cues:
-        try:
-            text, label = split_speaker(cue.text, any_name, names)
-        except RowError as error:
-            yield cue._replace(error=error)
+    speaker = None
+    rows = ((cue, cue.text or None, cue.speaker) for cue in cues)
+    for cue, labelled in split_labels(rows, in_captions):
+        if isinstance(labelled, AmbiguousLabelError):  # the rest of the corpus may decide it
+            speaker = None
+            yield cue
             continue
+        if isinstance(labelled, RowError):
+            yield cue._replace(error=labelled)
+            continue
+        text, label = labelled
         speaker = label or (None if text.startswith(">>") else speaker)
         text = text.removeprefix(">>").lstrip().replace("\n", " ")
         is_unchanged = text == cue.text and not speaker
         yield cue if is_unchanged else cue._replace(text=text, speaker=cue.speaker or speaker)
 
 
+def _are_single(cues: list[Cue]) -> bool:
+    return len(cues) > 1 and 10 * sum(" " in cue.text for cue in cues) <= len(cues)
+
+
+def are_phones(cues: list[Cue]) -> bool:
+    return _are_single(cues) and 0 < median_duration(cues) < _LONGEST_PHONE
+
+
 def as_phrases(cues: Iterator[Cue]) -> Iterator[Cue]:
     """Join the single words of an alignment into phrases, which end at pauses."""
     first, cues = sampled(cues)
-    are_words = len(first) > 1 and 10 * sum(" " in cue.text for cue in first) <= len(first)
-    if not are_words or (usual := median_duration(first)) > _LONGEST_WORD:
+    if not _are_single(first) or median_duration(first) > _LONGEST_WORD:
         yield from cues
         return
-    if 0 < usual < _LONGEST_PHONE:
+    if are_phones(first):
         raise ValleError(f"{first[0].place}: it holds timed labels of phones. Give the words.")
     phrase = next(cues)
     for word in cues:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from valle.audio.io import Source, archived_bytes
-from valle.corpus.layouts.rows import json_objects
+from valle.corpus.layouts.json_lines import json_objects
 from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
 from valle.corpus.tree import FileTree, file_of, folder_of
 from valle.errors import ValleError

@@ -1,20 +1,18 @@
 """Layouts without a table: each recording has its transcript in a file of its own, or has none."""
 
 import itertools
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-import soundfile
-
 from valle.audio.io import Source
-from valle.corpus.layouts.cues import LARGEST_FILE, Cue, utterances
+from valle.corpus.layouts.cues import LARGEST_FILE, Cue, utterances, with_speakers
 from valle.corpus.layouts.rows import described_utterance
 from valle.corpus.layouts.segments import has_labels, json_transcript, label_cues
-from valle.corpus.layouts.subtitles import SUBTITLES, subtitle_cues
+from valle.corpus.layouts.subtitles import SBV_TIMES, SUBTITLES, subtitle_cues
 from valle.corpus.layouts.textgrid import textgrid_cues
+from valle.corpus.layouts.times import are_sample_numbers
 from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError, UnusedFile
 from valle.corpus.tree import (
     ONLY_SPEAKER,
@@ -31,7 +29,7 @@ from valle.storage.text_files import LONGEST_LINE, numbered_lines, read_text
 _SURE = (*SUBTITLES, ".txt", ".lab")
 _SUFFIXES = (*_SURE, ".json", ".textgrid", ".tsv", ".csv")
 _LANGUAGE_TAG = re.compile(r"\.[a-z]{2,3}(?:-\w+)?$")  # talk.en.vtt
-_SUBTITLE_TIMES = re.compile(r"(?m)^[\d:.,]+ *--> *[\d:.,]+(?: +\w+:\S+)* *$")
+_SUBTITLE_TIMES = re.compile(rf"(?m)^(?:[\d:.,]+ *--> *[\d:.,]+(?: +\w+:\S+)*|{SBV_TIMES}) *$")
 _SAMPLE_NUMBERS = re.compile(r"(\d{1,9})\s+(\d{4,9})\s+(.+)")  # as in TIMIT
 _MAY_BE_TIMED = re.compile(r"\d[\s\d:.,|;s\"\u2013>-]{1,12}\d|ooTextFile")
 _LINES_SNIFFED = 12
@@ -168,7 +166,7 @@ def _transcript(
         lines = [line for _, line in itertools.islice(numbered_lines(path), _LINES_SNIFFED)]
         text = "\n".join(lines).strip()
         match = _SAMPLE_NUMBERS.fullmatch(text)
-        if match and _are_sample_numbers(int(match[1]), int(match[2]), recording):
+        if match and are_sample_numbers(int(match[1]), int(match[2]), recording):
             return match[3]
         if not _MAY_BE_TIMED.search(text, 0, 2000):
             suffix = ""
@@ -185,16 +183,6 @@ def _transcript(
     if suffix in SUBTITLES:
         return subtitle_cues(path)
     if suffix == ".textgrid":
-        return textgrid_cues(path, has_speaker)
-    return json_transcript(path) if suffix == ".json" else label_cues(path)
-
-
-def _are_sample_numbers(start: int, end: int, recording: str) -> bool:
-    """They are if they begin at zero, or span most of the recording."""
-    if start == 0:
-        return end >= 4000
-    try:
-        frames = soundfile.info(os.fsencode(recording)).frames
-    except soundfile.LibsndfileError:
-        return False
-    return bool(frames / 2 < end - start and end <= 1.01 * frames)
+        return with_speakers(textgrid_cues(path, has_speaker))
+    content = json_transcript(path) if suffix == ".json" else label_cues(path)
+    return content if isinstance(content, dict) else with_speakers(content)

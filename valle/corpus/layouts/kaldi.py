@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from valle.audio.io import Source
-from valle.corpus.layouts.rows import AudioLocator, seconds, segment
-from valle.corpus.layouts.tags import is_anonymous, is_language, tag_replacement
+from valle.corpus.layouts.events import tag_replacement
+from valle.corpus.layouts.locator import AudioLocator
+from valle.corpus.layouts.speaker_labels import is_anonymous
+from valle.corpus.layouts.tags import is_language
+from valle.corpus.layouts.times import seconds, segment
 from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
 from valle.corpus.tree import FileTree, file_of, folder_of, speaker_of
 from valle.errors import ValleError

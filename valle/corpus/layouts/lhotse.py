@@ -7,8 +7,10 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError
 
+from valle.corpus.layouts.json_lines import JsonObject, is_json, json_objects
 from valle.corpus.layouts.kaldi import parse_pipe_command, without_tags
-from valle.corpus.layouts.rows import AudioLocator, JsonObject, is_json, json_objects, segment
+from valle.corpus.layouts.locator import AudioLocator
+from valle.corpus.layouts.times import segment
 from valle.corpus.records import Entry, RawUtterance, Reject, RejectReason, RowError
 from valle.corpus.tree import FileTree, file_of, folder_of, speaker_of
 from valle.errors import ValleError

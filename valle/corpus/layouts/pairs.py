@@ -10,7 +10,9 @@ from pathlib import Path
 from rapidfuzz import fuzz
 
 from valle.audio.io import Source
-from valle.corpus.layouts.rows import AudioLocator, locate_row, segment_id
+from valle.corpus.layouts.locator import AudioLocator
+from valle.corpus.layouts.rows import locate_row
+from valle.corpus.layouts.times import segment_id
 from valle.corpus.records import Entry, RawUtterance, RejectReason, RowError, TranslationSource
 from valle.corpus.tree import FileTree, speaker_of
 from valle.errors import ValleError, first_line

@@ -14,6 +14,8 @@ from valle.storage.text_files import numbered_lines
 from valle.text.languages import find_language
 
 _NORMALISED = ".normalized.txt"
+_ID = re.compile(r"[^\W_]+[-_][^\W_]+[-_]\d+")
+_MOST_LINES = 20  # of one text
 _MLS_AUDIO = re.compile(r"(.*?)audio/(\d+)/(\d+)/(\2_\3_\d+)\.\w+")
 _VCTK_AUDIO = re.compile(r"(.*?)wav48[^/]*/([^/]+)/([^/]+?)(?:_mic(\d))?")
 
@@ -32,20 +34,46 @@ def _read_keyed(
     """Lines of an id and a text. An id gives a speaker, and a path from the list's folder."""
     recordings = {strip_audio_suffix(name): name for name in tree.recordings}
     for listing in lists:
-        for number, line in numbered_lines(Path(tree.path(listing))):
-            if not line.strip():
+        path, folder = tree.path(listing), folder_of(listing)
+
+        def is_listed(key: str, folder: str = folder) -> bool:
+            return folder + parse_id(key)[1] in recordings
+
+        for number, key, lines in _keyed_rows(Path(path), is_listed):
+            speaker, name = parse_id(key)
+            name, place, text = folder + name, f"{path}, line {number}", " ".join(lines).strip()
+            if len(lines) > 1 and text.startswith('"') and text.endswith('"'):
+                text = text[1:-1].replace('""', '"').strip()
+            elif len(lines) > 1:
+                detail = f"{place}: the line below it has no id; put each text on one line"
+                yield Reject(tree.path(recordings.get(name, listing)), RejectReason.BAD_ROW, detail)
                 continue
-            key, *text = line.split(None, 1)
-            speaker, path = parse_id(key)
-            name, place = folder_of(listing) + path, f"{tree.path(listing)}, line {number}"
-            if "\t" in "".join(text).strip():
+            if "\t" in text:
                 detail = f"{place}: it has a third column; leave only the id and the text"
-                yield Reject(tree.path(listing), RejectReason.BAD_ROW, detail)
+                yield Reject(path, RejectReason.BAD_ROW, detail)
             elif name in recordings:
                 source = Source(tree.path(recordings[name]))
-                yield RawUtterance(name, source, "".join(text) or None, speaker, place=place)
+                yield RawUtterance(name, source, text or None, speaker, place=place)
             else:
                 yield Reject(tree.path(f"{name}.flac"), RejectReason.NO_AUDIO, f"named in {place}")
+
+
+def _keyed_rows(
+    path: Path, is_listed: Callable[[str], bool]
+) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row's line number, its id, and its text with the lines below it that have no id."""
+    start, key, lines = 0, "", list[str]()
+    for number, line in numbered_lines(path):
+        if not (words := line.split(None, 1)):
+            continue
+        if not key or _ID.fullmatch(words[0]) or is_listed(words[0]) or len(lines) > _MOST_LINES:
+            if key:
+                yield start, key, lines
+            start, key, lines = number, words[0], words[1:] or [""]
+        else:
+            lines.append(line.strip())
+    if key:
+        yield start, key, lines
 
 
 def libritts_texts(tree: FileTree) -> list[str]:

@@ -1,6 +1,5 @@
 """Lists of timed segments: Audacity's labels, and the TSV, CSV and JSON of recognisers."""
 
-import csv
 import itertools
 import re
 from collections.abc import Iterator, Mapping
@@ -11,7 +10,8 @@ from typing import IO, Any
 import ijson
 
 from valle.corpus.layouts.cues import Cue, as_phrases, median_duration, sampled
-from valle.corpus.layouts.rows import column_roles, json_row, row_of, seconds, spoken_text
+from valle.corpus.layouts.rows import column_roles, json_row, row_of, split_cells, spoken_text
+from valle.corpus.layouts.times import seconds
 from valle.corpus.records import RowError
 from valle.errors import ValleError, first_line
 from valle.storage.text_files import LONGEST_LINE, numbered_lines, open_text
@@ -49,17 +49,17 @@ def label_cues(path: Path) -> Iterator[Cue]:
     top = list(itertools.islice(lines, 10))
     for index, delimiter in itertools.product(range(len(top)), "\t,;|"):
         try:
-            columns = column_roles(tuple(_cells(top[index][1], delimiter)))
+            columns = column_roles(tuple(split_cells(top[index][1], delimiter)))
         except RowError as error:
             raise ValleError(f"{error.reject('', str(path)).detail}.") from None
         if "start" in columns and "text" in columns:
             header = top[index][1]
             rows = (
-                (f"{path}, line {number}", _cells(line, delimiter))
+                (f"{path}, line {number}", split_cells(line, delimiter))
                 for number, line in itertools.chain(top[index + 1 :], lines)
                 if line != header
             )
-            width = len(_cells(header, delimiter))
+            width = len(split_cells(header, delimiter))
             return _in_seconds(
                 Cue(place, error=RowError("more cells than columns; put quotes around the text"))
                 if any(cells[width:])
@@ -91,22 +91,13 @@ def _rows(path: Path) -> Iterator[tuple[int, str]]:
         yield start, row
 
 
-def _cells(line: str, delimiter: str) -> list[str]:
-    """Whisper's TSV quotes nothing, so quotes that break CSV's rules are part of the text."""
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True))
-    except csv.Error:
-        cells = line.split(delimiter)
-    return [cell.strip() for cell in cells]
-
-
 def _label(place: str, line: str) -> Cue:
     if not (match := _LABEL.fullmatch(line)):
         return Cue(place, error=RowError("it does not begin with a start and an end"))
     separator = match[3].strip(" ")
     rest = (match[5] or "").strip()
     is_table = separator in ("\t", "|") or (separator in (",", ";") and rest.startswith('"'))
-    cells = list(filter(None, _cells(rest, separator))) if is_table else [rest]
+    cells = list(filter(None, split_cells(rest, separator))) if is_table else [rest]
     if len(cells) > 2 or (len(cells) == 2 and " " in cells[0] and " " not in cells[1]):
         return Cue(place, error=RowError("it has further columns; add a header that names them"))
     row = dict(zip(("text", "speaker"), reversed(cells), strict=False))

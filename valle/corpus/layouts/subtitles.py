@@ -1,4 +1,4 @@
-"""SRT and WebVTT subtitles, with YouTube's rolling captions."""
+"""SRT, WebVTT and SBV subtitles, with YouTube's rolling captions."""
 
 import html
 import itertools
@@ -6,32 +6,27 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from valle.corpus.layouts.cues import Cue, sampled
-from valle.corpus.layouts.rows import seconds
-from valle.corpus.layouts.tags import (
-    may_be_speaker,
-    split_speaker,
-    tag_replacement,
-    without_colours,
-)
+from valle.corpus.layouts.cues import Cue, sampled, with_speakers
+from valle.corpus.layouts.events import tag_replacement
+from valle.corpus.layouts.speaker_labels import bracketed_name, split_sure_label
+from valle.corpus.layouts.tags import without_colours
+from valle.corpus.layouts.times import seconds
 from valle.corpus.records import RowError
 from valle.errors import ValleError
 from valle.storage.text_files import numbered_lines
 
-SUBTITLES = (".srt", ".vtt")
+SUBTITLES = (".srt", ".vtt", ".sbv")
+SBV_TIMES = r"(\d+:\d\d:\d\d\.\d+) ?, ?(\d+:\d\d:\d\d\.\d+)"
 
 _TIMES = re.compile(r"\s*(?:([\d:.,]*)\s*-->|(\d+:[\d:.,]+)\s*(?:[-\u2013\u2014 ]+>|→))\s*(\S*)")
+_SBV_TIMES = re.compile(rf"\s*{SBV_TIMES}\s*")
 _MAY_HAVE_MARKUP = re.compile(r"[-<\[({&\\\x1b♪♫]")
 _VOICE = re.compile(r"<v[. ]")
 _STYLE = re.compile(r"</?[A-Za-z][^<>]*>|<\d[\d:.]*>|\{\\[^{}]*\}|[♪♫]|^\s*- ", re.MULTILINE)
 # In captions, square brackets always describe a sound, and so does a line in round ones.
 _DESCRIPTION = re.compile(r"(?<!\[)\[([^\[\]]*)\](?!\]| ?:)|^ *\(([^()]*)\) *$", re.MULTILINE)
-_ANY_LABEL = re.compile(
-    r"(?:- )?(?:\[([A-Z][\w'.-]*(?: [A-Z\d][\w'.-]*){0,2})\]"
-    r"|(\w[^\s:]*(?: [^\s:(]+){0,3})(?: \([^()]*\))?:) +(?=\S)"
-)
 _HIGHLIGHT = re.compile("<u>|<font ")
-_LINE_BREAK = re.compile(r"<[bB][rR] ?/?>|\\N")
+_LINE_BREAK = re.compile(r"<[bB][rR] ?/?>|\[br\]|\\N")
 _COMMENT = re.compile(r"(?:NOTE|STYLE|REGION)(?:\s|$)")
 _BLOCKS_SAMPLED = 50
 _MOST_LINES = 1000  # from one line of times to the next
@@ -39,13 +34,16 @@ _FLASH = 0.05  # seconds; YouTube shows each finished line again for 0.01 s
 
 
 def subtitle_cues(path: Path) -> Iterator[Cue]:
+    for cue in with_speakers(_each_line_once(path), in_captions=True):
+        sound = bracketed_name(cue.text)  # since it was no label
+        yield cue._replace(text=cue.text.removeprefix(sound)) if sound else cue
+
+
+def _each_line_once(path: Path) -> Iterator[Cue]:
     blocks = _blocks(path)
     top = list(itertools.islice(blocks, _BLOCKS_SAMPLED))
     texts = ["\n".join(lines) for _, _, lines in top]
-    # Meeting recorders label every cue, with whatever name each person has typed.
-    labelled = sum(bool(_ANY_LABEL.match(text)) for text in texts)
-    has_labels = labelled > 2 and 10 * labelled >= 9 * len(texts)
-    cues: Iterator[Cue] = (_cue(*block, has_labels) for block in itertools.chain(top, blocks))
+    cues: Iterator[Cue] = itertools.starmap(_cue, itertools.chain(top, blocks))
     if 2 * sum(bool(_HIGHLIGHT.search(text)) for text in texts) >= len(texts):
         cues = _without_repeats(cues)
     first, cues = sampled(cues)
@@ -59,14 +57,22 @@ def subtitle_cues(path: Path) -> Iterator[Cue]:
     return cues
 
 
-def _blocks(path: Path) -> Iterator[tuple[str, re.Match[str], list[str]]]:
+def _blocks(path: Path) -> Iterator[tuple[str, tuple[str, str], list[str]]]:
     """Each cue's place, times and text. Blank lines cannot end a cue, as YouTube's hold some."""
     name, place, times, lines = str(path), "", None, list[str]()
     for number, line in numbered_lines(path):
         if (">" in line or "→" in line) and (match := _TIMES.match(line)):
             if times:
                 yield place, times, _text_lines(_without_identifier(lines))
-            place, times, lines = f"{name}, line {number}", match, []
+            place, times, lines = (
+                f"{name}, line {number}",
+                (match[1] or match[2] or "", match[3]),
+                [],
+            )
+        elif ":" in line and (match := _SBV_TIMES.fullmatch(line)):
+            if times:
+                yield place, times, list(filter(None, lines))
+            place, times, lines = f"{name}, line {number}", (match[1], match[2]), []
         elif len(lines) < _MOST_LINES:
             lines.append(line.strip())
         else:
@@ -99,21 +105,22 @@ def _text_lines(lines: list[str]) -> list[str]:
     return list(filter(None, lines[: next(comments, None)]))
 
 
-def _cue(place: str, times: re.Match[str], lines: list[str], has_labels: bool) -> Cue:
+def _cue(place: str, times: tuple[str, str], lines: list[str]) -> Cue:
     text, speaker = "\n".join(lines), None
-    if has_labels and (named := _ANY_LABEL.match(text)) and may_be_speaker(named[1] or named[2]):
-        text, speaker = text[named.end() :], named[1] or named[2]
     try:
-        start, end = seconds(times[1] or times[2] or "", "the start"), seconds(times[3], "the end")
+        start, end = seconds(times[0], "the start"), seconds(times[1], "the end")
         if not _MAY_HAVE_MARKUP.search(text):
-            return Cue(place, start, end, text, speaker)
+            return Cue(place, start, end, text)
         if _VOICE.search(text := without_colours(text)):
-            text, speaker = split_speaker(text, False, ())
+            text, speaker = split_sure_label(text)
         text = _STYLE.sub("", _LINE_BREAK.sub("\n", text))
         if "[" in text or "(" in text:
-            text, label = split_speaker(text, False, ())
-            text = _DESCRIPTION.sub(lambda tag: tag_replacement(tag[1] or tag[2] or ""), text)
-            text = f"[{label}]: {text}" if label else text
+            text, label = split_sure_label(text)
+            name = "" if label else bracketed_name(text)
+            text = _DESCRIPTION.sub(
+                lambda tag: tag_replacement(tag[1] or tag[2] or ""), text.removeprefix(name)
+            )
+            text = f"[{label}]: {text}" if label else name + text if text.strip() else ""
     except RowError as error:
         return Cue(place, error=error)
     return Cue(place, start, end, html.unescape(text).strip(), speaker)

@@ -12,17 +12,16 @@ from pathlib import Path
 
 from rapidfuzz import fuzz
 
+from valle.corpus.layouts.json_lines import JsonObject, is_json, json_objects
+from valle.corpus.layouts.locator import AudioLocator
 from valle.corpus.layouts.rows import (
-    AudioLocator,
-    JsonObject,
     Row,
     column_roles,
     is_complete,
-    is_json,
-    json_objects,
     json_row,
     row_of,
     row_parser,
+    split_cells,
 )
 from valle.corpus.layouts.tags import is_language
 from valle.corpus.records import Entry, RawUtterance, RowError, UnusedFile
@@ -47,6 +46,7 @@ _COUNT = re.compile(r"\d{5,}")
 _SENTENCE = re.compile("[ \u3001\u3002\uff01\uff0c\uff1f]")  # Chinese and Japanese have no spaces
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z-]*[\d_][\w-]*|\d{4,}|\d+\.\d+")
 _NAME = re.compile(r"[\w-]+(?: [A-Z\d][\w-]*){0,2}")
+_FULL_NAME = re.compile(r"(?:[^\W\d_][\w'\u2019.-]* ){0,2}[^\W\d_][\w'\u2019-]*")
 _PROMPT = re.compile(r'\s*\(\s*([^\s"]+)\s+"(.*)"\s*\)\s*')
 _REMEDY = "Begin it with a header such as file_name,text,speaker."
 
@@ -101,7 +101,7 @@ def _with_header(
 ) -> TableFormat | None:
     incomplete = None
     for (number, line), delimiter in itertools.product(lines[:_LINES_ABOVE_HEADER], _DELIMITERS):
-        names = _cells(line, delimiter)
+        names = split_cells(line, delimiter)
         try:
             columns = column_roles(tuple(names))
         except RowError as error:
@@ -135,7 +135,7 @@ def _without_header(
     table: Path, lines: list[tuple[int, str]], names_audio: NamesAudio
 ) -> TableFormat:
     for delimiter in _DELIMITERS:
-        split = [(n, _cells(line, delimiter)) for n, line in lines]
+        split = [(n, split_cells(line, delimiter)) for n, line in lines]
         rows = [(n, cells) for n, cells in split if any(cells[1:])]
         named = any(names_audio(cells[0]) for _, cells in rows[:_LINES_ABOVE_HEADER])
         if 2 * len(rows) >= len(lines) and (named or delimiter == "|"):
@@ -215,17 +215,26 @@ def _guess_columns(rows: list[list[str]], width: int) -> dict[str, int] | None:
 
 
 def _are_labels(cells: list[str]) -> bool:
-    """Whether a column may hold speakers or lengths: it has ids, or a few names that recur."""
+    """Whether a column may hold speakers or lengths: it has ids or names, and no sentences."""
     if all(map(_IDENTIFIER.fullmatch, cells)):
         return True
-    return 3 * len(set(cells)) <= 2 * len(cells) and all(map(_NAME.fullmatch, cells))
+    if 3 * len(set(cells)) <= 2 * len(cells) and all(map(_NAME.fullmatch, cells)):
+        return True
+    return len(cells) > 1 and 5 * sum(map(_may_be_name, cells)) >= 4 * len(cells)
+
+
+def _may_be_name(cell: str) -> bool:
+    if cell.lower() == cell.upper():  # in a script without capitals, a sentence may have no spaces
+        return cell.isalpha() and len(cell) <= 3
+    is_capitalised = all(word[0].isupper() for word in cell.split()[1:])
+    return is_capitalised and bool(_FULL_NAME.fullmatch(cell))
 
 
 def _next_cells(
     ahead: deque[tuple[int, str]], form: TableFormat, names_audio: NamesAudio
 ) -> tuple[list[str], int]:
     """A row's cells, and the number of lines that it takes."""
-    own = _cells(ahead[0][1], form.delimiter)
+    own = split_cells(ahead[0][1], form.delimiter)
     if ahead[0][1].count('"') % 2 == 0:
         return own, 1
     lines = (f"{line}\n" for _, line in ahead)
@@ -241,29 +250,10 @@ def _next_cells(
         return len(cells) > 1 and bool(written) and (is_full or names_audio(written))
 
     # A quote that is part of the text must not swallow the rows below it.
-    below = (_cells(line, form.delimiter) for _, line in list(ahead)[1 : reader.line_num])
+    below = (split_cells(line, form.delimiter) for _, line in list(ahead)[1 : reader.line_num])
     if row_of(form.columns, own)["audio"] and any(map(is_row, below)):
         return own, 1
     return [cell.strip() for cell in cells], reader.line_num
-
-
-def _cells(line: str, delimiter: str) -> list[str]:
-    """Quotes that break CSV's rules are part of the text, as in LJSpeech and Common Voice."""
-    cells = line.split(delimiter)
-    if '"' in line:
-        try:
-            parsed = next(
-                csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)
-            )
-        except csv.Error:
-            cells = [_unquoted(cell.strip()) for cell in cells]
-        else:
-            cells = parsed
-    return [cell.strip() for cell in cells]
-
-
-def _unquoted(cell: str) -> str:
-    return cell[1:-1] if cell.count('"') == 2 and cell[0] == cell[-1] == '"' else cell
 
 
 _USUAL = tuple(f"metadata.{suffix}" for suffix in ("csv", "tsv", "jsonl"))

@@ -6,22 +6,24 @@ Both are the same sequence of numbers and quoted strings, and all else in them i
 import heapq
 import itertools
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from valle.corpus.layouts.cues import Cue, as_phrases
+from valle.corpus.layouts.cues import Cue, are_phones, as_phrases
 from valle.errors import ValleError
 from valle.storage.text_files import LONGEST_LINE, numbered_lines
 
 MOST_TIERS = 32
+_INTERVALS_SAMPLED = 20
 
 _TOKEN = re.compile(r'"((?:[^"]|"")*+)"|!.*|(?<![^\s=])(-?\d+(?:[.,]\d*)?(?:[eE][-+]?\d+)?)(?!\S)')
 _SILENCE = frozenset({"", "sil", "sp", "pau", "silent", "<sil>", "<eps>", "<p:>", "#", "_"})
 # A tier's name says what it holds, who speaks, or both, as in "ann - words".
 _WORDS = r"words?|wrd|ort(?:-mau)?"
 _SENTENCES = (
-    r"sentences?|utterances?|utts?|phrases?|texts?|transcripts?|transcriptions?|trn|segments?"
-    r"|ortho\w*|speech|ipus?|default|labels?|tier ?\d*"
+    r"sentences?|utterances?|utts?|phrases?|texts?|transcripts?|transcriptions?|trn"
+    r"|seg(?:ment)?s?|ortho\w*|speech|ipus?|default|labels?|tier ?\d*"
 )
 _NOT_WORDS = (
     r"phon\w*|phn|mau|kan(?:-mau)?|ipa|syll\w*|tones?|breaks?|pos|gloss\w*|translations?|notes?"
@@ -32,7 +34,7 @@ _TIER_NAME = re.compile(rf"(?i)(?:(.*?)[ _@-]+)??(?:({_SENTENCES})|({_WORDS})|({
 
 def textgrid_cues(path: Path, has_speaker: bool) -> Iterator[Cue]:
     """With `has_speaker`, the folder names the speaker, and a lone tier's name does not."""
-    names = {tier: name for tier, name, cue in _intervals(path) if cue.text}
+    names = _tiers_without_phones(path)
     turns = next((t for t, name in names.items() if name.lower() in ("speaker", "speakers")), None)
     turns = turns if len(names) > 1 else None
     by_speaker: dict[str, tuple[bool, int]] = {}
@@ -55,6 +57,25 @@ def textgrid_cues(path: Path, has_speaker: bool) -> Iterator[Cue]:
     )
     cues = heapq.merge(*tiers, key=lambda cue: cue.start)
     return cues if turns is None else _with_turns(cues, _tier(path, turns, None))
+
+
+def _tiers_without_phones(path: Path) -> dict[int, str]:
+    """The names of the tiers with text. One named like `segments` may hold sentences or phones."""
+    names, samples = dict[int, str](), defaultdict[int, list[Cue]](list)
+    for tier, name, cue in _intervals(path):
+        if cue.text and len(samples[tier]) < _INTERVALS_SAMPLED:
+            names[tier] = name
+            samples[tier].append(cue)
+    kinds = {tier: m for tier, name in names.items() if (m := _TIER_NAME.fullmatch(name))}
+
+    def divides_words(tier: int) -> bool:
+        own = samples[tier]
+        words = (w for t, m in kinds.items() if m[3] and m[1] == kinds[tier][1] for w in samples[t])
+        inside = (sum(w.start <= c.start and c.end <= w.end for c in own) for w in words)
+        return 2 * sum(count for count in inside if count > 1) > len(own)
+
+    phones = {t for t, m in kinds.items() if m[2] and (are_phones(samples[t]) or divides_words(t))}
+    return {tier: name for tier, name in names.items() if tier not in phones} or names
 
 
 def _with_turns(cues: Iterator[Cue], turns: Iterator[Cue]) -> Iterator[Cue]:
