@@ -72,12 +72,12 @@ def with_speakers(cues: Iterator[Cue], in_captions: bool = False) -> Iterator[Cu
     speaker = None
     rows = ((cue, cue.text or None, cue.speaker) for cue in cues)
     for cue, labelled in split_labels(rows, in_captions):
-        if isinstance(labelled, AmbiguousLabelError):  # the rest of the corpus may decide it
-            speaker = None
-            yield cue
-            continue
         if isinstance(labelled, RowError):
-            yield cue._replace(error=labelled)
+            if isinstance(labelled, AmbiguousLabelError):  # the rest of the corpus may decide it
+                speaker = None
+                yield cue
+            else:
+                yield cue._replace(error=labelled)
             continue
         text, label = labelled
         speaker = label or (None if text.startswith(">>") else speaker)

@@ -103,7 +103,9 @@ def read_mls(tree: FileTree, lists: list[str]) -> Iterator[Entry]:
 
     for language, own in itertools.groupby(lists, _mls_language):
         for entry in _read_keyed(tree, list(own), parse_id):
-            yield replace(entry, language=language) if isinstance(entry, RawUtterance) else entry
+            if language and isinstance(entry, RawUtterance):
+                entry = replace(entry, language=language)
+            yield entry
 
 
 def _mls_language(listing: str) -> str | None:

@@ -32,7 +32,7 @@ _TIMED_LABEL = re.compile(
 _NAMED_LABEL = re.compile(
     rf"^[ >*-]*({_NAME})(?: \([^()]*\))?\** ?(?::\**(?!\S)|\uff1a)", re.MULTILINE
 )
-_MAY_HAVE_LABEL = re.compile(r"[:\uff1a\[(<_]|eaker|EAKER")
+_MAY_HAVE_LABEL = re.compile(r"[:\uff1a\[(<_]")
 _ROLE = re.compile(r"S\d\d?|(?:Interview(?:er|ee)|Narrator|Moderator|Host|Guest|Caller)(?: \d)?")
 _TITLED = re.compile(r"(?:MRS?|MS|DR|PROF)\.? [A-Z'-]+")  # as in the record of a hearing
 _BRACKETED = re.compile(r"\[([A-Z][\w'.-]*(?: [A-Z\d][\w'.-]*){0,2})\] +(?=\S)")
@@ -69,34 +69,46 @@ def split_labels(
     for _, text, speaker in ahead:
         evidence.add(text, speaker)
 
-    def read_ahead() -> bool:
-        if row := next(rows, None):
-            evidence.add(row[1], row[2])
-            ahead.append(row)
-        return bool(row)
-
     def decide(text: str, speaker: str | None) -> Labelled | RowError:
         try:
             return evidence.split(text, speaker)
         except RowError as error:
             return error
 
-    while ahead or read_ahead():
-        item, text, speaker = ahead.popleft()
-        result = decide(text, speaker) if text else ("", None)
-        if text and isinstance(result, AmbiguousLabelError):
-            while len(ahead) < _REACH and read_ahead():
-                pass
+    def in_order() -> Iterator[tuple[T, str | None, str | None]]:
+        while ahead:
+            yield ahead.popleft()
+        for row in rows:
+            evidence.add(row[1], row[2])
+            yield row
+            while ahead:
+                yield ahead.popleft()
+
+    for item, text, speaker in in_order():
+        if not text or not (_MAY_HAVE_LABEL.search(text) or mentions_speaker(text)):
+            yield item, (text.strip() if text else "", None)
+            continue
+        if isinstance(result := decide(text, speaker), AmbiguousLabelError):
+            for row in itertools.islice(rows, _REACH - len(ahead)):
+                evidence.add(row[1], row[2])
+                ahead.append(row)
             result = decide(text, speaker)
         yield item, result
+
+
+def mentions_speaker(text: str) -> bool:
+    """Much faster than an alternative in a pattern, which every text would go through."""
+    return "eaker" in text or "EAKER" in text
 
 
 class _Evidence:
     """What the texts that were read so far show about their labels."""
 
     def __init__(self, sample: list[str], in_captions: bool) -> None:
-        named = (_NAMED_LABEL.match(text) for text in sample if not _SURE_LABEL.search(text))
-        names = Counter(match[1] for match in named if match and _is_name(match[1]))
+        named = (_NAMED_LABEL.match(text) for text in sample)
+        names = Counter(
+            m[1] for m in named if m and _is_name(m[1]) and not _SURE_LABEL.search(m.string)
+        )
         self._are_usual = names.total() > 1 and 3 * names.total() >= 2 * len(sample)
         self._takes_any_name = self._are_usual and _label_every_text(names, len(sample))
         # Meeting recorders label every cue, with whatever name each person has typed.
@@ -115,8 +127,6 @@ class _Evidence:
                     self._last_seen[name] = self._count
 
     def split(self, text: str, speaker: str | None) -> Labelled:
-        if not _MAY_HAVE_LABEL.search(text):
-            return text.strip(), None
         labels = set()
 
         def without_label(match: re.Match[str]) -> str:

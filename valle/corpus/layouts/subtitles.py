@@ -35,8 +35,9 @@ _FLASH = 0.05  # seconds; YouTube shows each finished line again for 0.01 s
 
 def subtitle_cues(path: Path) -> Iterator[Cue]:
     for cue in with_speakers(_each_line_once(path), in_captions=True):
-        sound = bracketed_name(cue.text)  # since it was no label
-        yield cue._replace(text=cue.text.removeprefix(sound)) if sound else cue
+        if "[" in cue.text:  # a name that was no label describes a sound
+            cue = cue._replace(text=cue.text.removeprefix(bracketed_name(cue.text)))
+        yield cue
 
 
 def _each_line_once(path: Path) -> Iterator[Cue]:
@@ -69,7 +70,7 @@ def _blocks(path: Path) -> Iterator[tuple[str, tuple[str, str], list[str]]]:
                 (match[1] or match[2] or "", match[3]),
                 [],
             )
-        elif ":" in line and (match := _SBV_TIMES.fullmatch(line)):
+        elif ":" in line[:4] and (match := _SBV_TIMES.fullmatch(line)):
             if times:
                 yield place, times, list(filter(None, lines))
             place, times, lines = f"{name}, line {number}", (match[1], match[2]), []

@@ -12,14 +12,14 @@ from functools import lru_cache
 
 from valle.corpus.layouts.events import without_events
 from valle.corpus.layouts.ipa import IPA_ONLY, are_ipa, with_ipa_marked
-from valle.corpus.layouts.speaker_labels import split_labels, without_label_times
+from valle.corpus.layouts.speaker_labels import mentions_speaker, split_labels, without_label_times
 from valle.corpus.layouts.times import CLOCK
 from valle.corpus.records import LONGEST_TEXT, Entry, RawUtterance, Reject, RejectReason, RowError
 from valle.corpus.tree import ONLY_SPEAKER
 from valle.text.languages import find_language
 
 _ENTRIES_SAMPLED = 200
-_MAY_HAVE_TAGS = re.compile(rf"[\[<>({{*+:\uff08\u3010\uff1a_\x00\x1b♪♫{IPA_ONLY}]|eaker|EAKER")
+_MAY_HAVE_TAGS = re.compile(rf"[\[<>({{*+:\uff08\u3010\uff1a_\x00\x1b♪♫{IPA_ONLY}]")
 
 
 def without_annotations(entries: Iterator[Entry]) -> Iterator[Entry]:
@@ -47,7 +47,9 @@ def _before_labels(
     if not isinstance(entry, RawUtterance) or not (text := entry.text) or len(text) > LONGEST_TEXT:
         return (entry, None, False), None, None
     speaker = None if entry.speaker == ONLY_SPEAKER else entry.speaker
-    if not (is_ipa_list or text[0].isdigit() or _MAY_HAVE_TAGS.search(text)):
+    if not (
+        is_ipa_list or text[0].isdigit() or _MAY_HAVE_TAGS.search(text) or mentions_speaker(text)
+    ):
         return (entry, None, False), "", speaker
     if "\0" in text:
         error = RowError("the text holds a NUL character; remove it", RejectReason.UNREADABLE_TEXT)
@@ -67,6 +69,8 @@ def _cleaned(
     if not (text := without_events(text)):
         raise RowError("the text holds only tags", RejectReason.NO_TEXT)
     text = with_ipa_marked(text, is_ipa_list)
+    if text == row.text and not language:
+        return row
     speaker = row.speaker
     if label and label.lower() != speaker.lower():
         if speaker == ONLY_SPEAKER:
@@ -90,6 +94,7 @@ _TIMES = re.compile(
     re.MULTILINE,
 )
 _LEADING_CLOCK = re.compile(rf"^ *{CLOCK}(?: -|:)?(?!\S)", re.MULTILINE)
+_MAY_HAVE_TIMES = re.compile(r"\d[:.]\d|0\s+\d{5}")
 _STARTS_AT_ZERO = re.compile(r"0?0:\d\d\s")
 
 
@@ -98,6 +103,8 @@ def without_colours(text: str) -> str:
 
 
 def _without_times(text: str) -> str:
+    if not _MAY_HAVE_TIMES.search(text):
+        return text.strip()
     if "\n" in text and _STARTS_AT_ZERO.match(text):  # as copied from a video's transcript
         text = _LEADING_CLOCK.sub("", text)
     return _TIMES.sub(" ", without_label_times(text)).strip()
