@@ -1,4 +1,4 @@
-"""Progress with an ETA: a bar on a terminal, plain lines anywhere else."""
+"""Progress with an ETA, as a bar or as plain lines, and counts and durations for messages."""
 
 import logging
 import re
@@ -62,3 +62,13 @@ def with_progress(items: Iterable[T], label: str, total: int) -> Iterator[T]:
         for item in items:
             yield item
             progress.advance()
+
+
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def format_hours(hours: float) -> str:
+    return (
+        f"{hours:,.1f} hours" if hours >= 1 else format_count(max(round(60 * hours), 1), "minute")
+    )

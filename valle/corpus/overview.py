@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from valle.corpus.records import Utterance
+from valle.progress import format_hours
 from valle.storage.hashing import hash_values
-from valle.text.counting import format_hours
 from valle.text.phonemes import sound_symbols
 
 LITTLE_HOURS, ENOUGH_HOURS, HOURS_FOR_CODES = 0.3, 0.9, 100.0

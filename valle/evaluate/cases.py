@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from valle.corpus.records import Utterance
 from valle.corpus.training_record import TrainingRecord
+from valle.progress import format_count
 from valle.storage.hashing import hash_fraction
-from valle.text.counting import format_count
 
 PromptUse = Literal["sound", "with text", "opening"]
 

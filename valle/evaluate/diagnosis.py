@@ -8,7 +8,7 @@ from valle.bundle import ModelDescription
 from valle.corpus.overview import HOURS_FOR_CODES, LITTLE_HOURS
 from valle.evaluate.scores import metric_name
 from valle.evaluate.synthesis import CONDITIONS
-from valle.text.counting import format_count, format_hours
+from valle.progress import format_count, format_hours
 
 Metrics = Mapping[str, Any]
 

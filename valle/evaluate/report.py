@@ -20,8 +20,8 @@ from valle.evaluate.evaluation import Evaluation
 from valle.evaluate.scores import SCORES, metric_name, ratios_of, scored_conditions
 from valle.evaluate.scores import shown as number
 from valle.evaluate.synthesis import CONDITIONS
+from valle.progress import format_count
 from valle.storage.files import atomic_folder, write_json, write_json_lines, write_text
-from valle.text.counting import format_count
 
 _WORST = 10
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from valle.bundle import SCORES_OF_SPEECH, ModelDescription
 from valle.data.dataset import Dataset
-from valle.text.counting import format_count, format_hours
+from valle.progress import format_count, format_hours
 from valle.train.config import CardConfig
 from valle.train.state import Row
 

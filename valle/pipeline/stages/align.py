@@ -10,9 +10,8 @@ from valle.corpus.records import Utterance
 from valle.errors import ValleError
 from valle.params import Params
 from valle.pipeline import paths
-from valle.progress import with_progress
+from valle.progress import format_count, with_progress
 from valle.storage.files import remove_leftovers
-from valle.text.counting import format_count
 
 log = logging.getLogger(__name__)
 

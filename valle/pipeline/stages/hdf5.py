@@ -8,10 +8,10 @@ from valle.data.writer import build_dataset
 from valle.params import Params
 from valle.pipeline import paths
 from valle.pipeline.text_settings import load_project_spelling
+from valle.progress import format_count
 from valle.storage.cache import Cache
 from valle.storage.code_hash import source_hash
 from valle.storage.files import remove_leftovers
-from valle.text.counting import format_count
 
 log = logging.getLogger(__name__)
 
