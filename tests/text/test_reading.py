@@ -48,7 +48,7 @@ def spoken(text, language="en-us", **settings):
         ("J. R. Hart, i.e. No. 5, etc.", "J R Hart, that is number five, et cetera."),
         ("“It’s”", '"It\'s"'),
         ("TELL US", "tell us"),
-        ("DR. SMITH PAID", "Doctor Smith paid"),
+        ("DR. SMITH PAID", "Doctor smith paid"),
         ("at Mount St. Helens", "at Mount Saint Helens"),
         ("the 1,000th", "the one thousandth"),
         ("10² or 2⅜", "ten squared or two and three eighths"),

@@ -6,7 +6,8 @@ from contextlib import suppress
 
 from num2words import CONVERTER_CLASSES, num2words
 
-from valle.text.english import ROMAN, normalise_english, roman_value
+from valle.text.english.roman import ROMAN, roman_value
+from valle.text.english.rules import normalise_english
 from valle.text.languages import base_language
 
 _FRACTIONS = "¼½¾⅐⅑⅒⅓⅔⅕⅖⅗⅘⅙⅚⅛⅜⅝⅞"

@@ -12,7 +12,7 @@ from typing import Any
 
 from valle.extras import import_extra
 from valle.text import espeak
-from valle.text.english import mark_letter_names
+from valle.text.english.capitals import mark_letter_names
 from valle.text.languages import UnreadableTextError, refuse_foreign_script
 
 STRESS = "\u02c8\u02cc"  # primary, secondary

@@ -1,0 +1,49 @@
+"""Telling eSpeak which capitals are letters and which are words."""
+
+import re
+
+from valle.text.english.scanner import Span
+from valle.text.english.tables import any_word, table, words
+
+_TWO_LETTERS, _THREE_LETTERS = {*words("words of two letters")}, {*words("words of three letters")}
+_INITIALS, _ACRONYMS = {*words("initials")}, table("acronyms")
+_LABEL = any_word("labels of letters")
+_RUN = re.compile(r"\b[A-Z][A-Z']*+(?: [A-Z][A-Z']*+)++\b")
+_WORD = re.compile(r"\b[A-Z]{2,}+s?\b")
+
+
+def mark_letter_names(clause: str) -> str:
+    """Respell what eSpeak misreads: it says AP as "app", and spells OFF."""
+    if clause[1:].islower() and not clause.startswith("A"):
+        return clause
+    clause = _WORD.sub(_word_or_letters, _RUN.sub(_shouted, clause))
+    return re.sub(r"\bA(?= |\+)", _letter_or_article, clause) if "A" in clause else clause
+
+
+def _shouted(match: re.Match[str]) -> str:
+    """In GET OUT OF IT and HELP US, the last word is no abbreviation. In "US IT firms" both are."""
+    others = [word for word in match[0].split() if word not in ("IT", "US", "A")]
+    has_word = any(len(w) > 3 or w in _TWO_LETTERS or w in _THREE_LETTERS for w in others)
+    if not has_word or Span(match).after(" [a-z]"):
+        return match[0]
+    return re.sub(r"(?<!THE )\b(?:IT|US)\b", lambda m: m[0].lower(), match[0])
+
+
+def _word_or_letters(match: re.Match[str]) -> str:
+    word, span = match[0], Span(match)
+    if word in _THREE_LETTERS:
+        return word.title()
+    if word == "IT" and span.before(r"(?i:\b(?:do|did|touch|stop|get|got|love|that's)) "):
+        return "it" if span.after(r"\W*$") else word
+    if word == "WHO" and (span.before(r"\b[Tt]he |\(") or span.after(r" (?:said|says|chief)")):
+        return "W-H-O"
+    is_spelt = word in _INITIALS or (len(word) == 2 and word not in _TWO_LETTERS)
+    return "-".join(word) if is_spelt and not span.after("'") else _ACRONYMS.get(word, word)
+
+
+def _letter_or_article(match: re.Match[str]) -> str:
+    span = Span(match)
+    is_letter = span.before(rf"\w-|{_LABEL} ")
+    is_letter |= span.after(r"\+| (?:and|or|is|was|to|plus|minus|equals|[B-HJ-Z])\b(?![-'])")
+    is_letter |= span.before(r"\w ") and span.after(" [a-z]")
+    return "A-" if is_letter else "A"
