@@ -32,7 +32,7 @@ def _is_before_number(span: Span) -> bool:
     is_word = span[1].lower() in ("no", "art", "fig", "max", "chap", "long", "pop", "app", "tab")
     if is_word and span[1].islower() and span.before(r"\b(?:said|says|answer is|of|a|the|so|too) "):
         return False
-    return span.after(r" ?[#(]?\d| [IVX]+\b(?<! I)| [A-Z]\d") and not span.before(r"\d ?")
+    return span.after(r" ?[#(]?\d| [IVX]+\b(?<! I)| [ivx]+\b(?<! i)| [A-Z]\d") and not span.before(r"\d ?")
 
 
 def _is_state(span: Span) -> bool:
@@ -40,7 +40,7 @@ def _is_state(span: Span) -> bool:
     if not _has_stop(span) or not span.before(r"[A-Z][\w.']*, |\b[DRI]-"):
         return False
     has_town = span.before(r"-|\b(?:in|of|from|to|near|at|outside) (?:[A-Z][\w.']* ?){1,3}, ")
-    return has_town or span.before("[A-Z]{3}, ") or span.after(r"[,)]| [a-z(\d]")
+    return has_town or span.before(r"(?:[A-Z]{3}|, [A-Z][\w. ]+), ") or span.after(r"[,)]| [a-z(\d]")
 
 
 # The first table that has the spelling and whose test passes gives the reading. Unless the last
@@ -49,6 +49,7 @@ _TABLES: list[tuple[str, Callable[[Span], bool], bool]] = [
     ("books of the Bible", lambda span: span.after(r" \d+:\d"), False),
     ("states", _is_state, True),
     ("before a year", lambda span: span.before(r"[(;] ?") and span.after(r" ?\d{3}"), False),
+    ("after a price", lambda span: span.before(r"[$£€][\d.,]+k? ?"), True),
     ("before a number", _is_before_number, False),
     ("titles", _is_title, False),
     ("titles with a full stop", lambda span: _has_stop(span) and _is_title(span), False),
@@ -80,7 +81,8 @@ def _index() -> dict[str, list[tuple[str, Callable[[Span], bool], bool]]]:
 
 
 _INDEX = _index()
-ABBREVIATED_WORDS = {key.lower().rstrip(".") for key in _INDEX} | {"dr", "st", "aa", "aaa", "no"}
+ABBREVIATED_WORDS = {key.lower().rstrip(".") for key in _INDEX} | {"dr", "st", "aa", "aaa"}
+ABBREVIATED_WORDS |= {"no", "copyright"}
 
 
 def _abbreviation(span: Span) -> str | None:
@@ -138,12 +140,16 @@ NAMES: list[Reader] = [
     (r"(?<=\w )No(?= #?\d)", "number"),
     (rf"\b({any_of(_COMPASS)})\b\.?", _compass_point),
     (r"(?<!\w)(?<!\w\.)(?:[A-Z](?:\.[A-Z])++(?:\.|\b)|[a-z](?:\.[a-z])++\.)", _dotted_initials),
+    (r"(?<![\w.] )(?<!\w)M\.(?= (?:de|le|du) | \w+ (?:and|et) M(?:me|lle|adame))", "Monsieur"),
+    (r"(?<=[Tt]he )MS\.(?= [a-z])", "manuscript"),
+    (r"Copyright ?(?:©|\([Cc]\))", "Copyright"),
     (r"(?<![\w°-])[A-HJ-Z]\.(?= [A-Z])", _initial),
     (r"\bA[A-Z](?=&[A-Z]\b)", lambda span: "-".join(span[0])),
     (r"(?<=, )[A-Z]{2}(?=,? \d{5}\b)", lambda span: "-".join(span[0])),
     (r"\bAA(?= (?:batter|cell|alkaline))", "double A"),
     (r"\bAAA(?= (?:batter|cell|alkaline|rat|credit|game|title))", "triple A"),
     (r"(?:(?<=\+)|(?<=\+ ))Del\b", "Delete"),
+    (r"\bq(?=\d\d?h\b)", "every"),
     (r"\b([A-G])#", lambda span: f"{span[1]} sharp"),
     (r"\b[vV](?=\d+\.\d)", lambda span: "" if span.before("(?i:version) ") else "version"),
 ]

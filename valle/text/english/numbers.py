@@ -26,6 +26,7 @@ _NUMBER_SIGN = r"\.?(?: (?i:number|no\.?|code|id))?(?: is| was|:)? ?#?"
 _IN_PAIRS = any_word("labels in pairs") + _NUMBER_SIGN
 _IN_DIGITS = rf"(?:{any_word('labels in digits')}|(?i:text \w+ to)){_NUMBER_SIGN}"
 _CALIBRES = ("22", "32", "38", "44", "45", "303", "308", "357")
+_SCREEN_SIZES = ("720", "768", "1080", "1280", "1366", "1440", "1920", "2160", "2560", "3840")
 _ERA = r" ?(?:B\.?C|A\.?D|C\.?E)\.?E?\b"
 
 
@@ -70,6 +71,8 @@ def _with_colons(span: Span) -> str | None:
     is_named |= span.after(r" (?:ratio|scale|aspect|odds|dilution|mix|split|contrast)")
     if is_named or span[0] in ("16:10", "50:50"):
         return " to ".join(cardinal(part, span.american) for part in parts)
+    if re.fullmatch(r"\d{3,5}:(?:19|20)\d\d", span[0]):  # a standard and its year
+        return " ".join(map(pairs, parts))
     if span.before(_BOOK) or (span.before(r"\w [A-Z][a-z]+ ") and len(parts[-1]) != 2):
         return " ".join(map(cardinal, parts))
     if all(len(part) == 2 for part in parts[1:]) and len(parts) < 4 and len(parts[0]) < 4:
@@ -134,7 +137,9 @@ def _is_label(span: Span) -> bool:
     """Whether a number of three or four digits names a room, a house, a model or an error."""
     if span.after(rf"[A-Z]? (?:[A-Z\d][\w.']* ){{0,3}}{STREET}|{_ERA}| block\b|\([a-z]\)|[pi]\b"):
         return True
-    if span.before(r"(?<![\d\s]x)(?<=[A-Za-z])|\b[A-Z]\w{0,4}-|\bA\.?D\.? |\b[A-Z]\."):
+    if span[0] in _SCREEN_SIZES and (span.before("[x\u00d7] ?") or span.after(" ?[x\u00d7]")):
+        return True
+    if span.before(r"[a-z\d]:|(?<![\d\s]x)(?<=[A-Za-z])|\b[A-Z]\w{0,4}-|\bA\.?D\.? |\b[A-Z]\."):
         return True
     if span[0][0] in "345" and len(span[0]) == 3:
         is_status = span.after(r"[kK]\b| (?:errors?|status|response|page|redirect|[A-Z][a-z]+)\b")
@@ -199,6 +204,7 @@ VERSES_AND_RATIOS: list[Reader] = [
 COMPOUND_NUMBERS: list[Reader] = [
     (r"\d++(?:-\d++){2,}+(?!/)", _hyphenated),
     (r"\d++(?:\.\d++){2,}", _dotted),
+    (r"2?[23]d(?= (?:of|day|inst|Reg|ed))", lambda span: ordinal(span[0][:-1])),
     (r"(\d\d?)\.([1-9]\d)\b", _version),
     (r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,9})(?i:(?<=1)st|nd|rd|th)\b", lambda s: ordinal(s[1], s.american)),
 ]
@@ -209,6 +215,7 @@ PLAIN_NUMBERS: list[Reader] = [
         lambda span: f"{cardinal(span[1])} out of {cardinal(span[2])}",
     ),
     (r"'?((?:1\d|20)\d0|[1-9]\d{0,2}|0)'?s\b", _plural),
+    (r"(\d\d)(ers?)\b", lambda span: cardinal(span[1]).removesuffix("e") + span[2]),
     (r"(?<![\w'])'(\d\d)\b(?!')|(?<=\d:)(\d\d)\b", lambda span: pairs(span[1] or span[2])),
     (r"(?<![\w.)\"'%])\.(\d{2,3})\b", _leading_point),
     (r"\d{3,}+(?![.,]\d)", _whole_number),

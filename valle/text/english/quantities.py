@@ -29,7 +29,7 @@ def _all_units() -> dict[str, str]:
     fixed = words("units in one case")
     cased = {key: name for key, name in units.items() if len(key) > 1 and key.lower() not in fixed}
     others = {case(k): v for case in (str.lower, str.upper, str.title) for k, v in cased.items()}
-    return others | {"v": "volt~", "w": "watt~", "MM": "millimeter~"} | units
+    return others | table("units as chat and labels write them") | units
 
 
 _UNITS, _CURRENCIES, _SCALES = _all_units(), table("currencies"), table("scales")
@@ -123,7 +123,7 @@ def _unit_of_one_letter(span: Span, unit: str) -> str | None:
             is_rating |= span.after(r" (?:fuse|breaker|circuit|max|output|charg|socket|outlet)")
             is_unit = "." in amount or is_rating
             is_unit |= gap == " " and not span.after(r" (?!or|and|at)\w")
-        case "C" | "F":
+        case "C" | "F" | "c" | "f":
             is_unit = 1 < len(amount) < 6 or span.before("[-\u2212]")
             is_unit &= not span.after(r"[-.+#]\w") and not span.before(r"\w [A-Z][a-z]+ ")
         case "K":
@@ -138,6 +138,10 @@ def _unit_of_one_letter(span: Span, unit: str) -> str | None:
 def _unit_name(span: Span) -> str | None:
     """Return the name of the span's unit, or None if it is a word that is spelt like one."""
     unit, amount, gap = span["unit"], span["amount"], span["gap"]
+    if unit == "c" and gap and span.after(" [a-z]") and span[0].endswith("."):
+        return "cup~"
+    if unit == "c" and not gap and span.before(r"\b(?:costs?|for|only|just|pay|paid) "):
+        return "cent~"
     if unit not in _UNITS:
         return None
     if len(unit) == 1 and unit.isascii() and unit.isalpha() and not span["shape"]:
@@ -178,7 +182,7 @@ def _measure(span: Span) -> str | None:
     is_plural = unit.endswith("s") and _UNITS.get(unit[:-1]) == name  # hrs, lbs
     is_modifier = span["gap"] == "-" or (not is_plural and _modifies_noun(span))
     is_one = span["amount"] == "1" and not span.before(rf"\d ?(?:to|by|x|{DASH}) ?")
-    goes_on = span.after(r" ?[a-z,;:(/]|\) [a-z]| \d\d?\b ?(?:in|oz|min|sec)")
+    goes_on = span.after(r" ?[a-z,;:(/]|\) [a-z]| \d\d?\b ?(?:in|oz|lb|min|sec)")
     stop = "." * (span[0].endswith(".") and not goes_on)
     name = _with_power(span, inflect(name, is_one or is_modifier or _is_part(span)))
     if span["above"]:
@@ -228,7 +232,7 @@ def _unit_alone(span: Span) -> str | None:
 def _scaled_count(span: Span) -> str | None:
     """Tell "1.2M views" from "a 4K screen" and "apartment 4B"."""
     amount, letter = span[1], span[2]
-    if span.before(rf"{_LABEL}|[A-Za-z]|\b401") or span[0] in ("4K", "8K", "4k", "401k", "401K"):
+    if span.before(rf"{_LABEL}|[A-Za-z]|\b[A-Z]+-") or span[0] in ("4K", "8K", "4k", "401k", "401K"):
         return None
     is_scaled = "." in amount or len(letter) > 1 or span.after(rf"\+?{COUNTED}")
     is_scaled |= letter in "kM" and (len(amount) > 1 or span.after(f" to |{DASH}\\d"))
@@ -280,8 +284,10 @@ PRICES: list[Reader] = [
 MEASURES: list[Reader] = [
     (r"()(1?\d)s\.? (1?\d)d\b\.?", _old_money),
     (rf"{_PRICE} ?(?P<sign>(?!R[sp$]){CURRENCY})(?! ?\d|[A-Za-z])(?P<code>)", _money),
+    (r"(?<=\bq)(\d\d?)h\b", lambda span: count(span[1], "hour~")),
+    (r"802\.(\d\d?)", lambda span: f"eight oh two point {cardinal(span[1])}"),
     (r"(\d\d?)W-?(\d0)\b", lambda span: f"{cardinal(span[1])}-W-{cardinal(span[2])}"),
-    (r"(?<!\w)(\d\d?(?:\.\d\d?)?)p\b(?!\.m)", lambda span: f"{cardinal(span[1])} pence"),
+    (r"(?<!\w)(\d\d?|\d{1,4}\.\d\d?)p\b(?!\.m)", lambda span: f"{cardinal(span[1])} pence"),
     (r"(\d{1,3})° ?(\d\d?)' ?(?:(\d\d?(?:\.\d+)?)(?:\"|'') ?)?([NSEW]\b)?", _angle),
     (
         r"(\d)(?:' ?|ft ?)(1?\d(?:\.\d)?)(?:\"|''| ?in\b|\b(?! ?[a-z]{2}\.))",
@@ -299,5 +305,8 @@ MEASURES: list[Reader] = [
     (rf"{_AMOUNT}(?P<scale> (?:{_LARGE})|bn|m(?= (?:bbl|bpd|sq)))?(?P<gap>[ -]?){_UNIT}{_UNIT_END}", _measure),
     (rf"({NUMBER})([kKMB]|[bmt]n| [mb]l?n| mil)\b", _scaled_count),
 ]
-RATES: list[Reader] = [(rf"/ ?{_UNIT}{_UNIT_END}", _rate)]
+RATES: list[Reader] = [
+    (rf"/ ?{_UNIT}{_UNIT_END}", _rate),
+    (rf"(?<=\d)/(?={CURRENCY}\d)", " or "),
+]
 UNITS_ALONE: list[Reader] = [(rf"(?<![\w.]){_UNIT}{_UNIT_END}", _unit_alone)]

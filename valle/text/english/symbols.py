@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from valle.text.english.dates import MERIDIEM, MONTH, WEEKDAY
-from valle.text.english.number_words import DASH, cardinal, pairs
+from valle.text.english.number_words import DASH, FUNCTION_WORD, cardinal, pairs
 from valle.text.english.quantities import CURRENCY
 from valle.text.english.scanner import Reader, Span
 from valle.text.english.tables import any_of, table, words
@@ -49,6 +49,8 @@ def _dash_between_numbers(span: Span, is_spaced: bool) -> str | None:
         return ", "
     if span.before(r"\b(?i:table|fig(?:ure|\.)|exhibit|form|listing|equation|exercise) [\d.]+"):
         return " "
+    if span.before(r"\d/\d\d?") and span.after(r"\d\d(?![/\d]) [a-z]"):  # a thread, as in 1/4-20
+        return " "
     if span.before(r"(?<![\d\s]x)(?<=[A-Za-z])\d+") and not span.before(r"\b[QH]\d"):
         return None
     for first, second in (("50", "50"), ("20", "20"), ("24", "7"), ("60", "40")):
@@ -72,6 +74,10 @@ def _times_or_by(span: Span) -> str | None:
         is_product = span.after(r"[\d.\sx*+\u00d7]*(?:=|is\b|equals|\?|10\^)")
         is_product |= span.before("=.*") or span.after(r" ?[\d.]+ ?(?:m[lLg]|k?g|oz|min|GB)\b")
         return " times " if is_product else " by "
+    if span.before(r"\b[WHDL] ?") and span.after(r" ?[WHDL]\b"):
+        return "by"
+    if span.before(r"(?<![\w.])\d\d? ") and span.after(rf" (?!{FUNCTION_WORD})[A-Za-z]{{2}}"):
+        return "times"
     if span.before(r"(?<![=+\u2212] )(?<![\w.])[\d.,]+") and span.after(r"(?!\w)"):
         return "times"
     return "times" if span.before(r"[a-z]{3} ") and span.after(r"\d\b(?!\.\d)") else None
@@ -135,6 +141,7 @@ MARKS: list[Reader] = [
     ("!==?", " is not equal to "),
     (r"<([A-Za-z][A-Za-z_ -]{0,40})>(?!\w)", lambda span: span[1]),
     (r"(?<![<>])([<>])(=)?(?= ?[\w$£€(.-])", _angle_bracket),
+    (r"(?<=V)~", " A-C "),
     (r"~(?= ?[$£€]?\d)", lambda span: " to " if span.before(r"\d ?") else "about "),
     ("[*\u2217]", _asterisk),
     (r"#(?= ?\d)", _number_sign),
