@@ -1,4 +1,5 @@
 import io
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -102,6 +103,25 @@ def spoken(text, language="en-us", **settings):
         ("2 Kings 5:14, &c.", "second Kings five fourteen, et cetera."),
         ("the 4100 block of S. Oak St", "the forty-one hundred block of South Oak Street"),
         ("Add --force.", "Add dash dash force."),
+        ("3 kPa, 2 μSv, 9 GWh", "three kilopascals, two microsieverts, nine gigawatt hours"),
+        ("5 KG, 64gb, 8 IN ALL", "five kilograms, sixty-four gigabytes, eight IN ALL"),
+        ("per kWh, in kg, 2 cups", "per kilowatt hour, in kilograms, two cups"),
+        ("$3/widget, ₦50, £9 pp", "three dollars per widget, fifty naira, nine pounds per person"),
+        ("between $2 and $4 million", "between two and four million dollars"),
+        ("Sens. Ng and Cllr Day, Gen Z", "Senators Ng and Councillor Day, Gen Z"),
+        ("in Hilo, W.Va., on Elm Ter.", "in Hilo, West Virginia, on Elm Terrace."),
+        ("Gen. 1:3, 2 Tim. 4:7", "Genesis one three, second Timothy four seven"),
+        ("closed sat/sun since jan", "closed Saturday Sunday since January"),
+        ("Jan sat in the sun.", "Jan sat in the sun."),
+        ("bk. 2, sc. iv, nn. 3-4", "book two, scene four, notes three to four"),
+        ("2 mg p.o. q8h", "two milligrams by mouth every eight hours"),
+        ("the max. load, to the max.", "the maximum load, to the max."),
+        ("ngl gr8 mtg, ty. Ty left.", "not gonna lie great meeting, thank you. Ty left."),
+        ("an A380, a GTX 1650", "an A three eighty, a GTX sixteen fifty"),
+        ("sent 583014", "sent five eight three zero one four"),
+        ("the 2018 results", "the twenty eighteen results"),
+        ("1914-18", "nineteen fourteen to eighteen"),
+        ("in /var/log or a/b.py", "in slash var slash log or a slash b dot py"),
     ],
 )
 def test_english_is_read_as_a_person_would(written, said):
@@ -157,6 +177,30 @@ def test_any_text_has_symbols_or_a_message(pieces, language):
 def test_a_capital_a_is_a_letter_or_an_article():
     words = spoken("A dog got an A in class A today").split(" _ ")
     assert (words[0], words[4], words[7]) == ("ɐ", "ˈ eɪ", "ˈ eɪ")
+
+
+@pytest.mark.parametrize("initials", ["IMF", "UFC's", "ECG", "UNDP", "USMC", "ACLU"])
+def test_initials_are_spelt_though_espeak_would_say_a_word(initials):
+    letters, mark, ending = initials.partition("'")
+    assert spoken(f"the {initials} one") == spoken(f"the {'-'.join(letters)}{mark}{ending} one")
+
+
+@pytest.mark.parametrize("word", ["OAK", "NATO", "WORLD", "EIGHT", "FIRST", "LAN"])
+def test_words_and_acronyms_in_capitals_are_said(word):
+    assert spoken(f"the {word} one") == spoken(f"the {word.lower()} one")
+
+
+@pytest.mark.parametrize(
+    "piece", ["1", "1,", "1.", "1-", "1:", "a.", "a/", "a-", "A ", "$1 ", "1/"]
+)
+def test_long_input_takes_linear_time(piece):
+    def seconds(repeats):
+        start = time.process_time()
+        normalise(piece * repeats + "!", "en-us")
+        return time.process_time() - start
+
+    seconds(10)
+    assert seconds(4000) < 30 * seconds(400) + 0.05
 
 
 def test_a_word_in_capitals_is_not_spelt():

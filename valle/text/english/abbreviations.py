@@ -32,7 +32,9 @@ def _is_before_number(span: Span) -> bool:
     is_word = span[1].lower() in ("no", "art", "fig", "max", "chap", "long", "pop", "app", "tab")
     if is_word and span[1].islower() and span.before(r"\b(?:said|says|answer is|of|a|the|so|too) "):
         return False
-    return span.after(r" ?[#(]?\d| [IVX]+\b(?<! I)| [ivx]+\b(?<! i)| [A-Z]\d") and not span.before(r"\d ?")
+    return span.after(r" ?[#(]?\d| [IVX]+\b(?<! I)| [ivx]+\b(?<! i)| [A-Z]\d") and not span.before(
+        r"\d ?"
+    )
 
 
 def _is_state(span: Span) -> bool:
@@ -40,7 +42,9 @@ def _is_state(span: Span) -> bool:
     if not _has_stop(span) or not span.before(r"[A-Z][\w.']*, |\b[DRI]-"):
         return False
     has_town = span.before(r"-|\b(?:in|of|from|to|near|at|outside) (?:[A-Z][\w.']* ?){1,3}, ")
-    return has_town or span.before(r"(?:[A-Z]{3}|, [A-Z][\w. ]+), ") or span.after(r"[,)]| [a-z(\d]")
+    return (
+        has_town or span.before(r"(?:[A-Z]{3}|, [A-Z][\w. ]+), ") or span.after(r"[,)]| [a-z(\d]")
+    )
 
 
 # The first table that has the spelling and whose test passes gives the reading. Unless the last
@@ -131,7 +135,10 @@ def _initial(span: Span) -> str | None:
 
 _WORD_START, _WORD_END = r"(?<![\w'])(?<![a-z]\.)", r"(?![\w]|'[a-rt-z])"
 ABBREVIATIONS: list[Reader] = [
-    (rf"{_WORD_START}([A-Za-z]{{1,3}}(?:[./'][A-Za-z]{{1,4}}){{1,2}}){_WORD_END}\.?", _abbreviation),
+    (
+        rf"{_WORD_START}([A-Za-z]{{1,3}}(?:[./'][A-Za-z]{{1,4}}){{1,2}}){_WORD_END}\.?",
+        _abbreviation,
+    ),
     (rf"{_WORD_START}(w/|[A-Za-z\d]{{1,8}}+{_WORD_END})\.?", _abbreviation),
 ]
 NAMES: list[Reader] = [

@@ -130,6 +130,7 @@ def _time_with_point(span: Span) -> str | None:
         rf" (?:on {WEEKDAY}|tomorrow|tonight|yesterday|that|this)\b"
     )
     is_time |= span.before(r"\b(?:(?:leaves|departs|arrives|starts|begins|meet) at|caught the) ")
+    is_time |= span.before(r"\b(?:train|bus|flight|meeting|dinner|lunch)(?:'s| is)? at ")
     is_time |= span.before(r"\b[Tt]he ") and span.after(" (?:from|to) [A-Z]")
     return _time(span) if is_time else None
 

@@ -67,7 +67,7 @@ def _version(span: Span) -> str | None:
 def _with_colons(span: Span) -> str | None:
     """Read a ratio or a verse, and leave a time to its reader."""
     parts = span[0].split(":")
-    is_named = span.before(r"(?i:ratio|scale|odds|dilut\w+|mix|contrast)\b[\w ]{0,12}")
+    is_named = span.before(r"(?i:ratio|scale|odds|dilut\w+|mix|contrast)s?\b[\w ]{0,12}")
     is_named |= span.after(r" (?:ratio|scale|aspect|odds|dilution|mix|split|contrast)")
     if is_named or span[0] in ("16:10", "50:50"):
         return " to ".join(cardinal(part, span.american) for part in parts)
@@ -157,10 +157,14 @@ def _is_year(span: Span) -> bool:
     year = int(span[0])
     if not 1000 <= year < 2100:
         return False
-    if span.before(rf"(?i:\b(?:in|since|until|year|circa|c\.|ca\.)) ?|{MONTH}(?: \S+)? "):
+    if span.before(
+        rf"(?i:\b(?:in|since|until|year|early|late|mid|circa|c\.|ca\.)) ?|{MONTH}(?: \S+)? "
+    ):
         return True
     rest = rf"(?:(?: (?:to|or|and) | ?{DASH} ?)[\d,]+)?"
-    if span.before(r"\b(?:[Tt]he|its|his|her|their) ") or 1900 < year < 2040:  # the 2016 elections
+    if (
+        span.before(r"\b(?:[Tt]he|its|his|her|their) ") or 1900 < year < 2040 or year == 2050
+    ):  # the 2016 elections
         is_count = span.after(rf"{rest} {any_word('counted')}") and not span.before(r"\b[Tt]he ")
     else:
         is_count = span.after(rf"{rest}{COUNTED}")
@@ -206,12 +210,15 @@ COMPOUND_NUMBERS: list[Reader] = [
     (r"\d++(?:\.\d++){2,}", _dotted),
     (r"2?[23]d(?= (?:of|day|inst|Reg|ed))", lambda span: ordinal(span[0][:-1])),
     (r"(\d\d?)\.([1-9]\d)\b", _version),
-    (r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,9})(?i:(?<=1)st|nd|rd|th)\b", lambda s: ordinal(s[1], s.american)),
+    (
+        r"(\d{1,3}(?:,\d{3}){1,3}|\d{1,9})(?i:(?<=1)st|nd|rd|th)\b",
+        lambda s: ordinal(s[1], s.american),
+    ),
 ]
 PLAIN_NUMBERS: list[Reader] = [
     (rf"(?<!/){FRACTION}(?i:(?:th|rd)s?\b)?", _with_slash),
     (
-        r"(\d\d?\.\d\d?)/(5|10|100)\b",
+        r"(\d\d?\.\d\d?)/(5|10|100)\b(?! ?[kMG]?Hz)",
         lambda span: f"{cardinal(span[1])} out of {cardinal(span[2])}",
     ),
     (r"'?((?:1\d|20)\d0|[1-9]\d{0,2}|0)'?s\b", _plural),

@@ -1,7 +1,5 @@
 """Readers of prices, measures and rates."""
 
-import re
-
 from valle.text.english.number_words import (
     COUNTED,
     DASH,
@@ -44,9 +42,13 @@ _LARGE = "thousand|[mb]illion|trillion|lakh|crore"
 _SCALE = rf"(?i:[ -](?:{_LARGE}|bn|mn|[mb]ln|[mb]il)|{any_of(_SCALES)})\b"
 # Only symbols with a space or a mark are listed, since one lookup is faster than a long pattern.
 _SYMBOL = rf"(?:{any_of(k for k in _UNITS if not k.isalpha())}(?:(?<=[%°])|(?![^\W\d]))|[^\W\d_]++)"
-_UNIT = rf"(?:(?P<shape>sq|cu)\.?[ -]?(?=[mfiyk]|cm))?(?P<unit>{_SYMBOL})(?:\^?(?P<power>[23])(?!\d))?"
+_UNIT = (
+    rf"(?:(?P<shape>sq|cu)\.?[ -]?(?=[mfiyk]|cm))?(?P<unit>{_SYMBOL})(?:\^?(?P<power>[23])(?!\d))?"
+)
 _UNIT_END = r"(?:(?<=[%°])|(?=x ?\d)|(?![\w&]|'[a-z]))(?:\.(?=[ ,;:)/]|$))?"
 _LABEL = rf"(?:{any_word('labels in pairs')}|{any_word('labels of parts')})\.? #?"
+_PRICED = r"\b(?:costs?|for|only|just|pay|paid) |\b(?i:fare|price|share|fee|tax)\D*"
+_OLD_PRICE = r"\b(?:cost|owed|paid|worth|sum of|for) "
 _MEASURED = rf" {any_word('measured things')}"
 _DETERMINER = r"(?i:\b(?:an?|the|this|its|his|her|their|our|my|your|each|every|one|two))|\w's"
 
@@ -140,8 +142,10 @@ def _unit_name(span: Span) -> str | None:
     unit, amount, gap = span["unit"], span["amount"], span["gap"]
     if unit == "c" and gap and span.after(" [a-z]") and span[0].endswith("."):
         return "cup~"
-    if unit == "c" and not gap and span.before(r"\b(?:costs?|for|only|just|pay|paid) "):
+    if unit == "c" and not gap and span.before(_PRICED):
         return "cent~"
+    if unit in ("l", "d") and not gap and span[0].endswith(".") and span.before(_OLD_PRICE):
+        return "pound~" if unit == "l" else "pence"
     if unit not in _UNITS:
         return None
     if len(unit) == 1 and unit.isascii() and unit.isalpha() and not span["shape"]:
@@ -232,7 +236,13 @@ def _unit_alone(span: Span) -> str | None:
 def _scaled_count(span: Span) -> str | None:
     """Tell "1.2M views" from "a 4K screen" and "apartment 4B"."""
     amount, letter = span[1], span[2]
-    if span.before(rf"{_LABEL}|[A-Za-z]|\b[A-Z]+-") or span[0] in ("4K", "8K", "4k", "401k", "401K"):
+    if span.before(rf"{_LABEL}|[A-Za-z]|\b[A-Z]+-") or span[0] in (
+        "4K",
+        "8K",
+        "4k",
+        "401k",
+        "401K",
+    ):
         return None
     is_scaled = "." in amount or len(letter) > 1 or span.after(rf"\+?{COUNTED}")
     is_scaled |= letter in "kM" and (len(amount) > 1 or span.after(f" to |{DASH}\\d"))
@@ -244,7 +254,9 @@ def _feet_or_inches(span: Span) -> str | None:
     is_inches = span["mark"] != "'"
     if span.before(r"(?:^|[\s(])\"[^\"]*" if is_inches else r"(?:^|[\s(])'[^']*"):
         return None  # it closes a quotation
-    is_modifier = span.after(rf" (?!{FUNCTION_WORD}|(?:long|wide|tall|high|deep|thick|x)\b)[A-Za-z]")
+    is_modifier = span.after(
+        rf" (?!{FUNCTION_WORD}|(?:long|wide|tall|high|deep|thick|x)\b)[A-Za-z]"
+    )
     name = "inch" if is_inches else "foot"
     name = inflect(name, is_modifier or span["number"] == "1" or _is_part(span))
     if span["above"]:
@@ -302,7 +314,10 @@ MEASURES: list[Reader] = [
         r"(\d\d?)h ?([0-5]\d)(?:m(?:in)?)?\b(?! ?m)",
         lambda span: f"{count(span[1], 'hour~')} {count(span[2], 'minute~')}",
     ),
-    (rf"{_AMOUNT}(?P<scale> (?:{_LARGE})|bn|m(?= (?:bbl|bpd|sq)))?(?P<gap>[ -]?){_UNIT}{_UNIT_END}", _measure),
+    (
+        rf"{_AMOUNT}(?P<scale> (?:{_LARGE})|bn|m(?= (?:bbl|bpd|sq)))?(?P<gap>[ -]?){_UNIT}{_UNIT_END}",
+        _measure,
+    ),
     (rf"({NUMBER})([kKMB]|[bmt]n| [mb]l?n| mil)\b", _scaled_count),
 ]
 RATES: list[Reader] = [

@@ -52,7 +52,11 @@ def _is_number_without_label(span: Span) -> bool:
         return is_heading or (numeral == "V" and span.before(r"(?:Rocky|Auto|Fantasy|GTA) "))
     if numeral in ("IV", "XX", "XXX"):  # also a drip and placeholders
         is_named = span.before(r"\b(?!An |The )[A-Z]\w+ |[IVX](?:-| and | or )")
-        return is_heading or (is_first and span.after(r"\.")) or (is_named and not span.after(" (?:fluid|drip|line|anti)"))
+        return (
+            is_heading
+            or (is_first and span.after(r"\."))
+            or (is_named and not span.after(" (?:fluid|drip|line|anti)"))
+        )
     return len(numeral) > 3 or not numeral.strip("IVX")
 
 

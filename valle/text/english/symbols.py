@@ -18,9 +18,15 @@ _DATE_WORD = rf"(?:{MONTH}|{WEEKDAY})"
 
 def _address(span: Span) -> str:
     address = re.sub(r"^https?://", "", span[0]).rstrip("/")
-    address = re.sub(r"(?<=\.)(?:io|ai|uk|de|edu|us|ca|au|eu)\b", lambda m: "\0".join(m[0].upper()), address)
-    address = re.sub(r"[\W_]", lambda m: "-" if m[0] == "\0" else f" {_IN_ADDRESSES.get(m[0], '')} ", address)
-    return re.sub(r"\d+", lambda m: f" {(pairs if len(m[0]) > 2 else cardinal)(m[0])} ", address).strip()
+    address = re.sub(
+        r"(?<=\.)(?:io|ai|uk|de|edu|us|ca|au|eu)\b", lambda m: "\0".join(m[0].upper()), address
+    )
+    address = re.sub(
+        r"[\W_]", lambda m: "-" if m[0] == "\0" else f" {_IN_ADDRESSES.get(m[0], '')} ", address
+    )
+    return re.sub(
+        r"\d+", lambda m: f" {(pairs if len(m[0]) > 2 else cardinal)(m[0])} ", address
+    ).strip()
 
 
 def _dash_before_number(span: Span) -> str | None:
@@ -34,14 +40,23 @@ def _dash_before_number(span: Span) -> str | None:
         return " minus "
     if span.before(r"\d ?"):
         return _dash_between_numbers(span, is_spaced)
-    if span.before(rf"\d(?:{MERIDIEM}|%|st|nd|rd|th| ?{MONTH}| ?(?:BCE?|AD|CE)) ?|\b(?:noon|midnight) ?"):
+    if span.before(
+        rf"\d(?:{MERIDIEM}|%|st|nd|rd|th| ?{MONTH}| ?(?:BCE?|AD|CE)) ?|\b(?:noon|midnight) ?"
+    ):
         return " to "
     # Both ends of a range have a unit. Without a second one, as in 5W-30, it is a code.
     start = span.match.start()
     unit = re.search(r"\d ?°?([A-Za-z\"]{1,4}|°) ?$", span.match.string[max(start - 8, 0) : start])
     if unit and span.after(rf" ?{CURRENCY}?[\d.,]+ ?[A-Za-z°]?{re.escape(unit[1][-2:])}(?!\w| ?=)"):
         return " to "
-    return " to " if unit and not is_spaced and span.after(rf"{CURRENCY}|[\d.,]+ ?[A-Za-z]{{1,3}}\b(?<! in)") and unit[1].islower() else None
+    return (
+        " to "
+        if unit
+        and not is_spaced
+        and span.after(rf"{CURRENCY}|[\d.,]+ ?[A-Za-z]{{1,3}}\b(?<! in)")
+        and unit[1].islower()
+        else None
+    )
 
 
 def _dash_between_numbers(span: Span, is_spaced: bool) -> str | None:
@@ -56,12 +71,18 @@ def _dash_between_numbers(span: Span, is_spaced: bool) -> str | None:
     for first, second in (("50", "50"), ("20", "20"), ("24", "7"), ("60", "40")):
         if span.before(rf"\b{first}") and span.after(rf"{second}\b(?! ?%)"):
             return " "
+    if span.before(r"\b(?:were|on|reached|made) [1-5]\d\d") and span.after(r"\d\b"):  # cricket
+        return " for "
     return " and " if span.after(r"\d\d? record\b") else " to "
 
 
 def _dash_between_days(span: Span) -> str | None:
-    is_range = span.before(rf"(?:{_DATE_WORD}|{MONTH} \d+(?:st|nd|rd|th)?) ?") and span.after(f" ?{_DATE_WORD}")
-    is_range |= span.before(rf"\d(?:{MERIDIEM})? ?") and span.after(r" ?(?:noon|midnight|present)\b")
+    is_range = span.before(rf"(?:{_DATE_WORD}|{MONTH} \d+(?:st|nd|rd|th)?) ?") and span.after(
+        f" ?{_DATE_WORD}"
+    )
+    is_range |= span.before(rf"\d(?:{MERIDIEM})? ?") and span.after(
+        r" ?(?:noon|midnight|present)\b"
+    )
     return " to " if is_range else None
 
 
@@ -134,6 +155,7 @@ LETTERS: list[Reader] = [
 ]
 MARKS: list[Reader] = [
     (r"[-=]>", " to "),
+    (r"(?<=\b[A-D])-(?=[,.?!)]|$| (?:in|on|for)\b)", " minus"),
     (rf"{DASH}(?= ?(?:{CURRENCY}|\.|-)?\d)", _dash_before_number),
     (rf"{DASH}(?= ?[A-Za-z])", _dash_between_days),
     ("\u00d7", _times_or_by),
@@ -142,7 +164,7 @@ MARKS: list[Reader] = [
     (r"<([A-Za-z][A-Za-z_ -]{0,40})>(?!\w)", lambda span: span[1]),
     (r"(?<![<>])([<>])(=)?(?= ?[\w$£€(.-])", _angle_bracket),
     (r"(?<=V)~", " A-C "),
-    (r"~(?= ?[$£€]?\d)", lambda span: " to " if span.before(r"\d ?") else "about "),
+    (r"~(?= ?[$£€]?\d)", lambda span: " to " if span.before(r"\d ?|%|°[CF]?") else "about "),
     ("[*\u2217]", _asterisk),
     (r"#(?= ?\d)", _number_sign),
     (r"(?<!\w)#(?=[A-Za-z])", "hashtag"),
