@@ -43,7 +43,7 @@ def _is_state(span: Span) -> bool:
         return False
     has_town = span.before(r"-|\b(?:in|of|from|to|near|at|outside) (?:[A-Z][\w.']* ?){1,3}, ")
     return (
-        has_town or span.before(r"(?:[A-Z]{3}|, [A-Z][\w. ]+), ") or span.after(r"[,)]| [a-z(\d]")
+        has_town or span.before(r"(?:[A-Z]{3}|, (?:St\. )?[A-Z][\w ]+), ") or span.after(r"[,)]| [a-z(\d]")
     )
 
 

@@ -97,7 +97,8 @@ def _weekday(span: Span) -> str | None:
     is_day = span.after(rf"{joint}{WEEKDAY}") or span.before(rf"{WEEKDAY}{joint}")
     is_day |= span.after(r" (?:morning|afternoon|evening|night|at \d)") and span[1] != "sat"
     is_day |= span.after(rf"[,:]? (?:\d|{MONTH})") and span[1][0].isupper()
-    is_day |= span.before(r"(?i:\b(?:on|next|this|last|by|until|till?|every|closed|open|due)) ")
+    is_day |= span.before(r"(?i:\b(?:on|next|this|last|by|until|till?|every|closed|open|due|u|you)) ")
+    is_day &= not (span[1] in ("sat", "wed") and span.before(r"\b(?:u|[Yy]ou) "))
     if not is_day or span.before(r"\b(?:[Tt]he|I|[Ww]e|s?he|[Tt]hey) "):
         return None
     if span.after(rf" (?!{MONTH}|{WEEKDAY})[A-Z][a-z]") and not span[0].endswith("."):

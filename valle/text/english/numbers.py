@@ -196,7 +196,7 @@ TELEPHONES: list[Reader] = [
     (r"(?<![\d-])(?:1[-. ])?(?:\(\d{3}\)[ -]?|\d{3}[-. ])\d{3}[-. ]\d{4}\b(?!-\d)", _telephone),
     (r"(?:\(0\d{1,4}\)|0\d{2,4}) \d{3,4} ?\d{3,4}\b|\d{4}(?: \d{4}){3}\b", _telephone),
     (r"1-8\d\d(?=-[A-Z])|(?<=[A-Z]{2} )\d{5}-\d{4}\b", _telephone),
-    (r"(?<![\w.,-])(\d{3})-(\d{4})\b(?!-\d)", _local_telephone),
+    (r"(?<![\w.,-])(\d{3})(?:-| (?=0)|(?<=555) )(\d{4})\b(?!-\d)", _local_telephone),
 ]
 VERSES_AND_RATIOS: list[Reader] = [
     (

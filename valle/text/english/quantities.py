@@ -17,7 +17,7 @@ from valle.text.english.tables import any_of, any_word, table, words
 
 
 def _all_units() -> dict[str, str]:
-    """Return the metric units with their prefixes, and the others, also as chat and labels case them."""
+    """Return every unit: with each metric prefix, and in lower case and capitals."""
     units, prefixes = {}, table("prefixes")
     for key, name in table("metric units").items():
         symbol, _, allowed = key.partition(":")
@@ -58,10 +58,11 @@ def _modifies_noun(span: Span) -> bool:
     is_estimate = span.before(r"(?:further|extra|additional|estimated|mere|whopping|last|first) ")
     is_estimate |= span.before(r"(?i:\b(?:it|that|t?here|what|s?he))'s ")
     adjective = r"(?:(?:new|record|single|standard|small|large|quick|short|flat|\w+(?:ed|al|ly)) )?"
+    adjective += r"(?:\w+-\w+,? )?"
     earlier = rf"(?:[\d.]+ ?(?:{DASH}|to|x|\u00d7|by) ?)*"
     return span.after(rf"-(?!to-)[a-z]|{_MEASURED}") or (
         span.before(rf"(?:{_DETERMINER}) {adjective}{earlier}")
-        and span.after(rf" (?!{FUNCTION_WORD}|x\b)[A-Za-z]")
+        and span.after(rf" (?!{FUNCTION_WORD}|(?:x|ea|pp)\b)[A-Za-z]")
         and not is_estimate
     )
 
@@ -114,7 +115,7 @@ def _unit_of_one_letter(span: Span, unit: str) -> str | None:
     match unit:
         case "m" if not gap and span.after(rf"(?!{_MEASURED}){COUNTED}"):
             return "million"
-        case "m" if span.before(r"\d ?h ?") or span.after(r" ago\b| ?\d\d?s\b"):
+        case "m" if span.before(r"\d ?h ?|(?i:eta|brb) ") or span.after(r" (?:ago|late)\b| ?\d\d?s\b"):
             return "minute~"
         case "s":  # the 1990s, her 30s, two 747s
             is_unit = gap == " " or "." in amount or is_timed or span.after(" (?:per|each)")

@@ -1,6 +1,6 @@
 """One pass over a text, in which the first reader that accepts a token gives its words.
 
-Readers see only the written text, and what they return is final, so none depends on another's output.
+Readers see only the written text and their words are final, so none reads another's output.
 """
 
 import re
@@ -10,7 +10,8 @@ from functools import cache
 _CONTEXT = 50  # characters on each side, which keeps the time linear
 _TOKEN = re.compile(r"[^\W\d_]+(?:'[^\W\d_]+)?|[^\s,?;)]")
 _SENTENCE_END = (
-    r"[\"')]*(?:\s*$|\s+[\"'(]*(?![A-Z]{1,2}T\b|UTC|Eastern|Central|Pacific|[A-Z][a-z]+day\b)[A-Z])"
+    r"[\"')]*(?:\s*$|\s+[\"'(]*(?![A-Z]{1,2}T\b|UTC|Eastern|Central|Pacific|[A-Z][a-z]+day\b|"
+    r"(?:Mon|Tues?|Wed|Thu(?:rs)?|Fri|Sat|Sun|Jan|Feb|Aug|Sept|Oct|Nov|Dec)\.)[A-Z])"
 )
 _compiled = cache(re.compile)
 

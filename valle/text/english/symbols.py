@@ -93,13 +93,13 @@ def _times_or_by(span: Span) -> str | None:
     has_left = span.before(r"\d(?: ?(?:[cm]?m|in\.?|ft\.?|inch(?:es)?|feet|['\"]))? ?")
     if has_left and span.after(r" ?\d"):
         is_product = span.after(r"[\d.\sx*+\u00d7]*(?:=|is\b|equals|\?|10\^)")
-        is_product |= span.before("=.*") or span.after(r" ?[\d.]+ ?(?:m[lLg]|k?g|oz|min|GB)\b")
+        is_product |= span.before("=.*") or span.after(r" ?[\d.]+ ?(?:m[lLg]|k?g|oz|min|GB|W)\b")
         return " times " if is_product else " by "
     if span.before(r"\b[WHDL] ?") and span.after(r" ?[WHDL]\b"):
         return "by"
     if span.before(r"(?<![\w.])\d\d? ") and span.after(rf" (?!{FUNCTION_WORD})[A-Za-z]{{2}}"):
         return "times"
-    if span.before(r"(?<![=+\u2212] )(?<![\w.])[\d.,]+") and span.after(r"(?!\w)"):
+    if span.before(r"(?<![=+\u2212] )(?<![\w.])[\d.,]*\d") and span.after(r"(?!\w)"):
         return "times"
     return "times" if span.before(r"[a-z]{3} ") and span.after(r"\d\b(?!\.\d)") else None
 
@@ -155,6 +155,7 @@ LETTERS: list[Reader] = [
 ]
 MARKS: list[Reader] = [
     (r"[-=]>", " to "),
+    (r"(?<=\d)\.x\b", " point x"),
     (r"(?<=\b[A-D])-(?=[,.?!)]|$| (?:in|on|for)\b)", " minus"),
     (rf"{DASH}(?= ?(?:{CURRENCY}|\.|-)?\d)", _dash_before_number),
     (rf"{DASH}(?= ?[A-Za-z])", _dash_between_days),
