@@ -203,6 +203,10 @@ def test_long_input_takes_linear_time(piece):
     assert seconds(4000) < 30 * seconds(400) + 0.05
 
 
+def test_an_a_among_initials_is_a_letter():
+    assert spoken("the FAQ of the U.A.E.").count("eɪ") == 2
+
+
 def test_a_word_in_capitals_is_not_spelt():
     assert spoken("Turn it OFF, he said. STOP IT!") == spoken("Turn it off, he said. Stop it!")
     assert spoken("the US IT firms") != spoken("the us it firms")

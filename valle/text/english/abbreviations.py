@@ -42,9 +42,8 @@ def _is_state(span: Span) -> bool:
     if not _has_stop(span) or not span.before(r"[A-Z][\w.']*, |\b[DRI]-"):
         return False
     has_town = span.before(r"-|\b(?:in|of|from|to|near|at|outside) (?:[A-Z][\w.']* ?){1,3}, ")
-    return (
-        has_town or span.before(r"(?:[A-Z]{3}|, (?:St\. )?[A-Z][\w ]+), ") or span.after(r"[,)]| [a-z(\d]")
-    )
+    has_town |= span.before(r"(?:[A-Z]{3}|, (?:St\. )?[A-Z][\w ]+), ")
+    return has_town or span.after(r"[,)]| [a-z(\d]")
 
 
 # The first table that has the spelling and whose test passes gives the reading. Unless the last
@@ -156,6 +155,7 @@ NAMES: list[Reader] = [
     (r"\bAA(?= (?:batter|cell|alkaline))", "double A"),
     (r"\bAAA(?= (?:batter|cell|alkaline|rat|credit|game|title))", "triple A"),
     (r"(?:(?<=\+)|(?<=\+ ))Del\b", "Delete"),
+    (r"(?<!\w)([A-Z])\.(?=\d)", lambda span: f"{span[1]} point"),
     (r"\bq(?=\d\d?h\b)", "every"),
     (r"\b([A-G])#", lambda span: f"{span[1]} sharp"),
     (r"\b[vV](?=\d+\.\d)", lambda span: "" if span.before("(?i:version) ") else "version"),

@@ -21,7 +21,10 @@ def mark_letter_names(clause: str) -> str:
     if clause[1:].islower() and not clause.startswith("A"):
         return clause
     clause = _WORD.sub(_word_or_letters, _RUN.sub(_shouted, clause))
-    return re.sub(r"\bA(?= |\+)", _letter_or_article, clause) if "A" in clause else clause
+    if "A" not in clause:
+        return clause
+    clause = re.sub(r"(?<=\b[A-Z]-)A(?=-)", " A", clause)  # between hyphens it is the article
+    return re.sub(r"\bA(?= |\+)", _letter_or_article, clause)
 
 
 def _shouted(match: re.Match[str]) -> str:

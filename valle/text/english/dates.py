@@ -19,6 +19,7 @@ MERIDIEM = r" ?(?i:[ap](?:\.m\b\.?|m\b))"
 _ZONE = r" ?(?:[A-Z]{1,2}[SD]?T|UTC|Z)\b"
 _DAY = r"([12]\d|3[01]|0?[1-9])(?i:st|nd|rd|th)?"
 _HOUR = r"([01]?\d|2[0-4])"
+_BEFORE_DAYS = "on|next|this|last|by|until|till?|every|closed|open|due|u|you"
 _SHARES = "probability|chance|odds|answer|result|fraction|ratio|share|slope|divided?|multiply|scor"
 
 
@@ -48,10 +49,12 @@ def _date_without_year(span: Span) -> str | None:
     is_certain = span.before(
         rf"(?:(?i:\b(?:on|due|until|till?|since|dated?|expires|deadline|starting))|{WEEKDAY}),?:? "
     )
-    is_likely = span.before(r"\b(?:by|from|to|through|thru|before|after|for|is|of|ends?) ")
+    is_likely = span.before(
+        r"\b(?:by|from|to|through|thru|before|after|for|is|as of|week of|ends?) "
+    )
     is_likely |= span.after(rf" (?:at|@) \d| ?{DASH} ?\d\d?/") or span.before(rf"/\d\d? ?{DASH} ?")
     is_likely &= int(span["b"]) not in (2, 3, 4, 5, 8, 10, 16, 32)
-    is_likely &= not span.after(" ?[=≈]") and not span.before(rf"\b(?:{_SHARES}).*")
+    is_likely &= not span.after(" ?[=≈]") and not span.before(rf"(?i:\b(?:{_SHARES})).*")
     is_date = is_certain or is_likely or "0" in (span["a"][0], span["b"][0])
     if span[0] in ("9/11", "24/7", "20/20") or span.after(r" (?:of|cup|inch|mile|tank|tsp)"):
         return None
@@ -97,7 +100,7 @@ def _weekday(span: Span) -> str | None:
     is_day = span.after(rf"{joint}{WEEKDAY}") or span.before(rf"{WEEKDAY}{joint}")
     is_day |= span.after(r" (?:morning|afternoon|evening|night|at \d)") and span[1] != "sat"
     is_day |= span.after(rf"[,:]? (?:\d|{MONTH})") and span[1][0].isupper()
-    is_day |= span.before(r"(?i:\b(?:on|next|this|last|by|until|till?|every|closed|open|due|u|you)) ")
+    is_day |= span.before(rf"(?i:\b(?:{_BEFORE_DAYS})) ")
     is_day &= not (span[1] in ("sat", "wed") and span.before(r"\b(?:u|[Yy]ou) "))
     if not is_day or span.before(r"\b(?:[Tt]he|I|[Ww]e|s?he|[Tt]hey) "):
         return None

@@ -95,7 +95,7 @@ def _with_slash(span: Span) -> str | None:
         return f"{top} of {bottom}"
     if span.after(" ?=") or span.after(" ?mm ?Hg") or span.before(r"(?:pressure|BP)\b.{0,20}"):
         return f"{top} over {bottom}"
-    if span.after(r"(?: odds| favou?rite| shot| outsider)") or span.before("odds of "):
+    if span.after(r"(?: odds| favou?rite| shot| outsider)") or span.before("[Oo]dds of "):
         return f"{top} to {bottom}"
     if span.after(" time\\b") or not said:
         return None

@@ -60,7 +60,9 @@ def _modifies_noun(span: Span) -> bool:
     adjective = r"(?:(?:new|record|single|standard|small|large|quick|short|flat|\w+(?:ed|al|ly)) )?"
     adjective += r"(?:\w+-\w+,? )?"
     earlier = rf"(?:[\d.]+ ?(?:{DASH}|to|x|\u00d7|by) ?)*"
-    return span.after(rf"-(?!to-)[a-z]|{_MEASURED}") or (
+    if span.after(_MEASURED) or span.before("Ø ?"):
+        return True
+    return span.after(r"-(?!to-)[a-z]") or (
         span.before(rf"(?:{_DETERMINER}) {adjective}{earlier}")
         and span.after(rf" (?!{FUNCTION_WORD}|(?:x|ea|pp)\b)[A-Za-z]")
         and not is_estimate
@@ -115,7 +117,7 @@ def _unit_of_one_letter(span: Span, unit: str) -> str | None:
     match unit:
         case "m" if not gap and span.after(rf"(?!{_MEASURED}){COUNTED}"):
             return "million"
-        case "m" if span.before(r"\d ?h ?|(?i:eta|brb) ") or span.after(r" (?:ago|late)\b| ?\d\d?s\b"):
+        case "m" if span.before(r"\d ?h ?|\b(?i:eta) ") or span.after(r" ago| late| ?\d\d?s\b"):
             return "minute~"
         case "s":  # the 1990s, her 30s, two 747s
             is_unit = gap == " " or "." in amount or is_timed or span.after(" (?:per|each)")
@@ -205,20 +207,21 @@ def _fraction_of(span: Span, name: str, is_modifier: bool) -> str | None:
 
 
 def _rate(span: Span) -> str | None:
-    """Read the slash of $20/month or 15 mg/kg. Straight after a price, any noun follows "per"."""
+    """Read the slash of $20/month or 15 mg/kg. After a price or a unit, any noun may follow."""
     unit = span["unit"]
-    is_priced = span.before(rf"{CURRENCY}[\d.,]+[kK]? ?") and unit.islower()
+    is_amount = span.before(rf"{CURRENCY}[\d.,]+[kK]? ?") and unit.islower()
+    is_amount |= span.before(rf"\d ?{any_of(_ALONE)}") and unit.islower() and len(unit) > 3
     if unit in ("ea", "each"):
         return " each"
     if unit.lower() in words("rates"):
         name = unit
     elif unit in _UNITS and not span.after(r"\.? ?\d"):
         name = inflect(_UNITS[unit], is_singular=True)
-    elif is_priced:
+    elif is_amount:
         name = unit
     else:
         return None
-    if not is_priced and not span.before(rf"\d[\w/°%^. -]{{0,32}}|\b{any_of(_ALONE)}"):
+    if not is_amount and not span.before(rf"\d[\w/°%^. -]{{0,32}}|\b{any_of(_ALONE)}"):
         return None
     return f" per {_with_power(span, name)}{span.stop}"
 
@@ -229,7 +232,7 @@ def _unit_alone(span: Span) -> str | None:
         return None
     if span["unit"] == "ft" and span.after(" [A-Z]") and not span["shape"]:
         return "featuring"
-    is_singular = span.before(r"(?i:\b(?:per|an?|each|every|one|the|this|next|last|half|1st)) ")
+    is_singular = span.before(r"(?i:\b(?:per|an?|each|every|one|the|this|ne?xt|last|half)) ")
     is_singular &= not span["unit"].endswith("s")
     return _with_power(span, inflect(_UNITS[span["unit"]], is_singular)) + span.stop
 
@@ -279,6 +282,7 @@ def _old_money(span: Span) -> str:
 
 _PRICE = rf"(?P<amount>{NUMBER})(?P<scale>{_SCALE})?"
 _CODE = r"(?P<code> (?:USD|CAD|AUD|NZD|dollars|pounds|euros)\b)?"
+_SCALE_OF_UNIT = rf"(?P<scale> (?:{_LARGE})|bn|m(?= (?:bbl|bpd|sq)))?"
 _AMOUNT = rf"(?P<amount>{FRACTION}|(?P<number>{NUMBER}))"
 
 PRICES: list[Reader] = [
@@ -316,7 +320,7 @@ MEASURES: list[Reader] = [
         lambda span: f"{count(span[1], 'hour~')} {count(span[2], 'minute~')}",
     ),
     (
-        rf"{_AMOUNT}(?P<scale> (?:{_LARGE})|bn|m(?= (?:bbl|bpd|sq)))?(?P<gap>[ -]?){_UNIT}{_UNIT_END}",
+        rf"{_AMOUNT}{_SCALE_OF_UNIT}(?P<gap>[ -]?){_UNIT}{_UNIT_END}",
         _measure,
     ),
     (rf"({NUMBER})([kKMB]|[bmt]n| [mb]l?n| mil)\b", _scaled_count),

@@ -77,6 +77,8 @@ def _is_regnal(span: Span) -> bool:
 
 NUMERALS: list[Reader] = [
     (rf"\b(?:{ROMAN}|(?=[ivx])x{{0,3}}(?:i[xv]|v?i{{0,3}})(?<=[ivx]))\b(?!'[a-rt-z])", _numeral),
+    (r"\b([IVX]{2,6})th\b", lambda span: ordinal(roman_value(span[1]))),
+    (r"^I(?=\. (?:The|An?|Intro\w+)\b[^.?!]*$)", "one"),
     (r"\bWW(?:I|1)\b", "World War one"),
     (r"\bWW(?:II|2)\b", "World War two"),
 ]

@@ -51,7 +51,7 @@ def _readers_for(token: re.Match[str]) -> Sequence[Reader]:
             return _AT_POINT
         return () if written in ".'\":!" and _PLAIN_END.match(text, end) else _AT_MARK
     stem = written.removesuffix("'s")
-    is_plain = stem.lower() not in _KNOWN_WORDS and stem.strip("ivx") and not stem.isupper()
+    is_plain = stem.lower() not in _KNOWN_WORDS and stem.strip("ivx") and not stem[:2].isupper()
     return () if is_plain and stem.isascii() and _PLAIN_END.match(text, end) else _AT_WORD
 
 

@@ -119,6 +119,8 @@ def _angle_bracket(span: Span) -> str:
 
 
 def _asterisk(span: Span) -> str | None:
+    if span.before(r"(?i:dial|press|enter) "):
+        return "star"
     is_product = span.before(f"{_OPERAND} ?") and span.after(f" ?{_OPERAND}")
     return " times " if is_product or (span.before(r"\w ") and span.after(r" \w")) else None
 
@@ -150,6 +152,7 @@ PATHS: list[Reader] = [
 LETTERS: list[Reader] = [
     (r"([A-Za-z]{2,}+)\((e?s)\)", lambda span: span[1] + span[2]),
     (r"x(?![^\W\d])|(?<=\d)X(?!\w)", _times_or_by),
+    (r"Ø(?= ?\d)", "diameter"),
     (r"μ(?=[a-zA-Z])", "micro"),
     (r"(?<![\u0370-\u03ff])[\u0391-\u03a1\u03a3-\u03c9](?![\u0370-\u03ff])", _greek_letter),
 ]
