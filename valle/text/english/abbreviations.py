@@ -32,9 +32,9 @@ def _is_before_number(span: Span) -> bool:
     is_word = span[1].lower() in ("no", "art", "fig", "max", "chap", "long", "pop", "app", "tab")
     if is_word and span[1].islower() and span.before(r"\b(?:said|says|answer is|of|a|the|so|too) "):
         return False
-    return span.after(r" ?[#(]?\d| [IVX]+\b(?<! I)| [ivx]+\b(?<! i)| [A-Z]\d") and not span.before(
-        r"\d ?"
-    )
+    if len(span[1]) == 1 and span.before(r"\d ?"):
+        return False
+    return span.after(r" ?[#(]?\d| [IVX]+\b(?<! I)| [ivx]+\b(?<! i)| [A-Z]\d")
 
 
 def _is_state(span: Span) -> bool:
@@ -53,6 +53,7 @@ _TABLES: list[tuple[str, Callable[[Span], bool], bool]] = [
     ("states", _is_state, True),
     ("before a year", lambda span: span.before(r"[(;] ?") and span.after(r" ?\d{3}"), False),
     ("after a price", lambda span: span.before(r"[$£€][\d.,]+k? ?"), True),
+    ("after a number", lambda span: span.before(r"\d(?:st|nd|rd|th)? "), True),
     ("before a number", _is_before_number, False),
     ("titles", _is_title, False),
     ("titles with a full stop", lambda span: _has_stop(span) and _is_title(span), False),
@@ -73,7 +74,11 @@ def _index() -> dict[str, list[tuple[str, Callable[[Span], bool], bool]]]:
     index = defaultdict(list)
     for section, applies, may_end in _TABLES:
         for key, said in table(section).items():
-            spellings = {key, key[0].upper() + key[1:]} if len(key.rstrip(".")) > 1 else {key}
+            spellings = {key}
+            if (key[1:2] != "." or len(key) > 2) and not key[
+                1:
+            ].isdecimal():  # but C. is an initial, and M8 a bolt
+                spellings.add(key[0].upper() + key[1:])
             if section.startswith("titles"):
                 spellings |= {key.lower(), key.upper()}
             for spelling in spellings:
@@ -85,7 +90,7 @@ def _index() -> dict[str, list[tuple[str, Callable[[Span], bool], bool]]]:
 
 _INDEX = _index()
 ABBREVIATED_WORDS = {key.lower().rstrip(".") for key in _INDEX} | {"dr", "st", "aa", "aaa"}
-ABBREVIATED_WORDS |= {"no", "copyright"}
+ABBREVIATED_WORDS |= {"no", "al", "copyright"}
 
 
 def _abbreviation(span: Span) -> str | None:
@@ -143,7 +148,10 @@ ABBREVIATIONS: list[Reader] = [
 NAMES: list[Reader] = [
     (r"\b([Dd]r|[Ss]t|DR(?=\.)|ST(?=\.))\b\.?", _title_or_street),
     (r"(?<=[A-Za-z.] )v\.?(?= [A-Z])", "versus"),
+    (r"\b(?:ed|trans)\.(?= by\b)", lambda span: "edited" if span[0] == "ed." else "translated"),
+    (r"(?<=\bet )al\.", lambda span: f"al{span.stop}"),
     (r"(?<=\w )No(?= #?\d)", "number"),
+    (r"\b([NS])\.([EW])\.(?= of| by| wind)", lambda span: _COMPASS[span[1] + span[2]]),
     (rf"\b({any_of(_COMPASS)})\b\.?", _compass_point),
     (r"(?<!\w)(?<!\w\.)(?:[A-Z](?:\.[A-Z])++(?:\.|\b)|[a-z](?:\.[a-z])++\.)", _dotted_initials),
     (r"(?<![\w.] )(?<!\w)M\.(?= (?:de|le|du) | \w+ (?:and|et) M(?:me|lle|adame))", "Monsieur"),

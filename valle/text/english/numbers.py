@@ -23,7 +23,9 @@ _BOOKS = table("books of the Bible")
 _BOOK = rf"\b{any_of({*_BOOKS, *_BOOKS.values(), 'Acts', 'Job', 'Ruth', 'Amos', 'Jude'})}\.? "
 _NUMBERED_BOOK = r"Sam(?:uel)?|Kings|Kgs|Chron\w*|Cor|Thess|Tim(?:othy)?|Pet(?:er)?|John|Jn|Macc\w*"
 _NUMBER_SIGN = r"\.?(?: (?i:number|no\.?|code|id))?(?: is| was|:)? ?#?"
-_IN_PAIRS = any_word("labels in pairs") + _NUMBER_SIGN
+_IN_PAIRS = (
+    rf"\b(?i:{any_of(words('labels in pairs'))}s?){_NUMBER_SIGN}(?:\d+(?:{DASH}| and | to |, ))?"
+)
 _IN_DIGITS = rf"(?:{any_word('labels in digits')}|(?i:text \w+ to)){_NUMBER_SIGN}"
 _CALIBRES = ("22", "32", "38", "44", "45", "303", "308", "357")
 _SCREEN_SIZES = ("720", "768", "1080", "1280", "1366", "1440", "1920", "2160", "2560", "3840")

@@ -48,7 +48,8 @@ _UNIT = (
 _UNIT_END = r"(?:(?<=[%°])|(?=x ?\d)|(?![\w&]|'[a-z]))(?:\.(?=[ ,;:)/]|$))?"
 _LABEL = rf"(?:{any_word('labels in pairs')}|{any_word('labels of parts')})\.? #?"
 _PRICED = r"\b(?:costs?|for|only|just|pay|paid) |\b(?i:fare|price|share|fee|tax)\D*"
-_OLD_PRICE = r"\b(?:cost|owed|paid|worth|sum of|for) "
+_OLD_COINS = {"l": "pound~", "s": "shilling~", "d": "pence"}
+_OLD_PRICE = r"\b(?:cost|owed|paid|worth|sum of) "
 _MEASURED = rf" {any_word('measured things')}"
 _DETERMINER = r"(?i:\b(?:an?|the|this|its|his|her|their|our|my|your|each|every|one|two))|\w's"
 
@@ -147,8 +148,9 @@ def _unit_name(span: Span) -> str | None:
         return "cup~"
     if unit == "c" and not gap and span.before(_PRICED):
         return "cent~"
-    if unit in ("l", "d") and not gap and span[0].endswith(".") and span.before(_OLD_PRICE):
-        return "pound~" if unit == "l" else "pence"
+    is_old_coin = unit in _OLD_COINS and not gap and span[0].endswith(".") and span.after(" [a-z]")
+    if is_old_coin and (span.before(_OLD_PRICE) or span.after(r" (?:each|apiece|an? )")):
+        return _OLD_COINS[unit]
     if unit not in _UNITS:
         return None
     if len(unit) == 1 and unit.isascii() and unit.isalpha() and not span["shape"]:
@@ -268,6 +270,12 @@ def _feet_or_inches(span: Span) -> str | None:
     return f"{cardinal(span['number'], span.american)} {name}"
 
 
+def _height(span: Span) -> str:
+    if _modifies_noun(span):
+        return f"{cardinal(span[1])} foot {cardinal(span[2])} inch"
+    return f"{count(span[1], 'foot')} {count(span[2], 'inch')}"
+
+
 def _angle(span: Span) -> str:
     parts = zip((span[1], span[2], span[3]), ("degree~", "minute~", "second~"), strict=True)
     side = table("compass")[span[4]].lower() if span[4] else ""
@@ -308,7 +316,7 @@ MEASURES: list[Reader] = [
     (r"(\d{1,3})° ?(\d\d?)' ?(?:(\d\d?(?:\.\d+)?)(?:\"|'') ?)?([NSEW]\b)?", _angle),
     (
         r"(\d)(?:' ?|ft ?)(1?\d(?:\.\d)?)(?:\"|''| ?in\b|\b(?! ?[a-z]{2}\.))",
-        lambda span: f"{count(span[1], 'foot')} {count(span[2], 'inch')}",
+        _height,
     ),
     (rf"{_AMOUNT}(?P<mark>\"|''|'(?!\w))", _feet_or_inches),
     (

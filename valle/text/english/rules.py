@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from valle.text.english import abbreviations, dates, numbers, quantities, roman, symbols
 from valle.text.english.scanner import Reader, scan
@@ -39,6 +40,7 @@ _AT_MARK = [
 ]
 _AT_POINT = [*quantities.MEASURES, *numbers.PLAIN_NUMBERS]  # .5 and '90s
 _KNOWN_WORDS = abbreviations.ABBREVIATED_WORDS | dates.DATE_WORDS | quantities.QUANTITY_WORDS
+_MAY_BE_ROMAN = re.compile(r"\b(?:[IVXLCDM]+\b|WW)")
 _PLAIN_END = re.compile(r"[.,;:?!\"')]*+(?: |$)")
 
 
@@ -50,13 +52,21 @@ def _readers_for(token: re.Match[str]) -> Sequence[Reader]:
         if written in ".'" and text[end : end + 1].isdecimal():
             return _AT_POINT
         return () if written in ".'\":!" and _PLAIN_END.match(text, end) else _AT_MARK
-    stem = written.removesuffix("'s")
-    is_plain = stem.lower() not in _KNOWN_WORDS and stem.strip("ivx") and not stem[:2].isupper()
-    return () if is_plain and stem.isascii() and _PLAIN_END.match(text, end) else _AT_WORD
+    return () if _is_plain(written) and _PLAIN_END.match(text, end) else _AT_WORD
+
+
+@lru_cache(1 << 14)
+def _is_plain(word: str) -> bool:
+    """Whether no reader takes the word on its own, so that prose is skipped quickly."""
+    stem = word.removesuffix("'s")
+    is_known = stem.lower() in _KNOWN_WORDS or not stem.strip("ivx") or stem[:2].isupper()
+    return stem.isascii() and not is_known
 
 
 def normalise_english(text: str, american: bool, is_all_capitals: bool = False) -> str:
     """With `american`, 3/4/2020 is March 4, and 105 has no "and"."""
     if is_all_capitals:  # only the numerals need their capitals
-        text = scan(text, lambda token: roman.NUMERALS, american).lower()
+        if _MAY_BE_ROMAN.search(text):
+            text = scan(text, lambda token: roman.NUMERALS, american)
+        text = text.lower()
     return scan(text, _readers_for, american)

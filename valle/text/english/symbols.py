@@ -64,6 +64,8 @@ def _dash_between_numbers(span: Span, is_spaced: bool) -> str | None:
         return ", "
     if span.before(r"\b(?i:table|fig(?:ure|\.)|exhibit|form|listing|equation|exercise) [\d.]+"):
         return " "
+    if span.before(r"\bpage \d+"):  # a manual's chapter and page, since a range has "pages"
+        return " "
     if span.before(r"\d/\d\d?") and span.after(r"\d\d(?![/\d]) [a-z]"):  # a thread, as in 1/4-20
         return " "
     if span.before(r"(?<![\d\s]x)(?<=[A-Za-z])\d+") and not span.before(r"\b[QH]\d"):
@@ -172,6 +174,8 @@ MARKS: list[Reader] = [
     ("[*\u2217]", _asterisk),
     (r"#(?= ?\d)", _number_sign),
     (r"(?<!\w)#(?=[A-Za-z])", "hashtag"),
+    (r"(?<=[\w,] )#(?= (?:to|key|button|sign)\b|[.,])", "hash"),
+    (r"(?<=\w )#(?= of\b)", "number"),
     ("=++", " equals "),
     ("/", _slash),
     (any_of(_SYMBOLS), _symbol),
