@@ -25,7 +25,7 @@ def _is_title(span: Span) -> bool:
         return _has_stop(span) and span.after(" [a-z]") and not is_word and not span.before(r"\d ?")
     if span[1].isupper() and not _has_stop(span):
         return False
-    return span.after(r"[ -][A-Z]| and [A-Z]| (?:de|van|von) ") and not span.before(r"\d")
+    return span.after(r"[ -][A-Z]| and [A-Z]| (?:de|van|von|1st) ") and not span.before(r"\d")
 
 
 def _is_before_number(span: Span) -> bool:
@@ -149,6 +149,7 @@ NAMES: list[Reader] = [
     (r"\b([Dd]r|[Ss]t|DR(?=\.)|ST(?=\.))\b\.?", _title_or_street),
     (r"(?<=[A-Za-z.] )v\.?(?= [A-Z])", "versus"),
     (r"\b(?:ed|trans)\.(?= by\b)", lambda span: "edited" if span[0] == "ed." else "translated"),
+    (r"(?<=\bper )cent\.", lambda span: f"cent{span.stop}"),
     (r"(?<=\bet )al\.", lambda span: f"al{span.stop}"),
     (r"(?<=\w )No(?= #?\d)", "number"),
     (r"\b([NS])\.([EW])\.(?= of| by| wind)", lambda span: _COMPASS[span[1] + span[2]]),

@@ -98,7 +98,9 @@ def _weekday(span: Span) -> str | None:
     """Sat, Sun, Wed and Mon are also words."""
     joint = rf" ?(?:{DASH}|[/&,]|to|and|or|thru|through) ?"
     is_day = span.after(rf"{joint}{WEEKDAY}") or span.before(rf"{WEEKDAY}{joint}")
-    is_day |= span.after(r" (?:morning|afternoon|evening|night|at \d)") and span[1] != "sat"
+    is_day |= span.after(r" (?:morning|afternoon|evening|night|at \d)") and (
+        span[1] != "sat" or span.before(r"\b(?:for|from|this|on) ")
+    )
     is_day |= span.after(rf"[,:]? (?:\d|{MONTH})") and span[1][0].isupper()
     is_day |= span.before(rf"(?i:\b(?:{_BEFORE_DAYS})) ")
     is_day &= not (span[1] in ("sat", "wed") and span.before(r"\b(?:u|[Yy]ou) "))

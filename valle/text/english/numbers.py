@@ -95,7 +95,7 @@ def _with_slash(span: Span) -> str | None:
         return f"{top} out of {bottom}"
     if span.before(r"(?i:page|step|part|slide|episode|epoch|day|question) "):
         return f"{top} of {bottom}"
-    if span.after(" ?=") or span.after(" ?mm ?Hg") or span.before(r"(?:pressure|BP)\b.{0,20}"):
+    if span.after(" ?=") or span.after(" ?mm ?Hg") or span.before(r"\b(?i:pressure|bp)\b.{0,20}"):
         return f"{top} over {bottom}"
     if span.after(r"(?: odds| favou?rite| shot| outsider)") or span.before("[Oo]dds of "):
         return f"{top} to {bottom}"
