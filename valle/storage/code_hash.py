@@ -37,7 +37,9 @@ def outside_hashes(*modules: str) -> dict[str, str]:
 
 
 def package_hash() -> str:
-    return _hash_of(sorted(f for f in PACKAGE.rglob("*.*") if f.suffix in (".py", ".j2")), PACKAGE)
+    return _hash_of(
+        sorted(f for f in PACKAGE.rglob("*.*") if f.suffix in (".py", ".j2", ".txt")), PACKAGE
+    )
 
 
 def _hash_of(files: list[Path], package: Path) -> str:
