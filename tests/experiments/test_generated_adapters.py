@@ -86,7 +86,7 @@ def test_the_file_is_an_ordinary_adapter_that_computes_what_was_trained(base, co
     served = AdapterPool(
         {"ana": "ana.safetensors"}, synthesizer := Synthesizer(bundle), has_versions=False
     )
-    job = (own := served.on(synthesizer, "ana")).begin(
+    job = (own := served.apply(synthesizer, "ana")).begin(
         ["We found flowers. " * 2], SynthesisOptions()
     )
     next(own.speak(job))

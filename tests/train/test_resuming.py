@@ -172,7 +172,7 @@ def test_changed_data_starts_afresh_unless_resume_from_says_otherwise(corpus, ca
     assert continued.curve()[0] < 0.8 * fresh.curve()[0]
     assert len(continued.training.description.symbols) > len(old.training.description.symbols)
     assert train(**settings, resume_from=str(folder)).first_step == 22
-    with pytest.raises(ValleError, match=f"no checkpoint folder. Did you mean {folder}"):
+    with pytest.raises(ValleError, match=f"not a checkpoint folder. Did you mean {folder}"):
         train(**settings, resume_from=str(folder.parent))
 
 

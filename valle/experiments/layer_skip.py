@@ -42,13 +42,13 @@ class LayerSkipVariant(Variant):
 
 
 def skip_rates(layers: int, last: float) -> list[float]:
-    return [last * (2 ** (layer / (layers - 1)) - 1) for layer in range(layers)]
+    return [last * (2 ** (layer / max(layers - 1, 1)) - 1) for layer in range(layers)]
 
 
 def exit_weights(layers: int, scale: float) -> list[float]:
     """Of the loss after each block but the last, whose weight is 1."""
     rising = scale * np.arange(layers).cumsum()[1:]
-    return list(map(float, rising / (layers + rising[-1])))
+    return list(map(float, rising / (layers + rising.max(initial=0))))
 
 
 class SkippingTransformer(Transformer):

@@ -76,11 +76,10 @@ class MemoryModel:
 def _bytes_per_token(
     config: ModelConfig, vocabulary: Vocabulary, train: TrainConfig, dtype: torch.dtype
 ) -> float:
-    """Counted on models of two and three blocks. Two pack sizes take the weights out."""
+    """Counted on models of one and two blocks. Two pack sizes take the weights out."""
     own = config.base().changed({"lora": config.lora})
-    two, three = (_growth(own.changed({"layers": n}), vocabulary, train, dtype) for n in (2, 3))
-    block = three - two
-    rest = two - 2 * block
+    one, two = (_growth(own.changed({"layers": n}), vocabulary, train, dtype) for n in (1, 2))
+    block, rest = two - one, 2 * one - two
     kept = _FP32 * config.width if train.activation_checkpointing else block
     # The backward pass adds the gradients of the logits, or those of one block.
     logits = head_size(vocabulary, 0) * (config.recipe != "flow")
