@@ -20,9 +20,10 @@ from valle.storage.files import write_bytes
 from valle.tracking.store import configure_mlflow
 
 _SITE = Path(__file__).parent / "site"
-# The fixtures, folders and files whose tests train a project, start a server or load a real model.
+# The fixtures, folders and files whose tests train, start processes or servers, or load a model.
 _INTEGRATION = {"empty_state", "s3_settings", "speech", "whisper", "demo_judge"}
-_INTEGRATION |= {"distributed", "infra", "orchestration", "pipeline", "test_benchmarks"}
+_INTEGRATION |= {"distributed", "infra", "orchestration", "pipeline", "tracking", "test_benchmarks"}
+_INTEGRATION |= {"test_commands", "test_plan_and_doctor", "test_workspace"}
 _NOT_INHERITED = ("AWS_", "DVC_ROOT", "DVC_STAGE", "MLFLOW_", "PREFECT_", "RANK", "VALLE_")
 for inherited in os.environ.keys() - {"VALLE_SPEECH_DIR"}:
     if inherited.startswith(_NOT_INHERITED):
