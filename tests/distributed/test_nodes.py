@@ -55,6 +55,23 @@ def test_two_launchers_with_folders_of_their_own_train_one_model(make_project, m
         assert weights == pytest.approx(alone[name], abs=1e-4)
 
 
+ABORTS_AT_SHUTDOWN = """
+import atexit, os
+from valle.cli.main import main
+atexit.register(os.abort)
+main()
+"""
+
+
+def test_an_abort_at_shutdown_does_not_fail_a_finished_rank(make_project):
+    project = make_project(steps=2, engine="deepspeed")
+    command = (sys.executable, "-c", ABORTS_AT_SHUTDOWN, "train")
+    with Job(project, command, {"RANK": "0", "WORLD_SIZE": "1"}) as job:
+        job.finish()
+    assert job.process.returncode == 0
+    assert open_bundle(project / paths.MODEL)
+
+
 def test_valle_signal_stops_both_nodes(make_project, port, monkeypatch):
     first, second = (make_project(name, nodes=2, steps=10**6) for name in ("first", "second"))
     with node(first, 0, port) as node_0, node(second, 1, port) as node_1:

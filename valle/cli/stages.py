@@ -44,7 +44,7 @@ def command_for(stage: str) -> Callable[[], None]:
 def _train() -> None:
     """Launch the ranks, or be one."""
     from valle.params import read_params
-    from valle.train.distributed.launcher import exit_rank, launch
+    from valle.train.distributed.launcher import exit_finished_rank, exit_rank, launch
     from valle.train.distributed.process import rank_from_env
 
     if rank_from_env() is None:
@@ -57,6 +57,10 @@ def _train() -> None:
         _run("train")
     except (ValleError, OSError) as error:
         exit_rank(error)
+    import torch.distributed as dist
+
+    if dist.is_initialized():
+        exit_finished_rank()
 
 
 def _run(stage: str) -> None:

@@ -84,6 +84,13 @@ def exit_rank(error: ValleError | OSError) -> NoReturn:
         os._exit(StoppedError.exit_code if stopped else 1)
 
 
+def exit_finished_rank() -> NoReturn:
+    """Skip the interpreter's shutdown, in which a thread of gloo can abort the process."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(0)
+
+
 def _wait(ranks: Mapping[str, "subprocess.Popen[bytes]"]) -> dict[str, int]:
     """The exit codes of those that end in time, in the order in which they do."""
     codes: dict[str, int] = {}
