@@ -2,18 +2,21 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.venv/servers/bin:$(PATH)
 # Real recordings for tests and benchmarks; docs/quality.md says what the folder holds.
 export VALLE_SPEECH_DIR ?= $(abspath $(wildcard ../shared/speech))
-# Through the environment, so that no path is ever read by the shell.
-export CORPUS B
+# Through the environment, so that no path or text is ever read by the shell.
+export CORPUS PRESET TEXT B
 # The tests start hundreds of processes, and each would compile valle anew.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALLED := .venv/.installed
 COMPILE := --compile-bytecode
 PINNED := --quiet --constraint constraints.txt
 
-.PHONY: demo up down check test test-all lint bench docs servers
+.PHONY: install demo up down check test test-all lint bench docs servers
+
+install: $(INSTALLED)
 
 demo: $(INSTALLED)
-	.venv/bin/valle demo $${CORPUS:+--corpus "$$CORPUS"}
+	.venv/bin/valle demo $${CORPUS:+--corpus "$$CORPUS"} $${PRESET:+--preset "$$PRESET"} \
+		$${TEXT:+--text "$$TEXT"}
 
 up down: $(INSTALLED)
 	.venv/bin/valle $@

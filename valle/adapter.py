@@ -13,11 +13,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from valle.base_model import BASE_FOLDER
 from valle.bundle import Bundle, ModelDescription, load_bundle, open_bundle, save_bundle
 from valle.codec.config import FOLDER_IN_BUNDLE
 from valle.codec.embedded import EmbeddedCodec
 from valle.codec.store import identify_codec, load_codec, save_codec
 from valle.errors import ValleError, first_line
+from valle.model.flow import OWN_VOICE
 from valle.model.lora import is_factor
 from valle.recipe import EMBEDDING, SpeechModel, meta_model, model_at, model_with
 from valle.storage.copies import base_model_path
@@ -58,6 +60,7 @@ def write_adapter(
     assert description.base is not None
     weights = {name: tensor.cpu() for name, tensor in model.state_dict().items()}
     tensors = {name: tensor.contiguous() for name, tensor in weights.items() if is_factor(name)}
+    tensors |= {name: weights[name] for name in weights.keys() & {OWN_VOICE}}
     shared = len(weights[EMBEDDING]) - len(description.symbols) + description.base.symbols
     tensors[_NEW_ROWS] = weights[EMBEDDING][shared:].clone()
     if identify_codec(codec_folder).codes_of is not None:
@@ -95,14 +98,18 @@ def _checksum(header: object, tensors: dict[str, Tensor]) -> str:
 
 
 def base_for(adapter: Adapter, model: Path) -> Path:
-    """Return `model`, or the stored base if `model` is the project's and was retrained."""
-    kept = base_model_path(adapter.base)
+    """Return `model`, unless that is the project's and the adapter's base is at hand instead."""
+    is_for_base_model = adapter.fits(*open_bundle(BASE_FOLDER, check_files=False))
+    kept = BASE_FOLDER if is_for_base_model else base_model_path(adapter.base)
     if model.resolve() != (project_folder() / "artifacts/model").resolve() or not kept.is_dir():
         return model
     with suppress(ValleError):  # it is missing while a training runs
         if adapter.fits(*open_bundle(model, check_files=False)):
             return model
-    log.warning("%s has changed since the adapter was trained. Using its base, %s.", model, kept)
+    if not is_for_base_model:
+        log.warning(
+            "%s has changed since the adapter was trained. Using its base, %s.", model, kept
+        )
     return kept
 
 

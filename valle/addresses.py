@@ -1,23 +1,29 @@
-"""Resolving a model's address (a folder, an `s3://` URL or a `models:/` URI) to a local folder.
+"""Resolving a model's address to a local folder.
 
-An address may end in `#` and a content hash. It then means that content and no other, and needs
-no server once it has been fetched.
+An address is a folder, `base-en`, an `s3://` URL or a `models:/` URI. All but a folder may end in `#`
+and a content hash. It then means that content and no other, and needs no server once it has been
+fetched.
 """
 
+import logging
+import os
 import re
 import shutil
 import tempfile
 from pathlib import Path
 
+from valle.base_model import BASE_FOLDER, BASE_MODEL
 from valle.errors import ValleError
 from valle.storage.checksums import open_checksummed
 from valle.storage.files import atomic_folder, link_or_copy, list_files, locked
 from valle.storage.s3 import S3Prefix, is_s3, mirrored
-from valle.storage.state import state_folder
+from valle.storage.state import project_folder, state_folder
 from valle.tracking import tags
 from valle.tracking.config import NAME
 from valle.tracking.pyfunc import BUNDLE
 from valle.tracking.registry import ADAPTER, Registry, Version
+
+log = logging.getLogger(__name__)
 
 _MODELS = "models:"
 _KINDS = ("bundle", "codec", "checkpoint")
@@ -32,20 +38,52 @@ def is_remote(address: str) -> bool:
     return is_s3(address) or is_registered(address)
 
 
+def is_base_model(address: str) -> bool:
+    return _split(address)[0] == BASE_MODEL
+
+
+def is_folder(address: str) -> bool:
+    return not (is_remote(address) or is_base_model(address))
+
+
+def default_model() -> str:
+    """The project's model, or the base model where nothing has been trained.
+
+    Once a pipeline has run, a missing model is an error, and not a reason to use another voice.
+    """
+    project = project_folder()
+    if any(
+        (project / name).exists() for name in ("artifacts/model", "artifacts/metadata", "dvc.lock")
+    ):
+        return os.path.relpath(project / "artifacts/model")
+    if (project / "params.yaml").is_file():
+        log.info("This project has no model yet, so %s is used.", BASE_MODEL)
+    return BASE_MODEL
+
+
 def pin(address: str) -> str:
     """Add the content hash, so that the address survives a moved alias or a changed bucket."""
     location, fingerprint = _split(address)
-    if fingerprint or not is_remote(location):
+    if fingerprint or is_folder(location):
         return address
+    if location == BASE_MODEL:
+        return f"{location}#{_base_fingerprint()}"
     if is_s3(location):
         return f"{location}#{_from_bucket(location)}"
     return version_at(location).pinned
 
 
 def fetch(address: str) -> Path:
-    if not is_remote(address):
+    if is_folder(address):
         return Path(address)
     location, fingerprint = _split(pin(address))
+    if location == BASE_MODEL:
+        if fingerprint != _base_fingerprint():
+            raise ValleError(
+                f"{address}: the {BASE_MODEL} of this valle has another hash. Install the valle "
+                "that the project was made with, or remove the hash."
+            )
+        return BASE_FOLDER
     if not _cache_path(fingerprint).is_dir():
         found = _from_bucket(location) if is_s3(location) else _from_registry(version_at(location))
         if found != fingerprint:
@@ -107,6 +145,10 @@ def version_at(reference: str, name: str | None = None) -> Version:
 def _split(address: str) -> tuple[str, str]:
     parts = _PINNED.fullmatch(address)
     return (parts[1], parts[2] or "") if parts else (address, "")
+
+
+def _base_fingerprint() -> str:
+    return str(open_checksummed("bundle", BASE_FOLDER, check_files=False)["fingerprint"])
 
 
 def _cache_path(fingerprint: str) -> Path:

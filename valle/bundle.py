@@ -63,6 +63,7 @@ class ModelDescription(Config):
     # A model whose weights it holds unchanged, so that adapters for that one fit it too.
     frozen_base: Base | None = Field(default=None, alias="hypernet_base")
     has_own_voice: bool = False  # so no prompt is needed to keep it
+    default_speaker: str | None = None  # whose voice that is, in a model of several
     longest_source: float = 0  # seconds, of a task's input that is not as long as its output
 
     @field_validator("model", "vocabulary", mode="before")
@@ -77,7 +78,8 @@ class ModelDescription(Config):
     @property
     def takes_prompts(self) -> bool:
         """A flow model of one speaker was trained without any."""
-        return not (self.has_own_voice and self.model.recipe == "flow")
+        has_one_voice = self.has_own_voice and self.default_speaker is None
+        return not (has_one_voice and self.model.recipe == "flow")
 
 
 @dataclass(frozen=True)

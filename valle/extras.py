@@ -10,6 +10,7 @@ EXTRAS = {
     "boto3": "s3",
     "cn2an": "zh",
     "fastapi": "serve",
+    "onnxruntime": "demo",
     "prefect": "flows",
     "prodigyopt": "optimisers",
     "prometheus_client": "serve",

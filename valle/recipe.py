@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from valle.data.loader import SampledExample
     from valle.evaluate.tasks import TaskContext
     from valle.infer.request import SpeechGenerator
-    from valle.train.config import LossConfig
+    from valle.train.config import LossConfig, TrainConfig
     from valle.train.initial_weights import InitSource
     from valle.train.losses import Losses
 
@@ -55,6 +55,12 @@ class Recipe(ABC):
         self, dataset: "Dataset", codec: "VectorCodec", given: Mapping[str, Tensor]
     ) -> dict[str, Tensor]:
         """What a model that is `given` those weights takes from the codec, and never trains."""
+        return {}
+
+    def warm_start_buffers(
+        self, dataset: "Dataset", config: "TrainConfig", source: "InitSource"
+    ) -> dict[str, Tensor]:
+        """Those that depend on the corpus, and so replace the `source`'s in a new run."""
         return {}
 
     def describe(

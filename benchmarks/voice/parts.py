@@ -16,12 +16,12 @@ from benchmarks.metering import metered
 from benchmarks.projects import make_project
 from benchmarks.results import FOLDER, Result, at_least, at_most, below
 from benchmarks.voice import components
-from benchmarks.voice.piper import Piper
 from benchmarks.voice.scoring import HARD_TEXTS, Judges, Scores, prepared
 from valle import Audio, ValleError
 from valle.allocator import keep_freed_memory
 from valle.codec.base import encode_audio
 from valle.codec.store import load_codec
+from valle.corpus.piper import Piper
 from valle.corpus.recordings import read_recording
 from valle.hardware import best_device, has_native_bf16
 from valle.pipeline import paths

@@ -114,6 +114,8 @@ def untrained_bundle(name):
     description = training_with(**SHORT | CASES[name]).description
     model, random = initial_model(description, {}, seed=0), np.random.default_rng(0)
     for key, tensor in sorted(model.state_dict().items()):
+        if key == "own_voice":  # which only a warm start or a default speaker sets
+            continue
         tensor += 0.1 * torch.as_tensor(random.standard_normal(tensor.shape, np.float32))
         if key in ("embedding.weight", "embedding.lora_up"):
             tensor[0] = 0  # the padding, which training never changes

@@ -1,4 +1,4 @@
-"""The alignment's folder: each utterance's durations, and the rejects."""
+"""The alignment's folder: each utterance's durations and pitch, and the rejects."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -12,13 +12,19 @@ from valle.storage.files import write_json_lines
 from valle.storage.hashing import hash_file
 
 REJECTED = "rejected.jsonl"
-_KIND, _DURATIONS = "alignment", "durations.jsonl"
+_KIND, _DURATIONS, _PITCH = "alignment", "durations.jsonl", "pitch.jsonl"
 
 
 def write_alignment(
-    folder: Path, manifest: Path | None, outcomes: Iterable[tuple[Utterance, Any]] = ()
+    folder: Path,
+    manifest: Path | None,
+    outcomes: Iterable[tuple[Utterance, Any]] = (),
+    contours: Iterable[Any] | None = None,
 ) -> None:
-    """An outcome is an array of durations, or a `Reject`. Without a manifest, it is left empty."""
+    """An outcome is an array of durations, or a `Reject`. Without a manifest, it is left empty.
+
+    `contours` are the same utterances' pitch, for a model that needs it.
+    """
     rejects = []
 
     def rows() -> Iterator[dict[str, Any]]:
@@ -32,6 +38,8 @@ def write_alignment(
     ) as scratch:
         write_json_lines(scratch / _DURATIONS, rows())
         write_json_lines(scratch / REJECTED, rejects)
+        if contours is not None:
+            write_json_lines(scratch / _PITCH, ({"cents": each.tolist()} for each in contours))
 
 
 def is_aligned(folder: Path, manifest: Path) -> bool:
@@ -47,6 +55,16 @@ def read_durations(folder: Path) -> Iterator[list[int] | None]:
     """Yield the durations of each speech utterance of the manifest, or None if it was rejected."""
     with (folder / _DURATIONS).open("rb") as file:
         yield from (json.loads(line)["durations"] for line in file)
+
+
+def has_pitch(folder: Path) -> bool:
+    return (folder / _PITCH).is_file()
+
+
+def read_pitch(folder: Path) -> Iterator[list[int]]:
+    """Yield the `pitch_contour` of each speech utterance of the manifest."""
+    with (folder / _PITCH).open("rb") as file:
+        yield from (json.loads(line)["cents"] for line in file)
 
 
 def rejected_ids(folder: Path, manifest: Path) -> set[str]:

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 import typer
 
-from valle.cli.options import MODEL, Model, named_values
+from valle.cli.options import AnyModel, named_values
 from valle.errors import ValleError, first_line
 from valle.redaction import printable
 
 
 def finetune(
     corpus: Annotated[str, typer.Option(help="A folder of recordings, or an s3:// URL.")],
-    model: Model = MODEL,
+    model: AnyModel = None,
     name: Annotated[
         str | None, typer.Option(help="In the registry. Default: the corpus's.")
     ] = None,
@@ -32,11 +32,12 @@ def finetune(
     evaluate: Annotated[bool, typer.Option(help="Score it on held-out sentences.")] = True,
 ) -> None:
     """Teach a model a new voice: train an adapter, or all of it, and register the result."""
+    from valle.addresses import default_model
     from valle.ops.finetune import tune
     from valle.pipeline import paths
 
     changes = _parsed(named_values(settings))
-    folder, version, base = tune(model, corpus, name, full, changes, evaluate)
+    folder, version, base = tune(model or default_model(), corpus, name, full, changes, evaluate)
     is_adapter = (folder / paths.ADAPTER).is_file()
     result = folder / (paths.ADAPTER if is_adapter else paths.MODEL)
     # Relative to the project, the address stays true when that is moved.
@@ -51,13 +52,13 @@ def finetune(
 def merge(
     adapter: Annotated[str, typer.Argument(metavar="ADAPTER", help="A file or a models:/ URI.")],
     output: Annotated[Path, typer.Option("--output", "-o", help="A new folder.")],
-    model: Model = MODEL,
+    model: AnyModel = None,
 ) -> None:
     """Make one plain model of a model and its adapter."""
     from valle.adapter import merge, read_adapter
-    from valle.addresses import fetch, fetch_adapter
+    from valle.addresses import default_model, fetch, fetch_adapter
 
-    merge(fetch(model), read_adapter(fetch_adapter(adapter)), adapter, output)
+    merge(fetch(model or default_model()), read_adapter(fetch_adapter(adapter)), adapter, output)
     print(printable(str(output)))
 
 
@@ -77,10 +78,10 @@ def _parsed(written: dict[str, object]) -> dict[str, Any]:
 
 def export(
     target: Annotated[str, typer.Argument(metavar="TARGET", help="A new folder or s3:// URL.")],
-    model: Model = MODEL,
+    model: AnyModel = None,
 ) -> None:
     """Copy a model with its codec's weights, so that it speaks without a network."""
-    from valle.addresses import copy_model
+    from valle.addresses import copy_model, default_model
 
-    copy_model(model, target, with_codec=True)
+    copy_model(model or default_model(), target, with_codec=True)
     print(printable(target))

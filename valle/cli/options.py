@@ -10,6 +10,13 @@ from valle.errors import ValleError
 MODEL = "artifacts/model"
 
 Model = Annotated[str, typer.Option(help="A folder, s3://bucket/model or models:/valle@champion.")]
+AnyModel = Annotated[
+    str | None,
+    typer.Option(
+        help="A folder, base-en, s3://bucket/model or models:/valle@champion. Default: the "
+        "project's, or else base-en."
+    ),
+]
 Adapter = Annotated[str | None, typer.Option(help="From `valle finetune`: a file or models:/ URI.")]
 Seed = Annotated[int | None, typer.Option(help="The same seed gives the same speech.")]
 Language = Annotated[str | None, typer.Option(help="Default: the model's commonest.")]

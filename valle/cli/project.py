@@ -17,7 +17,7 @@ def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The project folder to make.")],
     preset: Annotated[
         Preset,
-        typer.Option(help="voice needs about an hour of speech; quarter to double need GPUs."),
+        typer.Option(help="voice needs minutes of speech and no GPU; quarter to double need GPUs."),
     ] = Preset.VOICE,
     corpus: Annotated[
         str | None,
@@ -65,12 +65,19 @@ def demo(
             help="Recordings, for the voice preset. Default: the project's, or else synthetic ones."
         ),
     ] = None,
+    preset: Annotated[
+        Preset | None,
+        typer.Option(metavar="voice|demo", help="demo trains a toy VALL-E on eSpeak's voices."),
+    ] = None,
+    text: Annotated[
+        str | None, typer.Option(help="What to say at the end. Default: a held-out sentence.")
+    ] = None,
 ) -> None:
     """Run dvc repro here, and say a sentence."""
     from valle.pipeline.demo import SPEECH, run_demo
     from valle.pipeline.paths import REPORT
 
-    result = run_demo(corpus)
+    result = run_demo(corpus, preset, text)
     prompt = ["--prompt", result.prompt] if result.prompt else []
     again = shlex.join(["valle", "say", result.text, *prompt, "-o", "out.wav"])
     print(printable(f"\nText:    {result.text}"))

@@ -11,9 +11,9 @@ import typer
 from valle.cli.options import (
     MODEL,
     Adapter,
+    AnyModel,
     Int8,
     Language,
-    Model,
     Seed,
     Settings,
     named_values,
@@ -51,7 +51,7 @@ def say(
     voice: Annotated[str | None, typer.Option(help="One of `valle voices list`.")] = None,
     language: Language = None,
     tone: Annotated[str | None, typer.Option(help="One of the corpus's tone labels.")] = None,
-    model: Model = MODEL,
+    model: AnyModel = None,
     adapter: Adapter = None,
     seed: Seed = None,
     temperature: Annotated[float | None, typer.Option(help="0 takes the likeliest code.")] = None,
@@ -67,7 +67,7 @@ def say(
     ] = None,
     int8: Int8 = False,
 ) -> None:
-    """Say a text in the voice of a prompt, a named voice, or one that the model picks."""
+    """Say a text in the voice of a prompt, a named voice, or the model's own."""
     from valle.infer.config import sampling_of
 
     # Check the arguments before the model is loaded.

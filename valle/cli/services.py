@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from valle.cli.options import MODEL, Int8, Model
+from valle.cli.options import AnyModel, Int8
 from valle.errors import ValleError
 from valle.serve.options import API_KEY, ServerOptions
 from valle.storage.state import project_folder, state_folder
@@ -18,7 +18,7 @@ Port = Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")]
 
 
 def serve(
-    model: Model = MODEL,
+    model: AnyModel = None,
     host: Annotated[
         str, typer.Option(help=f"Any but loopback needs {API_KEY}.")
     ] = ServerOptions.host,
@@ -46,13 +46,14 @@ def serve(
     ] = None,
 ) -> None:
     """Serve a model through OpenAI's speech API, with a page to listen on."""
+    from valle.addresses import default_model
     from valle.serve.startup import serve
 
     named = {name: at for name, _, at in (each.partition("=") for each in adapters or [])}
     if len(named) < len(adapters or []) or not all([*named, *named.values()]):
         raise ValleError("Give each adapter a name of its own, as in --adapter ana=models:/ana/1.")
     limits = (max_requests, max_characters, max_upload_mb)
-    serve(ServerOptions(model, host, port, *limits, poll_seconds, int8, named))
+    serve(ServerOptions(model or default_model(), host, port, *limits, poll_seconds, int8, named))
 
 
 def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:

@@ -1,15 +1,17 @@
-"""The demo corpus: sentences of a small grammar, read by several eSpeak voices."""
+"""The demos' synthetic corpora: one of Piper's voices, or a small grammar in eSpeak's."""
 
 import csv
 import random
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from valle.audio.clip import Audio, resample
+from valle.corpus.piper import Piper
 from valle.progress import with_progress
 from valle.storage.files import atomic_folder
 from valle.text import espeak
 
+NARRATED = Path(__file__).with_name("demo_sentences.txt")
 SENTENCES = 2000
 _RATE = 16_000
 _VOICES = {"m1": 45, "m2": 55, "m3": 35, "f2": 50, "f5": 60}  # eSpeak variant: pitch
@@ -44,14 +46,28 @@ def synthesise_corpus(
     texts: dict[str, None] = {}
     while len(texts) < sentences:
         texts[_sentence(rng)] = None
-    rows = [("file_name", "text", "speaker")]
-    with atomic_folder(folder) as scratch:
-        for number, text in enumerate(
-            with_progress(texts, "synthesising the demo corpus", sentences)
-        ):
+
+    def spoken() -> Iterator[tuple[str, str, Audio]]:
+        for number, text in enumerate(texts):
             voice, pitch = list(voices.items())[number % len(voices)]
             speech = espeak.speak(text, "en-us", voice, rng.randint(*_WORDS_PER_MINUTE), pitch)
-            rows.append((f"{voice}/{number:04d}.flac", text, voice))
-            Audio(resample(speech, _RATE), _RATE).save(scratch / rows[-1][0])
+            yield text, voice, Audio(resample(speech, _RATE), _RATE)
+
+    _write_corpus(folder, spoken(), sentences)
+
+
+def synthesise_narrator(folder: Path) -> None:
+    """About five minutes of one voice, as a user might record."""
+    piper, texts = Piper(), NARRATED.read_text().splitlines()
+    _write_corpus(folder, ((text, "synthetic", piper.say(text)) for text in texts), len(texts))
+
+
+def _write_corpus(folder: Path, spoken: Iterable[tuple[str, str, Audio]], count: int) -> None:
+    """`spoken` yields texts, each with its speaker and its audio."""
+    rows = [("file_name", "text", "speaker")]
+    with atomic_folder(folder) as scratch:
+        for text, speaker, audio in with_progress(spoken, "synthesising the demo corpus", count):
+            rows.append((f"{speaker}/{len(rows) - 1:04d}.flac", text, speaker))
+            audio.save(scratch / rows[-1][0])
         with (scratch / "metadata.csv").open("w", newline="") as table:
             csv.writer(table, lineterminator="\n").writerows(rows)

@@ -16,6 +16,9 @@ LevelWeights = Annotated[tuple[NonNegativeFloat, ...], Field(min_length=1)]
 class DatasetConfig(Config):
     shard_utterances: int = Field(default=10_000, ge=1)
     """The mean number of utterances in a shard."""
+    punctuate: bool = False
+    """For an aligned model: mark the pauses of texts without inner punctuation, such as
+    LibriSpeech's. A short one gets a comma, and longer ones a semicolon, colon or full stop."""
 
 
 class AugmentConfig(Config):
@@ -75,6 +78,8 @@ class PromptConfig(Config):
     """Draw prompts from only this many utterances: those whose codes are most like the target's."""
     noisy_share: float = Field(default=0.0, ge=0, le=1)
     """How often a prompt has noise, so that a noisy one still gives clean speech."""
+    default_speaker: str | None = None
+    """For a flow model of several speakers: the one whose voice it has without a prompt."""
 
     @model_validator(mode="after")
     def _range_is_open(self) -> Self:

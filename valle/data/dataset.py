@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
 from valle.align.hmm import STEPS_PER_SECOND
+from valle.audio.pitch import POINTS_PER_SECOND
 from valle.codec.base import Codes
 from valle.codec.store import CodecIdentity
 from valle.corpus.records import Split, Utterance
@@ -26,7 +27,7 @@ from valle.text.symbols import Inventory
 
 # The symbols' durations lie beside the shards and not in them, because a few new recordings change
 # all durations a little, and must still change few shards.
-DURATIONS = "durations.u16"
+DURATIONS, PITCH = "durations.u16", "pitch.u16"
 _TYPE = np.dtype("<u2")
 
 
@@ -49,6 +50,33 @@ def write_durations(
             file.write(row.tobytes())
             rejected.append(own is None)
     return np.array(rejected)
+
+
+def write_pitch(
+    folder: Path,
+    utterances: Iterable[Utterance],
+    contours: Iterator[list[int]],
+    frames: Iterable[int],
+    frame_rate: float,
+) -> None:
+    """Write a value for each step of each frame."""
+    steps = steps_per_frame(frame_rate)
+    with (folder / PITCH).open("wb") as file:
+        for utterance, count in zip(utterances, frames, strict=True):
+            contour = [0] if utterance.split == "noise" else next(contours)
+            points = (np.arange(count * steps) + 0.5) * POINTS_PER_SECOND / (steps * frame_rate)
+            file.write(np.interp(points, range(len(contour)), contour).astype(_TYPE).tobytes())
+
+
+class Pitch:
+    def __init__(self, file: CheckedFile, frames: NDArray[np.int32], frame_rate: float) -> None:
+        self._file, self._steps = file, steps_per_frame(frame_rate)
+        self._offsets = np.append(0, np.cumsum(frames, dtype=np.int64)) * self._steps
+        file.require_size(int(self._offsets[-1]) * _TYPE.itemsize)
+
+    def read(self, index: int) -> NDArray[np.int64]:
+        cents = self._file.items(_TYPE, *self._offsets[index : index + 2])
+        return cents.astype(np.int64).reshape(-1, self._steps)
 
 
 class Durations:
@@ -138,6 +166,8 @@ class Dataset:
             self._durations = Durations(
                 files[DURATIONS], self.phoneme_counts, self.codec.frame_rate
             )
+        rate = self.codec.frame_rate
+        self._pitch = Pitch(files[PITCH], self.frames, rate) if PITCH in files else None
         self.indices = cache(self._indices)
         self._labels_of = lru_cache(maxsize=8)(Shard.labels)
 
@@ -167,6 +197,19 @@ class Dataset:
                 "a new `valle init`."
             )
         return self._durations.read(index, int(self.frames[index]))
+
+    def pitch(self, index: int) -> NDArray[np.int64]:
+        """(frames, steps), in the cents of `pitch_contour`."""
+        if self._pitch is None:
+            raise ValleError(
+                "The model needs the pitch, and the dataset has none. Run `dvc repro`."
+            )
+        return self._pitch.read(index)
+
+    def speaker_named(self, name: str) -> int | None:
+        """Its number in `speakers`. It opens every shard."""
+        found = np.flatnonzero(self.labels("speaker") == name.encode())
+        return int(self.speakers[found[0]]) if len(found) else None
 
     def read_ahead(self, indices: Iterable[int]) -> None:
         """Of utterances that are about to be read: a disk serves them sooner together."""

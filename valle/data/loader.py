@@ -16,7 +16,7 @@ from valle.data.augmented import Augmented, View
 from valle.data.config import BatchConfig, PromptConfig
 from valle.data.dataset import Dataset
 from valle.data.plan import CHUNK_SIZE, EpochChunk, Epochs, Plan, Planner
-from valle.data.prompts import NO_SEQUEL, PromptSampler, cut_after_opening
+from valle.data.prompts import NO_SEQUEL, PromptSampler, cut_after_opening, default_speaker
 from valle.errors import ValleError
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.sequence import Example, Ids, speech_example
@@ -87,6 +87,7 @@ class Loader:
         self._augmented, self._tasks = augmented, tasks_named(config.tasks.trained())
         self._recipe = recipe_for(model or ModelConfig(), vocabulary)
         self._uses_prompts, train = self._recipe.uses_prompts(dataset), dataset.indices("train")
+        self._default_speaker = default_speaker(dataset, config.prompt)
         prompts = PromptSampler(dataset, train, config.prompt)
         self.phases = {
             start: self._planner(train, prompts, settings, augmented)
@@ -190,7 +191,11 @@ class Loader:
                 )
                 with_transcript = self._config.prompt.transcript_share > 0
                 example = cut_after_opening(example, symbols, steps, with_transcript)
-        if not self._uses_prompts:
+        if self._recipe.config.flow.pitch:
+            example = replace(example, pitch=np.concatenate([*map(self.dataset.pitch, spoken)]))
+        # The default speaker's other half teaches cloning, as any speaker's examples do.
+        is_default = self.dataset.speakers[spoken[0]] == self._default_speaker and i % 2
+        if is_default or not self._uses_prompts:
             example = replace(example, segments=example.segments[-2:])
         return SampledExample(spoken, prompting, task, example)
 

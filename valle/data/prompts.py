@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from valle.data.config import PromptConfig
 from valle.data.dataset import Dataset
+from valle.errors import ValleError
 from valle.model.sequence import Example, Ids, speech_example
 from valle.text.phonemes import PUNCTUATION, WORD_GAP
 from valle.text.symbols import tone_of
@@ -143,6 +144,19 @@ class PromptSampler:
         first, size = self._firsts[self._dataset.speakers[target]], self.speaker_sizes(target)
         hop = random.integers(1, np.maximum(size, 2))
         return grouped[first + (places[target] - first + hop) % size].astype(np.int64)
+
+
+def default_speaker(dataset: Dataset, config: PromptConfig) -> int | None:
+    """Its number in the dataset."""
+    if (name := config.default_speaker) is None:
+        return None
+    speaker, train = dataset.speaker_named(name), dataset.indices("train")
+    if speaker is None or speaker not in dataset.speakers[train]:
+        raise ValleError(
+            f"train.prompt.default_speaker: no training utterance is by {name!r}. Name a speaker "
+            f"as the manifest does, such as {dataset.label(train[-1], 'speaker')!r}."
+        )
+    return speaker
 
 
 def openings(frames: Ids, least: int, most: int, random: np.random.Generator) -> Ids:

@@ -1,6 +1,7 @@
 """Generating with a flow model: durations first, then Euler steps from noise to vectors."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -9,16 +10,27 @@ from torch import Tensor
 
 from valle.codec.base import dequantise, quantise
 from valle.errors import ValleError
-from valle.infer.config import Sampling
 from valle.infer.request import BROKEN_WEIGHTS, Generation, Request, SpeechGenerator
 from valle.model.alignment import AlignedBatch
 from valle.model.convolution import Packing
-from valle.model.flow import FlowModel
-from valle.model.sequence import AlignedText
+from valle.model.flow import Denoiser, FlowModel, Voices
+from valle.model.sequence import AlignedText, Ids
 
 DEFAULT_GUIDANCE = 2.5
-_GUIDED_UNTIL = 0.3  # the words are settled by then, and later guidance only roughens the sound
-_NOISE_PER_TEMPERATURE = 1 / 3  # so that the default temperature suits both recipes
+VOICE_GUIDANCE, _VOICE_GUIDED_UNTIL = 1.0, 1.0
+_TEXT_GUIDED_UNTIL = 0.3  # the words are settled by then, and more only roughens the sound
+_NOISE, _PITCH_NOISE = 1 / 3, 1.0  # for each unit of temperature, whose default suits both recipes
+
+Predictor = Callable[[Tensor, float], Tensor]  # from a point and its time to the path's end
+
+
+@dataclass(frozen=True)
+class _Guide:
+    """Classifier-free guidance (Ho and Salimans, 2022), away from a prediction that knows less."""
+
+    unconditional: Predictor
+    scale: float
+    until: float
 
 
 class FlowGenerator(SpeechGenerator):
@@ -37,38 +49,55 @@ class FlowGenerator(SpeechGenerator):
         model, device, sampling = self.model, self.model.device, request.sampling
         if not request.is_wanted():
             return Generation(request.prompt[:0], None)
-        prompt = dequantise(torch.as_tensor(request.prompt, device=device), self._codebooks)
-        voices = model.voices(prompt, Packing.of([len(prompt)], device), examples=1)
+        voice = self._voice(request.prompt, is_own=not len(request.prompt))
         ids, steps = torch.as_tensor(request.text, device=device), model.vocabulary.steps_per_frame
-        symbols = model.embed(ids, Packing.of([len(ids)], device), voices)
+        symbols = model.embed(ids, Packing.of([len(ids)], device), voice)
         durations = model.durations.predict(symbols, sampling.speed, steps)
         text = AlignedBatch.of([AlignedText(request.text, durations)], steps, device)
-        conditions = model.phonemes(symbols, text)
+        spread, frames = model.phonemes.spread(symbols, text), text.frames
 
-        noise = request.random.standard_normal((len(conditions), model.size), np.float32)
-        x = _NOISE_PER_TEMPERATURE * sampling.temperature * torch.as_tensor(noise, device=device)
+        def noise(size: int, spread_per_temperature: float) -> Tensor:
+            drawn = request.random.standard_normal((len(spread), size), np.float32)
+            return spread_per_temperature * sampling.temperature * torch.as_tensor(drawn).to(device)
+
+        pitch = spread[:, :0]
+        if model.pitch:
+            given = model.pitch.conditions(spread)
+            predict = _bound(model.pitch.denoiser, given, voice, frames)
+            pitch = _integrate(predict, noise(steps, _PITCH_NOISE), sampling.passes)
+        conditions = model.conditions(spread, pitch, frames, voice)
+        predict = _bound(model.denoiser, conditions, voice, frames)
+        without_text = _bound(model.denoiser, torch.zeros_like(conditions), voice, frames)
         guidance = sampling.guidance_or(self._default_guidance)
-        vectors = model.basis.expand(_integrate(model, x, conditions, voices, sampling, guidance))
-        if not vectors.isfinite().all():
+        guides = [_Guide(without_text, guidance, _TEXT_GUIDED_UNTIL)]
+        if model.prompt_attention and VOICE_GUIDANCE != 1:
+            nobody = self._voice(request.prompt[:0], is_own=False)
+            plain = model.phonemes.spread(model.embed(ids, text.texts, nobody), text)
+            given = model.conditions(plain, pitch, frames, nobody)
+            without_voice = _bound(model.denoiser, given, nobody, frames)
+            guides.append(_Guide(without_voice, VOICE_GUIDANCE, _VOICE_GUIDED_UNTIL))
+        speech = _integrate(predict, noise(model.size, _NOISE), sampling.passes, guides)
+        if not (vectors := model.basis.expand(speech)).isfinite().all():
             raise ValleError(BROKEN_WEIGHTS)
         return Generation(quantise(vectors, self._codebooks).cpu().numpy(), None, vectors=vectors)
 
+    def _voice(self, prompt: Ids, is_own: bool) -> Voices:
+        device = self.model.device
+        vectors = dequantise(torch.as_tensor(prompt, device=device), self._codebooks)
+        frames = Packing.of([len(prompt)], device)
+        return self.model.voices(vectors, frames, torch.tensor([is_own], device=device))
 
-def _integrate(
-    model: FlowModel,
-    x: Tensor,
-    conditions: Tensor,
-    voices: Tensor,
-    sampling: Sampling,
-    guidance: float,
-) -> Tensor:
-    """x: (frames, components), from noise at time 0 to speech at time 1."""
-    frames = Packing.of([len(x)], x.device)
-    for now, then in pairwise(np.linspace(0, 1, sampling.passes + 1).tolist()):
-        time = x.new_tensor([now])
-        speech = model.denoiser(x, time, conditions, voices, frames)
-        if guidance != 1 and now < _GUIDED_UNTIL:
-            unconditional = model.denoiser(x, time, torch.zeros_like(conditions), voices, frames)
-            speech = torch.lerp(unconditional, speech, guidance)
-        x = torch.lerp(x, speech, (then - now) / (1 - now))
+
+def _bound(denoiser: Denoiser, conditions: Tensor, voice: Voices, frames: Packing) -> Predictor:
+    return lambda x, time: denoiser(x, x.new_tensor([time]), conditions, voice.means, frames)
+
+
+def _integrate(predict: Predictor, x: Tensor, steps: int, guides: Sequence[_Guide] = ()) -> Tensor:
+    """x: (frames, size), from noise at time 0 to its end at time 1."""
+    for now, then in pairwise(np.linspace(0, 1, steps + 1).tolist()):
+        end = conditional = predict(x, now)
+        for guide in guides:
+            if guide.scale != 1 and now < guide.until:
+                end = end + (guide.scale - 1) * (conditional - guide.unconditional(x, now))
+        x = torch.lerp(x, end, (then - now) / (1 - now))
     return x

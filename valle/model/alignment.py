@@ -95,11 +95,15 @@ class PhonemeEncoder(nn.Module):
 
     def forward(self, symbols: Tensor, batch: AlignedBatch) -> Tensor:
         """symbols: (symbols, inputs) -> (frames, width)."""
+        output: Tensor = self.frames(self.spread(symbols, batch), batch.frames)
+        return output
+
+    def spread(self, symbols: Tensor, batch: AlignedBatch) -> Tensor:
+        """The same, before the convolutions over the frames."""
         x = self.text(self.project(F.layer_norm(symbols, symbols.shape[1:])), batch.texts)
         x, steps = dropout(x, self._dropout * self.training), batch.steps
         duration = steps.length[:, None].float()
         timing = [4 * (steps.before[:, None] + 0.5) / duration - 2, duration.log() - 2]
         x = torch.cat([self.to_steps(x).index_select(0, steps.sequence), *timing], dim=1)
-        x = self.to_frames(x.view(-1, self.to_frames.in_features))
-        output: Tensor = self.frames(x, batch.frames)
+        output: Tensor = self.to_frames(x.view(-1, self.to_frames.in_features))
         return output

@@ -80,6 +80,14 @@ class PhonemesConfig(Config):
 class FlowConfig(Config):
     components: int = Field(default=128, ge=1)
     """So many principal components of the codec's vectors are modelled."""
+    pitch: bool = False
+    """Generate the pitch contour first, and condition the frames on it."""
+    voice_width: int = Field(default=128, ge=2)
+    """The width of the convolutions that read the prompt."""
+    voice_layers: int = Field(default=1, ge=1)
+    """Their number."""
+    prompt_heads: int = Field(default=0, ge=0)
+    """Above 0, each frame also attends to the prompt's frames, with so many heads."""
 
 
 class RecipeConfig(Config):

@@ -16,11 +16,12 @@ _DILATIONS = (1, 2, 1, 1, 4, 1, 2, 1)
 
 @dataclass(frozen=True)
 class Packing:
-    """Where each row of a pack lies in its own sequence. Each is (rows,)."""
+    """Where each row of a pack lies in its own sequence. Each tensor is (rows,)."""
 
     sequence: Tensor
     before: Tensor  # the rows of that sequence before it
     after: Tensor
+    longest: int
 
     @classmethod
     def of(cls, lengths: Sequence[int] | Tensor, device: torch.device) -> Self:
@@ -28,12 +29,18 @@ class Packing:
         sequence = torch.repeat_interleave(counts)
         before = torch.arange(len(sequence)) - (counts.cumsum(0) - counts)[sequence]
         after = counts[sequence] - 1 - before
-        return cls(sequence.to(device), before.to(device), after.to(device))
+        longest = int(counts.max()) if len(counts) else 0
+        return cls(sequence.to(device), before.to(device), after.to(device), longest)
 
     @property
     def length(self) -> Tensor:
         """Of each row's sequence."""
         return self.before + 1 + self.after
+
+    def padded(self, rows: Tensor, sequences: int) -> Tensor:
+        """(rows, ...) -> (sequences, the longest's rows, ...), filled up with zeros."""
+        whole = rows.new_zeros(sequences, self.longest, *rows.shape[1:])
+        return whole.index_put((self.sequence, self.before), rows)
 
 
 class ConvBlock(nn.Module):

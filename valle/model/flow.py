@@ -1,35 +1,45 @@
 """The flow recipe's model. It turns noise into the codec's vectors, for all frames at once.
 
-    symbols ─ durations ─┐
-    symbols ─ phonemes ──┴─ a condition for each frame ─┐
-    prompt ─ its mean ─ the voice ──────────────────────┴─ denoiser ─ principal components
+    prompt  -> its encoded frames, and their mean: the voice, which conditions each step below
+    symbols -> durations -> pitch -> a condition for each frame, which attends to the prompt
+    noise   -> denoiser -> principal components
 
-Time runs from noise at 0 to speech at 1. The denoiser predicts the speech itself.
+Time runs from noise at 0 to speech at 1. A denoiser predicts the speech itself.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from valle.codec.base import dequantise
 from valle.kernels import Linear
 from valle.model.alignment import AlignedBatch, DurationPredictor, PhonemeEncoder
-from valle.model.config import ModelConfig, Vocabulary
+from valle.model.config import FlowConfig, ModelConfig, Vocabulary
 from valle.model.convolution import ConvStack, Packing
 from valle.model.sequence import PAD, AlignedText, Example, Ids, SegmentType
 
-_VOICE_WIDTH, _TIME_WIDTH, _TIME_FREQUENCIES = 128, 64, 8
+OWN_VOICE = "own_voice"  # the buffer's name
+
+_TIME_WIDTH, _TIME_FREQUENCIES, _HEAD_SIZE = 64, 8, 64
+_PITCH_WIDTH, _PITCH_LAYERS, _PITCH_FREQUENCIES = 64, 5, 6
+_MIDDLE_CENTS, _CENTS_PER_UNIT = (
+    2000,
+    600,
+)  # the spread of many speakers' pitch is then about 1
 
 
 @dataclass(frozen=True)
 class FlowExample:
     text: AlignedText
-    prompt: Ids  # (frames, levels); without frames, the model's own voice
+    prompt: Ids  # (frames, levels); without frames, no voice is given
+    has_own_voice: bool  # the model's own stands in for the prompt
     codes: Ids  # (frames, levels)
+    pitch: Ids  # (frames, steps), or without steps
     time: float
     seed: int  # of its noise
     has_text: bool  # if not, it trains the unconditional branch for guidance
@@ -45,9 +55,10 @@ class FlowExample:
     ) -> Self:
         text, prompt = example.aligned, example.values_of(SegmentType.PROMPT)
         assert text is not None
-        codes = example.segments[-1].values
+        codes, has_own_voice = example.segments[-1].values, prompt is None
         prompt = prompt if has_prompt and prompt is not None else codes[:0]
-        return cls(text, prompt, codes, time, seed, has_text)
+        pitch = codes[:, :0] if example.pitch is None else example.pitch
+        return cls(text, prompt, has_own_voice, codes, pitch, time, seed, has_text)
 
     def __len__(self) -> int:
         return len(self.text.symbols) + len(self.prompt) + len(self.codes)
@@ -58,17 +69,21 @@ class FlowBatch:
     text: AlignedBatch
     prompts: Tensor  # (their frames, the codec's vector)
     prompt_frames: Packing
+    has_own_voice: Tensor  # (examples,)
     vectors: Tensor  # (frames, the codec's vector)
-    noise: Tensor  # (frames, components)
+    pitch: Tensor  # (frames, steps)
+    noise: Tensor  # (frames, components + steps of pitch)
     times: Tensor  # (examples,)
     has_text: Tensor  # (examples,)
 
     @classmethod
     def of(cls, examples: Sequence[FlowExample], codebooks: Tensor, size: int, steps: int) -> Self:
         """On the device of `codebooks`, for `size` components and `steps` per frame."""
-        device = codebooks.device
+        device, cents = codebooks.device, np.concatenate([x.pitch for x in examples])
         noise = [
-            np.random.default_rng(x.seed).standard_normal((len(x.codes), size), np.float32)
+            np.random.default_rng(x.seed).standard_normal(
+                (len(x.codes), size + cents.shape[1]), np.float32
+            )
             for x in examples
         ]
 
@@ -79,7 +94,9 @@ class FlowBatch:
             AlignedBatch.of([x.text for x in examples], steps, device),
             vectors([x.prompt for x in examples]),
             Packing.of([len(x.prompt) for x in examples], device),
+            torch.tensor([x.has_own_voice for x in examples], device=device),
             vectors([x.codes for x in examples]),
+            (torch.as_tensor(cents, device=device) - _MIDDLE_CENTS) / _CENTS_PER_UNIT,
             torch.as_tensor(np.concatenate(noise), device=device),
             torch.tensor([x.time for x in examples], device=device),
             torch.tensor([x.has_text for x in examples], device=device),
@@ -111,23 +128,56 @@ class Basis(nn.Module):
         return components @ self.to_vectors + self.centre
 
 
-class VoiceEncoder(nn.Module):
-    def __init__(self, inputs: int) -> None:
-        super().__init__()
-        self.project = Linear(inputs, _VOICE_WIDTH)
-        self.stack = ConvStack(_VOICE_WIDTH, layers=1)
+@dataclass(frozen=True)
+class Voices:
+    means: Tensor  # (examples, width); zeros where no voice is given
+    states: Tensor  # (the prompts' frames, width)
+    frames: Packing
 
-    def forward(self, prompts: Tensor, frames: Packing, examples: int) -> Tensor:
-        """prompts: (frames, inputs) -> their means: (examples, width). No prompt gives zeros."""
+
+class VoiceEncoder(nn.Module):
+    def __init__(self, inputs: int, config: FlowConfig) -> None:
+        super().__init__()
+        self.project = Linear(inputs, config.voice_width)
+        self.stack = ConvStack(config.voice_width, config.voice_layers)
+
+    def forward(self, prompts: Tensor, frames: Packing, examples: int) -> Voices:
+        """prompts: (frames, inputs)."""
         x = self.stack(self.project(prompts), frames)
         shares = x / frames.length[:, None]
-        return x.new_zeros(examples, _VOICE_WIDTH).index_add(0, frames.sequence, shares)  # type: ignore[no-any-return]
+        means = x.new_zeros(examples, x.shape[1]).index_add(0, frames.sequence, shares)
+        return Voices(means, x, frames)
+
+
+class PromptAttention(nn.Module):
+    """A frame finds those of the prompt with a like sound. Their mean is always among the keys."""
+
+    def __init__(self, width: int, config: FlowConfig) -> None:
+        super().__init__()
+        inner = config.prompt_heads * _HEAD_SIZE
+        self.queries = Linear(width, inner)
+        self.keys_and_values = Linear(config.voice_width, 2 * inner)
+        self.out = Linear(inner, width)
+
+    def forward(self, x: Tensor, frames: Packing, voices: Voices) -> Tensor:
+        """x: (frames, width)."""
+        count, prompts = len(voices.means), voices.frames
+        projected = self.keys_and_values(torch.cat([voices.means, voices.states]))
+        memory = torch.cat([projected[:count, None], prompts.padded(projected[count:], count)], 1)
+        is_key = F.pad(prompts.padded(prompts.before >= 0, count), (1, 0), value=True)
+        queries, keys, values = (
+            each.unflatten(2, (-1, _HEAD_SIZE)).transpose(1, 2)
+            for each in (frames.padded(self.queries(x), count), *memory.chunk(2, dim=2))
+        )
+        attended = F.scaled_dot_product_attention(queries, keys, values, is_key[:, None, None])
+        output: Tensor = self.out(attended[frames.sequence, :, frames.before].flatten(1))
+        return output
 
 
 class Denoiser(nn.Module):
-    def __init__(self, size: int, width: int, layers: int) -> None:
+    def __init__(self, size: int, width: int, layers: int, voice_width: int) -> None:
         super().__init__()
-        self.context = Linear(2 * _TIME_FREQUENCIES + _VOICE_WIDTH, _TIME_WIDTH)
+        self.context = Linear(2 * _TIME_FREQUENCIES + voice_width, _TIME_WIDTH)
         self.modulation = Linear(_TIME_WIDTH, size + layers * 2 * width)
         self.project = Linear(size, width)
         self.stack = ConvStack(width, layers)
@@ -141,11 +191,29 @@ class Denoiser(nn.Module):
         """noisy: (frames, size); conditions: (frames, width); times, voices: for each example."""
         angles = 1.5 * times[:, None] * torch.arange(1, _TIME_FREQUENCIES + 1, device=times.device)
         context = self.context(torch.cat([angles.cos(), angles.sin(), voices], dim=1))
-        modulation, size = self.modulation(nn.functional.gelu(context)).float(), noisy.shape[1]
+        modulation, size = self.modulation(F.gelu(context)).float(), noisy.shape[1]
         x = self.stack(conditions + self.project(noisy), frames, modulation[:, size:])
         # Near time 1 the input is nearly the answer, so a learnt share of it passes straight on.
         skipped = modulation[:, :size].index_select(0, frames.sequence) * noisy
         output: Tensor = self.out(x) + skipped
+        return output
+
+
+class PitchModel(nn.Module):
+    """A small flow over the contour. A regression would give the flat mean of all intonations."""
+
+    def __init__(self, steps: int, width: int, voice_width: int) -> None:
+        super().__init__()
+        self.conditions = Linear(width, _PITCH_WIDTH)
+        self.denoiser = Denoiser(steps, _PITCH_WIDTH, _PITCH_LAYERS, voice_width)
+        self.to_frames = Linear(2 * _PITCH_FREQUENCIES * steps, width)
+
+    def embed(self, pitch: Tensor) -> Tensor:
+        """(frames, steps) -> (frames, width). Harmonics move fast with it, as these sines do."""
+        angles = (
+            pitch[:, :, None] * 0.75 * 2 ** torch.arange(_PITCH_FREQUENCIES, device=pitch.device)
+        )
+        output: Tensor = self.to_frames(torch.cat([angles.cos(), angles.sin()], dim=2).flatten(1))
         return output
 
 
@@ -154,31 +222,48 @@ def component_count(config: ModelConfig, vocabulary: Vocabulary) -> int:
 
 
 class FlowModel(nn.Module):
+    own_voice: Tensor  # the mean that stands in for a prompt's. It does not train.
+
     def __init__(self, config: ModelConfig, vocabulary: Vocabulary) -> None:
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
-        self.size = component_count(config, vocabulary)
+        self.size, flow, width = component_count(config, vocabulary), config.flow, config.width
         text_width, steps = config.phonemes.width, vocabulary.steps_per_frame
         self.basis = Basis(2 * vocabulary.vector_size, self.size)
         self.embedding = nn.Embedding(1 + vocabulary.symbols, text_width, padding_idx=PAD)
-        self.voice = VoiceEncoder(self.size)
-        self.voice_to_text = Linear(_VOICE_WIDTH, text_width, bias=False)
+        self.voice = VoiceEncoder(self.size, flow)
+        self.voice_to_text = Linear(flow.voice_width, text_width, bias=False)
         self.durations = DurationPredictor(text_width)
-        self.phonemes = PhonemeEncoder(text_width, config.width, config.phonemes, steps)
-        self.mean = Linear(config.width, self.size)
-        self.denoiser = Denoiser(self.size, config.width, config.layers)
+        self.phonemes = PhonemeEncoder(text_width, width, config.phonemes, steps)
+        self.mean = Linear(width, self.size)
+        self.denoiser = Denoiser(self.size, width, config.layers, flow.voice_width)
+        self.pitch = PitchModel(steps, width, flow.voice_width) if flow.pitch else None
+        self.prompt_attention = PromptAttention(width, flow) if flow.prompt_heads else None
+        self.register_buffer(OWN_VOICE, torch.zeros(flow.voice_width))
 
     @property
     def device(self) -> torch.device:
         return self.basis.centre.device
 
-    def voices(self, prompts: Tensor, frames: Packing, examples: int) -> Tensor:
-        """prompts: (frames, the codec's vector) -> (examples, width)."""
-        voices: Tensor = self.voice(self.basis.compress(prompts), frames, examples)
-        return voices
+    def voices(self, prompts: Tensor, frames: Packing, is_own: Tensor) -> Voices:
+        """prompts: (frames, the codec's vector); is_own: (examples,), which have no frames."""
+        voices: Voices = self.voice(self.basis.compress(prompts), frames, len(is_own))
+        return replace(voices, means=voices.means + is_own[:, None] * self.own_voice)
 
-    def embed(self, symbols: Tensor, texts: Packing, voices: Tensor) -> Tensor:
+    def embed(self, symbols: Tensor, texts: Packing, voices: Voices) -> Tensor:
         """(symbols,) -> (symbols, width), in the voice of each one's example."""
-        voice = self.voice_to_text(voices).index_select(0, texts.sequence)
+        voice = self.voice_to_text(voices.means).index_select(0, texts.sequence)
         x: Tensor = self.embedding(1 + symbols) + voice
         return x
+
+    def conditions(self, spread: Tensor, pitch: Tensor, frames: Packing, voices: Voices) -> Tensor:
+        """spread: (frames, width), from `phonemes.spread`; pitch: (frames, steps)."""
+        x = spread + self.pitch.embed(pitch) if self.pitch else spread
+        x = self.phonemes.frames(x, frames)
+        return x + self.prompt_attention(x, frames, voices) if self.prompt_attention else x
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **named: Any) -> None:
+        """Stored weights without an `own_voice` were trained with zeros."""
+        if (centre := state_dict.get(f"{prefix}basis.centre")) is not None:
+            state_dict.setdefault(prefix + OWN_VOICE, centre.new_zeros(self.own_voice.shape))
+        super()._load_from_state_dict(state_dict, prefix, *rest, **named)

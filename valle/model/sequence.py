@@ -73,6 +73,7 @@ class Example:
     pace: int | None = None  # for audio that is not finished; otherwise its length tells
     frames: int | None = None  # of the whole utterance, where the task fixes them
     durations: Ids | None = None  # of its text's symbols, for an aligned model
+    pitch: Ids | None = None  # (frames, steps), in cents, for a flow model that predicts it
     extras: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # for a plug-in's own use
 
     @property

@@ -8,7 +8,7 @@ from contextlib import chdir
 from pathlib import Path
 from typing import Any
 
-from valle.addresses import fetch, is_remote, pin
+from valle.addresses import fetch, is_folder, pin
 from valle.bundle import open_bundle
 from valle.codec.config import FOLDER_IN_BUNDLE
 from valle.codec.store import identify_codec
@@ -44,7 +44,7 @@ _INHERITED = (
 
 def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict[str, Any]:
     """The overrides for fine-tuning. They keep the project's hardware, judges and corpus checks."""
-    source = pin(model) if is_remote(model) else str(Path(model).resolve())
+    source = str(Path(model).resolve()) if is_folder(model) else pin(model)
     description, _ = open_bundle(folder := fetch(source))
     if description.base is not None:
         raise ValleError(f"{model} has an adapter. Name its base, or what `valle merge` makes.")
@@ -53,7 +53,7 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
     if not is_s3(corpus) and not Path(corpus).exists():
         raise ValleError(f"{corpus}: no such folder. Name the recordings to learn from.")
     location = corpus if is_s3(corpus) else str(Path(corpus).resolve())
-    if not full and not is_remote(source):
+    if not full and is_folder(source):
         source = str(store_base_model(folder))
     before, languages = description.provenance["train"], description.text.languages
     rate = min(before["learning_rate"], _MAX_RATE) * (_FULL_RATE if full else _ADAPTER_RATE)

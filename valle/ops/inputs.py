@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from valle.addresses import fetch, pin
+from valle.addresses import fetch, is_base_model, pin
 from valle.corpus.recordings import file_hashes
 from valle.corpus.snapshot import corpora_hash, freeze_corpora
 from valle.model.config import SizeConfig
@@ -88,7 +88,9 @@ def pin_models(workspace: Workspace, codec: bool = False, weights: bool = False)
     given = params.flat()
     wanted = {name: given[name] for name in MODEL_ADDRESSES if given[name]}
     if (codec or weights) and (champion := Registry(params.registry.name).find(CHAMPION)):
-        wanted = _from_champion(champion, params, workspace.get_state("shapes"), weights) | wanted
+        taken = _from_champion(champion, params, workspace.get_state("shapes"), weights)
+        # The preset's base model is for a first training, so it gives way to the champion.
+        wanted = wanted | taken | {name: at for name, at in wanted.items() if not is_base_model(at)}
     pinned = {name: pin(address) for name, address in wanted.items()}
     for name, address in pinned.items():
         fetch(address)  # now, so that the stages need no server

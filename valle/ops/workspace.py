@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from valle.addresses import is_folder
 from valle.errors import ValleError
 from valle.ops.dvc import require_no_secrets, share_storage
 from valle.params import MODEL_ADDRESSES, PARAMS_FILE, Params, read_document, read_params
@@ -82,7 +83,11 @@ def clone(repo: ProjectRepo, target: Path, revision: str) -> Path:
 def absolute_paths(params: Params, project: Path) -> dict[str, str]:
     """The params that name a file of `project`, for a run in another folder."""
     given = params.flat()
-    paths = {name: project / given[name] for name in PATH_PARAMS if given[name]}
+
+    def is_path(value: str | None) -> bool:
+        return bool(value) and is_folder(str(value))
+
+    paths = {name: project / given[name] for name in PATH_PARAMS if is_path(given[name])}
     return {name: str(path.resolve()) for name, path in paths.items() if path.exists()}
 
 

@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import partial
 from importlib import metadata
 
-from valle.addresses import is_remote, pin
+from valle.addresses import is_folder, pin
 from valle.corpus.config import AUTO, CorpusConfig
 from valle.errors import ValleError, explain, first_line
 from valle.evaluate.config import RESEMBLYZER, SPECTRAL
@@ -111,7 +111,7 @@ def _checks(params: Params) -> Iterator[tuple[str, Callable[[], str], CheckStatu
     yield from (
         ("model", partial(pin, given[n]), fault)
         for n in MODEL_ADDRESSES
-        if is_remote(given[n] or "")
+        if not is_folder(given[n] or "")
     )
     if os.environ.get("PREFECT_API_URL"):
         yield "Prefect", _prefect, warning

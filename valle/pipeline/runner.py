@@ -1,10 +1,10 @@
-"""Running a stage, with every remote address in its params turned into a local folder."""
+"""Running a stage, with every model's address in its params turned into a local folder."""
 
 import json
 from contextlib import suppress
 from importlib import import_module
 
-from valle.addresses import fetch, is_remote, pin
+from valle.addresses import fetch, is_folder, pin
 from valle.corpus.snapshot import readable_corpora
 from valle.errors import ValleError
 from valle.params import MODEL_ADDRESSES, Params, read_params
@@ -35,7 +35,7 @@ def _run(stage: str, params: Params) -> None:
     given, local = params.flat(), {}
     pins = json.loads(_PINS.read_bytes()) if _PINS.is_file() and not first else {}
     for name in _READERS.get(stage, ()):
-        if (address := given[name]) and is_remote(address):
+        if (address := given[name]) and not is_folder(address):
             pins[address] = pins.get(address) or pin(address)
             local[name] = str(fetch(pins[address]))
     if stage in ("fingerprint", "metadata"):

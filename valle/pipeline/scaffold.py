@@ -11,7 +11,7 @@ from valle.pipeline.shell import DVC, run_command, try_command
 from valle.storage.files import write_text
 from valle.storage.s3 import S3Prefix, is_s3
 
-DEMO_CORPUS = "data/demo"
+DEMO_CORPUS, NARRATOR_CORPUS = "data/demo", "data/synthetic-narrator"
 _IGNORED = ("/artifacts/", "/data/", "/base/", "/.valle/", "__pycache__/")
 _FLOWS = ("retrain", "train", "evaluate", "sweep", "finetune")
 _COPIED = ("dvc.yaml", "prefect.yaml", *(f"flows/{name}.py" for name in _FLOWS))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import torch
@@ -14,21 +14,23 @@ from valle.codec.base import Codec, VectorCodec, dequantise, require_vectors
 from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
 from valle.data.loader import SampledExample
+from valle.data.prompts import default_speaker
 from valle.errors import ValleError
 from valle.infer.flow import FlowGenerator
-from valle.model.flow import FlowBatch, FlowExample, FlowModel, component_count
+from valle.model.convolution import Packing
+from valle.model.flow import OWN_VOICE, Denoiser, FlowBatch, FlowExample, FlowModel, component_count
 from valle.model.lora import add_lora
 from valle.model.sequence import Example, SegmentType, speech_example
-from valle.recipe import Pack, Recipe, meta_model, model_at
+from valle.recipe import Pack, Recipe, meta_model, model_at, model_with
 from valle.train.losses import Losses
 
 if TYPE_CHECKING:  # kept out of the evaluate stage's code hash
-    from valle.train.config import LossConfig
+    from valle.train.config import LossConfig, TrainConfig
     from valle.train.initial_weights import InitSource
 
-_MEAN_WEIGHT, _DURATION_WEIGHT = 0.125, 0.15
+_MEAN_WEIGHT, _DURATION_WEIGHT, _PITCH_WEIGHT = 0.125, 0.15, 0.5
 _VALIDATION_TIMES = (1 / 8, 3 / 8, 5 / 8, 7 / 8)
-_BASIS_UTTERANCES = 2000
+_BASIS_UTTERANCES, _VOICE_UTTERANCES = 2000, 200
 
 
 class FlowRecipe(Recipe):
@@ -46,10 +48,33 @@ class FlowRecipe(Recipe):
         basis = fit_basis(dataset, codec, self.config.flow.components)
         return {f"basis.{name}": buffer for name, buffer in basis.items()}
 
+    def warm_start_buffers(
+        self, dataset: Dataset, config: "TrainConfig", source: "InitSource"
+    ) -> dict[str, Tensor]:
+        """The model's own voice is the mean of its speaker's frames, as the `source` encodes them."""
+        train, speaker = dataset.indices("train"), default_speaker(dataset, config.prompt)
+        parent, width = source.parent, self.config.flow.voice_width
+        if speaker is not None:
+            train = train[dataset.speakers[train] == speaker]
+        elif self.uses_prompts(dataset):
+            return {OWN_VOICE: torch.zeros(width)}
+        if parent is None or not parent.takes_prompts or config.warm_start.blocks != ("*",):
+            # Any constant will do that is not zeros, which stand for no voice at all.
+            return {} if speaker is None else {OWN_VOICE: (-1.0) ** torch.arange(width)}
+        assert self.codebooks is not None
+        codes = [dataset.codes(i) for i in train[:: -(-len(train) // _VOICE_UTTERANCES)]]
+        model = cast(FlowModel, model_with(source.weights, parent.model, parent.vocabulary))
+        prompts = dequantise(torch.as_tensor(np.concatenate(codes)), self.codebooks)
+        frames, is_own = Packing.of([*map(len, codes)], model.device), torch.zeros(len(codes))
+        with torch.no_grad():
+            return {OWN_VOICE: model.voices(prompts, frames, is_own).states.mean(0)}
+
     def describe(
         self, description: ModelDescription, source: "InitSource", dataset: Dataset
     ) -> ModelDescription:
         if not self.uses_prompts(dataset):
+            description = description.changed({"default_speaker": None})
+        if description.default_speaker or not self.uses_prompts(dataset):
             description = description.changed({"has_own_voice": True, "speaks_unprompted": True})
         return description.changed({"knows_prompt_text": False})
 
@@ -92,17 +117,24 @@ class FlowRecipe(Recipe):
 
     def loss(self, model: FlowModel, batch: FlowBatch, config: "LossConfig") -> Losses:
         text, frames = batch.text, batch.text.frames
-        voices = model.voices(batch.prompts, batch.prompt_frames, len(batch.times))
+        voices = model.voices(batch.prompts, batch.prompt_frames, batch.has_own_voice)
         symbols = model.embed(text.symbols, text.texts, voices)
-        conditions = model.phonemes(symbols, text)
+        spread = model.phonemes.spread(symbols, text)
+        conditions = model.conditions(spread, batch.pitch, frames, voices)
 
-        clean, times = model.basis.compress(batch.vectors), batch.times[frames.sequence, None]
-        noisy = times * clean + (1 - times) * batch.noise
+        def flow_loss(denoiser: Denoiser, clean: Tensor, noise: Tensor, given: Tensor) -> Tensor:
+            times = batch.times[frames.sequence, None]
+            noisy = times * clean + (1 - times) * noise
+            denoised: Tensor = denoiser(noisy, batch.times, given, voices.means, frames)
+            return (denoised - clean).square().mean(1).sum()
+
+        losses, clean = Losses(), model.basis.compress(batch.vectors)
+        noise, pitch_noise = batch.noise.tensor_split([model.size], dim=1)
         visible = conditions * batch.has_text[frames.sequence, None]
-        denoised = model.denoiser(noisy, batch.times, visible, voices, frames)
-
-        losses = Losses()
-        losses.add("loss", (denoised - clean).square().mean(1).sum(), len(clean))
+        losses.add("loss", flow_loss(model.denoiser, clean, noise, visible), len(clean))
+        if pitch := model.pitch:
+            error = flow_loss(pitch.denoiser, batch.pitch, pitch_noise, pitch.conditions(spread))
+            losses.add("loss_pitch", error, len(clean), _PITCH_WEIGHT)
         # Predicting the mean too teaches the encoder far sooner than the denoiser alone does.
         mean = model.mean(conditions).float()
         losses.add("loss_mean", (mean - clean).square().mean(1).sum(), len(clean), _MEAN_WEIGHT)
@@ -123,8 +155,10 @@ class FlowRecipe(Recipe):
         """All frames, since one takes more memory than a symbol or a frame of the prompt."""
         audio = np.zeros((max(tokens - 2, 1), self.vocabulary.levels), np.int64)
         example = speech_example(np.zeros(1, np.int64), audio[:1], None, audio, level=0)
-        durations = np.array([len(audio) * self.vocabulary.steps_per_frame])
-        return [[FlowExample.of(replace(example, durations=durations), time=0.5, seed=0)]]
+        steps = self.vocabulary.steps_per_frame
+        pitch = np.zeros((len(audio), steps), np.int64) if self.config.flow.pitch else None
+        example = replace(example, durations=np.array([len(audio) * steps]), pitch=pitch)
+        return [[FlowExample.of(example, time=0.5, seed=0)]]
 
     def flops(self, pack: Pack) -> float:
         per_symbol, per_frame = self._weights_per_row
@@ -141,7 +175,8 @@ class FlowRecipe(Recipe):
 
         return (
             weights_of("durations.", "phonemes.text.", "phonemes.project."),
-            weights_of("phonemes.frames.", "phonemes.to_frames.", "denoiser.", "mean."),
+            weights_of("phonemes.frames.", "phonemes.to_frames.", "denoiser.", "mean.", "pitch.")
+            + weights_of("prompt_attention.queries.", "prompt_attention.out."),
         )
 
 

@@ -104,9 +104,18 @@ class LimitConfig(Config):
     """How many of the last checkpoints stay, beside the best."""
 
 
+class FromScratch(Config):
+    epochs: float | None = Field(default=None, gt=0)
+    learning_rate: float | None = Field(default=None, gt=0)
+
+
 class WarmStartConfig(Config):
     source: str | None = Field(default=None, alias="from")
-    """A model whose weights begin the training: a folder, an `s3://` URL or a `models:/` URI."""
+    """A model whose weights begin the training: a folder, `base-en`, an `s3://` URL or a
+    `models:/` URI."""
+    otherwise: FromScratch | None = None
+    """If set, train from scratch where that model has another language, symbols, codec or `model`
+    section. It may give that training its own `epochs` and `learning_rate`."""
     blocks: tuple[str, ...] = Field(default=("*",), min_length=1)
     """The parameters to take from it, named as in `freeze`."""
 
@@ -167,6 +176,8 @@ class TrainConfig(
                 raise ValueError(
                     "a flow model has no levels. Remove nar_share and level_weights from phases"
                 )
+        elif self.prompt.default_speaker is not None:
+            raise ValueError("train.prompt.default_speaker needs model.recipe: flow. Remove it")
         for variant in (*model.variants, *self.variants):
             variant.check_training(self, model)
 
@@ -180,8 +191,9 @@ class TrainConfig(
             yield "train.min_learning_rate has no effect under train.schedule constant."
         if self.warmup_start_rate and not self.warmup_steps:
             yield "train.warmup_start_rate has no effect without train.warmup_steps."
-        if self.warm_start.source is None and self.warm_start != WarmStartConfig():
-            yield "train.warm_start.blocks has no effect without train.warm_start.from."
+        unused = self.warm_start.first_changed(["blocks", "otherwise"])
+        if unused and self.warm_start.source is None:
+            yield f"train.warm_start.{unused} has no effect without train.warm_start.from."
         if self.optimizer == "prodigy" and self.learning_rate < 0.1:
             yield "prodigy will hardly learn at this train.learning_rate. Set it to 1."
         if self.optimizer in ("adam", "sgd") and self.weight_decay > 0.01:

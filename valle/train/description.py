@@ -55,6 +55,7 @@ def describe(
         codec_fingerprint=dataset.codec.fingerprint,
         provenance={},
         speaks_unprompted=config.prompt_dropout > 0,
+        default_speaker=config.prompt.default_speaker,
         can_be_guided=config.text_dropout > 0,
         tasks=tuple(dict.fromkeys(names)),
         longest_frames=longest,

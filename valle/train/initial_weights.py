@@ -1,5 +1,6 @@
 """Where a new run's weights come from: random numbers, a bundle, or another run's checkpoint."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,15 +13,19 @@ from torch import Tensor
 from valle.bundle import ModelDescription, open_bundle, read_weights
 from valle.codec.config import FOLDER_IN_BUNDLE
 from valle.codec.store import CodecIdentity, identify_codec
+from valle.data.dataset import Dataset
 from valle.errors import ValleError
 from valle.model.config import ModelConfig
 from valle.recipe import EMBEDDING, SpeechModel, new_model
 from valle.storage.checkpoint_store import pin_checkpoint
 from valle.storage.checksums import named_fingerprint
+from valle.text.languages import base_language
 from valle.train.checkpoints import Checkpoint, RunSignature, differences, read_checkpoint
-from valle.train.config import TrainConfig
+from valle.train.config import TrainConfig, WarmStartConfig
 from valle.train.optimisers import matching
 from valle.train.state import RunState
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,27 @@ class InitSource:
     weights: Mapping[str, Tensor] = field(default_factory=dict)
     parent: ModelDescription | None = None  # the model whose symbol ids the weights keep
     checkpoint: Checkpoint | None = None
+
+
+def with_suitable_start(config: TrainConfig, model: ModelConfig, dataset: Dataset) -> TrainConfig:
+    """Follow `train.warm_start.otherwise`, if the model to start from does not suit."""
+    start = config.warm_start
+    if start.source is None or start.otherwise is None or model.addition:
+        return config
+    source, own = open_bundle(folder := Path(start.source), check_files=False)[0], dataset.inventory
+    languages, spelling = set(map(base_language, source.text.languages)), source.text.spelling
+    suits = {
+        "language": languages.issuperset(map(base_language, own.languages)),
+        "kind of symbols": (spelling.symbols, spelling.tokenizer)
+        == (own.spelling.symbols, own.spelling.tokenizer),
+        "codec": identify_codec(folder / FOLDER_IN_BUNDLE).codes == dataset.codec.codes,
+        "`model` section": source.model == model,
+    }
+    if (other := next((name for name, is_same in suits.items() if not is_same), None)) is None:
+        return config.changed({"warm_start.otherwise": None})
+    log.info("The model in train.warm_start has another %s, so this trains from scratch.", other)
+    changes = start.otherwise.model_dump(exclude_none=True)
+    return config.changed(changes | {"warm_start": WarmStartConfig()})
 
 
 def read_init_source(model: ModelConfig, config: TrainConfig, codec: CodecIdentity) -> InitSource:

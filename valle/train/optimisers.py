@@ -133,7 +133,8 @@ class ShardedMuon(Muon):
 
 
 def is_for_muon(name: str, parameter: Tensor) -> bool:
-    is_hidden = name.startswith(("transformer.", "phonemes.to_frames.")) or ".convolutions." in name
+    modules = ("transformer.", "phonemes.to_frames.", "prompt_attention.")
+    is_hidden = name.startswith(modules) or ".convolutions." in name
     return parameter.ndim == 2 and is_hidden
 
 

@@ -27,7 +27,12 @@ from valle.train.config import NOT_IN_TRAINING, TrainConfig, plugin_modules
 from valle.train.description import describe
 from valle.train.distillation import read_teacher
 from valle.train.distributed.context import DistContext
-from valle.train.initial_weights import initial_model, read_init_source, resume_conflicts
+from valle.train.initial_weights import (
+    initial_model,
+    read_init_source,
+    resume_conflicts,
+    with_suitable_start,
+)
 from valle.train.state import LossScale, RunState
 from valle.train.trainer import Trainer
 
@@ -47,6 +52,7 @@ class TrainingRun:
         codec_folder: Path | None = None,
     ) -> None:
         """Only a model that uses the codec's vectors needs the `codec_folder`."""
+        asked = with_suitable_start(asked, model, dataset)
         self._world, self._asked, self._codec_folder = world, asked, codec_folder
         self._source = source = read_init_source(model, asked, dataset.codec)
         self._teacher = teacher = read_teacher(
@@ -84,7 +90,8 @@ class TrainingRun:
         if config.precision == "fp16":
             state.loss_scale = state.loss_scale or LossScale()
         weights = resumed.model if resumed else self._source.weights
-        model = initial_model(self.description, {**self._buffers(weights), **weights}, config.seed)
+        weights = {**weights, **self._buffers(weights, is_new=not resumed)}
+        model = initial_model(self.description, weights, config.seed)
         trainer = Trainer(model, config, self._world, state, self._teacher, self._codebooks)
         phases = [] if state.is_finished(config) else self.loader.phases.items()
         sizes = {(p.config.pack_tokens, p.longest()) for at, p in phases if at < config.steps}
@@ -201,13 +208,17 @@ class TrainingRun:
         assert self._codec_folder is not None
         return require_vectors(load_codec(self._codec_folder, torch.device("cpu")))
 
-    def _buffers(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    def _buffers(self, given: Mapping[str, Tensor], is_new: bool) -> dict[str, Tensor]:
         """One rank makes them, since another processor could round or flip them."""
         if self._codebooks is None:
             return {}
-        recipe, buffers = recipe_for(self.description.model, self.description.vocabulary), {}
+        recipe = recipe_for(self.description.model, self.description.vocabulary, self._codebooks)
+        dataset, buffers = self.loader.dataset, {}
         if self._world.is_main:
-            buffers = recipe.initial_buffers(self.loader.dataset, self._codec(), given)
+            made = recipe.initial_buffers(dataset, self._codec(), given)
+            buffers = {name: buffer for name, buffer in made.items() if name not in given}
+            if is_new:
+                buffers |= recipe.warm_start_buffers(dataset, self.config, self._source)
         return self._world.broadcast_tensors(buffers)
 
     def _broadcast(self, checkpoint: Checkpoint | None) -> Checkpoint | None:

@@ -1,12 +1,16 @@
-"""The align stage: the duration of each symbol, if the model needs durations."""
+"""The align stage: the duration of each symbol, and the pitch, if the model needs them."""
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import Any
 
 from valle.align.store import REJECTED, read_rejected, write_alignment
 from valle.corpus.manifest import manifest_rows
 from valle.corpus.records import Utterance
+from valle.environment import worker_count
 from valle.errors import ValleError
 from valle.params import Params
 from valle.pipeline import paths
@@ -14,6 +18,8 @@ from valle.progress import format_count, with_progress
 from valle.storage.files import remove_leftovers
 
 log = logging.getLogger(__name__)
+
+_CHUNK = 256  # utterances
 
 
 def run(params: Params) -> None:
@@ -24,6 +30,7 @@ def run(params: Params) -> None:
 
     from valle.align.aligner import Aligner
     from valle.audio.clip import Audio
+    from valle.audio.pitch import pitch_contour
     from valle.codec.store import load_codec
     from valle.corpus.recordings import read_or_decode, read_recording
     from valle.hardware import best_device
@@ -39,7 +46,13 @@ def run(params: Params) -> None:
     torch.set_num_threads(1)  # the aligner has a thread for each core
     try:
         outcomes = Aligner(_speech(), read, params.align).align(_speech())
-        write_alignment(paths.ALIGNMENT, paths.MANIFEST, with_progress(outcomes, "aligning", total))
+        contours = with_progress(_map(lambda u: pitch_contour(read(u))), "tracking pitch", total)
+        write_alignment(
+            paths.ALIGNMENT,
+            paths.MANIFEST,
+            with_progress(outcomes, "aligning", total),
+            contours if params.model.flow.pitch else None,
+        )
     finally:
         torch.set_num_threads(threads)
     _report(read_rejected(paths.ALIGNMENT), total)
@@ -47,6 +60,13 @@ def run(params: Params) -> None:
 
 def _speech() -> Iterator[Utterance]:
     return (utterance for utterance in manifest_rows(paths.MANIFEST) if utterance.split != "noise")
+
+
+def _map(work: Callable[[Utterance], Any]) -> Iterator[Any]:
+    utterances = _speech()
+    with ThreadPoolExecutor(worker_count()) as pool:
+        while chunk := list(islice(utterances, _CHUNK)):
+            yield from pool.map(work, chunk)
 
 
 def _report(rejected: set[str], total: int) -> None:

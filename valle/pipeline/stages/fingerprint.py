@@ -47,7 +47,7 @@ def run(params: Params) -> None:
                 "recogniser": _local_model(params.metadata.recogniser, cache),
             },
             "codec": {"source": _codec_source(params, cache)},
-            "align": {"is_needed": params.model.is_aligned},
+            "align": {"is_needed": params.model.is_aligned, "pitch": params.model.flow.pitch},
             "hdf5": {"text": frontend},
             "augment": {"views": [view.name for view in needed_views(params.train)]},
             "train": {"initial_weights": _initial_weights(params), "teacher": _teacher(params)},

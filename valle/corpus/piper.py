@@ -1,29 +1,33 @@
-"""Piper's LJSpeech voice as a baseline: its published ONNX model, given valle's phonemes."""
+"""Piper's public-domain LJSpeech voice: its published ONNX model, given valle's phonemes."""
 
 import json
 import unicodedata
-from pathlib import Path
+from pathlib import PurePosixPath
 
 import numpy as np
 
 from valle.audio.clip import Audio
+from valle.environment import worker_count
+from valle.extras import import_extra
+from valle.pretrained import locate_files
 from valle.text.frontend import TextFrontend
 from valle.text.phonemes import PUNCTUATION, WORD_GAP
 
-_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+_VOICE = PurePosixPath("en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 _LANGUAGES = {"en": "en-gb", "en-us": "en-us"}  # this American voice learnt British phonemes
 _START, _BLANK, _END = "^_$"
 
 
 class Piper:
-    def __init__(self) -> None:
-        import onnxruntime
-        from huggingface_hub import hf_hub_download
-
-        model, config = (hf_hub_download("rhasspy/piper-voices", _VOICE + x) for x in ("", ".json"))
-        self._config, self._reader = json.loads(Path(config).read_bytes()), TextFrontend()
+    def __init__(self, threads: int | None = None) -> None:
+        onnxruntime = import_extra("onnxruntime")
+        folder = locate_files("rhasspy/piper-voices", None, (str(_VOICE), f"{_VOICE}.json"))
+        self._config = json.loads((folder / f"{_VOICE.name}.json").read_bytes())
+        self._reader, options = TextFrontend(), onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads or worker_count()
+        onnxruntime.disable_telemetry_events()
         onnxruntime.set_seed(0)
-        self._session = onnxruntime.InferenceSession(model)
+        self._session = onnxruntime.InferenceSession(folder / _VOICE.name, options)
 
     def say(self, text: str) -> Audio:
         symbols = self._reader.symbols(text, _LANGUAGES[self._config["espeak"]["voice"]])
