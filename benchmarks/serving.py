@@ -24,7 +24,6 @@ from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.synthesis import generate, prompts_of
 from valle.hardware import best_device
 from valle.infer.config import Sampling
-from valle.infer.long_text import PAUSE_SECONDS
 from valle.infer.voice import Voice
 from valle.judge.asr import load_recogniser
 from valle.judge.wer import word_errors
@@ -94,7 +93,7 @@ def _long_text(
 
 def _between_pauses(audio: Audio, count: int) -> list[Audio]:
     sounding = np.flatnonzero(audio.samples)
-    ends = sounding[:-1][np.diff(sounding) > PAUSE_SECONDS * audio.sample_rate]
+    ends = sounding[:-1][np.diff(sounding) > 0.1 * audio.sample_rate]
     if len(ends) + 1 != count:
         raise ValleError(f"{count} sentences came out as {len(ends) + 1} runs of sound.")
     parts = np.split(audio.samples, ends + 1)

@@ -1,8 +1,8 @@
 """Resolving a model's address to a local folder.
 
-An address is a folder, `base-en`, an `s3://` URL or a `models:/` URI. All but a folder may end in `#`
-and a content hash. It then means that content and no other, and needs no server once it has been
-fetched.
+An address is a folder, `base-en`, an `s3://` URL or a `models:/` URI. All but a folder may end in
+`#` and a content hash. It then means that content and no other, and needs no server once it has
+been fetched.
 """
 
 import logging

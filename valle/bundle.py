@@ -64,6 +64,7 @@ class ModelDescription(Config):
     frozen_base: Base | None = Field(default=None, alias="hypernet_base")
     has_own_voice: bool = False  # so no prompt is needed to keep it
     default_speaker: str | None = None  # whose voice that is, in a model of several
+    loudness: float | None = None  # LUFS, of a flow model's corpus if that was levelled
     longest_source: float = 0  # seconds, of a task's input that is not as long as its output
 
     @field_validator("model", "vocabulary", mode="before")

@@ -1,4 +1,4 @@
-"""Loading published models through transformers."""
+"""Loading published models from the Hugging Face hub, or from a folder."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -60,11 +60,14 @@ def load_pretrained_tensors(name: str) -> dict[str, Any]:
 
 def locate_files(name: str, revision: str | None, files: Iterable[str]) -> Path:
     """The folder that holds those files: `name` itself, or the hub's cache of that revision."""
-    import transformers
+    import huggingface_hub as hub  # transformers would take seconds to import
 
-    transformers.logging.disable_progress_bar()
+    if Path(name).is_dir():
+        if missing := [file for file in files if not Path(name, file).is_file()]:
+            raise _unavailable(name, f"it has no {missing[0]}")
+        return Path(name)
     try:
-        paths = [transformers.utils.cached_file(name, file, revision=revision) for file in files]
+        paths = [hub.hf_hub_download(name, file, revision=revision) for file in files]
         return Path(paths[0]).parent
     except Exception as error:  # as above
         raise _unavailable(name, first_line(error)) from error

@@ -14,12 +14,10 @@ def test_a_saved_file_says_whether_it_is_synthetic(name, synthetic):
     assert is_synthetic(Path(name)) == synthetic
 
 
-@pytest.mark.parametrize("name", ["wav", "flac", "opus", "mp3"])
+@pytest.mark.parametrize("name", ["wav", "flac", "opus", "mp3", "aac"])
 @pytest.mark.parametrize("is_whole", [False, True])
 def test_what_the_server_sends_is_synthetic(name, is_whole):
-    from valle.serve.speech import FORMATS, AudioFileEncoder
+    from valle.audio.encode import FORMATS, StreamEncoder
 
-    Path("sent").write_bytes(
-        AudioFileEncoder(FORMATS[name], 16000, is_whole).encode(warble(), True)
-    )
+    Path("sent").write_bytes(StreamEncoder(FORMATS[name], 16000, is_whole).encode(warble(), True))
     assert is_synthetic(Path("sent"))

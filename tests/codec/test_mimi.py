@@ -15,6 +15,7 @@ from valle.audio.clip import resample
 from valle.audio.io import read_audio
 from valle.bundle import open_bundle
 from valle.codec import mimi
+from valle.codec.base import dequantise
 from valle.codec.config import MimiConfig
 from valle.codec.store import load_codec, save_codec
 from valle.corpus.demo import synthesise_corpus
@@ -46,16 +47,27 @@ def encoding_in(dtype, codec, monkeypatch):
 
 
 def test_it_encodes_and_decodes_as_transformers_does(codec, clip, monkeypatch):
-    monkeypatch.setattr(mimi, "_INNER_FRAMES", 8)  # so that both parts take several chunks
+    from transformers import MimiModel
+
+    reference = MimiModel.from_pretrained(codec._weights)
+    monkeypatch.setattr(codec, "_chunk_frames", 24)
+    clip = np.resize(clip, 131 * 1920)  # longer than the attention's window
     codes, short = encoding_in(torch.float32, codec, monkeypatch).encode([clip, clip[:2000]])
     with torch.inference_mode():
-        wanted = codec._model.encode(torch.tensor(clip)[None, None]).audio_codes
+        wanted = reference.encode(torch.tensor(clip)[None, None]).audio_codes
         assert (codes == wanted[0].T.numpy()).mean() > 0.95  # a near tie changes all above it
         for levels in (1, 32):
             given = torch.tensor(codes[:, :levels]).T[None]
-            samples = codec._model.decode(given).audio_values[0, 0].numpy()
+            samples = reference.decode(given).audio_values[0, 0].numpy()
             np.testing.assert_allclose(codec.decode(codes[:, :levels]), samples, atol=1e-4)
     assert short.shape == (2, 32)
+
+
+def test_streamed_audio_is_the_whole(codec, clip):
+    vectors = dequantise(torch.as_tensor(codec.encode([clip])[0]), codec.codebooks)
+    whole, pieces = codec.decode_vectors(vectors), list(codec.stream_vectors(vectors, frames=3))
+    assert [len(piece) // 1920 for piece in pieces] == [3] * 6 + [1]
+    np.testing.assert_allclose(np.concatenate(pieces), whole, atol=1e-5)
 
 
 def test_encoding_in_bf16_loses_no_more_than_in_fp32(codec, clip, monkeypatch):
@@ -88,7 +100,7 @@ def test_a_model_names_the_weights_and_an_export_holds_them(
     output_of(command("export", "offline"))
     assert open_bundle(Path("offline"))[1] == open_bundle(paths.MODEL)[1]
     with monkeypatch.context() as offline:
-        offline.setattr("transformers.utils.cached_file", None)
+        offline.setattr("huggingface_hub.hf_hub_download", None)
         again = valle.load("offline").synthesize("We found.", seed=0)
         with pytest.raises(ValleError, match="run `valle export`"):
             valle.load(paths.MODEL)

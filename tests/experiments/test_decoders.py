@@ -16,7 +16,7 @@ from tests.infer.test_decoding import (
 from tests.projects import run_stages, set_params
 from valle.infer.config import Sampling
 from valle.infer.generate import DecodeBatch
-from valle.infer.long_text import joined
+from valle.infer.timeline import joined
 from valle.judge.distortion import mel_distance
 from valle.model.config import ModelConfig
 from valle.pipeline import paths

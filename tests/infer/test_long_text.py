@@ -15,7 +15,7 @@ from valle.audio.clip import SYNTHETIC_TAG
 from valle.bundle import load_bundle
 from valle.infer import voices
 from valle.infer.generate import DecodeBatch
-from valle.infer.synthesizer import _phoneme_errors
+from valle.infer.synthesizer import phoneme_errors
 from valle.judge.asr import load_recogniser
 from valle.pipeline import paths
 from valle.text.chunks import stream_sentences
@@ -156,7 +156,7 @@ def test_reranking_knows_that_a_numeral_may_be_digits(monkeypatch):
         TextFrontend().symbols("four two seven", "en-us"),
         load_recogniser("plugin:tones"),
     )
-    right, wrong = _phoneme_errors(recogniser, TextFrontend(), "en-us", chunk, [warble()] * 2)
+    right, wrong = phoneme_errors(recogniser, TextFrontend(), "en-us", chunk, [warble()] * 2)
     assert right == 0 < wrong
 
 

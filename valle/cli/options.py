@@ -20,6 +20,9 @@ AnyModel = Annotated[
 Adapter = Annotated[str | None, typer.Option(help="From `valle finetune`: a file or models:/ URI.")]
 Seed = Annotated[int | None, typer.Option(help="The same seed gives the same speech.")]
 Language = Annotated[str | None, typer.Option(help="Default: the model's commonest.")]
+LexiconFile = Annotated[
+    Path | None, typer.Option(help="A file with a word and its IPA on each line, for names.")
+]
 Int8 = Annotated[
     bool, typer.Option("--int8", help="Decode on the CPU, faster, from rounded weights.")
 ]
@@ -44,8 +47,8 @@ def require_fresh_output(output: Path, *inputs: Path | None, role: str = "an inp
     require_replaceable(output)
 
 
-def named_values(settings: list[str] | None) -> dict[str, object]:
+def named_values(settings: list[str] | None, option: str = "--set") -> dict[str, object]:
     if malformed := [setting for setting in settings or [] if "=" not in setting]:
-        raise ValleError(f"--set {malformed[0]} has no value. Write it like --set NAME=VALUE.")
+        raise ValleError(f"{option} {malformed[0]} has no value. Write it as NAME=VALUE.")
     parts = (setting.partition("=") for setting in settings or [])
     return {name.strip().replace("-", "_"): value for name, _, value in parts}

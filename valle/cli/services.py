@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from valle.cli.options import AnyModel, Int8
+from valle.cli.options import AnyModel, Int8, LexiconFile
 from valle.errors import ValleError
 from valle.serve.options import API_KEY, ServerOptions
 from valle.storage.state import project_folder, state_folder
@@ -44,6 +44,15 @@ def serve(
             "--adapter", metavar="NAME=ADDRESS", help="An adapter for requests. May be repeated."
         ),
     ] = None,
+    lexicon: LexiconFile = None,
+    origins: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-origin",
+            metavar="URL",
+            help="A site whose pages may call it, such as http://localhost:3000. May be repeated.",
+        ),
+    ] = None,
 ) -> None:
     """Serve a model through OpenAI's speech API, with a page to listen on."""
     from valle.addresses import default_model
@@ -53,7 +62,19 @@ def serve(
     if len(named) < len(adapters or []) or not all([*named, *named.values()]):
         raise ValleError("Give each adapter a name of its own, as in --adapter ana=models:/ana/1.")
     limits = (max_requests, max_characters, max_upload_mb)
-    serve(ServerOptions(model or default_model(), host, port, *limits, poll_seconds, int8, named))
+    serve(
+        ServerOptions(
+            model or default_model(),
+            host,
+            port,
+            *limits,
+            poll_seconds,
+            int8,
+            named,
+            lexicon,
+            tuple(origins or ()),
+        )
+    )
 
 
 def up(prefect_port: Port = 4200, mlflow_port: Port = 5000) -> None:

@@ -1,6 +1,6 @@
 """The codec interfaces, and what codecs share: residual quantisation and batched encoding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
@@ -56,6 +56,12 @@ class VectorCodec(Codec, Protocol):
 
     def decode_vectors(self, vectors: Tensor) -> Samples:
         """vectors: (frames, 2 * size)."""
+
+
+@runtime_checkable
+class CausalCodec(Protocol):
+    def stream_vectors(self, vectors: Tensor, frames: int = 0) -> Iterator[Samples]:
+        """What `decode_vectors` gives, in pieces: of so many `frames`, or else of growing size."""
 
 
 def require_vectors(codec: Codec) -> VectorCodec:

@@ -3,101 +3,35 @@
 Its weights take 385 MB, so a codec folder only names them, by revision and checksum.
 """
 
-import copy
+import json
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import accumulate, chain, repeat, takewhile
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
 from valle.audio.clip import Samples
 from valle.codec.base import Codes, dequantise, quantise
 from valle.codec.config import MimiConfig
+from valle.codec.mimi_network import ARCHITECTURE, HOP, OUTER_FRAMES, Decoder, Encoder, State
 from valle.errors import ValleError
 from valle.hardware import has_native_bf16
-from valle.kernels import linear, speed_up_linear_layers
-from valle.pretrained import UnavailableModelError, load_pretrained_model, locate_files
+from valle.pretrained import UnavailableModelError, locate_files
 from valle.storage.hashing import hash_file
-
-History = dict["_Convolution", Tensor]  # each convolution's last inputs
+from valle.storage.tensors import read_tensors
 
 WEIGHTS_FOLDER = "mimi"  # within a codec folder that holds them
 FILES = ("config.json", "model.safetensors")
 _TESTED_REVISIONS = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
-_ARCHITECTURE = {
-    "use_causal_conv": True,
-    "pad_mode": "constant",
-    "num_residual_layers": 1,
-    "use_conv_shortcut": False,
-    "num_semantic_quantizers": 1,
-}
-# The layers nearest the waveform have small weights and long inputs, so they take short chunks.
-_OUTER_LAYERS = 7
-_OUTER_FRAMES, _INNER_FRAMES = 4, 128
-_GPU_FRAMES = 1024
-
-
-class _Convolution:
-    """A causal convolution as a matrix product, with the channels last.
-
-    A transposed convolution becomes a plain one that gives a stride of outputs for each input.
-    """
-
-    def __init__(self, layer: nn.Conv1d | nn.ConvTranspose1d, dtype: torch.dtype) -> None:
-        assert layer.bias is not None
-        weight, bias, (stride,) = layer.weight, layer.bias, layer.stride
-        if isinstance(layer, nn.ConvTranspose1d):
-            taps = weight.unflatten(2, (-1, stride)).flip(2)  # (inputs, outputs, taps, stride)
-            weight, bias, stride = taps.permute(3, 1, 0, 2).flatten(0, 1), bias.repeat(stride), 1
-        self._weight = weight.mT.flatten(1).to(dtype).contiguous()
-        self._bias, self._stride, self._channels = bias.to(dtype), stride, layer.out_channels
-        self._overlap = weight.shape[2] - stride
-
-    def __call__(self, x: Tensor, history: History) -> Tensor:
-        """x: (time, channels), in whole strides."""
-        if self._overlap:
-            past = history[self] if self in history else x.new_zeros(self._overlap, x.shape[1])
-            x = torch.cat([past, x])
-            history[self] = x[-self._overlap :]
-        windows = x.flatten().unfold(0, self._weight.shape[1], self._stride * x.shape[1])
-        return linear(windows.contiguous(), self._weight, self._bias).view(-1, self._channels)
-
-
-class Seanet:
-    """Consecutive layers of transformers' `MimiEncoder` or `MimiDecoder`, run in chunks.
-
-    transformers runs each layer over the whole clip with the channels first. At 24 kHz that is
-    6 MB a layer for each second, so it is bound by memory. Chunks stay in the CPU's cache, and
-    have one shape, for which oneDNN compiles its kernels once.
-    """
-
-    def __init__(self, layers: Iterable[Any], dtype: torch.dtype) -> None:
-        self._dtype = dtype
-        self._layers: list[Seanet | _Convolution | None] = []  # None is an ELU
-        for layer in layers:
-            if hasattr(layer, "block"):
-                self._layers.append(Seanet(layer.block, dtype))
-            else:
-                self._layers.append(
-                    _Convolution(layer.conv, dtype) if hasattr(layer, "conv") else None
-                )
-
-    def __call__(self, x: Tensor, chunk: int) -> Tensor:
-        """x: (time, channels). It gives the same for any `chunk` of whole strides."""
-        history: History = {}
-        return torch.cat([self._forward(part, history) for part in x.to(self._dtype).split(chunk)])
-
-    def _forward(self, x: Tensor, history: History) -> Tensor:
-        for layer in self._layers:
-            if isinstance(layer, Seanet):
-                x = layer._forward(x, history).add_(x)
-            else:
-                x = F.elu(x) if layer is None else layer(x, history)
-        return x
+_CPU_FRAMES, _GPU_FRAMES = 128, 1024  # in a chunk
+# Decoding always starts with short chunks, so that streamed audio is soon there, and the same.
+_FIRST_FRAMES = (4, 16, 64)
 
 
 def encoder_dtype(device: torch.device) -> torch.dtype:
@@ -106,37 +40,52 @@ def encoder_dtype(device: torch.device) -> torch.dtype:
 
 
 class Mimi:
-    name = "mimi"
+    name, sample_rate, frame_rate = "mimi", 24_000, 12.5
 
     def __init__(self, weights: Path, settings: dict[str, Any], device: torch.device) -> None:
         self._weights, self._settings, self._device = weights, settings, device
-        self._model = load_pretrained_model("MimiModel", str(weights), dtype=torch.float32)
-        self._model.requires_grad_(False).to(device)
-        speed_up_linear_layers(self._model)
-        shape, quantiser = self._model.config, self._model.quantizer
-        if any(getattr(shape, name) != value for name, value in _ARCHITECTURE.items()):
+        self.levels: int = settings["levels"]
+        try:
+            shape = dict(json.loads((weights / FILES[0]).read_bytes()))
+        except (ValueError, TypeError):
+            shape = {}
+        if any(shape.get(name, value) != value for name, value in ARCHITECTURE.items()) or (
+            shape.get("model_type") != "mimi"
+        ):
             raise ValleError(
                 f"{settings['model']} is not built as kyutai/mimi is. Set codec.mimi.model to "
                 "that, or to a model tuned from it."
             )
-        self.levels: int = settings["levels"]
-        if self.levels > shape.num_quantizers:
-            raise ValleError(
-                f"codec.mimi.levels is {self.levels}. Use {shape.num_quantizers} or less."
-            )
-        self.sample_rate: int = shape.sampling_rate
-        self.frame_rate: float = shape.frame_rate
-        self.codebook_size: int = shape.codebook_size
-        self._hop = round(self.sample_rate / self.frame_rate)
-        self._quantisers = (
-            quantiser.semantic_residual_vector_quantizer,
-            quantiser.acoustic_residual_vector_quantizer,
+        tensors = read_tensors("codec", weights / FILES[1])
+        self._tensors = {name: x.to(device, torch.float32) for name, x in tensors.items()}
+        semantic, acoustic = (
+            f"quantizer.{n}_residual_vector_quantizer" for n in ("semantic", "acoustic")
         )
-        layers = [layer for each in self._quantisers for layer in each.layers][: self.levels]
-        self.codebooks = torch.stack([layer.codebook.embed for layer in layers])
-        outputs = [each.output_proj.weight[:, :, 0] for each in self._quantisers]
-        self.projection = torch.cat(outputs, dim=1).T
+        names = [
+            f"{semantic}.layers.0",
+            *(f"{acoustic}.layers.{n}" for n in range(self.levels - 1)),
+        ]
+        try:
+            self.codebooks = torch.stack([self._codebook(name) for name in names])
+        except KeyError as error:
+            raise ValleError(
+                f"{settings['model']} lacks the weights {error}. Name a model that was saved as "
+                "kyutai/mimi is, with enough levels for codec.mimi.levels."
+            ) from error
+        self.codebook_size = self.codebooks.shape[1]
+        inputs, outputs = (
+            [self._tensors[f"{each}.{side}_proj.weight"][:, :, 0] for each in (semantic, acoustic)]
+            for side in ("input", "output")
+        )
+        self._to_vectors, self.projection = torch.cat(inputs).T, torch.cat(outputs, dim=1).T
         self._norms = self.codebooks.square().sum(2)
+        self._chunk_frames = _CPU_FRAMES if device.type == "cpu" else _GPU_FRAMES
+
+    def _codebook(self, name: str) -> Tensor:
+        sums, counts = (
+            self._tensors[f"{name}.codebook.{n}"] for n in ("embed_sum", "cluster_usage")
+        )
+        return sums / counts.clamp(min=1e-5)[:, None]
 
     @classmethod
     def from_pretrained(cls, config: MimiConfig, device: torch.device) -> Self:
@@ -160,49 +109,35 @@ class Mimi:
 
     def _encode_vectors(self, samples: Tensor) -> Tensor:
         """(samples,) -> (frames, 2 * size), before quantising."""
-        outer, inner, transformer = self._encoder
-        frames = -(-len(samples) // self._hop)
         # The model is causal, so the zeros change no frame. They leave oneDNN fewer shapes.
-        x = F.pad(samples, (0, -len(samples) % (_OUTER_FRAMES * self._hop)))[:, None]
-        padded = len(x) // self._hop
-        x = self._in_chunks(outer, x, padded, _OUTER_FRAMES)
-        x = self._in_chunks(inner, x, padded, _INNER_FRAMES)
-        latents = self._model.encoder.downsample(transformer(x[None])[0].float().mT)
-        return torch.cat([each.input_proj(latents) for each in self._quantisers], 1)[0].T[:frames]
+        chunks = F.pad(samples, (0, -len(samples) % (OUTER_FRAMES * HOP))).split(
+            self._chunk_frames * HOP
+        )
+        state: State = {}
+        latents = torch.cat([self._encoder(chunk, state) for chunk in chunks])
+        return latents[: -(-len(samples) // HOP)] @ self._to_vectors
 
     def decode(self, codes: Codes) -> Samples:
         indices = torch.as_tensor(codes, device=self._device)
         return self.decode_vectors(dequantise(indices, self.codebooks))
 
-    @torch.inference_mode()
     def decode_vectors(self, vectors: Tensor) -> Samples:
-        (inner, outer), decoder = self._decoder, self._model.decoder
-        latents = (vectors.to(self._device) @ self.projection).T[None]
-        x = decoder.decoder_transformer(decoder.upsample(latents).mT)[0][0]
-        x = self._in_chunks(inner, x, len(vectors), _INNER_FRAMES)
-        x = self._in_chunks(outer, x, len(vectors), _OUTER_FRAMES)
-        return x[:, 0].clamp(-1, 1).cpu().numpy()
+        return np.concatenate(list(self.stream_vectors(vectors)))
 
-    def _in_chunks(self, layers: Seanet, x: Tensor, frames: int, per_chunk: int) -> Tensor:
-        """x: (time, channels), which spans `frames`."""
-        return layers(x, len(x) // frames * (per_chunk if x.is_cpu else _GPU_FRAMES))
+    @torch.inference_mode()
+    def stream_vectors(self, vectors: Tensor, frames: int = 0) -> Iterator[Samples]:
+        sizes = repeat(frames) if frames else chain(_FIRST_FRAMES, repeat(self._chunk_frames))
+        cuts, state = list(takewhile(len(vectors).__gt__, accumulate(sizes))), State()
+        for latents in (vectors.to(self._device) @ self.projection).tensor_split(cuts):
+            yield self._decoder(latents, state).clamp(-1, 1).cpu().numpy()
 
     @cached_property
-    def _encoder(self) -> tuple[Seanet, Seanet, Any]:
-        encoder, dtype = self._model.encoder, encoder_dtype(self._device)
-        layers, transformer = encoder.encoder_seanet.layers, encoder.encoder_transformer
-        if dtype != torch.float32:
-            transformer = copy.deepcopy(transformer)
-            transformer.layers.to(dtype)  # and not the rotary frequencies
-        outer, inner = layers[:_OUTER_LAYERS], layers[_OUTER_LAYERS:]
-        return Seanet(outer, dtype), Seanet(inner, dtype), transformer
+    def _encoder(self) -> Encoder:
+        return Encoder(self._tensors, encoder_dtype(self._device))
 
     @cached_property
-    def _decoder(self) -> tuple[Seanet, Seanet]:
-        """Always in fp32: a waveform in bf16 has only 8 bits."""
-        layers = self._model.decoder.decoder_seanet.layers
-        inner, outer = layers[:-_OUTER_LAYERS], layers[-_OUTER_LAYERS:]
-        return Seanet(inner, torch.float32), Seanet(outer, torch.float32)
+    def _decoder(self) -> Decoder:
+        return Decoder(self._tensors)
 
     def settings(self) -> dict[str, Any]:
         return self._settings

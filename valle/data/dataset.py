@@ -201,9 +201,7 @@ class Dataset:
     def pitch(self, index: int) -> NDArray[np.int64]:
         """(frames, steps), in the cents of `pitch_contour`."""
         if self._pitch is None:
-            raise ValleError(
-                "The model needs the pitch, and the dataset has none. Run `dvc repro`."
-            )
+            raise ValleError("The model needs a dataset with the pitch. Run `dvc repro`.")
         return self._pitch.read(index)
 
     def speaker_named(self, name: str) -> int | None:

@@ -12,7 +12,7 @@ from valle.corpus.recordings import read_codes, read_or_decode, read_recording
 from valle.corpus.records import Utterance
 from valle.evaluate.cases import EvalCase
 from valle.infer.config import Sampling, require_usable
-from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt
+from valle.infer.prompts import SHORTEST_SECONDS, fit_prompt, prompt_codes
 from valle.infer.request import Generation, Request, in_batches
 from valle.model.sequence import Ids
 from valle.text.chunks import substitutes
@@ -97,7 +97,7 @@ def request_of(bundle: Bundle, case: EvalCase, prompt: Audio, sampling: Sampling
     if not bundle.description.takes_prompts:
         codes = np.zeros((0, codec.levels), np.int64)
     elif case.prompt.codec is None:
-        codes = encode_audio(codec, prompt)
+        codes = prompt_codes(bundle, prompt)
     else:
         frames = round(prompt.duration * codec.frame_rate)
         codes = read_codes(case.prompt)[:frames, : codec.levels]

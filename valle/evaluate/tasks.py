@@ -18,8 +18,8 @@ from valle.evaluate.cases import EvalCase
 from valle.evaluate.config import EvaluateConfig
 from valle.evaluate.predictions import SpeakerCentroids
 from valle.evaluate.scores import Ratios, summary
-from valle.infer.long_text import joined
 from valle.infer.synthesizer import SynthesisOptions, Synthesizer
+from valle.infer.timeline import joined
 from valle.judge.asr import Recogniser, load_recogniser, transcribe_each
 from valle.judge.distortion import mel_distance
 from valle.judge.wer import Spellings, word_errors

@@ -30,10 +30,10 @@ from valle.evaluate.tasks import TaskContext, TaskResult, audio_outputs, text_er
 from valle.extras import import_extra
 from valle.infer.config import Sampling
 from valle.infer.generate import ArNarGenerator
-from valle.infer.long_text import faded
 from valle.infer.request import Request
 from valle.infer.sampling import to_logits
 from valle.infer.synthesizer import Prompt, Synthesizer, seeded
+from valle.infer.timeline import faded
 from valle.judge.wer import is_unspaced, normalised_words
 from valle.kernels import padding_rows
 from valle.model.config import ModelConfig, Vocabulary
@@ -290,9 +290,7 @@ class Translate(Task):
         ids, has_ended = _write_text(synthesizer, source, to)
         request = Request.of_task(_example(bundle, source, ids), seeded(seed), Sampling())
         (generation,) = synthesizer.generator.generate([request])
-        speech = faded(
-            Audio(bundle.codec.decode(generation.codes), bundle.codec.sample_rate), pause=0
-        )
+        speech = faded(Audio(bundle.codec.decode(generation.codes), bundle.codec.sample_rate))
         text = detokenise(bundle.description.symbols[each] for each in ids[1:-1])
         return Translation(text, speech, generation.fault if has_ended else "did not end its text")
 

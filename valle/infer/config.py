@@ -1,9 +1,9 @@
-"""The settings of decoding, which Python, the command line, the server and params.yaml share."""
+"""The settings of speaking, which Python, the command line, the server and params.yaml share."""
 
 import difflib
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Annotated, Self, TypeVar
 
 from pydantic import Field, ValidationError, model_validator
 
@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from valle.bundle import ModelDescription
 
 DEFAULT_TEMPERATURE = 0.6
+
+Settings = TypeVar("Settings", bound=Config)
 
 
 class Sampling(Config):
@@ -114,6 +116,30 @@ class Sampling(Config):
         return self
 
 
+Seconds = Annotated[float, Field(ge=0, le=10)]
+
+
+class Pauses(Config):
+    """The seconds of silence after each. A heading has its pause on both sides."""
+
+    sentence: Seconds = 0.4
+    item: Seconds = 0.55
+    paragraph: Seconds = 0.9
+    heading: Seconds = 1.3
+    scene: Seconds = 2.2
+
+    def at_speed(self, speed: float) -> Self:
+        """Those that were not set keep pace with the speech."""
+        return self.changed({n: x / speed for n, x in self if n not in self.model_fields_set})
+
+
+class Output(Config):
+    loudness: float | None = Field(default=None, ge=-50, le=-10)
+    """Bring each sentence to so many LUFS, with its peaks limited to -1 dB."""
+    sample_rate: int | None = Field(default=None, ge=8000, le=96_000)
+    """Unset: the codec's."""
+
+
 OF_RANDOM_SAMPLING = ("mirostat", "repeat_window", "repeat_share")
 _NEEDS = {
     "mirostat_rate": "mirostat",
@@ -149,18 +175,24 @@ def require_usable(sampling: Sampling, description: "ModelDescription") -> None:
 
 
 def sampling_of(settings: Mapping[str, object]) -> Sampling:
-    names = list(Sampling.model_fields)
+    return checked(Sampling, settings)
+
+
+def checked(
+    kind: type[Settings], settings: Mapping[str, object], noun: str = "setting"
+) -> Settings:
+    names = list(kind.model_fields)
     if unknown := next((name for name in settings if name not in names), None):
         near = difflib.get_close_matches(unknown, names, n=1)
         remedy = f"Did you mean {near[0]}?" if near else f"Use one of: {', '.join(names)}."
-        raise ValleError(f"There is no setting {unknown!r}. {remedy}")
+        raise ValleError(f"There is no {noun} {unknown!r}. {remedy}")
     try:
-        return Sampling.model_validate(settings)
+        return kind.model_validate(settings)
     except ValidationError as error:
         problem = error.errors()[0]
         if not problem["loc"]:
             raise ValleError(f"{problem['ctx']['error']}. Change one of them.") from error
         wanted = problem["msg"].replace("Input", "It")
         raise ValleError(
-            f"The setting {problem['loc'][0]} is {problem['input']!r}. {wanted}."
+            f"The {noun} {problem['loc'][0]} is {problem['input']!r}. {wanted}."
         ) from error

@@ -52,7 +52,7 @@ class FlowGenerator(SpeechGenerator):
         voice = self._voice(request.prompt, is_own=not len(request.prompt))
         ids, steps = torch.as_tensor(request.text, device=device), model.vocabulary.steps_per_frame
         symbols = model.embed(ids, Packing.of([len(ids)], device), voice)
-        durations = model.durations.predict(symbols, sampling.speed, steps)
+        durations = model.durations.predict(symbols, sampling.speed, request.pacing, steps)
         text = AlignedBatch.of([AlignedText(request.text, durations)], steps, device)
         spread, frames = model.phonemes.spread(symbols, text), text.frames
 
@@ -79,7 +79,8 @@ class FlowGenerator(SpeechGenerator):
         speech = _integrate(predict, noise(model.size, _NOISE), sampling.passes, guides)
         if not (vectors := model.basis.expand(speech)).isfinite().all():
             raise ValleError(BROKEN_WEIGHTS)
-        return Generation(quantise(vectors, self._codebooks).cpu().numpy(), None, vectors=vectors)
+        codes = quantise(vectors if request.needs_codes else vectors[:0], self._codebooks)
+        return Generation(codes.cpu().numpy(), None, vectors=vectors, durations=durations)
 
     def _voice(self, prompt: Ids, is_own: bool) -> Voices:
         device = self.model.device

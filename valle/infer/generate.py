@@ -94,7 +94,8 @@ class ArNarGenerator(SpeechGenerator):
             for numbers in self._batches(requests):
                 batch = self._generate_batch([requests[number] for number in numbers])
                 results |= zip(numbers, batch, strict=True)
-        return [results[number] for number in range(len(requests))]
+        durations = (request.task.durations if request.task else None for request in requests)
+        return [replace(results[n], durations=own) for n, own in enumerate(durations)]
 
     def _generate_batch(self, requests: Sequence[Request]) -> list[Generation]:
         results: dict[int, Generation] = {}
@@ -188,7 +189,7 @@ class ArNarGenerator(SpeechGenerator):
         model, text = self.model, request.text
         if not model.config.aligned or request.task is not None or request.continues:
             return request
-        durations = model.predict_durations(text, request.sampling.speed)
+        durations = model.predict_durations(text, request.sampling.speed, request.pacing)
         frames = int(durations.sum()) // model.vocabulary.steps_per_frame
         audio = np.zeros((frames, model.vocabulary.levels), np.int64)
         example = speech_example(text, request.prompt, request.prompt_text, audio, level=0)

@@ -9,19 +9,14 @@ import numpy as np
 
 from valle.audio.clip import Audio, Samples
 from valle.bundle import Bundle
-from valle.codec.base import Codec
+from valle.codec.base import CausalCodec, Codec
+from valle.infer.chunking import TextChunk
 from valle.infer.request import MAX_BATCH_SIZE, Generation, Request, SpeechGenerator
+from valle.infer.timeline import Take, Timeline, pacing_of
 from valle.model.sequence import Ids
 
-PAUSE_SECONDS, _FADE_SECONDS = 0.15, 0.005
-# A codec's decoder looks both ways, so streamed frames are decoded with their neighbours.
+# A codec's decoder may look both ways, so streamed codes are decoded with their neighbours.
 _LOOKBACK_SECONDS, _LOOKAHEAD_SECONDS, _CROSSFADE_SECONDS = 0.5, 0.2, 0.01
-
-
-@dataclass(frozen=True)
-class TextChunk:
-    symbols: list[str]
-    ids: Ids
 
 
 @dataclass(frozen=True)
@@ -32,112 +27,117 @@ class Reranker:
     errors: Callable[[list[str], Sequence[Audio]], Sequence[float]]
 
 
-class SynthesisJob:
-    def __init__(
-        self,
-        bundle: Bundle,
-        template: Request,
-        context: bool,
-        reranker: Reranker | None,
-        streamed: bool,
-    ) -> None:
-        """`template` lacks only the text. Each chunk spawns its random generator from that one's.
+@dataclass(frozen=True)
+class Delivery:
+    """How a job's audio is made and handed over."""
 
-        If `streamed`, the first chunks go in small batches, and so come sooner.
-        """
-        self._codec, self._template = bundle.codec, template
-        self._context, self._reranker, self._streamed = context, reranker, streamed
-        self._max_prompt_frames = round(
-            bundle.description.max_prompt_seconds * bundle.codec.frame_rate
-        )
-        self._picks_a_voice = not bundle.description.has_own_voice
-        self._last_codes: Ids | None = None
+    timeline: Timeline
+    context: bool = False
+    reranker: Reranker | None = None
+    streamed: bool = False  # the first chunks go in small batches, and so come sooner
+    piece_frames: int = 0  # the size of a streamed piece, if the user chose one
+
+
+class SynthesisJob:
+    def __init__(self, bundle: Bundle, template: Request, delivery: Delivery) -> None:
+        """`template` lacks only the text. Each chunk spawns its random generator from its own."""
+        self._codec, self.delivery, description = bundle.codec, delivery, bundle.description
+        self._max_prompt_frames = round(description.max_prompt_seconds * bundle.codec.frame_rate)
+        self._steps_per_frame = description.vocabulary.steps_per_frame
+        self._picks_a_voice = not description.has_own_voice and not len(template.prompt)
+        self._template = replace(template, needs_codes=self._picks_a_voice or delivery.context)
+        self._last: tuple[TextChunk, Ids] | None = None  # with its codes
         self._chunks_done = 0
+        self.candidates = delivery.reranker.candidates if delivery.reranker else 1
         self.pending: deque[TextChunk] = deque()
+        self.prompts: dict[str, Ids] = {}  # of the voices that chunks name
         self.faults: dict[int, str] = {}  # by the chunk's number, from 1
-        self.is_cancelled = False
+        self.is_cancelled = self.is_in_last_chunk = False
 
     def requests(self, most: int) -> list[Request]:
-        """For the next chunks. `accept` must follow before it is called again."""
-        candidates = self._reranker.candidates if self._reranker else 1
-        template = replace(self._prompted(), is_wanted=lambda: not self.is_cancelled)
-        waits = self._context or (self._picks_a_voice and not len(template.prompt))
-        count = 1 if waits else max(most // candidates, 1)
-        count = min(count, self._chunks_done + 1) if self._streamed else count
-        requests = []
+        """The candidates of the next chunks. Those must be placed before it is called again."""
+        waits = self.delivery.context or self._picks_a_voice
+        count = 1 if waits else max(most // self.candidates, 1)
+        count = min(count, self._chunks_done + 1) if self.delivery.streamed else count
+        requests, before = [], self._last[0].pause_after if self._last else np.inf
         for chunk in islice(self.pending, count):
-            (random,) = template.random.spawn(1)
-            for number, own in enumerate([random, *random.spawn(candidates - 1)]):
-                requests.append(replace(template, text=chunk.ids, random=own).for_attempt(number))
+            template, (random,) = self._request_for(chunk, before), self._template.random.spawn(1)
+            for number, own in enumerate([random, *random.spawn(self.candidates - 1)]):
+                requests.append(replace(template, random=own).for_attempt(number))
+            before = chunk.pause_after
         return requests
 
-    def accept(self, generations: Sequence[Generation]) -> Iterator[Audio]:
-        """Each chunk's audio, after the pause that precedes it."""
-        candidates = self._reranker.candidates if self._reranker else 1
-        for start in range(0, len(generations), candidates):
+    def take_of(self, chunk: TextChunk, candidates: Sequence[Generation]) -> Take:
+        """The best of a chunk's candidates."""
+        codec, best, reranker = self._codec, candidates[0], self.delivery.reranker
+        if (
+            self.delivery.streamed
+            and not reranker
+            and isinstance(codec, CausalCodec)
+            and best.vectors is not None
+        ):
+            pieces = codec.stream_vectors(best.vectors, self.delivery.piece_frames)
+            length = len(best.vectors) * round(self._codec.sample_rate / self._codec.frame_rate)
+            return Take(pieces, length, best.codes, best.durations, best.fault)
+        clips = [candidate.audio(self._codec) for candidate in candidates]
+        errors = reranker.errors(chunk.symbols, clips) if reranker else [0]
+        number = min(range(len(clips)), key=lambda n: (errors[n], candidates[n].fault is not None))
+        best, samples = candidates[number], clips[number].samples
+        return Take([samples], len(samples), best.codes, best.durations, best.fault)
+
+    def place(self, take: Take) -> Iterator[Audio]:
+        """The first pending chunk's audio, after its pause. It is pending until its last piece."""
+        self.is_in_last_chunk = len(self.pending) == 1
+        for clip, is_last in self.delivery.timeline.place(self.pending[0], take):
+            if is_last:
+                self.finish_chunk(take.codes, take.fault)
+            yield clip
             if self.is_cancelled:
                 return
-            generation, clip = self._best(self.pending[0], generations[start : start + candidates])
-            clip = faded(clip, self.next_pause)
-            self.finish_chunk(generation)
-            yield clip
 
-    @property
-    def next_pause(self) -> float:
-        return PAUSE_SECONDS if self._chunks_done else 0
+    def finish_chunk(self, codes: Ids, fault: str | None) -> None:
+        chunk = self.pending.popleft()
+        self._chunks_done, self._last = self._chunks_done + 1, (chunk, codes)
+        if self._picks_a_voice and chunk.voice is None:  # and that voice stays
+            prompt, self._picks_a_voice = codes[: self._max_prompt_frames], False
+            self._template = replace(self._template, prompt=prompt)
+        if fault:
+            self.faults[self._chunks_done] = fault
 
-    def finish_chunk(self, generation: Generation) -> None:
-        """The first pending chunk is done."""
-        self.pending.popleft()
-        self._chunks_done, self._last_codes = self._chunks_done + 1, generation.codes
-        if self._picks_a_voice and not len(self._template.prompt):  # and that voice stays
-            self._template = replace(
-                self._template, prompt=generation.codes[: self._max_prompt_frames]
+    def _request_for(self, chunk: TextChunk, pause_before: float) -> Request:
+        request = replace(self._template, text=chunk.ids, is_wanted=lambda: not self.is_cancelled)
+        if self._steps_per_frame:
+            pacing = pacing_of(chunk, pause_before, self._codec, self._steps_per_frame)
+            request = replace(request, pacing=pacing)
+        else:
+            speed = request.sampling.speed * float(chunk.rates[0])
+            request = replace(request, sampling=request.sampling.changed({"speed": speed}))
+        if chunk.voice is not None:
+            request = replace(request, prompt=self.prompts[chunk.voice], prompt_text=None)
+        if self.delivery.context and self._last and self._last[0].voice == chunk.voice:
+            # Half of the prompt stays the original, so that the voice cannot drift.
+            anchor = request.prompt[: self._max_prompt_frames // 2]
+            prompt = np.concatenate(
+                [anchor, self._last[1][len(anchor) - self._max_prompt_frames :]]
             )
-        if generation.fault:
-            self.faults[self._chunks_done] = generation.fault
-
-    def _prompted(self) -> Request:
-        """With context, half of the prompt stays the original, so that the voice cannot drift."""
-        if not self._context or self._last_codes is None:
-            return self._template
-        anchor = self._template.prompt[: self._max_prompt_frames // 2]
-        prompt = np.concatenate([anchor, self._last_codes[len(anchor) - self._max_prompt_frames :]])
-        return replace(self._template, prompt=prompt, prompt_text=None)
-
-    def _best(self, chunk: TextChunk, candidates: Sequence[Generation]) -> tuple[Generation, Audio]:
-        clips = [candidate.audio(self._codec) for candidate in candidates]
-        errors = self._reranker.errors(chunk.symbols, clips) if self._reranker else [0]
-        best = min(
-            range(len(candidates)), key=lambda n: (errors[n], candidates[n].fault is not None)
-        )
-        return candidates[best], clips[best]
+            request = replace(request, prompt=prompt, prompt_text=None)
+        return request
 
 
 def generate_next(
     generator: SpeechGenerator, jobs: Sequence[SynthesisJob]
 ) -> Iterator[tuple[int, Audio]]:
-    """Generate one batch, which the jobs share. Yields each chunk's audio with its job's index."""
+    """Generate one batch, which the jobs share. Yields each piece of audio with its job's index."""
     requested = [job.requests(max(MAX_BATCH_SIZE // len(jobs), 1)) for job in jobs]
     generations = iter(
         generator.generate([request for requests in requested for request in requests])
     )
     for number, (job, requests) in enumerate(zip(jobs, requested, strict=True)):
-        for clip in job.accept(list(islice(generations, len(requests)))):
-            yield number, clip
-
-
-def joined(clips: Sequence[Audio]) -> Audio:
-    return replace(clips[0], samples=np.concatenate([clip.samples for clip in clips]))
-
-
-def faded(clip: Audio, pause: float | None, ends: bool = True) -> Audio:
-    """Fade in after a `pause`, if there is one, and out if the chunk `ends`, so no join clicks."""
-    samples, rate = clip.samples, clip.sample_rate
-    fade = np.linspace(0, 1, round(_FADE_SECONDS * rate), dtype=np.float32)
-    samples[: len(fade)] *= 1 if pause is None else fade
-    samples[-len(fade) :] *= fade[::-1] if ends else 1
-    return Audio(np.pad(samples, (round((pause or 0) * rate), 0)), rate, synthetic=True)
+        for _ in range(len(requests) // job.candidates):
+            candidates = list(islice(generations, job.candidates))
+            if not job.is_cancelled:
+                for clip in job.place(job.take_of(job.pending[0], candidates)):
+                    yield number, clip
 
 
 class _IncrementalDecoder:
@@ -158,17 +158,19 @@ class _IncrementalDecoder:
         return samples
 
 
-def stream_chunk(
-    generator: SpeechGenerator, job: SynthesisJob, codec: Codec, frames: int
-) -> Iterator[Audio]:
-    """The job's next chunk, `frames` at a time. What has been sent cannot be tried again."""
-    decoder, (request,) = _IncrementalDecoder(codec), job.requests(1)
-    pause: float | None = job.next_pause
-    for generation in generator.stream(request):
-        if len(generation.codes) >= decoder.sent + frames + decoder.lookahead:
-            samples = decoder.until(decoder.sent + frames, generation.codes)
-            yield faded(Audio(samples, codec.sample_rate), pause, ends=False)
-            pause = None
-    job.finish_chunk(generation)
-    rest = decoder.until(len(generation.codes), generation.codes)
-    yield faded(Audio(rest, codec.sample_rate), pause)
+def stream_chunk(generator: SpeechGenerator, job: SynthesisJob, codec: Codec) -> Iterator[Audio]:
+    """The job's next chunk, while its codes are generated. What is sent cannot be tried again."""
+    decoder, (request,), frames = (
+        _IncrementalDecoder(codec),
+        job.requests(1),
+        job.delivery.piece_frames,
+    )
+
+    def pieces() -> Iterator[tuple[Samples, bool]]:
+        for generation in generator.stream(request):
+            if len(generation.codes) >= decoder.sent + frames + decoder.lookahead:
+                yield decoder.until(decoder.sent + frames, generation.codes), False
+        job.finish_chunk(generation.codes, generation.fault)
+        yield decoder.until(len(generation.codes), generation.codes), True
+
+    return (clip for clip, _ in job.delivery.timeline.place_unknown(job.pending[0], pieces()))

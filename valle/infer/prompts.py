@@ -3,6 +3,7 @@
 import logging
 import os
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,12 +12,17 @@ from valle.audio.io import read_audio, read_upload
 from valle.audio.levels import (
     WINDOW_SECONDS,
     is_silent,
+    levelling_gain,
     non_silent_span,
     window_levels,
     window_size,
 )
 from valle.audio.repair import Defect, repair
 from valle.errors import ValleError
+
+if TYPE_CHECKING:
+    from valle.bundle import Bundle
+    from valle.codec.base import Codes
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +59,17 @@ def usable(audio: Audio, name: str, role: str) -> Audio:
     if is_silent(audio):
         raise ValleError(f"{name}: the {role} is silent. Use a few seconds of speech.")
     return audio
+
+
+def prompt_codes(bundle: "Bundle", prompt: Audio) -> "Codes":
+    """At the loudness of the model's corpus, if that was levelled: it has heard no other."""
+    if (loudness := bundle.description.loudness) is not None:
+        prompt = Audio(
+            prompt.samples * np.float32(levelling_gain(prompt, loudness)), prompt.sample_rate
+        )
+    from valle.codec.base import encode_audio  # which imports torch, and `valle voices` needs none
+
+    return encode_audio(bundle.codec, prompt)
 
 
 def fit_prompt(audio: Audio, max_seconds: float, name: str) -> tuple[Audio, bool]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from valle.audio.clip import Audio
 from valle.codec.base import Codec, decode_audio, require_vectors
 from valle.infer.config import Sampling
+from valle.model.alignment import Pacing
 from valle.model.sequence import (
     PACES,
     Example,
@@ -42,6 +43,8 @@ class Request:
     continues: bool = False  # the speech begins with the prompt itself
     is_wanted: Callable[[], bool] = lambda: True  # asked at each frame
     task: Example | None = None  # where it is not plain synthesis
+    pacing: Pacing = field(default_factory=Pacing)  # for an aligned model
+    needs_codes: bool = True  # if not, a flow model does not quantise its vectors
 
     @classmethod
     def of_task(cls, task: Example, random: np.random.Generator, sampling: Sampling) -> Self:
@@ -83,6 +86,7 @@ class Generation:
     fault: str | None  # what went wrong, if it did in every attempt
     tries: int = 1
     vectors: Tensor | None = None  # what a flow model made, of which the codes are the nearest
+    durations: Ids | None = None  # of the text's ids, from an aligned model
 
     def audio(self, codec: Codec) -> Audio:
         if self.vectors is None:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache, partial
 from numbers import Integral, Real
@@ -11,22 +11,25 @@ import numpy as np
 
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
-from valle.codec.base import encode_audio
+from valle.codec.base import CausalCodec
 from valle.errors import ValleError
-from valle.infer.config import Sampling, require_usable
-from valle.infer.long_text import Reranker, SynthesisJob, TextChunk, generate_next, stream_chunk
-from valle.infer.prompts import fit_prompt, read_prompt
+from valle.infer.chunking import Chunker, TextChunk
+from valle.infer.config import Output, Pauses, Sampling, checked, require_usable
+from valle.infer.long_text import Delivery, Reranker, SynthesisJob, generate_next, stream_chunk
+from valle.infer.prompts import fit_prompt, prompt_codes, read_prompt
 from valle.infer.request import MAX_BATCH_SIZE, Request
+from valle.infer.timeline import Timeline
 from valle.infer.voices import RANDOM, read_voice
 from valle.judge.asr import DEFAULT_RECOGNISER, Recogniser, load_recogniser
 from valle.model.sequence import Ids
 from valle.recipe import generator_for
 from valle.storage.cache import Cache
-from valle.text.chunks import known_symbols, replace_unseen_punctuation, split_chunks
-from valle.text.frontend import TextFrontend
+from valle.storage.hashing import hash_bytes
+from valle.text.chunks import known_symbols, nothing_to_say
+from valle.text.frontend import Lexicon, TextFrontend
 from valle.text.languages import UnreadableTextError
 from valle.text.phonemes import sound_symbols
-from valle.text.symbols import SymbolTable, tone_symbols
+from valle.text.script import parse_script
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +37,7 @@ Prompt = str | os.PathLike[str] | Audio
 
 _LONGEST_UNSPLIT = 1.5  # times the longest text in training
 _LONGEST_CHUNK = 60  # seconds
+_PROMPTS_KEPT = 64
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,28 @@ class SynthesisOptions:
     recogniser: str = DEFAULT_RECOGNISER
     sampling: Sampling = field(default_factory=Sampling)
     tone: str | None = None
+    lexicons: tuple[Lexicon, ...] = ()  # a later one's entries take precedence
+    pauses: Pauses = field(default_factory=Pauses)
+    output: Output = field(default_factory=Output)
+
+    @property
+    def paced_pauses(self) -> Pauses:
+        return self.pauses.at_speed(self.sampling.speed)
+
+
+def control_options(
+    lexicon: Lexicon | None,
+    pauses: Mapping[str, object] | None,
+    loudness: float | None,
+    sample_rate: int | None,
+) -> tuple[tuple[Lexicon, ...], Pauses, Output]:
+    """The last of `SynthesisOptions`, checked."""
+    if not isinstance(lexicon, str | os.PathLike | Mapping | None):
+        raise ValleError("Give the lexicon as a path, or as a dict of words and their IPA.")
+    if not isinstance(pauses, Mapping | None):
+        raise ValleError('Give the pauses as a dict, such as {"paragraph": 1.5}.')
+    output = checked(Output, {"loudness": loudness, "sample_rate": sample_rate})
+    return () if lexicon is None else (lexicon,), checked(Pauses, pauses or {}, "pause"), output
 
 
 def seeded(seed: int | None) -> np.random.Generator:
@@ -63,16 +89,20 @@ class Synthesizer:
         self.bundle, self.int8, description = bundle, int8, bundle.description
         self.generator = generator_for(bundle.model, bundle.codec, description.can_be_guided, int8)
         self._inventory = bundle.description.text
-        self._symbols = SymbolTable(bundle.description.symbols)
         self._recogniser = cache(load_recogniser)
+        self._encoded_prompts: dict[tuple[str, int], Ids] = {}  # the oldest first
 
     def begin(
-        self, texts: Iterable[str], options: SynthesisOptions, streamed: bool = False
+        self,
+        texts: Iterable[str],
+        options: SynthesisOptions,
+        streamed: bool = False,
+        chunk_seconds: float | None = None,
     ) -> SynthesisJob:
-        """Check the request, and make its job. More chunks can be added to that as they come."""
+        """Check the request, and make its job. `add` gives that further text as it comes."""
         language, random = self._inventory.language_for(options.language), seeded(options.seed)
-        self._inventory.tone_for(options.tone)
-        chunks = [each for text in texts for each in self.chunks(text, language, options.tone)]
+        piece_frames, chunker = self._piece_frames(chunk_seconds, options), self.chunker(options)
+        chunks = [each for text in texts for each in self.chunks(text, chunker, options)]
         require_usable(options.sampling, self.bundle.description)
         if self.int8 and options.sampling.draft_layers:
             raise ValleError("Drafts are checked with the full weights. Leave out int8, or them.")
@@ -84,30 +114,26 @@ class Synthesizer:
                 log.warning("The model has one voice, so it does not use the prompt.")
             codes = codes[:0]
         template = Request(np.zeros(0, np.int64), codes, transcript, random, options.sampling)
-        reranker = self._reranker(options, language)
-        job = SynthesisJob(self.bundle, template, options.context, reranker, streamed)
-        job.pending += chunks
+        timeline, reranker = (
+            Timeline(self.bundle.codec.sample_rate, options.output),
+            self._reranker(options),
+        )
+        delivery = Delivery(timeline, options.context, reranker, streamed, piece_frames)
+        self.add(job := SynthesisJob(self.bundle, template, delivery), chunks)
         return job
 
-    def chunk_frames(self, seconds: float | None, options: SynthesisOptions) -> int:
-        if seconds is None:
-            return 0
-        if not isinstance(seconds, Real) or not 0 < seconds <= _LONGEST_CHUNK:
-            raise ValleError(
-                f"chunk_seconds is {seconds!r}. Use a number above 0, up to {_LONGEST_CHUNK}."
-            )
-        if not self.generator.can_stream or options.best_of != 1:
-            raise ValleError(
-                "chunk_seconds needs a model that makes all levels in one pass, and no best_of. "
-                "Leave it out."
-            )
-        return max(round(seconds * self.bundle.codec.frame_rate), 1)
+    def add(self, job: SynthesisJob, chunks: Sequence[TextChunk]) -> None:
+        for name in {chunk.voice for chunk in chunks if chunk.voice} - job.prompts.keys():
+            if not self.bundle.description.takes_prompts:
+                raise ValleError("SSML: the model has one voice. Remove the tag <voice>.")
+            job.prompts[name] = self._encode_prompt(read_voice(name)[0], f"The voice {name!r}")[0]
+        job.pending += chunks
 
-    def speak(self, job: SynthesisJob, chunk_frames: int = 0) -> Iterator[Audio]:
-        """Yield the audio of a text chunk at a time or, with `chunk_frames`, of so many frames."""
+    def speak(self, job: SynthesisJob) -> Iterator[Audio]:
+        """Yield the audio of a text chunk at a time or, for a streamed job, in pieces."""
         while job.pending:
-            if chunk_frames:
-                clips = stream_chunk(self.generator, job, self.bundle.codec, chunk_frames)
+            if job.delivery.piece_frames and self.generator.can_stream:
+                clips = stream_chunk(self.generator, job, self.bundle.codec)
             else:
                 clips = (clip for _, clip in generate_next(self.generator, [job]))
             for clip in clips:
@@ -116,28 +142,55 @@ class Synthesizer:
                     log.warning("In sentence %d the model %s. Try another seed.", *fault)
                 yield clip
 
-    def chunks(self, text: str, language: str, tone: str | None = None) -> list[TextChunk]:
-        parts = split_chunks(self._symbols_of(text, language), self._inventory.longest)
-        return [TextChunk(part, self._ids(part, language, tone)) for part in parts]
+    def chunker(self, options: SynthesisOptions) -> Chunker:
+        language, frontend = self._inventory.language_for(options.language), self.bundle.frontend
+        for lexicon in options.lexicons:
+            frontend = frontend.with_lexicon(lexicon, language)
+        return Chunker(self.bundle.description, frontend, language, options.tone)
+
+    def chunks(self, text: str, chunker: Chunker, options: SynthesisOptions) -> list[TextChunk]:
+        if not isinstance(text, str):
+            raise ValleError("Give the text as a string.")
+        if not (
+            chunks := chunker.chunks(parse_script(text, chunker.language), options.paced_pauses)
+        ):
+            raise nothing_to_say(text)
+        return chunks
 
     def one_utterance(self, text: str, language: str) -> Ids:
         """The ids of a text that cannot be split into chunks."""
-        if (
-            len(symbols := self._symbols_of(text, language))
-            > _LONGEST_UNSPLIT * self._inventory.longest
-        ):
+        symbols = self._symbols_of(text, language)
+        if len(symbols) > _LONGEST_UNSPLIT * self._inventory.longest:
             raise ValleError(
                 f"The text has {len(symbols)} symbols, and the longest in training had "
                 f"{self._inventory.longest}. Work on one sentence at a time."
             )
         return self._ids(symbols, language)
 
+    def _piece_frames(self, seconds: float | None, options: SynthesisOptions) -> int:
+        if seconds is None:
+            return 0
+        if not isinstance(seconds, Real) or not 0 < seconds <= _LONGEST_CHUNK:
+            raise ValleError(
+                f"chunk_seconds is {seconds!r}. Use a number above 0, up to {_LONGEST_CHUNK}."
+            )
+        is_flow = self.bundle.description.model.recipe == "flow"
+        can_stream = self.generator.can_stream or (
+            is_flow and isinstance(self.bundle.codec, CausalCodec)
+        )
+        if not can_stream or options.best_of != 1 or options.output.loudness is not None:
+            raise ValleError(
+                "chunk_seconds needs a flow model on Mimi or a model that makes all levels in one "
+                "pass, and no best_of or loudness. Leave it out."
+            )
+        return max(round(seconds * self.bundle.codec.frame_rate), 1)
+
     def _symbols_of(self, text: str, language: str) -> list[str]:
         if not isinstance(text, str):
             raise ValleError("Give the text as a string.")
         return known_symbols(text, language, self.bundle.frontend, self._inventory)
 
-    def _reranker(self, options: SynthesisOptions, language: str) -> Reranker | None:
+    def _reranker(self, options: SynthesisOptions) -> Reranker | None:
         count = options.best_of
         if not isinstance(count, Integral) or not 1 <= count <= MAX_BATCH_SIZE:
             raise ValleError(f"best_of is {count!r}. Use a number from 1 to {MAX_BATCH_SIZE}.")
@@ -145,8 +198,11 @@ class Synthesizer:
             return None
         if not options.sampling.is_random:
             raise ValleError("With these settings all candidates are alike. Leave out best_of.")
-        recogniser = self._recogniser(options.recogniser)
-        return Reranker(count, partial(_phoneme_errors, recogniser, self.bundle.frontend, language))
+        recogniser, language = (
+            self._recogniser(options.recogniser),
+            self._inventory.language_for(options.language),
+        )
+        return Reranker(count, partial(phoneme_errors, recogniser, self.bundle.frontend, language))
 
     def reference(self, options: SynthesisOptions, language: str) -> tuple[Ids, Ids | None]:
         """The prompt's codes, and its text's ids."""
@@ -158,9 +214,9 @@ class Synthesizer:
         if prompt is None and text is not None:
             raise ValleError("There is a prompt's text, and no prompt. Give both, or neither.")
         if isinstance(prompt, Audio):
-            return self._encode_prompt(prompt, text, "prompt", language)
+            return self._prompt_with_text(prompt, text, "prompt", language)
         if prompt is not None:
-            return self._encode_prompt(read_prompt(prompt), text, os.fspath(prompt), language)
+            return self._prompt_with_text(read_prompt(prompt), text, os.fspath(prompt), language)
         if voice not in (None, RANDOM):
             return self._named_voice(str(voice), language)
         if not self.bundle.description.speaks_unprompted:
@@ -174,22 +230,29 @@ class Synthesizer:
         (audio, text), name = read_voice(voice), f"The voice {voice!r}"
         try:
             if text is not None:
-                self.chunks(text, language)
+                self._symbols_of(text, language)
         except ValleError as error:
             log.warning("%s is used without its text: %s", name, error)
             text = None
-        return self._encode_prompt(audio, text, name, language)
+        return self._prompt_with_text(audio, text, name, language)
 
-    def _encode_prompt(
+    def _encode_prompt(self, audio: Audio, name: str) -> tuple[Ids, bool]:
+        """Its codes, and whether they hold all of it. They are kept, since encoding is slow."""
+        audio, whole = fit_prompt(audio, self.bundle.description.max_prompt_seconds, name)
+        key, kept = (hash_bytes(audio.samples.tobytes()), audio.sample_rate), self._encoded_prompts
+        codes = kept.pop(key) if key in kept else prompt_codes(self.bundle, audio)
+        self._encoded_prompts = dict([*kept.items(), (key, codes)][-_PROMPTS_KEPT:])
+        return codes, whole
+
+    def _prompt_with_text(
         self, audio: Audio, text: str | None, name: str, language: str
     ) -> tuple[Ids, Ids | None]:
-        description, codec = self.bundle.description, self.bundle.codec
-        audio, whole = fit_prompt(audio, description.max_prompt_seconds, name)
-        codes = encode_audio(codec, audio)
+        description, (codes, whole) = self.bundle.description, self._encode_prompt(audio, name)
         if text is None:
             return codes, None
         if not whole:
-            log.warning("%s was cut to %.1f s, so its text is not used.", name, audio.duration)
+            seconds = len(codes) / self.bundle.codec.frame_rate
+            log.warning("%s was cut to %.1f s, so its text is not used.", name, seconds)
         elif not description.knows_prompt_text:
             log.warning("The model was trained without prompt texts, so this one is not used.")
         else:
@@ -199,21 +262,24 @@ class Synthesizer:
                 raise ValleError(f"In the prompt's text, which may be left out: {error}") from error
         return codes, None
 
-    def _ids(self, symbols: list[str], language: str, tone: str | None = None) -> Ids:
-        label = tone_symbols(self._inventory.tone_for(tone))
-        return self._symbols.encode(
-            label + replace_unseen_punctuation(symbols, self._inventory), language
-        )
+    def _ids(self, symbols: list[str], language: str) -> Ids:
+        return self.chunker(SynthesisOptions(language=language)).ids(symbols)
 
 
-def _phoneme_errors(
+def phoneme_errors(
     recogniser: Recogniser,
     frontend: TextFrontend,
     language: str,
     chunk: list[str],
     clips: Sequence[Audio],
 ) -> list[int]:
-    """Each clip's errors, in phonemes: a chunk has no spelling, and a homophone is no error."""
+    with Cache(None) as no_cache:
+        transcripts = recogniser.transcribe(clips, language, no_cache)
+        return [heard_errors(frontend, language, chunk, text) for text in transcripts]
+
+
+def heard_errors(frontend: TextFrontend, language: str, chunk: list[str], transcript: str) -> int:
+    """In phonemes: a chunk has no spelling, and a homophone is no error."""
     from valle.judge.wer import edit_distance, normalised_words
 
     wanted = sound_symbols(chunk)
@@ -224,8 +290,5 @@ def _phoneme_errors(
         except UnreadableTextError:
             return len(wanted)
 
-    with Cache(None) as no_cache:
-        transcripts = list(recogniser.transcribe(clips, language, no_cache))
     # "427" may have been a number, or three digits.
-    spelt_out = (" ".join(normalised_words(text, language)) for text in transcripts)
-    return list(map(min, map(errors, transcripts), map(errors, spelt_out)))
+    return min(errors(transcript), errors(" ".join(normalised_words(transcript, language))))

@@ -10,9 +10,10 @@ from valle.audio.clip import Audio, file_content, file_format
 from valle.audio.io import Source, read_album_tag, require_replaceable
 from valle.corpus.recordings import content_hash
 from valle.errors import ValleError, explain, first_line
-from valle.infer.long_text import SynthesisJob, generate_next, joined
+from valle.infer.long_text import SynthesisJob, generate_next
 from valle.infer.request import in_batches
 from valle.infer.synthesizer import SynthesisOptions, Synthesizer
+from valle.infer.timeline import joined
 from valle.infer.voices import RANDOM, voice_fingerprint
 from valle.progress import Progress
 from valle.storage.files import write_bytes
@@ -154,7 +155,10 @@ def _synthesize(synthesizer: Synthesizer, jobs: list[SynthesisJob]) -> list[Audi
 
 def _request_hash(synthesizer: Synthesizer, row: Row) -> str:
     options = vars(row.options) | {
-        "sampling": row.options.sampling.model_dump(exclude_defaults=True)
+        "sampling": row.options.sampling.model_dump(exclude_defaults=True),
+        "pauses": row.options.paced_pauses.model_dump(),
+        "output": row.options.output.model_dump(),
+        "lexicons": synthesizer.chunker(row.options).frontend.spelling.lexicon,
     }
     if isinstance(row.options.prompt, Path):
         options["prompt"] = content_hash(Source(str(row.options.prompt)))

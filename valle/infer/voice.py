@@ -1,17 +1,21 @@
 """A loaded model, ready to speak."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
 from valle.audio.clip import Audio
 from valle.bundle import Bundle
 from valle.infer.config import sampling_of
-from valle.infer.long_text import SynthesisJob, joined
-from valle.infer.synthesizer import Prompt, SynthesisOptions, Synthesizer
+from valle.infer.long_text import SynthesisJob
+from valle.infer.synthesizer import Prompt, SynthesisOptions, Synthesizer, control_options
+from valle.infer.timeline import joined
 from valle.judge.asr import DEFAULT_RECOGNISER
 from valle.task import task_named
 from valle.text.chunks import join_short_sentences, stream_sentences
+from valle.text.frontend import Lexicon
+from valle.text.script import has_ssml
 
 
 class Voice:
@@ -53,22 +57,30 @@ class Voice:
         context: bool = False,
         best_of: int = 1,
         recogniser: str = DEFAULT_RECOGNISER,
+        lexicon: Lexicon | None = None,
+        pauses: Mapping[str, float] | None = None,
+        loudness: float | None = None,
+        sample_rate: int | None = None,
         **sampling: float | None,
     ) -> Audio:
         """Say `text` in the voice of `prompt`, an audio file or an `Audio`, or in a named `voice`.
 
-        With neither, the model picks a voice. `prompt_text` is what the prompt says. `language`,
-        that of both texts, is one of `languages`, by default the first, and `tone` one of `tones`.
+        With neither, the model uses its own voice, or picks one. `prompt_text` is what the prompt
+        says. `language`, that of both texts, is one of `languages`, by default the first, and
+        `tone` one of `tones`.
         The same `seed` gives the same speech; without one, each call differs. With `context`, the
         end of each sentence prompts the next. Of `best_of` candidates for each sentence, it keeps
         the one that `recogniser` transcribes best. `sampling` holds `temperature`, `top_k` and the
         rest of docs/speaking.md.
+
+        The text may hold Markdown or SSML. `lexicon` is a file, or each word's IPA. `pauses` gives
+        the seconds after a `sentence`, `item`, `paragraph`, `heading` or `scene`. `loudness` is in
+        LUFS.
         """
         settings = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
-        job = self._synthesizer.begin(
-            [text], SynthesisOptions(prompt, prompt_text, voice, *settings)
-        )
-        return joined(list(self._synthesizer.speak(job)))
+        control = control_options(lexicon, pauses, loudness, sample_rate)
+        options = SynthesisOptions(prompt, prompt_text, voice, *settings, *control)
+        return joined(list(self._synthesizer.speak(self._synthesizer.begin([text], options))))
 
     def stream(
         self,
@@ -83,26 +95,29 @@ class Voice:
         context: bool = False,
         best_of: int = 1,
         recogniser: str = DEFAULT_RECOGNISER,
+        lexicon: Lexicon | None = None,
+        pauses: Mapping[str, float] | None = None,
+        loudness: float | None = None,
+        sample_rate: int | None = None,
         chunk_seconds: float | None = None,
         **sampling: float | None,
     ) -> Iterator[Audio]:
-        """What `synthesize` returns, a sentence at a time.
+        """What `synthesize` returns, in pieces: sentences, or less from a flow model on Mimi.
 
         `text` may arrive in pieces of any size, as from a language model. Each sentence is then
-        spoken as soon as it is whole, but a very short one waits for the next. A model that makes
-        all levels in one pass can give a sentence in pieces of `chunk_seconds`, which sound nearly
-        as the whole would.
+        spoken as soon as it is whole, but a very short one waits for the next. `chunk_seconds`
+        sets the length of the pieces. With it, a model that makes all levels in one pass also
+        gives parts of a sentence, which sound nearly as the whole would.
         """
         settings = (language, seed, context, best_of, recogniser, sampling_of(sampling), tone)
-        synthesizer, options = (
-            self._synthesizer,
-            SynthesisOptions(prompt, prompt_text, voice, *settings),
-        )
-        frames = synthesizer.chunk_frames(chunk_seconds, options)
+        control = control_options(lexicon, pauses, loudness, sample_rate)
+        options = SynthesisOptions(prompt, prompt_text, voice, *settings, *control)
+        synthesizer = self._synthesizer
         if isinstance(text, Iterable) and not isinstance(text, str):
-            job = synthesizer.begin([], options, streamed=True)
-            return self._stream_pieces(text, job, options, frames)
-        return synthesizer.speak(synthesizer.begin([text], options, streamed=True), frames)
+            return self._stream_pieces(
+                text, synthesizer.begin([], options, True, chunk_seconds), options
+            )
+        return synthesizer.speak(synthesizer.begin([text], options, True, chunk_seconds))
 
     def continue_speech(
         self, audio: Prompt, text: str, *, language: str | None = None, seed: int | None = None
@@ -166,14 +181,18 @@ class Voice:
         return cast(Audio, self.run(task, *arguments))
 
     def _stream_pieces(
-        self,
-        pieces: Iterable[str],
-        job: SynthesisJob,
-        options: SynthesisOptions,
-        chunk_frames: int,
+        self, pieces: Iterable[str], job: SynthesisJob, options: SynthesisOptions
     ) -> Iterator[Audio]:
-        language = self._synthesizer.bundle.description.text.language_for(options.language)
-        read = partial(self._synthesizer.bundle.frontend.symbols, language=language)
-        for sentences in join_short_sentences(stream_sentences(pieces, read), read):
-            job.pending += self._synthesizer.chunks(sentences, language, options.tone)
-            yield from self._synthesizer.speak(job, chunk_frames)
+        synthesizer, chunker, spaces = self._synthesizer, self._synthesizer.chunker(options), ""
+        read = partial(chunker.frontend.symbols, language=chunker.language)
+        parts = join_short_sentences(stream_sentences(pieces, read), read)
+        for text in parts:
+            if has_ssml(text):  # a tag may span any number of sentences
+                text += "".join(parts)
+            first, *rest = synthesizer.chunks(text, chunker, options)
+            # A sentence is spoken at the first space after it, before a blank line has shown.
+            if spaces and (spaces + text[: len(text) - len(text.lstrip())]).count("\n") > 1:
+                first = replace(first, pause_before=options.paced_pauses.paragraph)
+            spaces = text[len(text.rstrip()) :]
+            synthesizer.add(job, [first, *rest])
+            yield from synthesizer.speak(job)

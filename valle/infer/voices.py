@@ -1,7 +1,9 @@
 """Prompts kept under a name. They are audio and not codes, so they serve every model."""
 
+import logging
 import os
 import shutil
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +17,8 @@ from valle.storage.checksums import checksummed_folder, open_checksummed
 from valle.storage.files import locked
 from valle.storage.hashing import hash_values
 from valle.storage.state import state_folder
+
+log = logging.getLogger(__name__)
 
 RANDOM = "random"  # the voice that the model picks from the seed
 LONGEST_NAME = 64
@@ -63,6 +67,10 @@ def read_voice(name: str) -> tuple[Audio, str | None]:
     return read_audio(folder / _RECORDING), text
 
 
+def has_voice(name: str) -> bool:
+    return _folder(name).is_dir()
+
+
 def voice_fingerprint(name: str) -> str:
     return str(open_checksummed("voice", _existing(name), check_files=False)["fingerprint"])
 
@@ -73,9 +81,17 @@ def remove_voice(name: str) -> None:
 
 
 def list_voices() -> list[NamedVoice]:
-    with locked(_lock()):
-        headers = [open_checksummed("voice", f, check_files=False) for f in _root().glob("[!.]*/")]
-    voices = (NamedVoice(header["name"], header["seconds"], header["text"]) for header in headers)
+    """A damaged one is left out, with a warning."""
+    voices = []
+    with locked(_lock()) if _root().is_dir() else nullcontext():
+        for folder in (file.parent for file in _root().glob("[!.]*/voice.json")):
+            try:
+                header = open_checksummed("voice", folder, check_files=False)
+            except ValleError as error:
+                log.warning("%s", error)
+                continue
+            if folder == _folder(header["name"]):  # and not a copy of it
+                voices.append(NamedVoice(header["name"], header["seconds"], header["text"]))
     return sorted(voices, key=lambda voice: voice.name)
 
 

@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from valle.kernels import Linear, dropout
@@ -49,6 +50,15 @@ class AlignedBatch:
         )
 
 
+@dataclass(frozen=True)
+class Pacing:
+    """What a user asks of the durations. Each is (symbols,), or one number for all."""
+
+    rates: NDArray[np.float64] | float = 1.0
+    least: NDArray[np.float64] | float = 0.0  # steps
+    most: NDArray[np.float64] | float = np.inf
+
+
 class DurationPredictor(nn.Module):
     def __init__(self, inputs: int) -> None:
         super().__init__()
@@ -71,12 +81,13 @@ class DurationPredictor(nn.Module):
         entropy = F.binary_cross_entropy_with_logits(logits, lasts, reduction="sum")
         return entropy + deviance.sum()  # type: ignore[no-any-return]
 
-    def predict(self, symbols: Tensor, speed: float, steps_per_frame: int) -> Ids:
+    def predict(self, symbols: Tensor, speed: float, pacing: Pacing, steps_per_frame: int) -> Ids:
         """Of one text. The last symbol fills up the last frame."""
         logits, log_durations = self(symbols, Packing.of([len(symbols)], symbols.device))
-        steps = (log_durations.exp().nan_to_num().clamp(max=_LONGEST_DURATION) / speed).clamp(min=1)
+        steps = log_durations.exp().nan_to_num().clamp(max=_LONGEST_DURATION).double().cpu().numpy()
+        steps = (steps / (speed * pacing.rates)).clip(min=1) * (logits > 0).cpu().numpy()
         # The ends are rounded, so that the errors do not add up.
-        ends = (0.5 + (steps * (logits > 0)).double().cumsum(0)).long().cpu().numpy()
+        ends = (0.5 + steps.clip(pacing.least, pacing.most).cumsum()).astype(np.int64)
         ends[-1] = max(ends[-1] + -ends[-1] % steps_per_frame, steps_per_frame)
         return np.asarray(np.diff(ends, prepend=0))
 

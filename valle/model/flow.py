@@ -258,7 +258,7 @@ class FlowModel(nn.Module):
 
     def conditions(self, spread: Tensor, pitch: Tensor, frames: Packing, voices: Voices) -> Tensor:
         """spread: (frames, width), from `phonemes.spread`; pitch: (frames, steps)."""
-        x = spread + self.pitch.embed(pitch) if self.pitch else spread
+        x: Tensor = spread + self.pitch.embed(pitch) if self.pitch else spread
         x = self.phonemes.frames(x, frames)
         return x + self.prompt_attention(x, frames, voices) if self.prompt_attention else x
 

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from valle.kernels import Linear, padding_rows
-from valle.model.alignment import AlignedBatch, DurationPredictor, PhonemeEncoder
+from valle.model.alignment import AlignedBatch, DurationPredictor, Pacing, PhonemeEncoder
 from valle.model.codec_vectors import CodecVectors, VectorHead
 from valle.model.config import ModelConfig, Vocabulary
 from valle.model.sequence import (
@@ -116,9 +116,9 @@ class LanguageModel(nn.Module):
     def aligned_batch(self, texts: Sequence[AlignedText]) -> AlignedBatch:
         return AlignedBatch.of(texts, self.vocabulary.steps_per_frame, self.device)
 
-    def predict_durations(self, symbols: Ids, speed: float) -> Ids:
+    def predict_durations(self, symbols: Ids, speed: float, pacing: Pacing) -> Ids:
         x = self.embed_symbols(torch.as_tensor(symbols, device=self.device))
-        return self.durations.predict(x, speed, self.vocabulary.steps_per_frame)
+        return self.durations.predict(x, speed, pacing, self.vocabulary.steps_per_frame)
 
     def head_weight(self, level: int = 0) -> Tensor:
         return cast(Tensor, self.heads[level].weight)

@@ -51,7 +51,7 @@ class FlowRecipe(Recipe):
     def warm_start_buffers(
         self, dataset: Dataset, config: "TrainConfig", source: "InitSource"
     ) -> dict[str, Tensor]:
-        """The model's own voice is the mean of its speaker's frames, as the `source` encodes them."""
+        """The model's own voice is the mean of its speaker's frames, encoded by the `source`."""
         train, speaker = dataset.indices("train"), default_speaker(dataset, config.prompt)
         parent, width = source.parent, self.config.flow.voice_width
         if speaker is not None:

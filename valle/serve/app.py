@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
@@ -17,6 +18,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from valle import __version__
+from valle.audio.encode import FORMATS
 from valle.errors import ValleError
 from valle.infer.prompts import uploaded_prompt
 from valle.infer.voices import NamedVoice, add_voice, list_voices, remove_voice
@@ -25,8 +27,15 @@ from valle.serve.metrics import Metrics
 from valle.serve.middleware import AccessMiddleware
 from valle.serve.models import SERVED, ModelPool, id_of
 from valle.serve.options import ServerOptions
-from valle.serve.schemas import MAX_PROMPT_TEXT, SpeechRequest, error_response, is_client_error
-from valle.serve.speech import FORMATS, Service, SpeechResponse
+from valle.serve.schemas import (
+    MAX_PROMPT_TEXT,
+    SpeechRequest,
+    Vote,
+    error_response,
+    is_client_error,
+)
+from valle.serve.speech import Service, SpeechResponse
+from valle.serve.votes import add_vote, votes_of
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +53,9 @@ _ERROR_SCHEMA = {"description": '`{"error": {"message": ..., "type": ...}}`'}
 def create_app(options: ServerOptions, key: str | None) -> FastAPI:
     """Load the model, and build the application."""
     metrics = Metrics()
-    service = Service(ModelPool(options, metrics), Batcher(metrics), metrics, options.max_requests)
+    service = Service(
+        ModelPool(options, metrics), Batcher(metrics), metrics, options, options.max_requests
+    )
     app = FastAPI(
         title="valle",
         version=__version__,
@@ -56,7 +67,12 @@ def create_app(options: ServerOptions, key: str | None) -> FastAPI:
     app.add_middleware(AccessMiddleware, key=key, options=options)
     for kind in (HTTPException, RequestValidationError, ValleError, OSError):
         app.add_exception_handler(kind, _handle_error)
-    for routes in (_speech_routes(service, options), _voice_routes(), _status_routes(service)):
+    for routes in (
+        _speech_routes(service, options),
+        _voice_routes(),
+        _vote_routes(service.models),
+        _status_routes(service),
+    ):
         app.include_router(routes)
     for path, (name, media_type) in _PAGE.items():
         content = resources.files("valle.serve").joinpath("page", name).read_bytes()
@@ -93,6 +109,7 @@ async def _file(content: bytes, media_type: str, _: Request) -> Response:
 def _speech_routes(service: Service, options: ServerOptions) -> APIRouter:
     routes = APIRouter(prefix="/v1")
     audio: dict[str, Any] = {kind.media_type: {} for kind in FORMATS.values()}
+    audio |= {"application/json": {}, "text/event-stream": {}}
 
     @routes.post("/audio/speech", response_class=Response, responses={200: {"content": audio}})
     async def speech(body: SpeechRequest) -> Response:
@@ -126,7 +143,10 @@ def _voice_routes() -> APIRouter:
 
     @routes.get("")
     def voices() -> dict[str, Any]:
-        return {"object": "list", "data": [shown(voice) for voice in list_voices()]}
+        kept = list_voices()
+        names = dict.fromkeys(["default", *(voice.name for voice in kept)])
+        for_open_webui = [{"id": name, "name": name} for name in names]
+        return {"object": "list", "data": list(map(shown, kept)), "voices": for_open_webui}
 
     @routes.post("", status_code=201)
     async def add(
@@ -149,17 +169,48 @@ def _voice_routes() -> APIRouter:
     return routes
 
 
+def _vote_routes(models: ModelPool) -> APIRouter:
+    routes = APIRouter(prefix="/v1/votes")
+
+    def shown(one: str, other: str, votes: Counter[str]) -> dict[str, Any]:
+        return {"wins": {one: votes["won"], other: votes["lost"]}, "ties": votes["tied"]}
+
+    @routes.get("")
+    def votes(one: str, other: str) -> dict[str, Any]:
+        return shown(one, other, votes_of(models.version(one), models.version(other)))
+
+    @routes.post("")
+    def vote(body: Vote) -> dict[str, Any]:
+        if body.one == body.other or body.winner not in (body.one, body.other, None):
+            raise ValleError("A vote needs two different versions, and one of them as its winner.")
+        pair = {name: models.version(name) for name in (body.one, body.other)}
+        try:
+            counts = add_vote(pair[body.one], pair[body.other], pair.get(body.winner or ""))
+        except ValleError as error:
+            log.warning("%s", error)
+            raise HTTPException(503, "The registry did not keep the vote. Try again.") from error
+        return shown(body.one, body.other, counts)
+
+    return routes
+
+
 def _status_routes(service: Service) -> APIRouter:
     routes = APIRouter()
 
     @routes.get("/health")
     async def health() -> dict[str, Any]:
         model = service.models.served
+        description = model.synthesizer.bundle.description
         return {
             "status": "ok",
             "model": model.id,
             "stale": service.models.is_stale,
-            "languages": model.synthesizer.bundle.description.text.languages,
+            "languages": description.text.languages,
+            "has_own_voice": description.has_own_voice,
+            "has_word_times": description.model.is_aligned,
+            "prompt_seconds": description.max_prompt_seconds * description.takes_prompts,
+            "uses_prompt_text": description.knows_prompt_text,
+            "max_characters": service.options.max_characters,
         }
 
     @routes.get(

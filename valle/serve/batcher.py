@@ -15,6 +15,7 @@ from valle.serve.metrics import Metrics
 class AudioChunk:
     audio: Audio
     is_last: bool
+    length: int | None = None  # the samples of this piece's sentence, if that is the last
 
 
 @dataclass(eq=False)
@@ -90,7 +91,8 @@ class Batcher:
                 synthesis.faults.clear()
                 if not synthesis.pending:
                     job.is_done = True
-                job.deliver(AudioChunk(clip, is_last=not synthesis.pending))
+                length = synthesis.delivery.timeline.length if synthesis.is_in_last_chunk else None
+                job.deliver(AudioChunk(clip, not synthesis.pending, length))
         except Exception as error:  # such as a lack of memory, which is not the client's fault
             for job in jobs:
                 _fail(job, RuntimeError(f"Decoding failed: {error!r}"))

@@ -1,4 +1,4 @@
-"""Authentication, and limits on request bodies that apply before any is parsed."""
+"""Authentication, CORS, and limits on request bodies that apply before any is parsed."""
 
 import hmac
 import ipaddress
@@ -12,6 +12,7 @@ from python_multipart.multipart import parse_options_header
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from valle.serve.options import API_KEY, ServerOptions
@@ -132,19 +133,25 @@ def is_loopback(host: str) -> bool:
 class AccessMiddleware:
     def __init__(self, app: ASGIApp, key: str | None, options: ServerOptions) -> None:
         self._app, self._key, self._bodies = app, key, BodyLimiter(options.max_upload_mb << 20)
+        self._origins = options.origins
         self._free_slots = options.max_requests + _SPARE_REQUESTS
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
 
+        headers = Headers(scope=scope)
+        cors = self._cors_headers(headers)
+
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                MutableHeaders(scope=message).update(_SECURITY_HEADERS)
+                MutableHeaders(scope=message).update(_SECURITY_HEADERS | cors)
             await send(message)
 
         try:
-            self._authorise(scope["path"], Headers(scope=scope))
+            if scope["method"] == "OPTIONS" and "access-control-request-method" in headers:
+                return await self._preflight(headers, bool(cors))(scope, receive, send_with_headers)
+            self._authorise(scope["path"], headers, bool(cors))
             if scope["path"] in _PUBLIC_PATHS:  # these read no body, and answer at once
                 return await self._app(scope, receive, send_with_headers)
             async with self._bodies.received(Request(scope, receive)) as replay:
@@ -163,9 +170,33 @@ class AccessMiddleware:
         finally:
             self._free_slots += 1
 
-    def _authorise(self, path: str, headers: Headers) -> None:
+    def _cors_headers(self, headers: Headers) -> dict[str, str]:
+        """There are none unless the request is from an allowed site's page."""
+        if not ((origin := headers.get("origin")) and {origin, "*"} & set(self._origins)):
+            return {}
+        return {
+            "Access-Control-Allow-Origin": origin,
+            "Access-Control-Expose-Headers": "*",
+            "Vary": "Origin",
+        }
+
+    def _preflight(self, headers: Headers, is_allowed: bool) -> Response:
+        """A browser sends it without the key."""
+        if not is_allowed:
+            raise _foreign_origin(headers)
         if self._key is None:
-            _require_local_page(headers)
+            _require_local_page(headers, is_allowed)
+        allowed = {
+            "Access-Control-Allow-Methods": "GET, POST, DELETE",
+            "Access-Control-Allow-Headers": headers.get("access-control-request-headers", ""),
+            "Access-Control-Allow-Private-Network": "true",
+            "Access-Control-Max-Age": "600",
+        }
+        return Response(status_code=204, headers=allowed)
+
+    def _authorise(self, path: str, headers: Headers, is_allowed_origin: bool) -> None:
+        if self._key is None:
+            _require_local_page(headers, is_allowed_origin)
         elif path not in _PUBLIC_PATHS:
             scheme, _, given = headers.get("authorization", "").partition(" ")
             is_right = hmac.compare_digest(given.encode("latin-1"), self._key.encode())
@@ -175,11 +206,21 @@ class AccessMiddleware:
         self._bodies.require_size(int(headers.get("content-length", 0)))
 
 
-def _require_local_page(headers: Headers) -> None:
+def _foreign_origin(headers: Headers) -> HTTPException:
+    origin = headers.get("origin", "URL")[:200]
+    return HTTPException(
+        403,
+        f"That site may not use the server. Start it with --allow-origin {origin}.",
+    )
+
+
+def _require_local_page(headers: Headers, is_allowed_origin: bool) -> None:
     """Any site that the user visits can make the browser call loopback, also under its own name."""
     host = headers.get("host", "")
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
-    if not is_loopback(name) or headers.get("origin", f"http://{host}") != f"http://{host}":
+    if not is_loopback(name):
         raise HTTPException(
-            403, f"Only pages on this machine may use the server. To allow others, set {API_KEY}."
+            403, f"Only this machine may use the server. To allow others, set {API_KEY}."
         )
+    if not is_allowed_origin and headers.get("origin", f"http://{host}") != f"http://{host}":
+        raise _foreign_origin(headers)

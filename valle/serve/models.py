@@ -142,9 +142,13 @@ class ModelPool:
         )
         return model
 
-    def _load_named(self, name: str) -> Model:
+    def version(self, name: str) -> Version:
         if (version := next((v for v in self.versions() if id_of(v) == name), None)) is None:
             raise HTTPException(404, f"There is no version {name}. GET /v1/models lists them.")
+        return version
+
+    def _load_named(self, name: str) -> Model:
+        version = self.version(name)
         try:
             return self._load_version(version)
         except (ValleError, OSError) as error:
@@ -159,6 +163,8 @@ class ModelPool:
         synthesizer = load_synthesizer(address, self._options.int8)
         codec, language = synthesizer.bundle.codec, synthesizer.bundle.description.text.languages[0]
         synthesizer.bundle.frontend.symbols("1", language)  # its language may need an extra
+        if self._options.lexicon:  # its mistakes show now, and not in a client's reply
+            synthesizer.bundle.frontend.with_lexicon(self._options.lexicon, language)
         text, prompt = np.zeros(4, np.int64), np.zeros((4, codec.levels), np.int64)
         request = Request(text, prompt, None, np.random.default_rng(0))
         if not np.isfinite(synthesizer.generator.generate([request])[0].audio(codec).samples).all():

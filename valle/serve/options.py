@@ -1,6 +1,7 @@
 """The settings of a server."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 
 API_KEY = "VALLE_API_KEY"
 
@@ -16,3 +17,5 @@ class ServerOptions:
     poll_seconds: float = 5
     int8: bool = False
     adapters: dict[str, str] = field(default_factory=dict)  # addresses, by name
+    lexicon: Path | None = None
+    origins: tuple[str, ...] = ()  # of other sites' pages that may call it

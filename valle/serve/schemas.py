@@ -4,7 +4,9 @@ import base64
 import binascii
 import difflib
 import json
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 from fastapi.exceptions import RequestValidationError
@@ -14,10 +16,11 @@ from starlette.responses import Response
 
 from valle.config import Config
 from valle.errors import ValleError
-from valle.infer.config import Sampling
+from valle.infer.config import Output, Pauses, Sampling
 from valle.infer.prompts import uploaded_prompt
+from valle.infer.subtitles import SubtitleFormat
 from valle.infer.synthesizer import SynthesisOptions
-from valle.infer.voices import LONGEST_NAME, NoSuchVoiceError, VoiceExistsError
+from valle.infer.voices import LONGEST_NAME, NoSuchVoiceError, VoiceExistsError, has_voice
 from valle.storage.formats import DamagedError
 
 MAX_PROMPT_TEXT = 1000
@@ -26,6 +29,11 @@ NO_JSON = "The body is not a JSON object. Send one, with Content-Type: applicati
 
 _TYPES = {401: "authentication_error", 404: "not_found_error", 429: "rate_limit_error"}
 _STATUSES: dict[type, int] = {NoSuchVoiceError: 404, VoiceExistsError: 409}
+_DATA_URL = re.compile(r"\Adata:[^\n]{0,200}?;base64,", re.IGNORECASE)
+_OPENAI_VOICES = (
+    *("alloy", "ash", "ballad", "cedar", "coral", "echo", "fable"),
+    *("marin", "nova", "onyx", "sage", "shimmer", "verse", "default", ""),
+)
 _LONGEST_MESSAGE = 500
 _FAILED = "The server failed. Its log has the cause."
 
@@ -34,21 +42,22 @@ class VoiceId(Config):
     id: str = Field(max_length=LONGEST_NAME)
 
 
-class SpeechRequest(Sampling):
+class SpeechRequest(Output, Sampling):
     input: str = Field(min_length=1, examples=["Four two seven."])
-    """What to say."""
-    model: str = Field(default="valle", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")
+    """What to say: plain text, Markdown or SSML."""
+    model: str = Field(default="valle", max_length=200)
     """A version from /v1/models, such as v3. Any other name means the served model."""
     voice: str | VoiceId | None = Field(default=None, examples=["random"])
-    """One of /v1/audio/voices; or random, which the model picks from the seed."""
-    response_format: Literal["mp3", "opus", "flac", "wav", "pcm"] = "mp3"
-    stream_format: Literal["audio"] = "audio"
+    """One of /v1/audio/voices; or random, or one of OpenAI's names, for the model's own."""
+    response_format: Literal["mp3", "opus", "aac", "flac", "wav", "pcm"] = "mp3"
+    stream_format: Literal["audio", "sse"] = "audio"
+    """With sse, the audio comes in server-sent events."""
     stream: bool | None = None
-    """Whether each sentence is sent as it is made. Unset: yes, except in FLAC."""
+    """Whether the audio is sent as it is made. Unset: yes, except in FLAC."""
     instructions: str | None = Field(default=None, max_length=0)
     """The model takes none."""
     prompt: str | None = None
-    """A recording of the voice, in base64: WAV, FLAC, MP3 or Ogg. It overrides `voice`."""
+    """A recording of the voice, in base64 or as a data URL. It overrides `voice`."""
     prompt_text: str | None = Field(default=None, max_length=MAX_PROMPT_TEXT)
     language: str | None = Field(default=None, max_length=40)
     tone: str | None = Field(default=None, max_length=100)
@@ -58,23 +67,56 @@ class SpeechRequest(Sampling):
     seed: int | None = None
     context: bool = False
     """Let the end of each sentence prompt the next."""
+    lexicon: dict[str, str] = Field(default={})
+    """The IPA of words, such as {"Siobhan": "ʃəvɔn"}."""
+    pauses: Pauses = Pauses()
+    words: bool = False
+    """Also give the times of the words. The reply is then JSON, unless it is in events."""
+    subtitles: SubtitleFormat | None = None
+    """The same, with subtitles too."""
+
+    @property
+    def wants_words(self) -> bool:
+        return self.words or self.subtitles is not None
 
     @property
     def is_streamed(self) -> bool:
         """libsndfile cannot read a FLAC whose header lacks the length."""
+        if self.wants_words and self.stream_format == "audio":
+            if self.stream:
+                raise ValleError(
+                    "stream: to stream audio with its words, set stream_format to sse."
+                )
+            return False
         return self.response_format != "flac" if self.stream is None else self.stream
 
-    def synthesis_options(self) -> SynthesisOptions:
+    def synthesis_options(self, lexicon: Path | None) -> SynthesisOptions:
         sampling = Sampling(**self.model_dump(include=set(Sampling.model_fields)))
         voice = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
+        if voice in _OPENAI_VOICES and not has_voice(str(voice)):
+            voice = None
         prompt = None if self.prompt is None else uploaded_prompt(_decoded(self.prompt))
         speaker = (prompt, self.prompt_text, None if prompt else voice)  # clients must send a voice
         return SynthesisOptions(
-            *speaker, self.language, self.seed, self.context, sampling=sampling, tone=self.tone
+            *speaker,
+            *(self.language, self.seed, self.context),
+            sampling=sampling,
+            tone=self.tone,
+            lexicons=tuple(each for each in (lexicon, self.lexicon) if each),
+            pauses=self.pauses,
+            output=Output(loudness=self.loudness, sample_rate=self.sample_rate),
         )
 
 
+class Vote(Config):
+    one: str = Field(max_length=20, examples=["v1"])
+    other: str = Field(max_length=20, examples=["v2"])
+    winner: str | None = Field(default=None, max_length=20)
+    """One of the two, or null for a tie."""
+
+
 def _decoded(text: str) -> bytes:
+    text = _DATA_URL.sub("", text, count=1)
     try:
         return base64.b64decode(text.encode().translate(None, b" \t\n\r\v\f"), validate=True)
     except (binascii.Error, ValueError) as error:

@@ -1,86 +1,34 @@
 """One speech request: queueing it, and encoding its audio while it is sent."""
 
 import asyncio
-import io
+import base64
+import json
 import logging
 import time
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, cast
+from typing import Any
 
 import anyio
-import av
-import numpy as np
 from anyio.to_thread import run_sync
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from valle.audio.clip import SYNTHETIC_TAG, Audio, resample
+from valle.audio.clip import NO_WORD_TIMES, Audio, Word
+from valle.audio.encode import FORMATS, StreamEncoder, require_rate
+from valle.errors import ValleError
+from valle.infer.long_text import SynthesisJob
+from valle.infer.subtitles import subtitles
+from valle.infer.synthesizer import Synthesizer
 from valle.serve.batcher import AudioChunk, Batcher, SpeechJob
 from valle.serve.metrics import Metrics
 from valle.serve.models import ModelPool
+from valle.serve.options import ServerOptions
 from valle.serve.schemas import SpeechRequest, error_response, is_client_error, too_many_requests
 
 log = logging.getLogger(__name__)
 
-_OGG_PAGE_MICROSECONDS = "100000"
-
-
-class Format(NamedTuple):
-    media_type: str
-    container: str
-    codec: str
-    rate: int | None = None  # where it is not the model's
-    bit_rate: int | None = None
-
-
-FORMATS = {
-    "mp3": Format("audio/mpeg", "mp3", "libmp3lame", bit_rate=64_000),
-    "opus": Format("audio/ogg", "ogg", "libopus", 48_000, 48_000),
-    "flac": Format("audio/flac", "flac", "flac"),
-    "wav": Format("audio/wav", "wav", "pcm_s16le"),
-    "pcm": Format("audio/pcm", "s16le", "pcm_s16le", 24_000),  # as OpenAI's, which clients assume
-}
-
-
-class _Pipe:
-    """An output that cannot seek, so that FFmpeg declares the length unknown."""
-
-    def __init__(self) -> None:
-        self._content = bytearray()
-
-    def write(self, content: bytes) -> int:
-        self._content += content
-        return len(content)
-
-    def getvalue(self) -> bytes:
-        content, self._content = bytes(self._content), bytearray()
-        return content
-
-
-class AudioFileEncoder:
-    def __init__(self, kind: Format, rate: int, is_whole: bool) -> None:
-        """If `is_whole`, all bytes come at the end, and the header has the length."""
-        self._sink: Any = io.BytesIO() if is_whole else _Pipe()
-        self._rate, self._is_whole, self._written = kind.rate or rate, is_whole, 0
-        options = {"flush_packets": "1"}
-        options |= {"page_duration": _OGG_PAGE_MICROSECONDS} if kind.container == "ogg" else {}
-        self._file = av.open(self._sink, "w", kind.container, container_options=options)
-        self._stream = cast(av.AudioStream, self._file.add_stream(kind.codec, self._rate))
-        self._stream.layout = "mono"
-        self._file.metadata["comment"] = SYNTHETIC_TAG
-        if kind.bit_rate:
-            self._stream.bit_rate = kind.bit_rate
-
-    def encode(self, audio: Audio, is_last: bool) -> bytes:
-        samples = (np.clip(resample(audio, self._rate), -1, 1) * 32767).round().astype(np.int16)
-        frame = av.AudioFrame.from_ndarray(samples[None], "s16", "mono")
-        frame.sample_rate, frame.pts = self._rate, self._written
-        self._written += len(samples)
-        self._file.mux(self._stream.encode(frame))
-        if is_last:
-            self._file.mux(self._stream.encode(None))
-            self._file.close()
-        return self._sink.getvalue() if is_last or not self._is_whole else b""
+_PAUSE_PER_CHARACTER = 0.25  # seconds, of the limit on a text: a few bytes could ask for hours
 
 
 @dataclass
@@ -88,14 +36,52 @@ class Service:
     models: ModelPool
     batcher: Batcher
     metrics: Metrics
+    options: ServerOptions
     free_slots: int  # only the event loop changes it
     # Requests that wait for a download must not hold the threads that the others need.
     fetching: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(1))
     adapting: anyio.CapacityLimiter = field(default_factory=lambda: anyio.CapacityLimiter(1))
 
 
+class _Body:
+    """The reply's bytes for each piece of audio: the audio itself, events, or JSON at the end."""
+
+    def __init__(self, request: SpeechRequest, first: AudioChunk) -> None:
+        self._request, self._kind = request, FORMATS[request.response_format]
+        self._is_in_events = request.stream_format == "sse"
+        self.is_whole = first.is_last or not request.is_streamed
+        rate = request.sample_rate or self._kind.rate or first.audio.sample_rate
+        self._encoder = StreamEncoder(self._kind, rate, self.is_whole, first.length)
+        self._words, self._words_sent, self._seconds = list[Word](), 0, 0.0
+        plain_type = "application/json" if request.wants_words else self._kind.media_type
+        self.media_type = "text/event-stream" if self._is_in_events else plain_type
+
+    def add(self, audio: Audio, is_last: bool) -> bytes:
+        content, request = self._encoder.encode(audio, is_last), self._request
+        self._words += (word.shifted(self._seconds) for word in audio.timings or ())
+        self._seconds += audio.duration
+        if not (self._is_in_events or request.wants_words) or not (content or is_last):
+            return content
+        piece: dict[str, Any] = {"audio": base64.b64encode(content).decode()}
+        if request.wants_words:
+            new, self._words_sent = self._words[self._words_sent :], len(self._words)
+            piece["words"] = [
+                {"text": w.text, "start": round(w.start, 3), "end": round(w.end, 3)} for w in new
+            ]
+        end = (
+            {"subtitles": subtitles(self._words, request.subtitles)}
+            if is_last and request.subtitles
+            else {}
+        )
+        if not self._is_in_events:
+            return json.dumps(piece | end | {"content_type": self._kind.media_type}).encode()
+        events = [{"type": "speech.audio.delta"} | piece]
+        events += [{"type": "speech.audio.done"} | end] * is_last
+        return "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+
+
 class SpeechResponse(Response):
-    """Sends its status after the first sentence, so that a bad request still gets an error."""
+    """Sends its status with the first audio, so that a bad request still gets an error."""
 
     def __init__(self, service: Service, request: SpeechRequest) -> None:
         super().__init__()
@@ -133,7 +119,9 @@ class SpeechResponse(Response):
 
     async def _stream(self, send: Send) -> None:
         service, request, began = self._service, self._request, time.monotonic()
-        models, kind = service.models, FORMATS[request.response_format]
+        models = service.models
+        if request.sample_rate:
+            require_rate(FORMATS[request.response_format], request.sample_rate)
         model = models.if_served(request.model) or await run_sync(
             models.fetch, request.model, limiter=service.fetching
         )
@@ -146,22 +134,19 @@ class SpeechResponse(Response):
         loop = asyncio.get_running_loop()
         job = SpeechJob(
             synthesizer,
-            lambda: synthesizer.begin(
-                [request.input], request.synthesis_options(), request.is_streamed
-            ),
+            lambda: self._begin_synthesis(synthesizer),
             lambda part: loop.call_soon_threadsafe(parts.put_nowait, part),
         )
         service.batcher.submit(job)
         try:
             part = await _next(parts)
             service.metrics.first_audio.observe(time.monotonic() - began)
-            is_whole = part.is_last or not request.is_streamed
-            encoder = AudioFileEncoder(kind, part.audio.sample_rate, is_whole)
+            body = _Body(request, part)
             while True:
-                content = await run_sync(encoder.encode, part.audio, part.is_last)
-                if not self._has_begun and (part.is_last or not is_whole):
-                    headers = {"content-type": kind.media_type, "x-valle-model": model.id}
-                    headers |= {"content-length": str(len(content))} if is_whole else {}
+                content = await run_sync(body.add, part.audio, part.is_last)
+                if not self._has_begun and (part.is_last or not body.is_whole):
+                    headers = {"content-type": body.media_type, "x-valle-model": model.id}
+                    headers |= {"content-length": str(len(content))} if body.is_whole else {}
                     await self._begin(send, headers | {"x-synthetic-speech": "valle"})
                 if self._has_begun:
                     more = {"more_body": not part.is_last}
@@ -172,6 +157,18 @@ class SpeechResponse(Response):
                 part = await _next(parts)
         finally:
             service.batcher.cancel(job)
+
+    def _begin_synthesis(self, synthesizer: Synthesizer) -> SynthesisJob:
+        request, options = self._request, self._service.options
+        if request.wants_words and not synthesizer.bundle.description.model.is_aligned:
+            raise ValleError(NO_WORD_TIMES)
+        job = synthesizer.begin(
+            [request.input], request.synthesis_options(options.lexicon), request.is_streamed
+        )
+        pauses = sum(c.pause_before + c.pause_after + sum(c.breaks.values()) for c in job.pending)
+        if pauses > (limit := max(_PAUSE_PER_CHARACTER * options.max_characters, 60)):
+            raise HTTPException(413, f"input: its pauses last over {limit:g} s. Split it.")
+        return job
 
     async def _begin(self, send: Send, headers: dict[str, str]) -> None:
         self._has_begun = True

@@ -2,7 +2,9 @@
 
 import logging
 import os
+import re
 import socket
+from dataclasses import replace
 
 from valle.errors import ValleError
 from valle.extras import import_extra
@@ -23,6 +25,7 @@ def serve(options: ServerOptions) -> None:
             f"Other machines can reach {options.host}. Set {API_KEY} to a long random string, "
             "or leave out --host."
         )
+    options = replace(options, origins=tuple(_origin(each, key) for each in options.origins))
     with _bind(options.host, options.port) as sock:
         from valle.serve.app import create_app
         from valle.serve.connections import Server
@@ -32,6 +35,20 @@ def serve(options: ServerOptions) -> None:
         host = f"[{options.host}]" if ":" in options.host else options.host
         log.info("Serving %s at http://%s:%d", options.model, host, sock.getsockname()[1])
         server.run([sock])
+
+
+def _origin(written: str, key: str | None) -> str:
+    """As a browser sends it."""
+    if written == "*" and key is None:
+        raise ValleError(
+            f"--allow-origin * lets every site use the server. Set {API_KEY}, or name the sites."
+        )
+    origin = re.sub(r"^(http://.*):80$|^(https://.*):443$", r"\1\2", written.lower().rstrip("/"))
+    if written != "*" and not re.fullmatch(r"[a-z][a-z0-9+.-]*://[^/?#@*\s]+", origin):
+        raise ValleError(
+            f"--allow-origin {written}: write it like http://localhost:3000, without a path."
+        )
+    return origin
 
 
 def _bind(host: str, port: int) -> socket.socket:

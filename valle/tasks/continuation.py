@@ -10,9 +10,9 @@ from valle.corpus.recordings import read_recording
 from valle.data.augmented import Augmented
 from valle.evaluate.cases import EvalCase
 from valle.evaluate.tasks import TaskContext, TaskResult, wer
-from valle.infer.long_text import joined
 from valle.infer.prompts import SHORTEST_SECONDS
 from valle.infer.synthesizer import Prompt, Synthesizer, seeded
+from valle.infer.timeline import joined
 from valle.model.sequence import Example, Ids, speech_example
 from valle.task import Task, TaskInputs, TaskLengths
 from valle.tasks.recording import recording_of

@@ -18,27 +18,34 @@ log = logging.getLogger(__name__)
 
 SENTENCE_ENDS = frozenset(".?!")
 SHORTEST_CHUNK = 12  # symbols: about a second, and few corpora have shorter utterances
-_LONGEST_SHOWN = 80
+_LONGEST_SHOWN, _LONGEST_WORD = 80, 30
 _WORD = re.compile(r"(?:\[\[.*?\]\]|\S)+", re.DOTALL)  # inline phonemes may hold spaces
 
 
+def nothing_to_say(text: str) -> ValleError:
+    return ValleError(f"{text[:_LONGEST_SHOWN]!r} holds nothing to say. Give at least one word.")
+
+
 def known_symbols(
-    text: str, language: str, reader: TextFrontend, inventory: Inventory
+    text: str,
+    language: str,
+    reader: TextFrontend,
+    inventory: Inventory,
+    symbols: list[str] | None = None,
 ) -> list[str]:
-    """Return the text's symbols, with each untrained one replaced by the nearest trained one."""
-    symbols = reader.symbols(text, language)
-    if not symbols:
-        raise ValleError(f"{text!r} holds nothing to say. Give at least one word.")
+    """Return the text's `symbols`, with each untrained one replaced by the nearest trained one."""
+    if not (symbols := symbols or reader.symbols(text, language)):
+        raise nothing_to_say(text)
     replacements = substitutes(symbols, inventory)
     spoken = [each for symbol in symbols for each in replacements.get(symbol, [symbol])]
     words = ((word, _word_symbols(word, language, reader)) for word in _WORD.findall(text))
     unreported = dict(replacements)
     while unreported:
-        word, word_symbols = next(words, (text[:_LONGEST_SHOWN], symbols))
+        word, word_symbols = next(words, (None, symbols))
+        # A script without spaces has no words to name.
+        subject = f"The word {word!r}" if word and len(word) <= _LONGEST_WORD else "The text"
         for unknown in [symbol for symbol in unreported if symbol in word_symbols]:
-            problem = (
-                f"The word {word!r} needs the symbol {unknown!r}, which this model never learnt"
-            )
+            problem = f"{subject} needs the symbol {unknown!r}, which this model never learnt"
             if not sound_symbols(spoken):
                 raise ValleError(f"{problem}, and it knows none like it. Use another word.")
             nearest = " ".join(unreported.pop(unknown))

@@ -3,9 +3,10 @@
 import base64
 import codecs
 import json
+import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -20,6 +21,7 @@ from valle.text.normalise import clean_text, normalise, spell_numbers
 from valle.text.phonemes import PUNCTUATION, WORD_GAP, ipa_words, is_ipa, phoneme_words
 
 Tokenizer = Callable[[str], list[str] | None]  # None for a word that needs the unknown piece
+Lexicon = str | os.PathLike[str] | Mapping[str, str]  # a file, or each word's IPA
 
 
 def load_tokenizer(content: bytes, name: str) -> Tokenizer:
@@ -92,34 +94,50 @@ class TextFrontend:
         content = spelling.tokenizer and base64.b64decode(spelling.tokenizer)
         self._tokenizer = load_tokenizer(content, "The model's tokenizer") if content else None
 
+    def with_lexicon(self, lexicon: Lexicon, language: str) -> "TextFrontend":
+        """For texts in that language. Its entries take precedence over the model's own."""
+        if self.spelling.symbols != "phonemes":
+            raise ValleError("A lexicon needs a model that reads phonemes. Leave it out.")
+        if isinstance(lexicon, Mapping):
+            words = {clean_text(str(word)).lower(): str(ipa) for word, ipa in lexicon.items()}
+            if wrong := next((word for word, ipa in words.items() if not is_ipa(ipa)), None):
+                raise ValleError(f"The lexicon has no IPA for {wrong!r}. Write it like kæt.")
+        else:
+            words = _entries_for(read_lexicon(Path(lexicon)), language)
+        merged = {language: self._lexicon(language)[0] | words}
+        return TextFrontend(self.spelling.changed({"lexicon": merged}))
+
     def symbols(self, text: str, language: str) -> list[str]:
         """Return each word's symbols, followed by a word gap or by its punctuation mark."""
         return [symbol for symbols, _ in self.blocks(text, language) for symbol in symbols]
 
     def blocks(self, text: str, language: str) -> Iterator[tuple[list[str], Boundary | None]]:
         """Yield the symbols of each paragraph, heading or list item, and the boundary after it."""
-        for normalised, ipa, boundary in self._normalised_blocks(text, language):
-            yield self._block_symbols(normalised, iter(ipa), language), boundary
+        for block, boundary in split_blocks(text):
+            yield self.block_symbols(block, language, bool(boundary)), boundary
+
+    def block_symbols(self, block: str, language: str, is_whole: bool) -> list[str]:
+        """Of a text without markup. If it `is_whole`, it ends in a mark."""
+        normalised, ipa = self._normalised_block(block, language, is_whole)
+        return self._symbols(normalised, iter(ipa), language)
 
     def normalised(self, text: str, language: str) -> str:
         """Return the words that will be spoken, with a line for each block."""
         lines = []
-        for normalised, ipa, _ in self._normalised_blocks(text, language):
+        for block, boundary in split_blocks(text):
+            normalised, ipa = self._normalised_block(block, language, bool(boundary))
             first, *rest = normalised.split(_PLACEHOLDER)
             lines.append(first + "".join(f"[[{a}]]{b}" for a, b in zip(ipa, rest, strict=True)))
         return "\n".join(filter(None, lines))
 
-    def _normalised_blocks(
-        self, text: str, language: str
-    ) -> Iterator[tuple[str, list[str], Boundary | None]]:
-        for block, boundary in split_blocks(text):
-            block, ipa = self._extract_ipa(block, language)
-            block = normalise(block, language)
-            if boundary and block and not block.rstrip("\"')]").endswith(tuple(PUNCTUATION)):
-                block += "."
-            yield block, ipa, boundary
+    def _normalised_block(self, block: str, language: str, is_whole: bool) -> tuple[str, list[str]]:
+        block, ipa = self._extract_ipa(block, language)
+        block = normalise(block, language)
+        if is_whole and block and not block.rstrip("\"')]").endswith(tuple(PUNCTUATION)):
+            block += "."
+        return block, ipa
 
-    def _block_symbols(self, text: str, pronunciations: Iterator[str], language: str) -> list[str]:
+    def _symbols(self, text: str, pronunciations: Iterator[str], language: str) -> list[str]:
         symbols: list[str] = []
         pieces = _CLAUSE_END.split(text)
         for clause, mark in zip(pieces[::2], [*pieces[1::2], ""], strict=True):
@@ -183,9 +201,12 @@ class TextFrontend:
         return "".join([*kept, text[done:]])
 
     def _lexicon_for(self, language: str) -> tuple[dict[str, str], int]:
-        lexicon = self.spelling.lexicon
-        words = lexicon.get(ANY_LANGUAGE, {}) | lexicon.get(language, {})
+        words = _entries_for(self.spelling.lexicon, language)
         return words, max(map(len, words), default=0)
+
+
+def _entries_for(lexicon: dict[str, dict[str, str]], language: str) -> dict[str, str]:
+    return lexicon.get(ANY_LANGUAGE, {}) | lexicon.get(language, {})
 
 
 def library_versions() -> dict[str, str]:
@@ -213,7 +234,7 @@ def load_frontend_spec(config: TextConfig, learnt: bytes | None = None) -> Front
     return FrontendSpec(
         symbols=config.symbols,
         tokenizer=config.tokenizer and _read_tokenizer(Path(config.tokenizer)),
-        lexicon=_read_lexicon(Path(config.lexicon)) if config.lexicon else {},
+        lexicon=read_lexicon(Path(config.lexicon)) if config.lexicon else {},
     )
 
 
@@ -224,7 +245,12 @@ def _read_tokenizer(path: Path) -> str:
     return base64.b64encode(content).decode()
 
 
-def _read_lexicon(path: Path) -> dict[str, dict[str, str]]:
+def read_lexicon(path: Path) -> dict[str, dict[str, str]]:
+    """By language, and then by word."""
+    if not path.is_file():
+        raise ValleError(
+            f"{path}: no such file. Name a lexicon, with a word and its IPA on each line."
+        )
     lexicon: dict[str, dict[str, str]] = {}
     language = ANY_LANGUAGE
     for number, line in numbered_lines(path):

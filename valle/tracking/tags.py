@@ -15,6 +15,7 @@ GATE = "valle.gate."  # a prefix
 VERDICT, REASON = "valle.verdict", "valle.reason"
 PROMOTED, REFUSED, UNSCORED, ROLLED_BACK = "promoted", "refused", "unscored", "rolled back"
 BASE, BASE_ADDRESS = "valle.base", "valle.base_address"  # of an adapter: the model that it is for
+VOTES = "valle.votes.v"  # a prefix, before the number of the version that it was heard against
 REPLACED = "valle.replaced"  # the champion before it
 
 # Of the registered model.

@@ -58,6 +58,10 @@ def run(params: Params) -> None:
         require_codec(paths.CODEC, dataset.codec.fingerprint)
         augmented = open_augmented(paths.AUGMENTED, dataset, params.train)
         training = TrainingRun(dataset, params.model, params.train, world, augmented, paths.CODEC)
+        if params.model.recipe == "flow" and params.metadata.level == "all":
+            training.description = training.description.changed(
+                {"loudness": params.metadata.loudness}
+            )
         _train(params, dataset, training, world)
 
 

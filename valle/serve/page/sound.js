@@ -13,7 +13,7 @@ async function samplesOf(blob, rate) {
   return mono;
 }
 
-/** Browsers record in WebM or MP4, which the server does not open. */
+/** Any recording as a mono WAV of a size that the server takes, with its length. */
 export async function asWav(blob, mostSeconds) {
   const rate = 44100, samples = (await samplesOf(blob, rate)).subarray(0, mostSeconds * rate);
   const view = new DataView(new ArrayBuffer(44 + 2 * samples.length));
@@ -24,7 +24,7 @@ export async function asWav(blob, mostSeconds) {
   for (const [at, value] of fields) view.setUint32(at, value, true);
   for (const [at, value] of [[20, 1], [22, 1], [32, 2], [34, 16]]) view.setUint16(at, value, true);
   samples.forEach((x, i) => view.setInt16(44 + 2 * i, 32767 * Math.max(-1, Math.min(1, x)), true));
-  return new Blob([view], { type: "audio/wav" });
+  return { wav: new Blob([view], { type: "audio/wav" }), seconds: samples.length / rate };
 }
 
 /** The FFT of real samples, as real and imaginary parts. */
