@@ -7,7 +7,9 @@ from valle import ValleError
 
 # Imported by name, so that speed runs where DVC, MLflow and Prefect are not installed.
 BENCHMARKS = {
+    "base": "base",
     "experimental": "experimental.parts",
+    "narration": "narration",
     "quality": "quality",
     "resilience": "resilience",
     "retraining": "retraining",
@@ -20,9 +22,10 @@ BENCHMARKS = {
     "variants": "variants",
     "voice": "voice.parts",
 }
+WITH_PARTS = ("base", "experimental", "narration", "speed", "voice")
 
 name, *parts = " ".join(sys.argv[1:]).split() or [""]
-if name not in BENCHMARKS or (parts and not BENCHMARKS[name].endswith(".parts")):
+if name not in BENCHMARKS or (parts and name not in WITH_PARTS):
     sys.exit(
         f"error: no benchmark {' '.join([name, *parts])!r}. "
         f"Run `make bench B=NAME` with: {', '.join(BENCHMARKS)}."

@@ -13,7 +13,7 @@ from hypothesis import settings
 from benchmarks.servers import BUCKET, program, s3_client, s3_server
 from tests.projects import EVERY_TASK, run_stages, write_params
 from tests.whistling import FLOW_RECIPE, recordings
-from valle import Audio, ValleError
+from valle import Audio, ValleError, load
 from valle.allocator import collect_garbage_rarely
 from valle.corpus.demo import synthesise_corpus
 from valle.storage.files import write_bytes
@@ -21,7 +21,7 @@ from valle.tracking.store import configure_mlflow
 
 _SITE = Path(__file__).parent / "site"
 # The fixtures, folders and files whose tests train, start processes or servers, or load a model.
-_INTEGRATION = {"empty_state", "s3_settings", "speech", "whisper", "demo_judge"}
+_INTEGRATION = {"empty_state", "s3_settings", "speech", "whisper", "demo_judge", "base"}
 _INTEGRATION |= {"distributed", "infra", "orchestration", "pipeline", "tracking", "test_benchmarks"}
 _INTEGRATION |= {"test_commands", "test_plan_and_doctor", "test_workspace"}
 _NOT_INHERITED = ("AWS_", "DVC_ROOT", "DVC_STAGE", "MLFLOW_", "PREFECT_", "RANK", "VALLE_")
@@ -180,6 +180,16 @@ def bucket(s3_settings, monkeypatch):
         put=lambda name, body: client.put_object(Bucket=BUCKET, Key=f"{prefix}/{name}", Body=body),
         delete=lambda name: client.delete_object(Bucket=BUCKET, Key=f"{prefix}/{name}"),
     )
+
+
+@pytest.fixture(scope="session")
+def base():
+    try:
+        return load("base-en")
+    except ValleError as error:
+        if "cannot be downloaded" not in str(error):
+            raise
+        pytest.skip(str(error))
 
 
 def available(recogniser):

@@ -48,11 +48,14 @@ class Scores:
 
 
 class Judges:
-    def __init__(self, references: Sequence[Utterance], cache: Cache) -> None:
-        """Similarity is the mean cosine with each of the `references`."""
+    def __init__(self, references: Sequence[Utterance], cache: Cache, paired: bool = False) -> None:
+        """Similarity is the mean cosine with all `references` or, if `paired`, each clip's own."""
         self._asr, self._cache = load_recogniser(DEFAULT_RECOGNISER), cache
         self._mos, self._voices = MosPredictor(), Ge2eEncoder()
-        self._references = self._voices.embed(map(read_recording, references))
+        self._references = (
+            self._voices.embed(map(read_recording, references)) if references else np.zeros(0)
+        )
+        self._is_paired = paired
 
     def words(self, texts: Sequence[str], clips: Sequence[Audio]) -> Scores:
         pairs = zip(texts, self._heard(clips), strict=True)
@@ -68,8 +71,11 @@ class Judges:
         joined = np.concatenate([resample(clip, RATE) for clip in clips])
         windows = joined[: len(joined) // WINDOW * WINDOW].reshape(-1, WINDOW)
         mos = float(np.mean([self._mos.score_window(window) for window in windows]))
-        similarity = float((self._voices.embed(clips) @ self._references.T).mean())
-        return replace(self.words(texts, clips), mos=mos, similarity=similarity)
+        return replace(self.words(texts, clips), mos=mos, similarity=self.similarity(clips))
+
+    def similarity(self, clips: Sequence[Audio]) -> float:
+        cosines = self._voices.embed(clips) @ self._references.T
+        return float((cosines.diagonal() if self._is_paired else cosines).mean())
 
     def slips(self, texts: Sequence[str], clips: Sequence[Audio]) -> int:
         """How many texts are heard with a word skipped or repeated."""

@@ -17,37 +17,53 @@ from valle.params import read_params
 from valle.pipeline import paths
 from valle.pipeline.demo import run_demo
 from valle.pipeline.presets import Preset, params_text
+from valle.pipeline.scaffold import DEMO_CORPUS, NARRATOR_CORPUS
 from valle.pipeline.shell import run_command
 
 
-@pytest.mark.parametrize(
-    ("edit", "recipes"), [("", ["flow", "ar+nar"]), ("# Mine\n", ["ar+nar"] * 2)]
-)
-def test_the_demo_takes_the_voice_preset_for_recordings_unless_params_were_edited(
-    edit, recipes, corpus, monkeypatch
-):
+@pytest.fixture
+def demo(monkeypatch):
+    """It runs no stage, and returns the params that it would have run."""
     monkeypatch.setattr("valle.pipeline.demo.dvc_repro", lambda _: None)
-    monkeypatch.setattr("valle.pipeline.demo._say_a_sentence", read_params)
-    committed = run_command(
-        REPOSITORY, "git", "show", ":params.yaml"
-    )  # `make demo` changes the file
+    monkeypatch.setattr("valle.pipeline.demo._say_a_sentence", lambda _: read_params())
+    for folder in (DEMO_CORPUS, NARRATOR_CORPUS):
+        Path(folder).mkdir(parents=True)
+    return run_demo
+
+
+@pytest.mark.parametrize(
+    ("edit", "recipes"), [("", ["flow", "flow", "ar+nar", "flow"]), ("# Mine\n", ["flow"] * 4)]
+)
+def test_the_demo_takes_the_preset_that_suits_the_corpus_unless_params_were_edited(
+    edit, recipes, corpus, demo
+):
+    committed = run_command(REPOSITORY, "git", "show", ":params.yaml")  # `make demo` changes it
     Path("params.yaml").write_text(f"{edit}{committed}\n")
-    Path("data/demo").mkdir(parents=True)
-    assert [run_demo(given).model.recipe for given in (str(corpus), "data/demo")] == recipes
+    corpora = (None, str(corpus), DEMO_CORPUS, str(corpus))
+    assert [demo(given).model.recipe for given in corpora] == recipes
     assert Path("params.yaml").read_text().startswith(edit)
 
 
+def test_the_demos_preset_can_be_chosen_where_nothing_is_lost(demo):
+    Path("params.yaml").write_text(params_text(Preset.VOICE, NARRATOR_CORPUS))
+    paths.MODEL.mkdir(parents=True)
+    params = demo(None, Preset.DEMO)
+    assert (params.model.recipe, params.corpus.path) == ("ar+nar", DEMO_CORPUS)
+    assert demo(None) == params
+    Path("params.yaml").write_text(params_text(Preset.VOICE, "recordings"))
+    with pytest.raises(ValleError, match="would replace"):
+        demo(None, Preset.DEMO)
+
+
 @pytest.mark.parametrize("path", ["recordings", "/mnt/away", "data/corpus"])
-def test_the_bare_demo_leaves_a_projects_corpus_alone(path, monkeypatch):
-    monkeypatch.setattr("valle.pipeline.demo.dvc_repro", lambda _: None)
-    monkeypatch.setattr("valle.pipeline.demo._say_a_sentence", read_params)
+def test_the_bare_demo_leaves_a_projects_corpus_alone(path, demo):
     Path("params.yaml").write_text(before := params_text(Preset.VOICE, path))
-    for folder in ("data/demo", "recordings", paths.MODEL):
+    for folder in ("recordings", paths.MODEL):
         Path(folder).mkdir(parents=True)
-    run_demo(None)
+    demo(None)
     assert Path("params.yaml").read_text() == before
     paths.MODEL.rmdir()  # a new project has nothing to lose
-    assert run_demo(None).corpus.path == ("data/demo" if path == "data/corpus" else path)
+    assert demo(None).corpus.path == (NARRATOR_CORPUS if path == "data/corpus" else path)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from valle.evaluate.cases import EvalCase, choose_cases, choose_enrolment
 from valle.evaluate.evaluation import Evaluation
 from valle.evaluate.predictions import Predictions
 from valle.evaluate.report import worst_sentences
-from valle.evaluate.scores import bootstrap_ratio, breakdown, score
+from valle.evaluate.scores import SCORES, bootstrap_ratio, breakdown, score
 from valle.evaluate.synthesis import CONDITIONS, SynthesisedCase
 from valle.infer.request import CUT_OFF, RUNAWAY
 from valle.pipeline import paths
@@ -196,4 +196,6 @@ def test_the_model_card_has_the_data_the_scores_the_limits_and_the_consent(proje
         assert r"All signed \<b\>form" in card
         assert "AR loss" in card
     assert f"| Generated | {metrics['wer']:.1%} |" in scored
-    assert "The worst sentences" in paths.REPORT.read_text()
+    worst = paths.REPORT.read_text().partition("The worst sentences")[2].partition("<h2>")[0]
+    assert worst.count('aria-label="Real recording"') == worst.count('aria-label="Generated"') > 0
+    assert all(f"<dt>{label}</dt>" in paths.REPORT.read_text() for label in SCORES.values())

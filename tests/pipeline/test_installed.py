@@ -132,9 +132,10 @@ def test_from_a_wheel_the_demo_speaks_and_each_change_reruns_only_what_depends_o
     assert " today." in paths.MANIFEST.read_text()
 
 
-def test_a_git_url_installs_the_same_files_as_the_wheel(clone, wheel, tmp_path):
+def test_a_git_url_installs_the_same_files_as_the_wheel_and_speaks(clone, wheel, tmp_path, base):
     installed = Installation(tmp_path / "env", f"git+{clone.as_uri()}")
     with zipfile.ZipFile(wheel) as archive:
         carried = {n: archive.read(n) for n in archive.namelist() if n.startswith("valle/")}
     assert {name: (installed.packages / name).read_bytes() for name in carried} == carried
-    assert installed.valle("--version").startswith("valle ")
+    installed.valle("say", "Any sentence.", "-o", "out.wav")
+    assert read_audio(Path("out.wav")).duration > 0.5

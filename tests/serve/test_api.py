@@ -1,5 +1,6 @@
 import base64
 import io
+import shutil
 import signal
 import subprocess
 import sys
@@ -126,8 +127,8 @@ def test_no_request_can_name_a_file_or_a_url(serve, trained, prompt):
     for place in (str(prompt), prompt.as_uri(), f"{client.base_url}/health", "../voices"):
         statuses = [ask(client, **{field: place}).status_code for field in ("prompt", "voice")]
         assert statuses == [400, 404]
-    for model in (str(trained / paths.MODEL), "models:/valle/1", ".."):
-        assert ask(client, model=model).status_code == 400
+    for model in ("base-en", "models:/valle/1", "..", str(prompt)):  # each means the served model
+        assert ask(client, model=model).content == ask(client).content
     assert ask(client, recogniser=str(trained)).status_code == 400
 
 
@@ -137,6 +138,19 @@ def test_a_damaged_voice_is_the_servers_fault_and_shows_no_path(serve, prompt, c
     reply = ask(client, voice="me")
     assert (reply.status_code, ".valle" in reply.text) == (500, False)
     assert "the voice is damaged" in caplog.text
+
+
+def test_stray_folders_leave_the_voices_listed(serve, prompt):
+    client = serve()
+    for name in ("me", "you"):
+        add(client, name, prompt.read_bytes())
+    kept, damaged = sorted(
+        Path(".valle/voices").glob("*/"), key=lambda f: '"you"' in (f / "voice.json").read_text()
+    )
+    shutil.copytree(kept, kept.with_name("a copy"))
+    kept.with_name("notes").mkdir()
+    (damaged / "voice.json").write_text("{")
+    assert [voice["id"] for voice in client.get(VOICES).json()["data"]] == ["me"]
 
 
 def test_a_key_guards_all_but_the_page_and_the_health(serve):
@@ -201,6 +215,6 @@ def test_schemathesis_finds_no_server_error(serve, prompt):
     options = ["--checks=not_a_server_error", "--max-examples=30", "--seed=0", "--no-color"]
     command = ["-m", "schemathesis.cli", "run", f"{client.base_url}/openapi.json", *options]
     report = output_of(subprocess.run([sys.executable, *command], capture_output=True, text=True))
-    assert "Tested: 8" in report
+    assert "Tested: 10" in report
     outcomes = client.get("/metrics").text
     assert ('outcome="ok"' in outcomes, 'outcome="failed"' in outcomes) == (True, False)

@@ -49,7 +49,8 @@ def run_demo(
         location = corpus or params.corpus.path
     else:
         location = corpus_address(Path.cwd(), corpus)
-    if preset and preset != before and (before is None or (paths.MODEL.exists() and not corpus)):
+    has_own_model = corpus is None and paths.MODEL.exists()
+    if preset not in (None, before) and (before is None or has_own_model):
         raise ValleError(
             f"--preset would replace this project's {PARAMS_FILE} and its model. Leave it out, or "
             f"make another project with `valle init DIR --preset {preset}`."

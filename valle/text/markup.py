@@ -145,6 +145,8 @@ def _without_latex(formula: str) -> str:
 def _replace_tag(match: re.Match[str]) -> str:
     if match["code"]:
         return match["code"]
+    if match[0].lower() == "<break>":  # a key, since SSML's tag closes itself
+        return match[0]
     replacement = _BLOCK_TAGS.get(match["name"].lower(), "")
     return "\n\n" * replacement.startswith("\n\n") if match["close"] else replacement
 
