@@ -54,6 +54,9 @@ class Muon(torch.optim.Optimizer):
         for matrix in directions:
             by_shape[matrix.shape].append(matrix)
         for shape, matrices in by_shape.items():
-            updates = orthogonalise(torch.stack([directions[m] for m in matrices]), self.dtype)
+            updates = self.orthogonalised(torch.stack([directions[m] for m in matrices]))
             for matrix, update in zip(matrices, updates, strict=True):
                 matrix.sub_(update, alpha=rate * 0.2 * max(shape) ** 0.5)
+
+    def orthogonalised(self, directions: Tensor) -> Tensor:
+        return orthogonalise(directions, self.dtype)

@@ -24,15 +24,23 @@ from valle.codec.store import load_codec
 from valle.corpus.piper import Piper
 from valle.corpus.recordings import read_recording
 from valle.hardware import best_device, has_native_bf16
+from valle.params import PARAMS_FILE
 from valle.pipeline import paths
+from valle.pipeline.overrides import change_params
 from valle.pipeline.presets import Preset
 from valle.progress import with_progress
 from valle.storage.cache import Cache
 
 _HOME = FOLDER / "voice"
 _REFERENCES = 40
+# base-en has heard Kathleen, so these start from scratch. One voice needs no larger model.
+_FLOW = {
+    "model": {"recipe": "flow", "width": 256, "layers": 6},
+    **{"train.warm_start": {}, "train.epochs": 80},
+    **{"train.learning_rate": 0.005, "train.warmup_steps": 30},
+}
 # VALL-E's recipe at a size that a core trains in minutes, on the voice preset's data.
-_AR_NAR = {
+_AR_NAR = _FLOW | {
     "codec.mimi.levels": 8,
     "model": {"width": 160, "heads": 4, "layers": 2},
     **{"train.epochs": None, "train.patience": None, "train.steps": 1500},
@@ -56,10 +64,11 @@ class _Benchmark:
         return Judges(self._training[:: len(self._training) // _REFERENCES], self._cache)
 
     def pipeline(self) -> list[Result]:
-        """From recordings to report, with no param changed and no cache but the downloads."""
+        """From recordings to report, with no cache but the downloads."""
         shutil.rmtree(project := (_HOME / "flow").resolve(), ignore_errors=True)
         project.mkdir(parents=True)
         init = metered(project, "-m", "valle", "init", ".", "--corpus", str(self._corpus))
+        change_params(project / PARAMS_FILE, _FLOW)
         repro = metered(project, "-m", "dvc", "repro")
         (project / "repro.log").write_text(repro.output)
         minutes = round((init.seconds + repro.seconds) / 60, 1)

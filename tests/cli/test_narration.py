@@ -52,6 +52,15 @@ def test_only_what_changed_or_is_retaken_is_spoken_again():
         say(*arguments)
 
 
+def test_one_file_has_what_python_gives_and_a_mistake_has_its_place(base):
+    say("-o", "book.wav", "--seed", "0")
+    wanted = base.synthesize(BOOK, seed=0).samples
+    np.testing.assert_allclose(read_audio(Path("book.wav")).samples, wanted, atol=1e-3)
+    Path("book.md").write_text(f"{BOOK}\n[A [note]] and \u03bb\u03cc\u03b3\u03bf\u03c2.")
+    with pytest.raises(ValleError, match=r"book\.md, 'Two/2': en-us cannot read .* --lexicon"):
+        say("-o", "book.wav")
+
+
 def test_an_interrupted_book_resumes(monkeypatch):
     takes = Narrator._takes
 

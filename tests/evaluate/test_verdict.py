@@ -105,3 +105,4 @@ def test_a_corpus_is_told_which_preset_fits(hours, speakers, preset, words):
     found, reason = recommend_preset(hours, speakers)
     assert found == preset
     assert words in reason
+    assert "too little" not in recommend_preset(hours, speakers, is_english=True)[1]

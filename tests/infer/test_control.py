@@ -23,6 +23,13 @@ def test_each_kind_of_boundary_has_its_pause_and_can_be_set(base):
     found = gaps(base.synthesize(text, seed=0, pauses={"paragraph": 0.7}))
     wanted = {"fell.": 1.3, "Noon": 1.3, "barn.": 0.4, "ran.": 0.7, "hurt.": 2.2}
     assert {word: found[word] for word in wanted} == pytest.approx(wanted, abs=0.01)
+    text = (
+        "It hurt a great deal.\n\n# Noon at last\n\nWe sat in a barn.\n\n***\n\nThen we ran home."
+    )
+    found = gaps(joined(list(base.stream(iter(text)))))
+    assert [found[word] for word in ("deal.", "last", "barn.")] == pytest.approx(
+        [1.3, 1.3, 2.2], abs=0.01
+    )
     with pytest.raises(valle.ValleError, match="Did you mean paragraph"):
         base.synthesize("So.", pauses={"paragraf": 1})
 
@@ -76,8 +83,10 @@ def test_a_lexicon_is_a_file_or_a_dict(base, tmp_path):
 
 def test_a_voice_tag_speaks_as_that_voice_does(base, prompt):
     add_voice("ann", read_audio(prompt), None, "ann", replace=False)
-    tagged = base.synthesize('<voice name="ann">Hello.</voice>', seed=0).samples
-    assert np.array_equal(tagged, base.synthesize("Hello.", voice="ann", seed=0).samples)
+    text = '<speak>\n<voice name="ann">Well, I never . . .\n</voice>\n</speak>'
+    tagged = joined(list(base.stream(iter(text), seed=0))).samples
+    plain = base.synthesize("Well, I never . . .", voice="ann", seed=0).samples
+    assert np.array_equal(tagged, plain)
     with pytest.raises(valle.ValleError, match="no voice 'bob'"):
         base.synthesize('<voice name="bob">Hello.</voice>')
 

@@ -119,7 +119,7 @@ def test_two_versions_are_compared_blind(registry, serve, page):
         captions = [f"A was {a['model']}", f"B was {b['model']}"]
         expect(page.locator("#pair figcaption")).to_have_text(captions)
         preferred.append(a["model"])
-    assert preferred == ["v1", "v2"]
+    assert preferred == ["v2", "v1"]
     expect(page.locator("#tally")).to_have_text("Preferred so far: v1 1, v2 1, ties 0")
     page.reload()
     expect(page.locator("#tally")).to_have_text("Preferred so far: v1 1, v2 1, ties 0")

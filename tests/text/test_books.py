@@ -106,11 +106,24 @@ def test_a_damaged_epub_gives_a_book_or_a_message(place, value):
         ("One\n===\n\nA.\n\nTwo\n===\n\nB.\n\n---\n\nC.", ["One", "Two"]),
         ("---\ntitle: T\n---\n# One\n\n```sh\n# no\n```\n\n# Two\n\nB.", ["One", "Two"]),
         ("CHAPTER I. Rain\n\nA.\n\nChapter two was long.\n\nChapter Two\n\nB.", None),
+        (
+            "Chapter 1\n===\n\nA.\n\nChapter 2\n---\n\nB.\n\nChapter 3\n===\n\nC.",
+            ["Chapter 1", "Chapter 3"],
+        ),
+        (
+            "Contents\n\nCHAPTER 1.\n\nCHAPTER 2.\n\nCHAPTER 1.\n\nA [[b]].\n\nCHAPTER 2.\n\nB.",
+            ["", "CHAPTER 1.", "CHAPTER 2."],
+        ),
+        (
+            "Contents\n\nCHAPTER I\nCHAPTER II\n\nCHAPTER I\n\nA.\n\nCHAPTER II\n\nB.",
+            ["", "CHAPTER I", "CHAPTER II"],
+        ),
         ("Only a sentence.", [""]),
     ],
 )
 def test_a_texts_chapters_follow_its_headings(text, titles):
     found = [title for title, _ in outline(book_of(text, "en-us"))]
+    assert "=" not in str(outline(book_of(text, "en-us")))
     assert found == (titles or ["CHAPTER I. Rain", "Chapter Two"])
 
 
@@ -118,4 +131,4 @@ def test_a_texts_chapters_follow_its_headings(text, titles):
 def test_a_book_reads_the_same_however_it_was_saved(encoding, newline):
     text = "# One\n\nCafé.\n\n# Two\n\nB."
     Path("book.md").write_text(text, encoding, newline=newline)
-    assert read_book(Path("book.md"), "en-us") == book_of(text, "en-us")
+    assert read_book(Path("book.md"), "en-us") == book_of(text, "en-us", "book.md")

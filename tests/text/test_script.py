@@ -50,7 +50,7 @@ def test_tags_may_stand_in_markdown():
         ('<say-as interpret-as="digits">1984</say-as>', "one nine eight four"),
         ('<say-as interpret-as="cardinal">1,904</say-as>', "one thousand nine hundred four"),
         ('<say-as interpret-as="ordinal">21</say-as>', "twenty-first"),
-        ('<say-as interpret-as="telephone">55-12</say-as>', "five five, one two"),
+        ('<say-as interpret-as="telephone">55-CATS</say-as>', "five five, cats"),
         ('<say-as interpret-as="date" format="dmy">3/4/1999</say-as>', "April third, 1999"),
     ],
 )
@@ -62,6 +62,8 @@ def test_what_a_tag_makes_of_its_words(ssml, plain):
     ("text", "message"),
     [
         ('<speak><audio src="a.wav"/></speak>', "the tag <audio> is not supported"),
+        ('Say <lang xml:lang="fr">oui</lang>.', "the tag <lang> is not"),
+        ('Say <mark name="a"/> it.', "the tag <mark> is not"),
         ("Say <emphasis>this</emphasis>.", "the tag <emphasis> is not"),
         ('<speak><amazon:effect name="x">a</amazon:effect></speak>', "<amazon:effect> is not"),
         ('<prosody pitch="high">a</prosody>', "pitch in <prosody> is not"),

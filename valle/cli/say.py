@@ -208,7 +208,7 @@ def _speak(
     rate = options.output.sample_rate or synthesizer.bundle.codec.sample_rate
     with Cache("takes") if file or check else nullcontext() as cache:
         narrator = Narrator(synthesizer, options, cache, check, retakes)
-        return narrate(narrator, book, to, rate, options.paced_pauses.heading)
+        return narrate(narrator, book, to, rate)
 
 
 def phonemes(
@@ -225,18 +225,19 @@ def phonemes(
     from valle.text.chunks import known_symbols
     from valle.text.frontend import TextFrontend
     from valle.text.languages import canonical_language
+    from valle.text.script import without_ssml
 
     text = _text_of(text) if text == "-" else text
     if model is not None or Path(MODEL).exists():
         inventory = _inventory_of(model or MODEL)
         frontend, language = TextFrontend(inventory.spelling), inventory.language_for(language)
         frontend = frontend.with_lexicon(lexicon, language) if lexicon else frontend
-        symbols = known_symbols(text, language, frontend, inventory)
+        symbols = known_symbols(text := without_ssml(text, language), language, frontend, inventory)
     else:
         spec, default_language = _project_text_settings()
         frontend, language = TextFrontend(spec), canonical_language(language or default_language)
         frontend = frontend.with_lexicon(lexicon, language) if lexicon else frontend
-        if not (symbols := frontend.symbols(text, language)):
+        if not (symbols := frontend.symbols(text := without_ssml(text, language), language)):
             raise ValleError(f"{text!r} holds nothing to say. Give at least one word.")
     print(printable(f"{frontend.normalised(text, language)}\n{' '.join(symbols)}"))
 

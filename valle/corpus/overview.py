@@ -8,12 +8,15 @@ from typing import Any
 from valle.corpus.records import Utterance
 from valle.progress import format_hours
 from valle.storage.hashing import hash_values
+from valle.text.languages import base_language
 from valle.text.phonemes import sound_symbols
 
 LITTLE_HOURS, ENOUGH_HOURS, HOURS_FOR_CODES = 0.3, 0.9, 100.0
 
 
-def recommend_preset(hours: float, speakers: int, has_recordings: bool = True) -> tuple[str, str]:
+def recommend_preset(
+    hours: float, speakers: int, has_recordings: bool = True, is_english: bool = False
+) -> tuple[str, str]:
     """A preset's name, and the reason."""
     if hours < HOURS_FOR_CODES and not has_recordings:
         return "quarter", (
@@ -28,7 +31,10 @@ def recommend_preset(hours: float, speakers: int, has_recordings: bool = True) -
             "needs no GPU, but is too small to use all of this speech."
         )
     amount = format_hours(hours)
-    if hours < LITTLE_HOURS:
+    if is_english:  # so it starts from the base model
+        outcome = "can give a voice that reads any sentence"
+        outcome += "; more speech makes it more like its speaker" * (hours < ENOUGH_HOURS)
+    elif hours < LITTLE_HOURS:
         outcome = (
             "is too little to learn a clear voice from scratch: expect wrong words and a rough "
             "sound. Record about an hour, or, if you have a trained model, use `valle finetune`"
@@ -74,8 +80,11 @@ def overview(utterances: Iterable[Utterance]) -> dict[str, Any]:
         same_text.add(hash_values(u.speaker, u.spoken_form), u.id)
     rare = sorted((count, symbol) for symbol, count in symbols.items() if count < RARE)
     hours = sum(speakers.values())
+    is_english = set(map(base_language, languages)) == {"en"}
     preset, advice = (
-        recommend_preset(hours, len(speakers), not has_codes) if speakers else (None, None)
+        recommend_preset(hours, len(speakers), not has_codes, is_english)
+        if speakers
+        else (None, None)
     )
     return {
         "utterances": lengths.total(),

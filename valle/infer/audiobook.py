@@ -48,19 +48,16 @@ class _Track:
     words: list[Word] | None = None
     starts: list[float] = field(default_factory=list)  # of its chapters
 
-    def of(
-        self, chapters: Iterable[Iterable[Audio]], opening: float, closing: float, between: float
-    ) -> Iterator[Audio]:
-        """With so many seconds of silence before each, after each, and also between two."""
+    def of(self, chapters: Iterable[Iterable[Audio]], apart: bool) -> Iterator[Audio]:
+        """Chapters that stand `apart` have silence around them."""
         for clips in chapters:
-            pause = opening + between * bool(self.starts)
             self.starts.append(self.seconds)
-            for clip in clips:
-                if pause:
-                    yield self._counted(_silence(pause, clip))
-                    pause = 0
+            for number, clip in enumerate(clips):
+                if apart and not number:
+                    yield self._counted(_silence(_OPENING_SECONDS, clip))
                 yield self._counted(clip)
-            yield self._counted(_silence(closing, clip))
+            if apart:
+                yield self._counted(_silence(_CLOSING_SECONDS, clip))
 
     def _counted(self, clip: Audio) -> Audio:
         if self.words is not None:
@@ -74,8 +71,8 @@ def _silence(seconds: float, like: Audio) -> Audio:
     return Audio(np.zeros(round(seconds * like.sample_rate), np.float32), like.sample_rate, True)
 
 
-def narrate(narrator: Narrator, book: Book, to: Destination, rate: int, pause: float) -> list[str]:
-    """Return the lines of a summary. `pause` is that between chapters that have no marks."""
+def narrate(narrator: Narrator, book: Book, to: Destination, rate: int) -> list[str]:
+    """Return the lines of a summary."""
     if not (chapters := narrator.spoken_chapters(book)):
         raise ValleError("The text holds nothing to say. Give at least one word.")
     titles = [chapter.title or f"Part {number}" for number, chapter in enumerate(chapters, start=1)]
@@ -84,13 +81,11 @@ def narrate(narrator: Narrator, book: Book, to: Destination, rate: int, pause: f
         require_rate(M4B, rate)
     tags = {"album": book.title, "artist": book.author}
     lines, places = [], list[tuple[Path, float]]()  # of each chapter
-    spoken = narrator.speak(chapters)
+    spoken = narrator.speak(chapters, apart := bool(is_m4b or to.chapter_format))
     for number, path in enumerate(audio_files):
         track = _Track(words=[] if subtitle_files else None)
         own = [next(spoken)] if to.chapter_format else spoken
-        has_marks = bool(is_m4b or to.chapter_format)
-        silences = (_OPENING_SECONDS, _CLOSING_SECONDS, 0) if has_marks else (0, 0, pause)
-        clips = track.of(own, *silences)
+        clips = track.of(own, apart)
         with atomic_file(path) as scratch:
             if is_m4b:
                 _write_m4b(scratch, clips, track, titles, rate, tags | {"title": book.title})
@@ -102,10 +97,7 @@ def narrate(narrator: Narrator, book: Book, to: Destination, rate: int, pause: f
             write_subtitles(subtitle_files[number], track.words)
         if to.is_for_acx and track.seconds > 60 * _ACX_MINUTES:
             log.warning("%s is over ACX's %d minutes. Split that chapter.", path, _ACX_MINUTES)
-        lead = (silences[0] + silences[2] * bool(n) for n in range(len(track.starts)))
-        places += [
-            (path, start + silence) for start, silence in zip(track.starts, lead, strict=True)
-        ]
+        places += [(path, start + _OPENING_SECONDS * apart) for start in track.starts]
         lines.append(f"{path} ({track.seconds:.1f} s)")
     next(spoken, None)  # which ends the progress bar
     if to.chapter_format:

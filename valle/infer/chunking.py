@@ -25,10 +25,14 @@ from valle.text.phonemes import PUNCTUATION, WORD_GAP, sound_symbols
 from valle.text.script import Break, Script, Span
 from valle.text.symbols import SymbolTable, tone_symbols
 
-# Inline phonemes may hold spaces, and a dash may join two words without any.
-_WORD = re.compile(r"(?:\[\[.*?\]\]|\S)+?(?:(?<=\w\u2014)(?=\w)|(?=\s)|\Z)", re.DOTALL)
+# Inline phonemes may hold spaces. A dash, or a mark of a script without spaces, also ends a word.
+_WORD = re.compile(
+    r"(?:\[\[.*?\]\]|\S)+?(?:(?<=\w[\u2014\u3001\u3002\uff01\uff0c\uff1f])(?=\w)|(?=\s)|\Z)",
+    re.DOTALL,
+)
 _ENDS_IN_MARK = re.compile(r"[,.?!;:][\"')\]\u201d\u2019]*$")
 _PLAIN_GAPS = dict.fromkeys(PUNCTUATION, WORD_GAP)
+_LONGEST_QUOTE = 60
 _CLAUSE_PAUSE = 0.25  # seconds, where a sentence is too long for one chunk
 
 
@@ -71,6 +75,7 @@ class _Passage:
     voice: str | None = None
     tokens: list[_Token] = field(default_factory=list)
     breaks: list[Break] = field(default_factory=list)  # after it
+    has_words: bool = False
     is_word_open: bool = False  # no space has followed the last token
 
     def add(self, span: Span) -> None:
@@ -104,7 +109,8 @@ def _passages(script: Script, is_aligned: bool) -> list[_Passage]:
             (last if last.tokens else passages[-2]).breaks.append(item)
             last.is_word_open = False
             continue
-        if any(map(str.isalnum, item.spoken or item.written)) and last.tokens:
+        has_words = any(map(str.isalnum, item.spoken or item.written))
+        if has_words and last.tokens:
             lengths = [each.length for each in last.breaks]
             seconds = [length for length in lengths if not isinstance(length, str)]
             goes_on = item.voice == last.voice and len(seconds) == len(lengths)
@@ -114,8 +120,8 @@ def _passages(script: Script, is_aligned: bool) -> list[_Passage]:
                 passages.append(last := _Passage())
             elif seconds:
                 last.tokens[-1].pause, last.breaks = sum(seconds), []
-        if not any(any(map(str.isalnum, token.spoken)) for token in last.tokens[-3:]):
-            last.voice = item.voice
+        if not last.has_words:
+            last.voice, last.has_words = item.voice, has_words
         last.add(item)
     return passages
 
@@ -158,7 +164,12 @@ class Chunker:
 
     def _passage_chunks(self, passage: _Passage, pauses: Pauses) -> Iterator[TextChunk]:
         is_whole = any(isinstance(each.length, str) for each in passage.breaks)
-        symbols = self.frontend.block_symbols(text := passage.text, self.language, is_whole)
+        try:
+            symbols = self.frontend.block_symbols(text := passage.text, self.language, is_whole)
+        except UnreadableTextError as error:
+            if len(text) <= _LONGEST_QUOTE:
+                raise
+            raise UnreadableTextError(f"After {text[:_LONGEST_QUOTE]!r}: {error}") from error
         if not symbols:
             return
         symbols = known_symbols(text, self.language, self.frontend, self._inventory, symbols)
@@ -168,7 +179,10 @@ class Chunker:
             sounds = len(sound_symbols(part))
             first, end = np.searchsorted(starts[:-1], [done, done + sounds])
             bounds = np.clip(starts[first : end + 1] - done, 0, sounds)
-            yield replace(self._chunk(part, tokens[first:end], bounds, pauses), voice=passage.voice)
+            chunk = self._chunk(part, tokens[first:end], bounds, pauses)
+            if first == end:  # it lies within one long word
+                chunk.rates[:] = tokens[first - 1].rate
+            yield replace(chunk, voice=passage.voice)
             done += sounds
 
     def _chunk(
@@ -179,7 +193,7 @@ class Chunker:
         names = [self._table.symbols[each] for each in ids]
         sounds = [at for at in range(labels, len(ids)) if sound_symbols([names[at]])]
         marks = [at for at in range(labels, len(ids)) if names[at] in {*PUNCTUATION, WORD_GAP}]
-        words, rates = [], np.full(len(ids), tokens[0].rate if tokens else 1.0)
+        words, rates = [], np.full(len(ids), tokens[0].rate if tokens else 1, np.float64)
         breaks = {at: pauses.sentence for at in marks if names[at] in SENTENCE_ENDS}
         breaks[len(ids) - 1] = pauses.sentence
         if symbols[-1] in {*PUNCTUATION, WORD_GAP} - SENTENCE_ENDS:

@@ -54,6 +54,10 @@ class SynthesisJob:
         self.faults: dict[int, str] = {}  # by the chunk's number, from 1
         self.is_cancelled = self.is_in_last_chunk = False
 
+    @property
+    def has_begun(self) -> bool:
+        return self._last is not None
+
     def requests(self, most: int) -> list[Request]:
         """The candidates of the next chunks. Those must be placed before it is called again."""
         waits = self.delivery.context or self._picks_a_voice

@@ -20,6 +20,7 @@ from valle.progress import Progress
 from valle.storage.cache import Cache
 from valle.storage.hashing import hash_bytes, hash_values
 from valle.text.books import Book, Chapter
+from valle.text.languages import UnreadableTextError
 from valle.text.phonemes import sound_symbols
 from valle.text.script import Span
 
@@ -89,7 +90,13 @@ class Narrator:
         """Those with anything to say. All are read now, so that a mistake shows at once."""
         chapters, unmatched = [], set(self._retakes)
         for chapter in book.chapters:
-            if chunks := self._chunker.chunks(chapter.script, self._options.paced_pauses):
+            try:
+                chunks = self._chunker.chunks(chapter.script, self._options.paced_pauses)
+            except UnreadableTextError as error:
+                place = f"{book.name}, {chapter.title!r}: " if chapter.title else f"{book.name}: "
+                remedy = " A --lexicon can give any word's sound." * ("cannot read" in str(error))
+                raise ValleError(f"{place * bool(book.name)}{error}{remedy}") from error
+            if chunks:
                 chapters.append(chapter)
                 self._synthesizer.add(self._job, chunks)  # which checks their voices
                 self._job.pending.clear()
@@ -100,19 +107,28 @@ class Narrator:
             )
         return chapters
 
-    def speak(self, chapters: Sequence[Chapter]) -> Iterator[Iterator[Audio]]:
-        """Each chapter's clips, which must be read to their end before the next chapter's."""
+    def speak(self, chapters: Sequence[Chapter], apart: bool) -> Iterator[Iterator[Audio]]:
+        """Each chapter's clips, which must be read to their end before the next chapter's.
+
+        If the chapters stand `apart`, the pauses between them are left to the caller.
+        """
         words = sum(
             len(x.written.split()) for c in chapters for x in c.script if isinstance(x, Span)
         )
+        pauses, follows_break = self._options.paced_pauses, True
         with Progress("speaking words", words) as progress:
             for number, chapter in enumerate(chapters):
-                yield self._clips(number, chapter, progress)
+                chunks = self._chunker.chunks(chapter.script, pauses)
+                if apart:
+                    self._job.delivery.timeline.restart()
+                elif not (follows_break or chunks[0].pause_before):
+                    chunks[0] = replace(chunks[0], pause_before=pauses.heading)
+                follows_break = chunks[-1].ends_in_pause
+                self._synthesizer.add(self._job, chunks)
+                yield self._clips(number, progress)
 
-    def _clips(self, number: int, chapter: Chapter, progress: Progress) -> Iterator[Audio]:
+    def _clips(self, number: int, progress: Progress) -> Iterator[Audio]:
         job, seconds = self._job, 0.0
-        self._synthesizer.add(job, self._chunker.chunks(chapter.script, self._options.paced_pauses))
-        job.delivery.timeline.restart()
         while job.pending:
             requests = job.requests(MAX_BATCH_SIZE)
             groups = [
@@ -168,7 +184,10 @@ class Narrator:
 
         def varied(request: Request, number: int) -> Request:
             random = np.random.default_rng([number, int(request.random.integers(2**63))])
-            return replace(request, random=random).for_attempt(number)
+            own = replace(request, random=random)
+            # An aligned model's pace is not what went wrong, and another would stand out.
+            is_aligned = self._synthesizer.bundle.description.model.is_aligned
+            return own if is_aligned else own.for_attempt(number)
 
         requests = [
             request if not number else varied(request, number)

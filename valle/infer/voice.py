@@ -15,6 +15,7 @@ from valle.judge.asr import DEFAULT_RECOGNISER
 from valle.task import task_named
 from valle.text.chunks import join_short_sentences, stream_sentences
 from valle.text.frontend import Lexicon
+from valle.text.markup import split_blocks
 from valle.text.script import has_ssml
 
 
@@ -189,10 +190,15 @@ class Voice:
         for text in parts:
             if has_ssml(text):  # a tag may span any number of sentences
                 text += "".join(parts)
+            elif job.has_begun and not read(text):  # only closing HTML
+                continue
             first, *rest = synthesizer.chunks(text, chunker, options)
             # A sentence is spoken at the first space after it, before a blank line has shown.
             if spaces and (spaces + text[: len(text) - len(text.lstrip())]).count("\n") > 1:
-                first = replace(first, pause_before=options.paced_pauses.paragraph)
+                blocks = split_blocks(f"Before.\n\n{text}\n")[:2]
+                kinds = [b.boundary for b in blocks if b.boundary in ("heading", "scene")]
+                pause = max(getattr(options.paced_pauses, k) for k in kinds or ["paragraph"])
+                first = replace(first, pause_before=max(pause, first.pause_before))
             spaces = text[len(text.rstrip()) :]
             synthesizer.add(job, [first, *rest])
             yield from synthesizer.speak(job)

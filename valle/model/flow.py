@@ -43,6 +43,7 @@ class FlowExample:
     time: float
     seed: int  # of its noise
     has_text: bool  # if not, it trains the unconditional branch for guidance
+    has_pitch: bool = True  # if not, the denoiser is not told it
 
     @classmethod
     def of(
@@ -75,6 +76,7 @@ class FlowBatch:
     noise: Tensor  # (frames, components + steps of pitch)
     times: Tensor  # (examples,)
     has_text: Tensor  # (examples,)
+    has_pitch: Tensor  # (examples,)
 
     @classmethod
     def of(cls, examples: Sequence[FlowExample], codebooks: Tensor, size: int, steps: int) -> Self:
@@ -100,6 +102,7 @@ class FlowBatch:
             torch.as_tensor(np.concatenate(noise), device=device),
             torch.tensor([x.time for x in examples], device=device),
             torch.tensor([x.has_text for x in examples], device=device),
+            torch.tensor([x.has_pitch for x in examples], device=device),
         )
 
     @property
@@ -256,10 +259,9 @@ class FlowModel(nn.Module):
         x: Tensor = self.embedding(1 + symbols) + voice
         return x
 
-    def conditions(self, spread: Tensor, pitch: Tensor, frames: Packing, voices: Voices) -> Tensor:
-        """spread: (frames, width), from `phonemes.spread`; pitch: (frames, steps)."""
-        x: Tensor = spread + self.pitch.embed(pitch) if self.pitch else spread
-        x = self.phonemes.frames(x, frames)
+    def conditions(self, inputs: Tensor, frames: Packing, voices: Voices) -> Tensor:
+        """inputs: (frames, width), from `phonemes.spread` and any `pitch.embed`."""
+        x: Tensor = self.phonemes.frames(inputs, frames)
         return x + self.prompt_attention(x, frames, voices) if self.prompt_attention else x
 
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *rest: Any, **named: Any) -> None:

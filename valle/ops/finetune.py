@@ -36,6 +36,9 @@ from valle.train.config import TrainConfig
 _RANK, _STEPS = 8, 120
 _MAX_RATE = 0.005  # another optimiser's rate may be far too high for AdamW
 _ADAPTER_RATE, _FULL_RATE = 0.4, 0.1  # times that of the model's own training
+# A flow model's, which were tuned from base-en on five minutes of speech.
+_FLOW_RANK, _FLOW_ADAPTER_RATE, _FLOW_FULL_RATE = 16, 0.002, 0.0005
+_FLOW = {"steps": 200, "packs_per_step": 1, "anneal_share": 0.6, "dropout": 0.1, "patience": None}
 _INHERITED = (
     *("pack_tokens", "nar_share"),
     *("code_dropout", "token_dropout", "text_dropout", "prompt_dropout"),
@@ -68,17 +71,26 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
         },
         **{"tasks": {}, "phases": [], "sampling": {}, "freeze": [], "epochs": None},
         **{"warm_start": {"from": source}, "resume_from": None, "card": {}, "distil": {}},
-        "prompt": before["prompt"] | {"noisy_share": 0},
+        "prompt": before["prompt"] | {"noisy_share": 0, "default_speaker": None},
+    }
+    is_flow = description.model.recipe == "flow"
+    if is_flow:
+        train |= _FLOW | {"learning_rate": _FLOW_FULL_RATE if full else _FLOW_ADAPTER_RATE}
+    rank = 0 if full else _FLOW_RANK if is_flow else _RANK
+    levelled = {
+        "metadata.trim": "all",
+        "metadata.level": "all",
+        "metadata.loudness": description.loudness,
     }
     return {
+        **(levelled if description.loudness is not None else {}),
         "corpus": {"path": location, "language": languages[0] if len(languages) == 1 else "auto"},
         "text": _text_params(description.text.spelling),
         "codec": {
             "from": source,
             "refit": identify_codec(folder / FOLDER_IN_BUNDLE).name == "embedded",
         },
-        "model": description.model.model_dump(exclude={"lora"})
-        | {"lora": {"rank": 0 if full else _RANK}},
+        "model": description.model.model_dump(exclude={"lora"}) | {"lora": {"rank": rank}},
         **{f"train.{key}": value for key, value in train.items()},
         "monitor.samples": 0,
         "registry.name": _name(name, location),
@@ -130,7 +142,9 @@ def tune(
 ) -> tuple[Path, Version, str]:
     """Return the project's folder, what was registered, and the address of its base."""
     home = project_folder()
-    document = apply_overrides(_own_params(), tuning_overrides(model, corpus, name, full, changes))
+    overrides = tuning_overrides(model, corpus, name, full, changes)
+    is_flow = overrides["model"]["recipe"] == "flow"
+    document = apply_overrides(_own_params(Preset.VOICE if is_flow else Preset.DEMO), overrides)
     params = parse_params(document, PARAMS_FILE)
     folder = home / FINETUNED / params.registry.name
     paths = absolute_paths(params, home) | {"corpus.path": params.corpus.path}
@@ -153,9 +167,9 @@ def _portable(path: str, start: Path, home: Path) -> str:
     return os.path.relpath(path, start.resolve()) if Path(path).is_relative_to(home) else path
 
 
-def _own_params() -> Any:
-    """The project's, with the demo's sections for any that it lacks, since DVC wants them all."""
-    document, file = read_document(params_file(Preset.DEMO)), project_folder() / PARAMS_FILE
+def _own_params(preset: Preset = Preset.DEMO) -> Any:
+    """The project's, with the preset's sections for any that it lacks, since DVC wants them all."""
+    document, file = read_document(params_file(preset)), project_folder() / PARAMS_FILE
     if file.is_file():
         read_params(file)  # which names the line of a mistake
         document.update(read_document(file))

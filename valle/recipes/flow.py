@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # kept out of the evaluate stage's code hash
     from valle.train.initial_weights import InitSource
 
 _MEAN_WEIGHT, _DURATION_WEIGHT, _PITCH_WEIGHT = 0.125, 0.15, 0.5
+_PITCH_DROPOUT = 0.35
 _VALIDATION_TIMES = (1 / 8, 3 / 8, 5 / 8, 7 / 8)
 _BASIS_UTTERANCES, _VOICE_UTTERANCES = 2000, 200
 
@@ -92,7 +93,7 @@ class FlowRecipe(Recipe):
     ) -> Pack:
         count = len(examples)
         times = (random.permutation(count) + random.random(count)) / count  # spread evenly
-        return [
+        pack = [
             FlowExample.of(
                 _jittered(example, random),
                 float(time),
@@ -102,6 +103,9 @@ class FlowRecipe(Recipe):
             )
             for example, time in zip((each.example for each in examples), times, strict=True)
         ]
+        if self.config.flow.pitch:
+            pack = [replace(x, has_pitch=random.random() >= _PITCH_DROPOUT) for x in pack]
+        return pack
 
     def validation_packs(self, examples: Mapping[int, Example], config: BatchConfig) -> list[Pack]:
         """At several times, since the loss depends on the time more than on the text."""
@@ -119,8 +123,12 @@ class FlowRecipe(Recipe):
         text, frames = batch.text, batch.text.frames
         voices = model.voices(batch.prompts, batch.prompt_frames, batch.has_own_voice)
         symbols = model.embed(text.symbols, text.texts, voices)
-        spread = model.phonemes.spread(symbols, text)
-        conditions = model.conditions(spread, batch.pitch, frames, voices)
+        inputs = spread = model.phonemes.spread(symbols, text)
+        if model.pitch:
+            inputs = (
+                spread + model.pitch.embed(batch.pitch) * batch.has_pitch[frames.sequence, None]
+            )
+        conditions = model.conditions(inputs, frames, voices)
 
         def flow_loss(denoiser: Denoiser, clean: Tensor, noise: Tensor, given: Tensor) -> Tensor:
             times = batch.times[frames.sequence, None]

@@ -6,7 +6,7 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html.parser import HTMLParser
 from itertools import pairwise
 from pathlib import Path
@@ -36,13 +36,14 @@ class Book:
     chapters: list[Chapter]
     title: str = ""
     author: str = ""
+    name: str | None = None  # of its file
 
 
 def read_book(path: Path, language: str) -> Book:
     if path.suffix.lower() == ".epub" or zipfile.is_zipfile(path):
         try:
             with zipfile.ZipFile(path) as archive:
-                return _Epub(archive).book()
+                return replace(_Epub(archive).book(), name=str(path))
         except (
             zipfile.BadZipFile,
             zlib.error,
@@ -73,6 +74,7 @@ _CHAPTER_LINE = re.compile(
     r"|Prologue|PROLOGUE|Epilogue|EPILOGUE)(?:(?:[.:]| ?[-\u2013\u2014]| (?=[A-Z])).{0,80})?) *$",
     re.MULTILINE,
 )
+_LISTED = re.compile(r"(?:\n.++)?\s++(?i:chapter|epilogue)\b")  # after at most one wrapped line
 
 
 def book_of(text: str, language: str, name: str | None = None) -> Book:
@@ -84,12 +86,14 @@ def book_of(text: str, language: str, name: str | None = None) -> Book:
         )
     )
     text = text[front.end() :] if front else text
-    starts = {} if is_ssml_document(text) else _chapter_starts(text)
+    text = text if "[[" in text else text.replace("]]", "] ]")  # nested notes, and no inline IPA
+    headings = {} if is_ssml_document(text) else _heading_starts(text)
+    starts = headings or ({} if is_ssml_document(text) else _chapter_lines(text))
     chapters = []
     for start, end in pairwise(dict.fromkeys([0, *starts, len(text)])):
         title, own = _plain(starts.get(start, "")), text[start:end]
         try:
-            is_line = start in starts and _CHAPTER_LINE.match(own)
+            is_line = start in starts and not headings
             script = parse_script(f"# {own.lstrip()}" if is_line else own, language)
         except ValleError as error:
             if name is None:
@@ -99,10 +103,10 @@ def book_of(text: str, language: str, name: str | None = None) -> Book:
                 f"{name}{f', in the chapter from line {line}' * bool(starts)}: {error}"
             ) from error
         chapters.append(Chapter(title or _opening_heading(script), script))
-    return Book(chapters, facts.get("title", ""), facts.get("author", ""))
+    return Book(chapters, facts.get("title", ""), facts.get("author", ""), name)
 
 
-def _chapter_starts(text: str) -> dict[int, str]:
+def _heading_starts(text: str) -> dict[int, str]:
     headings = [
         (
             len(m["marks"]) if m["marks"] else 1 + (m["line"][0] == "-"),
@@ -114,8 +118,22 @@ def _chapter_starts(text: str) -> dict[int, str]:
     ]
     counts = Counter(level for level, _, _ in headings)
     if (deepest := min((level for level in counts if counts[level] > 1), default=None)) is None:
-        return {match.start(): match["title"] for match in _CHAPTER_LINE.finditer(text)}
+        return {}
     return {start: title for level, start, title in headings if level <= deepest}
+
+
+def _chapter_lines(text: str) -> dict[int, str]:
+    """Without those of a table of contents: another follows at once, and its number recurs."""
+    lines = list(_CHAPTER_LINE.finditer(text))
+    labels = [" ".join(re.findall(r"[\w-]+", line["title"].lower())[:2]) for line in lines]
+    last = {label: number for number, label in enumerate(labels)}
+    starts, is_listed = {}, False
+    for number, (line, label) in enumerate(zip(lines, labels, strict=True)):
+        is_followed = bool(_LISTED.match(text, line.end()))
+        if not (last[label] > number and (is_followed or is_listed)):
+            starts[line.start()] = line["title"]
+        is_listed = is_followed and line.start() not in starts and labels[number + 1] != labels[0]
+    return starts
 
 
 def _plain(heading: str) -> str:

@@ -162,7 +162,7 @@ def stream_sentences(pieces: Iterable[str], read: Read) -> Iterator[str]:
         if cut:
             yield text[:cut]
             text, searched, has_yielded = text[cut:], searched - cut, True
-    if not has_yielded or read(text):
+    if not has_yielded or "<" in text or read(text):  # SSML may end in tags
         yield text
 
 

@@ -47,7 +47,8 @@ _DOCUMENT = re.compile(
 # HTML has tags of the same names as SSML's others, and so has "Press <Break>".
 _TAG = re.compile(
     r"`[^`\n]++`|(?P<tag><break\s*+/>|<(?:break|prosody|say-as|phoneme|voice|sub(?=\s++alias))\s[^<>]*+>"
-    r"|</(?:break|prosody|say-as|phoneme|voice)>|</?(?:speak|emphasis|(?:amazon|mstts|google):[\w-]++)\b[^<>]*+>)"
+    r"|</(?:break|prosody|say-as|phoneme|voice)>|</?(?:speak|emphasis|(?:amazon|mstts|google):[\w-]++)\b[^<>]*+>"
+    r"|<(?:lang\s++xml:lang|w\s++role|mark\s++name|audio\s++src(?=[^<>]*?/>))=[^<>]*+>)"
     r"|(?P<sub></sub>)"
 )
 _PLACEHOLDERS = range(0xF0000, 0xFFFFE)  # private characters, which stand for tags in Markdown
@@ -89,6 +90,20 @@ def parse_script(text: str, language: str) -> Script:
     return script
 
 
+def without_ssml(text: str, language: str) -> str:
+    """A text that has the same words and sentences."""
+    if not has_ssml(text):
+        return text
+    return "".join(
+        item.spoken or item.written
+        if isinstance(item, Span)
+        else "\n\n"
+        if isinstance(item.length, str)
+        else ", "
+        for item in parse_script(text, language)
+    )
+
+
 def _as_document(text: str) -> str:
     """Remove the Markdown and HTML around the tags, and escape the rest."""
     tags, numbers, open_subs = dict[str, str](), count(_PLACEHOLDERS.start), 0
@@ -113,8 +128,8 @@ def _as_document(text: str) -> str:
 
 
 def _parsed(document: str, has_lines: bool) -> Element:
-    # Without its declaration, a vendor's tag would be refused as "unbound prefix", and not by name.
-    if vendor := re.search(r"<((?:amazon|mstts|google):[\w-]+)", document):
+    # The parser would refuse these for an unbound prefix or a missing end, and not by name.
+    if vendor := re.search(r"<((?:amazon|mstts|google):[\w-]+|(?:lang|w)(?=\s))", document):
         raise _unknown_tag(vendor[1])
     try:
         root: Element = fromstring(_CONTROL.sub(" ", document), forbid_entities=True)
@@ -235,8 +250,11 @@ def _spoken(tag: str, given: dict[str, str], written: str, language: str) -> str
         # A hyphen marks an English letter's name, and keeps the normaliser from joining them.
         return " ".join(f"{c.upper()}-" if c.isalpha() else _number(c, language) for c in written)
     if kind == "telephone":
-        groups = re.findall(r"\+|\d+", written)
-        return ", ".join(" ".join(_number(c, language) for c in group) for group in groups)
+        groups = re.findall(r"\+|\d+|[^\W\d_]+", written)
+        digits_of = (" ".join(_number(c, language) for c in group) for group in groups)
+        return ", ".join(
+            g.lower() if g.isalpha() else x for g, x in zip(groups, digits_of, strict=True)
+        )
     if kind in ("cardinal", "number", "ordinal"):
         digits = re.sub(r"(?<=\d)[, ](?=\d{3})|(?<=\d)(?:st|nd|rd|th|\.)$", "", written)
         return _number(digits, language, "ordinal" if kind == "ordinal" else "cardinal")

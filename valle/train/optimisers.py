@@ -131,6 +131,17 @@ class ShardedMuon(Muon):
         for shard, move in zip(shards, moves, strict=True):
             shard.within(shard.flat).add_(shard.cut_from(move))
 
+    def orthogonalised(self, directions: Tensor) -> Tensor:
+        """Each rank takes a share of them. On a CPU they cost half as much as a backward pass."""
+        if not dist.is_initialized() or (ranks := dist.get_world_size()) == 1:
+            return super().orthogonalised(directions)
+        own = slice(dist.get_rank(), None, ranks)
+        updates = directions.new_zeros(directions.shape, dtype=torch.float32)
+        if len(directions[own]):
+            updates[own] = super().orthogonalised(directions[own])
+        dist.all_reduce(updates.view(torch.int32))  # as integers, adding zeros keeps every bit
+        return updates
+
 
 def is_for_muon(name: str, parameter: Tensor) -> bool:
     modules = ("transformer.", "phonemes.to_frames.", "prompt_attention.")

@@ -163,7 +163,8 @@ class TrainingRun:
         for variant in self.description.model.variants:
             yield from variant.warnings(asked)
         unused = asked.first_changed(["prompt", "prompt_dropout"])
-        if unused and not self.description.takes_prompts:
+        is_inherited = self._source.parent is not None  # `valle finetune` copies the parent's
+        if unused and not (self.description.takes_prompts or is_inherited):
             yield f"train.{unused} has no effect: a flow model of one speaker takes no prompt."
         if asked.epochs is not None:
             done = self.loader.epochs.at(steps - 1).epochs_done(steps)
