@@ -4,6 +4,7 @@ from importlib import import_module
 
 from benchmarks.results import publish
 from valle import ValleError
+from valle.allocator import let_idle_threads_sleep
 
 # Imported by name, so that speed runs where DVC, MLflow and Prefect are not installed.
 BENCHMARKS = {
@@ -30,6 +31,7 @@ if name not in BENCHMARKS or (parts and name not in WITH_PARTS):
         f"error: no benchmark {' '.join([name, *parts])!r}. "
         f"Run `make bench B=NAME` with: {', '.join(BENCHMARKS)}."
     )
+let_idle_threads_sleep()
 logging.basicConfig(format="%(message)s")
 logging.getLogger("valle").setLevel(logging.INFO)
 run = import_module(f"benchmarks.{BENCHMARKS[name]}").run

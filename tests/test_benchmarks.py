@@ -83,7 +83,7 @@ sys.modules.update(dict.fromkeys(["boto3", "deepspeed", "dvc", "mlflow", "prefec
 from benchmarks.speed import parts, plan
 from benchmarks.results import publish
 tiny = plan.ModelConfig(width=32, heads=2, layers=1)
-publish("speed", parts.run(plan=plan.Plan(
+publish("speed", parts.run(["throughput", "decoding", "loading", "scanning", "learning"], plan.Plan(
     sizes=dict(quarter=tiny, full=tiny), corpora=("digits",), step_tokens=1500, rounds=1,
     decoded_frames=6, probed_megabytes=4, stored_utterances=100, baseline_minutes=0.002,
     shares=(0.5,), seeds=(0,), sentences=2, recogniser="plugin:tones", demo_changes={TINY},

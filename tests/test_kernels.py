@@ -1,11 +1,15 @@
 """Each of the CPU's fast kernels, against torch's own."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
 
 from tests.model.examples import VOCABULARY, example
 from valle import kernels
+from valle.hardware import has_native_bf16
 from valle.kernels import NORM_EPSILON, RMSNorm, StripAttention, linear, padding_rows
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
@@ -126,7 +130,10 @@ def test_onednn_gives_torchs_values_and_gradients(shape, with_bias, monkeypatch)
 
 @pytest.mark.skipif(not kernels.has_onednn(), reason="torch was built without oneDNN")
 @torch.inference_mode()
-def test_the_faster_whisper_computes_the_same(whisper, monkeypatch):
+@pytest.mark.parametrize(("dtype", "limit"), [(torch.float32, 1e-4), (torch.bfloat16, 0.02)])
+def test_the_faster_whisper_computes_the_same(dtype, limit, whisper, monkeypatch):
+    if dtype == torch.bfloat16 and not has_native_bf16(torch.device("cpu")):
+        pytest.skip("the processor has no bf16")
     monkeypatch.setattr(kernels, "onednn_is_faster", lambda: True)
     model = load_pretrained_model("WhisperForConditionalGeneration", whisper)
     inputs = {
@@ -134,5 +141,30 @@ def test_the_faster_whisper_computes_the_same(whisper, monkeypatch):
         "decoder_input_ids": torch.ones(2, 3).long(),
     }
     plain = model(**inputs).logits
-    kernels.speed_up_whisper(model)
-    assert 0 < (model(**inputs).logits - plain).abs().max() < 1e-2
+    kernels.speed_up_whisper(model, dtype)
+    assert 0 < error(model(**inputs).logits, plain) < limit
+
+
+def test_elu_is_torchs():
+    x = torch.cat([torch.linspace(-30, 30, 999), torch.tensor([0, 1e-9, -1e-9, 1e4, -1e4])])
+    torch.testing.assert_close(kernels.elu(x), F.elu(x), atol=2e-7, rtol=1e-6)
+
+
+@pytest.mark.skipif(not kernels.has_x86_kernels(torch.device("cpu")), reason="it needs x86")
+@pytest.mark.parametrize(("int8", "least", "most"), [(False, 0, 1e-6), (True, 1e-3, 0.025)])
+def test_a_frozen_layer_rounds_quiet_rows_no_worse_than_loud_ones(int8, least, most):
+    matrix, bias = torch.randn(256, 512), torch.randn(256) * 1e-5
+    x = torch.randn(4, 512) * torch.tensor([[1e3], [1], [1e-4], [0]])
+    found = kernels.frozen_linear(matrix, bias, torch.float32, int8)(x)
+    errors = list(map(error, found, F.linear(x.double(), matrix.double(), bias.double())))
+    assert least < min(errors[:3]) <= max(errors) < most
+
+
+@pytest.mark.skipif(not kernels.has_x86_kernels(torch.device("cpu")), reason="it needs x86")
+def test_int8_does_not_saturate_without_vnni(monkeypatch):
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    program = (
+        "import torch; from valle.kernels import frozen_linear; x = torch.ones(256, 512); "
+        "print(float(frozen_linear(x, None, torch.float32, True)(x).mean()))"
+    )
+    assert float(subprocess.check_output([sys.executable, "-c", program])) == pytest.approx(512)

@@ -29,9 +29,11 @@ def load(
     return Voice(_bundle_for(model, adapter, device, int8), int8)
 
 
-def load_synthesizer(model: str | None, int8: bool, adapter: str | None = None) -> Synthesizer:
+def load_synthesizer(
+    model: str | None, int8: bool, adapter: str | None = None, on_cpu: bool = False
+) -> Synthesizer:
     """Load a model for the command line, where int8 implies the CPU."""
-    return Synthesizer(_bundle_for(model, adapter, "cpu" if int8 else None, int8), int8)
+    return Synthesizer(_bundle_for(model, adapter, "cpu" if int8 or on_cpu else None, int8), int8)
 
 
 def _bundle_for(

@@ -1,4 +1,4 @@
-"""Settings that come from environment variables, because they change no output."""
+"""Settings that come from environment variables, because they change no output but for rounding."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -25,6 +25,11 @@ def override_environment(values: Mapping[str, str]) -> Iterator[None]:
     finally:
         os.environ.clear()
         os.environ.update(before)
+
+
+def allows_fast_paths() -> bool:
+    """Those that round more coarsely or need a compiler. docs/performance.md lists them."""
+    return not env_int("VALLE_PLAIN")
 
 
 def worker_count() -> int:

@@ -11,6 +11,7 @@ EXTRAS = {
     "cn2an": "zh",
     "fastapi": "serve",
     "onnxruntime": "demo",
+    "onnxscript": "onnx",
     "prefect": "flows",
     "prodigyopt": "optimisers",
     "prometheus_client": "serve",

@@ -9,6 +9,7 @@ from functools import partial
 
 import torch
 
+from valle.environment import allows_fast_paths
 from valle.errors import ValleError, first_line
 
 OR_THE_CPU = "To use the CPU, set CUDA_VISIBLE_DEVICES to an empty value."
@@ -58,6 +59,12 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported())
+
+
+def product_dtype(device: torch.device) -> torch.dtype:
+    """For the matrix products of the codec and the judges. A GPU is fast enough in fp32."""
+    is_fast = device.type == "cpu" and has_native_bf16(device) and allows_fast_paths()
+    return torch.bfloat16 if is_fast else torch.float32
 
 
 class _Disabled:

@@ -7,6 +7,7 @@ resumed training rounds as an unbroken one does.
 """
 
 import copy
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -44,6 +45,8 @@ def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`, up to rounding."""
+    if torch.compiler.is_compiling():
+        return F.linear(x, weight, bias)
     rows = x.numel() // weight.shape[1]
     is_large = rows >= _FEWEST_ROWS and rows * weight.numel() >= _FEWEST_PRODUCTS
     if x.is_cpu and x.ndim == 2 and torch.is_autocast_enabled("cpu") and padding_rows(rows):
@@ -116,7 +119,7 @@ def pack_for_decoding(matrix: Tensor, scale: Tensor | None, int8: bool) -> Packe
 
     if int8:
         return _pack_int8(scaled())
-    if matrix.is_cpu and has_onednn() and torch.backends.cpu.get_cpu_capability()[:3] == "AVX":
+    if has_x86_kernels(matrix.device):
         return _X86Matrix(scaled).product
     return partial(F.linear, weight=scaled())
 
@@ -167,6 +170,67 @@ def _pack_int8(matrix: Tensor) -> PackedLinear:
         return torch._weight_int8pack_mm(x.bfloat16(), whole, scales).float()
 
     return product
+
+
+# The layers of a frozen network
+
+_FEWEST_INT8_WEIGHTS = 1 << 17  # smaller matrices lie near a waveform, where rounding is heard
+_PACKED_ROWS = 128  # a hint to oneDNN; any number works
+
+
+def has_x86_kernels(device: torch.device) -> bool:
+    is_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return device.type == "cpu" and is_x86 and has_onednn()
+
+
+def frozen_linear(
+    matrix: Tensor, bias: Tensor | None, dtype: torch.dtype, int8: bool = False
+) -> PackedLinear:
+    """Multiplies in `dtype` or, with `int8`, a large matrix in 8 bits. It takes and gives fp32."""
+    is_x86 = has_x86_kernels(matrix.device)
+    if int8 and is_x86 and matrix.numel() >= _FEWEST_INT8_WEIGHTS:
+        return _dynamic_int8(matrix, bias)
+    weight, shift = matrix.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
+    if is_x86:
+        weight = torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_ROWS)
+    product = onednn_linear if is_x86 else F.linear
+    return lambda x: product(x.to(dtype).contiguous(), weight, shift).float()
+
+
+def _dynamic_int8(matrix: Tensor, bias: Tensor | None) -> PackedLinear:
+    """Each output, and each row of the input, has a scale of its own."""
+    scales = matrix.abs().amax(1).clamp(min=1e-30) / _largest_int8_weight()
+    whole = _int8_product((matrix / scales[:, None]).round_().to(torch.int8), scales)
+
+    def product(x: Tensor) -> Tensor:
+        steps = x.abs().amax(1, keepdim=True).clamp_(min=1e-20).div_(127)
+        output = whole((x / steps).add_(128.5).to(torch.uint8)).mul_(steps)
+        return output if bias is None else output.add_(bias)
+
+    return product
+
+
+def _int8_product(matrix: Tensor, scales: Tensor) -> PackedLinear:
+    """For inputs whose zero is 128."""
+    packed = torch.ops.onednn.qlinear_prepack(matrix.contiguous(), [_PACKED_ROWS, matrix.shape[1]])
+    rest = (packed, scales, torch.zeros(len(scales), dtype=torch.long), None, 1.0, 0, torch.float32)
+    return lambda x: torch.ops.onednn.qlinear_pointwise.default(x, 1.0, 128, *rest, "none", [], "")
+
+
+@cache
+def _largest_int8_weight() -> int:
+    """Without VNNI, pairs of products saturate at 16 bits unless the weights have only 7."""
+    largest = torch.full((64, 64), 127, dtype=torch.int8)
+    sums = _int8_product(largest, torch.ones(64))(torch.full((64, 64), 255, dtype=torch.uint8))
+    return 127 if bool((sums == 64 * 127 * 127).all()) else 63
+
+
+def elu(x: Tensor) -> Tensor:
+    """Without a gradient. On a CPU, exp2 is five times as fast as the expm1 that torch calls."""
+    if not x.is_cpu or torch.compiler.is_exporting():
+        return F.elu(x)
+    negative = x.clamp(max=0).mul_(math.log2(math.e)).exp2_().sub_(1)
+    return torch.maximum(x, negative, out=negative)
 
 
 # RMSNorm and dropout
@@ -354,31 +418,45 @@ class _StripAttentionFunction(torch.autograd.Function):
 
 # Whisper
 
-_WHISPER_ATTENTION = "valle_onednn"
 _WHISPER_QUERIES = 250  # the attention scores of so many stay in the processor's cache
 
 
-def speed_up_whisper(whisper: Any) -> None:
-    """For inference only."""
-    speed_up_linear_layers(whisper)
-    if whisper.device.type == "cpu" and onednn_is_faster():
+def speed_up_whisper(whisper: Any, dtype: torch.dtype) -> None:
+    """For inference only. Its products are then in `dtype`, and all else stays in fp32."""
+    if dtype == torch.float32:
+        speed_up_linear_layers(whisper)
+    else:
+        for layer in (module for module in whisper.modules() if type(module) is nn.Linear):
+            bias = None if layer.bias is None else layer.bias.detach()
+            layer.forward = frozen_linear(layer.weight.detach(), bias, dtype)  # type: ignore[assignment]
+    if whisper.device.type == "cpu" and (onednn_is_faster() or dtype != torch.float32):
         from transformers import AttentionInterface
 
-        AttentionInterface.register(_WHISPER_ATTENTION, _unmasked_attention)
+        name = f"valle_onednn_{dtype.itemsize}"
+        AttentionInterface.register(name, partial(_unmasked_attention, dtype))
         config = copy.copy(whisper.config)  # the decoder shares the original, and has masks
-        config._attn_implementation = _WHISPER_ATTENTION
+        config._attn_implementation = name
         for layer in whisper.get_encoder().layers:
             layer.self_attn.config = config
 
 
 def _unmasked_attention(
-    _module: Any, queries: Tensor, keys: Tensor, values: Tensor, *_: Any, scaling: float, **__: Any
+    dtype: torch.dtype,
+    _module: Any,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    *_: Any,
+    scaling: float,
+    **__: Any,
 ) -> tuple[Tensor, None]:
     """Each is (clips, heads, positions, head size). The result has its positions second."""
-    heads = zip(*(x.flatten(0, 1) for x in (queries * scaling, keys, values)), strict=True)
+    heads = zip(
+        *(x.to(dtype).flatten(0, 1) for x in (queries * scaling, keys, values)), strict=True
+    )
     attended = [
         onednn_linear(onednn_linear(strip, k).softmax(-1), v.T)
         for q, k, v in heads
         for strip in q.split(_WHISPER_QUERIES)
     ]
-    return torch.cat(attended).view(queries.shape).transpose(1, 2), None
+    return torch.cat(attended).view(queries.shape).transpose(1, 2).float(), None

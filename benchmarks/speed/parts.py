@@ -1,16 +1,20 @@
 """The speed benchmark, whole or in parts."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.results import FOLDER, Result
-from benchmarks.speed import decoding, learning, loading, scanning, throughput
+from benchmarks.speed import decoding, learning, loading, scanning, speaking, stages, throughput
 from benchmarks.speed.plan import Plan
 from valle.allocator import keep_freed_memory
 from valle.errors import ValleError
 
-PARTS = {
+PARTS: dict[str, Callable[[Plan, Path], Iterable[Result]]] = {
+    "speaking": speaking.run,
+    "encoding": stages.encoding,
+    "judging": stages.judging,
+    "sharing": stages.sharing,
     "throughput": throughput.run,
     "decoding": decoding.run,
     "loading": loading.run,

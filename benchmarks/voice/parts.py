@@ -132,10 +132,6 @@ class _Benchmark:
             whole = components.aligning(self._training, "whole")
             return whole + components.aligning(self._training[::15], "5_minutes")
 
-    def encode(self) -> list[Result]:
-        with _one_thread():
-            return components.encoding(self._training)
-
     def _round_trip(self, project: Path) -> Scores:
         codec = load_codec(project / paths.CODEC, best_device())
         codes = (encode_audio(codec, read_recording(utterance)) for utterance in self._test)
@@ -163,7 +159,7 @@ def _one_thread() -> Iterator[None]:
     torch.set_num_threads(before)
 
 
-PARTS = ("pipeline", "flow", "recipes", "piper", "align", "encode")
+PARTS = ("pipeline", "flow", "recipes", "piper", "align")
 
 
 def run(parts: Sequence[str] = PARTS) -> list[Result]:

@@ -20,6 +20,7 @@ from valle.codec.config import MimiConfig
 from valle.codec.store import load_codec, save_codec
 from valle.corpus.demo import synthesise_corpus
 from valle.data.dataset import Dataset
+from valle.hardware import has_native_bf16
 from valle.judge.distortion import mel_distance
 from valle.pipeline import paths
 from valle.pretrained import UnavailableModelError
@@ -41,7 +42,7 @@ def clip(corpus):
 
 
 def encoding_in(dtype, codec, monkeypatch):
-    monkeypatch.setattr(mimi, "encoder_dtype", lambda _: dtype)
+    monkeypatch.setattr(mimi, "product_dtype", lambda _: dtype)
     vars(codec).pop("_encoder", None)
     return codec
 
@@ -67,9 +68,25 @@ def test_streamed_audio_is_the_whole(codec, clip):
     vectors = dequantise(torch.as_tensor(codec.encode([clip])[0]), codec.codebooks)
     whole, pieces = codec.decode_vectors(vectors), list(codec.stream_vectors(vectors, frames=3))
     assert [len(piece) // 1920 for piece in pieces] == [3] * 6 + [1]
-    np.testing.assert_allclose(np.concatenate(pieces), whole, atol=1e-5)
+    np.testing.assert_array_equal(np.concatenate(pieces), whole)
 
 
+def test_the_fast_decoder_is_far_nearer_the_plain_one_than_the_recording_is(
+    codec, clip, monkeypatch
+):
+    (codes,) = codec.encode([clip])
+    vectors, plain = dequantise(torch.as_tensor(codes), codec.codebooks), codec.decode(codes)
+    fast, recorded = (
+        mel_distance(Audio(x, 24000), Audio(plain, 24000))
+        for x in (codec.decode_vectors(vectors), clip)
+    )
+    assert fast < 0.6 * recorded
+    monkeypatch.setenv("VALLE_PLAIN", "1")
+    monkeypatch.delitem(vars(codec), "_fast_decoder")
+    np.testing.assert_array_equal(codec.decode_vectors(vectors), plain)
+
+
+@pytest.mark.skipif(not has_native_bf16(CPU), reason="the processor has no bf16")
 def test_encoding_in_bf16_loses_no_more_than_in_fp32(codec, clip, monkeypatch):
     clip, distances = clip[: 8 * 1920], []
     for dtype in (torch.bfloat16, torch.float32):

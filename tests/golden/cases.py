@@ -125,6 +125,7 @@ def untrained_bundle(name):
 
 def calls(name, voice):
     def say(text=TEXT, **settings):
+        settings |= {"passes": 16} if name == "flow" else {}
         return lambda: voice.synthesize(text, PROMPT, seed=1, **settings)
 
     found = {"greedy": say(temperature=0), "sampled": say(f"{TEXT} {LONGER}", guidance=2)}

@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from valle import __version__, plugins
-from valle.allocator import collect_garbage_rarely
+from valle.allocator import collect_garbage_rarely, let_idle_threads_sleep
 from valle.cli import data, model, project, registry, say, services, stages, tasks
 from valle.errors import StoppedError, ValleError, explain
 from valle.redaction import log_entry, redact
@@ -93,6 +93,7 @@ class _Handler(logging.Handler):
 
 def main() -> None:
     collect_garbage_rarely()
+    let_idle_threads_sleep()
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must still get the message
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -79,9 +79,28 @@ def _parsed(written: dict[str, object]) -> dict[str, Any]:
 def export(
     target: Annotated[str, typer.Argument(metavar="TARGET", help="A new folder or s3:// URL.")],
     model: AnyModel = None,
+    onnx: Annotated[
+        bool, typer.Option("--onnx", help="Write a flow model for ONNX Runtime, to a folder.")
+    ] = False,
+    prompt: Annotated[
+        Path | None, typer.Option(help="For --onnx: a recording of the voice to build in.")
+    ] = None,
 ) -> None:
     """Copy a model with its codec's weights, so that it speaks without a network."""
     from valle.addresses import copy_model, default_model
+    from valle.storage.s3 import is_s3
 
-    copy_model(model or default_model(), target, with_codec=True)
+    if not onnx:
+        if prompt:
+            raise ValleError("--prompt does nothing without --onnx. Leave it out.")
+        copy_model(model or default_model(), target, with_codec=True)
+    elif is_s3(target):
+        raise ValleError("--onnx writes to a folder. Name one, and upload it afterwards.")
+    else:
+        from valle.api import load_synthesizer
+        from valle.infer.onnx_export import export_onnx
+        from valle.infer.synthesizer import SynthesisOptions
+
+        synthesizer = load_synthesizer(model, int8=False, on_cpu=True)
+        export_onnx(synthesizer, SynthesisOptions(prompt), Path(target))
     print(printable(target))

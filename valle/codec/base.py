@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from valle.audio.clip import Audio, Samples, resample
 from valle.errors import ValleError
 from valle.hardware import without_tf32_convolutions
+from valle.kernels import linear
 
 Codes = NDArray[np.int64]  # (frames, levels)
 
@@ -87,9 +88,9 @@ def quantise(vectors: Tensor, codebooks: Tensor, norms: Tensor | None = None) ->
     """vectors: (frames, 2 * size) -> (frames, levels). `norms` are the codes' squared lengths."""
     norms = codebooks.square().sum(2) if norms is None else norms
     first, residual = vectors.chunk(2, dim=1)
-    codes = [torch.addmm(norms[0], first, codebooks[0].T, alpha=-2).min(1).indices]
+    codes = [linear(-2 * first, codebooks[0], norms[0]).min(1).indices]
     for codebook, norm in zip(codebooks[1:], norms[1:], strict=True):
-        codes.append(torch.addmm(norm, residual, codebook.T, alpha=-2).min(1).indices)
+        codes.append(linear(-2 * residual, codebook, norm).min(1).indices)
         residual = residual - codebook[codes[-1]]
     return torch.stack(codes, dim=1)
 

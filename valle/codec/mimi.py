@@ -5,8 +5,8 @@ Its weights take 385 MB, so a codec folder only names them, by revision and chec
 
 import json
 import shutil
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from itertools import accumulate, chain, repeat, takewhile
 from pathlib import Path
 from typing import Any, Self
@@ -20,8 +20,10 @@ from valle.audio.clip import Samples
 from valle.codec.base import Codes, dequantise, quantise
 from valle.codec.config import MimiConfig
 from valle.codec.mimi_network import ARCHITECTURE, HOP, OUTER_FRAMES, Decoder, Encoder, State
+from valle.environment import allows_fast_paths
 from valle.errors import ValleError
-from valle.hardware import has_native_bf16
+from valle.hardware import product_dtype
+from valle.kernels import frozen_linear, has_x86_kernels
 from valle.pretrained import UnavailableModelError, locate_files
 from valle.storage.hashing import hash_file
 from valle.storage.tensors import read_tensors
@@ -32,11 +34,7 @@ _TESTED_REVISIONS = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
 _CPU_FRAMES, _GPU_FRAMES = 128, 1024  # in a chunk
 # Decoding always starts with short chunks, so that streamed audio is soon there, and the same.
 _FIRST_FRAMES = (4, 16, 64)
-
-
-def encoder_dtype(device: torch.device) -> torch.dtype:
-    """A GPU is fast enough in fp32, where near ties between codes are rarer."""
-    return torch.bfloat16 if device.type == "cpu" and has_native_bf16(device) else torch.float32
+_IN_FP32 = partial(frozen_linear, dtype=torch.float32)
 
 
 class Mimi:
@@ -118,26 +116,48 @@ class Mimi:
         return latents[: -(-len(samples) // HOP)] @ self._to_vectors
 
     def decode(self, codes: Codes) -> Samples:
-        indices = torch.as_tensor(codes, device=self._device)
-        return self.decode_vectors(dequantise(indices, self.codebooks))
+        """In fp32, since a stream of codes is decoded in windows that must agree."""
+        vectors = dequantise(torch.as_tensor(codes, device=self._device), self.codebooks)
+        return np.concatenate(list(self._decoded(vectors, self._plain_decoder)))
 
     def decode_vectors(self, vectors: Tensor) -> Samples:
         return np.concatenate(list(self.stream_vectors(vectors)))
 
-    @torch.inference_mode()
     def stream_vectors(self, vectors: Tensor, frames: int = 0) -> Iterator[Samples]:
-        sizes = repeat(frames) if frames else chain(_FIRST_FRAMES, repeat(self._chunk_frames))
+        """The decoder's chunks are always the same, and so is their rounding."""
+        chunks = self._decoded(vectors, self._fast_decoder)
+        return _in_pieces(chunks, frames * HOP) if frames else chunks
+
+    @torch.inference_mode()
+    def _decoded(self, vectors: Tensor, decoder: Decoder) -> Iterator[Samples]:
+        sizes = chain(_FIRST_FRAMES, repeat(self._chunk_frames))
         cuts, state = list(takewhile(len(vectors).__gt__, accumulate(sizes))), State()
         for latents in (vectors.to(self._device) @ self.projection).tensor_split(cuts):
-            yield self._decoder(latents, state).clamp(-1, 1).cpu().numpy()
+            yield decoder(latents, state).clamp(-1, 1).cpu().numpy()
+
+    def whole_decoder(self) -> Callable[[Tensor], Tensor]:
+        """From vectors to samples in one chunk, and in torch's own operators, for an export."""
+
+        def linear(matrix: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+            return partial(F.linear, weight=matrix.contiguous(), bias=bias)
+
+        decoder = Decoder(self._tensors, linear, linear)
+        return lambda vectors: decoder(vectors @ self.projection, {}).clamp(-1, 1)
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder(self._tensors, encoder_dtype(self._device))
+        return Encoder(self._tensors, partial(frozen_linear, dtype=product_dtype(self._device)))
 
     @cached_property
-    def _decoder(self) -> Decoder:
-        return Decoder(self._tensors)
+    def _plain_decoder(self) -> Decoder:
+        return Decoder(self._tensors, _IN_FP32, _IN_FP32)
+
+    @cached_property
+    def _fast_decoder(self) -> Decoder:
+        if not (allows_fast_paths() and has_x86_kernels(self._device)):
+            return self._plain_decoder
+        rounded = partial(frozen_linear, dtype=product_dtype(self._device), int8=True)
+        return Decoder(self._tensors, rounded, _IN_FP32)
 
     def settings(self) -> dict[str, Any]:
         return self._settings
@@ -151,6 +171,16 @@ class Mimi:
     @classmethod
     def load(cls, folder: Path, settings: dict[str, Any], device: torch.device) -> Self:
         return cls(checked_weights(folder, settings), settings, device)
+
+
+def _in_pieces(chunks: Iterator[Samples], size: int) -> Iterator[Samples]:
+    rest = np.zeros(0, np.float32)
+    for chunk in chunks:
+        joined = np.concatenate([rest, chunk])
+        *pieces, rest = np.split(joined, range(size, len(joined) + 1, size))
+        yield from pieces
+    if len(rest):
+        yield rest
 
 
 def checked_weights(folder: Path, settings: dict[str, Any]) -> Path:

@@ -57,11 +57,12 @@ class Sampling(Config):
     """Above 1, a beam search takes the place of sampling."""
     guidance: float | None = Field(default=None, ge=0, le=100)
     """Classifier-free guidance: above 1, the text counts for more. Needs `train.text_dropout`.
-    Unset: 1; 2 for masked generation, and 2.5 for a flow model."""
+    Unset: 1; 2 for masked generation; 2.5 for a flow model, or 1.5 if it attends to a prompt."""
     speed: float = Field(default=1.0, ge=0.25, le=4)
     """A factor on the pace that the model predicts. It knows only its corpus's paces."""
-    passes: int = Field(default=16, ge=1, le=256)
-    """The steps of a flow model, or the passes in which masked generation unmasks level 1."""
+    passes: int | None = Field(default=None, ge=1, le=256)
+    """The steps of a flow model, or the passes in which masked generation unmasks level 1.
+    Unset: 8 and 16."""
     draft_layers: int = Field(default=0, ge=0)
     """Above 0, so many blocks draft frames, and the rest verify them together. The codes are the
     same. It is for a model with `model.layer_skip`."""

@@ -20,7 +20,7 @@ from valle.model.sequence import Ids
 
 _FADE_SECONDS = 0.005
 # The most silence that an aligned model makes itself: before a chunk, after one, and in a break.
-_LONGEST_LEAD, _LONGEST_TAIL, _LONGEST_GAP = 0.1, 0.2, 0.24
+LONGEST_LEAD, LONGEST_TAIL, _LONGEST_GAP = 0.1, 0.2, 0.24
 _USUAL_TAIL = 0.25  # what another model is taken to leave between two chunks
 
 
@@ -39,8 +39,8 @@ def pacing_of(chunk: TextChunk, pause_before: float, codec: Codec, steps_per_fra
     """It keeps the model's own silences within the pauses."""
     least, most = np.zeros(len(chunk.ids)), np.full(len(chunk.ids), np.inf)
     filling = 1 / codec.frame_rate  # the last symbol also fills up its frame
-    most[0] = min(_LONGEST_LEAD, pause_before / 4)
-    most[-1] = np.clip(0.75 * chunk.pause_after - filling, 0, _LONGEST_TAIL)
+    most[0] = min(LONGEST_LEAD, pause_before / 4)
+    most[-1] = np.clip(0.75 * chunk.pause_after - filling, 0, LONGEST_TAIL)
     for place, seconds in chunk.breaks.items():
         least[place] = most[place] = min(seconds, _LONGEST_GAP)
     steps_per_second = codec.frame_rate * steps_per_frame

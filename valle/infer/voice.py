@@ -196,7 +196,9 @@ class Voice:
             # A sentence is spoken at the first space after it, before a blank line has shown.
             if spaces and (spaces + text[: len(text) - len(text.lstrip())]).count("\n") > 1:
                 blocks = split_blocks(f"Before.\n\n{text}\n")[:2]
-                kinds = [b.boundary for b in blocks if b.boundary in ("heading", "scene")]
+                kinds: list[str] = [
+                    b.boundary for b in blocks if b.boundary in ("heading", "scene")
+                ]
                 pause = max(getattr(options.paced_pauses, k) for k in kinds or ["paragraph"])
                 first = replace(first, pause_before=max(pause, first.pause_before))
             spaces = text[len(text.rstrip()) :]

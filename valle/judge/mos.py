@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from valle.audio.clip import Audio, Samples, resample
-from valle.hardware import best_device
+from valle.hardware import best_device, product_dtype
 from valle.judge.weights import PackagedWeights
 
 WEIGHTS = PackagedWeights(
@@ -45,10 +45,11 @@ class MosPredictor:
     @torch.inference_mode()
     def score_window(self, samples: Samples) -> float:
         x = _compressed_spectrum(torch.tensor(samples, device=self._device))
+        x = x.to(product_dtype(self._device))
         for number, stride in enumerate(_STRIDES):
-            weight, bias = self._parameters(f"cnn.cnn.{2 * number}")
+            weight, bias = (each.to(x) for each in self._parameters(f"cnn.cnn.{2 * number}"))
             x = F.leaky_relu_(F.conv2d(x, weight, bias, stride, padding=(0, 1)), 0.1)
-        x = x[0].flatten(0, 1).T  # (time, features)
+        x = x[0].float().flatten(0, 1).T  # (time, features)
         x = self._batch_norm(self._batch_norm(x, "norm_input"), "transformer.norm")
         x = self._linear(x, "transformer.linear_proj")
         x = self._transformer(x + self._weights["transformer.position_encoding.pe"])[0]

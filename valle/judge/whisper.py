@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from valle.audio.clip import Audio, Samples, resample
-from valle.hardware import best_device
+from valle.hardware import best_device, product_dtype
 from valle.kernels import speed_up_whisper
 from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
 from valle.storage.cache import Cache
@@ -32,7 +32,7 @@ class WhisperRecogniser:
         self._model = load_pretrained_model(
             "WhisperForConditionalGeneration", name, dtype=torch.float32
         ).to(best_device())
-        speed_up_whisper(self._model)
+        speed_up_whisper(self._model, dtype := product_dtype(self._model.device))
         self._name = name
         self.spellings: Mapping[str, str] = (
             self._processor.tokenizer.english_spelling_normalizer or {}
@@ -41,7 +41,7 @@ class WhisperRecogniser:
         sample = torch.cat([p.detach().flatten()[::101] for p in self._model.parameters()])
         settings = self._model.generation_config.to_json_string()
         weights = hash_bytes(sample.cpu().numpy().tobytes())
-        self._identity = hash_values(weights, settings, _DECODING_VERSION)
+        self._identity = hash_values(weights, settings, str(dtype), _DECODING_VERSION)
 
     def _language_options(self, language: str) -> dict[str, str]:
         code = base_language(language)

@@ -82,14 +82,30 @@ class DurationPredictor(nn.Module):
         return entropy + deviance.sum()  # type: ignore[no-any-return]
 
     def predict(self, symbols: Tensor, speed: float, pacing: Pacing, steps_per_frame: int) -> Ids:
-        """Of one text. The last symbol fills up the last frame."""
-        logits, log_durations = self(symbols, Packing.of([len(symbols)], symbols.device))
-        steps = log_durations.exp().nan_to_num().clamp(max=_LONGEST_DURATION).double().cpu().numpy()
-        steps = (steps / (speed * pacing.rates)).clip(min=1) * (logits > 0).cpu().numpy()
+        """Of one text."""
+        rates, least, most = (
+            torch.as_tensor(x, dtype=torch.float64)
+            for x in (speed * pacing.rates, pacing.least, pacing.most)
+        )
+        texts = Packing.of([len(symbols)], symbols.device)
+        return self.rounded(symbols, texts, rates, (least, most), steps_per_frame).numpy()
+
+    def rounded(
+        self,
+        symbols: Tensor,
+        texts: Packing,
+        rates: Tensor,
+        limits: tuple[Tensor, Tensor],
+        steps_per_frame: int,
+    ) -> Tensor:
+        """The same in tensors, on the CPU. The last symbol fills up the last frame."""
+        logits, log_durations = (x.cpu() for x in self(symbols, texts))
+        steps = log_durations.exp().nan_to_num().clamp(max=_LONGEST_DURATION).double()
+        steps = (steps / rates).clamp(min=1) * (logits > 0)
         # The ends are rounded, so that the errors do not add up.
-        ends = (0.5 + steps.clip(pacing.least, pacing.most).cumsum()).astype(np.int64)
-        ends[-1] = max(ends[-1] + -ends[-1] % steps_per_frame, steps_per_frame)
-        return np.asarray(np.diff(ends, prepend=0))
+        ends = (0.5 + steps.clamp(*limits).cumsum(0)).long()
+        last = (ends[-1:] + -ends[-1:] % steps_per_frame).clamp(min=steps_per_frame)
+        return torch.cat([ends[:-1], last]) - F.pad(ends[:-1], (1, 0))
 
 
 class PhonemeEncoder(nn.Module):

@@ -58,7 +58,7 @@ class ConvBlock(nn.Module):
             scale, shift = (m.index_select(0, packing.sequence) for m in modulation.chunk(2, 1))
             h = torch.addcmul(shift, h, 1 + scale)
         padded = F.pad(h, (0, 0, step, step))
-        left = padded[: len(h)] * (packing.before >= step)[:, None]
+        left = padded[: -2 * step] * (packing.before >= step)[:, None]
         right = padded[2 * step :] * (packing.after >= step)[:, None]
         output: Tensor = self.out(F.gelu(self.convolution(torch.cat([left, h, right], dim=1))))
         return output

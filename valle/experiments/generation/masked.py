@@ -46,7 +46,7 @@ from valle.recipes.ar_nar import ArNarRecipe
 from valle.train.config import TrainConfig
 
 _PACE_SHARE = 0.1  # of the examples of level 1
-_GUIDANCE = 2.0
+_GUIDANCE, _PASSES = 2.0, 16
 
 
 class MaskShare(Variant):
@@ -109,7 +109,7 @@ class _MaskedFrames:
         if settings.temperature:
             codes = sample_from(warp(logits, settings), [random] * len(logits))
         self._passes_done += 1
-        share = math.cos(self._passes_done / settings.passes * math.pi / 2)
+        share = math.cos(self._passes_done / (settings.passes or _PASSES) * math.pi / 2)
         confidence = log_softmax(logits)[np.arange(len(logits)), codes]
         kept = np.argsort(confidence, kind="stable")[
             min(int(self._wanted * share), len(logits) - 1) :
