@@ -1,8 +1,8 @@
-# The demo preset: a small model that two CPU cores can train.
+# The voice preset: a voice that reads any sentence, from minutes of speech, without a GPU.
 # Every param is explained in docs/params.md of valle's repository.
 
 corpus:
-  path: data/demo  # `valle inspect` shows how it is read
+  path: data/synthetic-narrator # `valle inspect` shows how it is read
   language: auto  # or en-gb, de, French, ...
 
 text:
@@ -11,41 +11,50 @@ text:
 metadata:
   min_duration: 0.5  # seconds
   max_duration: 30.0
-  min_utterances_per_speaker: 1
-  test_share: 0.04
+  trim: all  # the silence around each recording
+  level: all
+  validation_share: 0.02
+  test_share: 0.05
 
 codec:
-  name: embedded  # trained on the corpus; encodec, vocos and dac are downloaded
-  embedded:
-    steps: 1600
+  name: mimi  # downloaded once, and shared by all projects
+  mimi:
+    levels: 32
 
-align:  # used only by aligned models: see docs/voice.md
-  max_misfit: 0.5
+align:
+  max_misfit: 0.5  # an utterance that fits its transcript worse is left out
 
 dataset:
   shard_utterances: 10000
 
-augment:  # used only for train.tasks and noisy prompts: see docs/tasks.md
+augment:  # used only for noisy prompts: see docs/tasks.md
   versions: 2
 
-model:
-  width: 128
-  heads: 4
-  layers: 4
+model:  # as base-en has it; with any change, training starts from scratch
+  recipe: flow
+  width: 256
+  layers: 8
+  phonemes: {dropout: 0.1}
+  flow: {pitch: true, voice_width: 192, voice_layers: 2, prompt_heads: 3}
 
 train:
-  steps: 1800
-  pack_tokens: 2400  # positions per forward pass
+  warm_start:
+    from: base-en#67b9e431f1248daf58f21beee12551ac5fe41434ef062febddd0eca30bbc74f0
+    otherwise: {epochs: 80, learning_rate: 0.005}  # from scratch, as for another language
+  epochs: 30  # so the steps follow from the corpus's size,
+  steps: 40000  # up to this many
+  patience: 12  # validations without a new best, after which it stops and keeps the best
+  pack_tokens: 3200  # symbols and frames per forward pass
   packs_per_step: 1
   optimizer: muon
-  learning_rate: 0.005
-  anneal_share: 0.4
-  nar_share: 0.45
-  prompt:
-    max_seconds: 2.5
+  learning_rate: 0.002
+  weight_decay: 0.15
+  warmup_steps: 10
+  anneal_share: 0.6
+  dropout: 0.1
   precision: auto  # bf16 where the hardware has it
-  validate_every: 200
-  checkpoint_every: 200
+  validate_every: 125
+  checkpoint_every: 250
   seed: 0
   engine: torch  # or deepspeed
   processes: 1  # on each host; raise packs_per_step with it
@@ -53,14 +62,17 @@ train:
 
 monitor:  # DVC reruns nothing for these
   samples: 2
-  sample_every: 700
+  sample_every: 2000
 
 evaluate:
   sentences: 32
   recogniser: openai/whisper-base
-  speaker_judge: spectral  # fitted to the corpus, so it needs no download
+  speaker_judge: resemblyzer
+  mos_judge: distill-mos
 
 registry:  # for the flows; DVC reruns nothing for these
   name: valle
   sentences: 200  # on which a challenger meets the champion
+  min_sentences: 10
   first_max_wer: 0.25
+  first_max_mos_loss: 0.6

@@ -36,9 +36,17 @@ from valle.train.config import TrainConfig
 _RANK, _STEPS = 8, 120
 _MAX_RATE = 0.005  # another optimiser's rate may be far too high for AdamW
 _ADAPTER_RATE, _FULL_RATE = 0.4, 0.1  # times that of the model's own training
-# A flow model's, which were tuned from base-en on five minutes of speech.
-_FLOW_RANK, _FLOW_ADAPTER_RATE, _FLOW_FULL_RATE = 16, 0.002, 0.0005
-_FLOW = {"steps": 200, "packs_per_step": 1, "anneal_share": 0.6, "dropout": 0.1, "patience": None}
+# A flow model's. The adapter's were tuned from base-en on five minutes of speech.
+_FLOW_RANK, _FLOW_ADAPTER_RATE, _FLOW_FULL_RATE = 16, 0.003, 0.0005
+_FLOW = {"steps": 150, "packs_per_step": 1, "anneal_share": 0.6, "dropout": 0, "patience": None}
+# A model that clones gets these right from the voice alone, and tuning them only roughens it.
+_KEPT_BY_A_CLONING_MODEL = (
+    "durations",
+    "voice*",
+    "phonemes.text",
+    "phonemes.project",
+    "phonemes.to_*",
+)
 _INHERITED = (
     *("pack_tokens", "nar_share"),
     *("code_dropout", "token_dropout", "text_dropout", "prompt_dropout"),
@@ -76,6 +84,8 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
     is_flow = description.model.recipe == "flow"
     if is_flow:
         train |= _FLOW | {"learning_rate": _FLOW_FULL_RATE if full else _FLOW_ADAPTER_RATE}
+        if description.takes_prompts and description.model.flow.prompt_heads and not full:
+            train["freeze"] = [*_KEPT_BY_A_CLONING_MODEL, *["pitch"] * description.model.flow.pitch]
     rank = 0 if full else _FLOW_RANK if is_flow else _RANK
     levelled = {
         "metadata.trim": "all",

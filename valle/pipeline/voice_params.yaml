@@ -1,4 +1,4 @@
-# The voice preset: a voice that reads any sentence, from about an hour of speech, without a GPU.
+# The voice preset: a voice that reads any sentence, from minutes of speech, without a GPU.
 # Every param is explained in docs/params.md of valle's repository.
 
 corpus:
@@ -30,21 +30,26 @@ dataset:
 augment:  # used only for noisy prompts: see docs/tasks.md
   versions: 2
 
-model:
+model:  # as base-en has it; with any change, training starts from scratch
   recipe: flow
   width: 256
-  layers: 6
+  layers: 8
+  phonemes: {dropout: 0.1}
+  flow: {pitch: true, voice_width: 192, voice_layers: 2, prompt_heads: 3}
 
 train:
-  epochs: 80  # so the steps follow from the corpus's size,
+  warm_start:
+    from: base-en#67b9e431f1248daf58f21beee12551ac5fe41434ef062febddd0eca30bbc74f0
+    otherwise: {epochs: 80, learning_rate: 0.005}  # from scratch, as for another language
+  epochs: 30  # so the steps follow from the corpus's size,
   steps: 40000  # up to this many
   patience: 12  # validations without a new best, after which it stops and keeps the best
   pack_tokens: 3200  # symbols and frames per forward pass
   packs_per_step: 1
   optimizer: muon
-  learning_rate: 0.005
+  learning_rate: 0.002
   weight_decay: 0.15
-  warmup_steps: 30
+  warmup_steps: 10
   anneal_share: 0.6
   dropout: 0.1
   precision: auto  # bf16 where the hardware has it

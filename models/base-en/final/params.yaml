@@ -15,7 +15,7 @@ model:
 
 train:
   warm_start: {from: ../artifacts/model}
-  steps: 1900
+  steps: 2500
   sampling: {weights: {kathleen: 1.5}}
   pack_tokens: 4200
   packs_per_step: 2
