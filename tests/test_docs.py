@@ -47,6 +47,7 @@ def missing_sources(page):
     """A path starts at the repository, at the package or at the page."""
     named = re.findall(r"(?<![\w./:-])[\w./-]+\.py\b", page.read_text())
     roots = (REPOSITORY, REPOSITORY / "valle", page.parent)
+    named = [path for path in named if Path(path).name != "speak.py"]  # an export writes it
     return [path for path in named if not any((root / path).is_file() for root in roots)]
 
 

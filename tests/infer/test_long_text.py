@@ -131,12 +131,9 @@ def test_best_of_keeps_the_candidate_with_the_best_transcript(voice, prompt, mon
 
     monkeypatch.setattr(tones, "transcribe", transcribe)
     speech = voice.synthesize("we found flowers", prompt, best_of=4, recogniser="plugin:tones")
-    assert [np.array_equal(speech.samples, candidate.samples) for candidate in candidates] == [
-        0,
-        0,
-        1,
-        0,
-    ]
+    unfaded = slice(80, -80)
+    is_kept = [np.array_equal(speech.samples[unfaded], c.samples[unfaded]) for c in candidates]
+    assert is_kept == [0, 0, 1, 0]
 
 
 def test_the_candidates_of_best_of_differ_in_pace(voice, prompt, batches, monkeypatch):
@@ -207,5 +204,5 @@ def test_bad_options_get_a_message(voice, options, message):
 
 
 def test_a_model_with_nar_levels_refuses_to_stream_within_a_sentence(voice, prompt):
-    with pytest.raises(valle.ValleError, match="needs a model that makes all levels in one pass"):
+    with pytest.raises(valle.ValleError, match="or a model that makes all levels in one pass"):
         voice.stream("we found", prompt, chunk_seconds=0.2)

@@ -20,6 +20,7 @@ from valle.corpus.demo import NARRATED, synthesise_corpus
 from valle.data.writer import punctuated
 from valle.judge.asr import load_recogniser
 from valle.judge.wer import word_errors
+from valle.ops.finetune import _own_params
 from valle.params import read_params
 from valle.pipeline import paths
 from valle.pipeline.presets import Preset, params_file, params_text
@@ -109,9 +110,17 @@ def test_the_voice_preset_starts_from_it_unless_the_language_differs(caplog):
     assert json.loads((paths.FINGERPRINT / "train.json").read_text())["initial_weights"]
 
 
+def test_a_project_of_the_other_recipe_passes_on_only_what_suits_any_model():
+    Path("params.yaml").write_text(params_text(Preset.DEMO, "few"))
+    set_params({"evaluate.top_k": 5, "metadata.max_duration": 12})
+    kept, replaced = map(_own_params, (Preset.DEMO, Preset.VOICE))
+    assert (kept["evaluate"]["top_k"], "top_k" in replaced["evaluate"]) == (5, False)
+    assert replaced["metadata"]["max_duration"] == 12
+
+
 @pytest.mark.usefixtures("few")
 def test_finetune_takes_it_where_there_is_no_model_and_the_adapter_needs_no_prompt(base):
-    tiny = ("-S", "train.steps=2", "-S", "train.pack_tokens=300", "--no-evaluate")
+    tiny = ("-S", "train.steps=40", "-S", "train.pack_tokens=300", "--no-evaluate")
     printed = output_of(command("finetune", "--corpus", "few", *tiny))
     assert "--model base-en --adapter models:/few/1" in printed
     shutil.copytree("artifacts/finetuned/few/artifacts/model", paths.MODEL)  # another model

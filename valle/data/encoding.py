@@ -18,7 +18,7 @@ from valle.corpus.recordings import read_codes, read_recording
 from valle.corpus.records import Utterance
 from valle.environment import worker_count
 from valle.errors import ValleError
-from valle.hardware import gpu_count
+from valle.hardware import best_device, gpu_count, product_dtype
 from valle.storage.cache import Cache
 from valle.storage.hashing import hash_values
 
@@ -84,6 +84,7 @@ class RecordingEncoder:
         self.constant: dict[str, str] = {}  # by id, the speech whose frames all got the same codes
         self._seen = 0
         self._codecs, self._encoder = CodecPool(codec_folder), encoder_identity(codec_folder)
+        self._precision = str(product_dtype(best_device()))
 
     def encode(
         self, utterances: Sequence[Utterance], on_done: Callable[[int], None]
@@ -123,7 +124,9 @@ class RecordingEncoder:
             )
 
     def _key(self, utterance: Utterance) -> str:
-        return hash_values(utterance.content, utterance.gain, self._encoder, self._code)
+        return hash_values(
+            utterance.content, utterance.gain, self._encoder, self._precision, self._code
+        )
 
     def _imported(self, utterance: Utterance) -> Codes:
         require_family(utterance.codec or "", self.identity.name, self.identity.levels)

@@ -10,6 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from valle.audio.clip import Audio
+from valle.environment import allows_fast_paths
 from valle.errors import ValleError
 from valle.infer.chunking import TextChunk
 from valle.infer.request import MAX_BATCH_SIZE, Request
@@ -256,7 +257,7 @@ class Narrator:
         content = hash_values(
             [self._synthesizer.bundle.fingerprint, self._synthesizer.int8, request.needs_codes],
             [array is not None and hash_bytes(np.asarray(array).tobytes()) for array in arrays],
-            [request.sampling.model_dump(), options.seed, options.best_of],
+            [request.sampling.model_dump(), options.seed, options.best_of, allows_fast_paths()],
         )
         self._occurrences[content] += 1  # a sentence that recurs is not said in just the same way
         return hash_values(content, self._occurrences[content])

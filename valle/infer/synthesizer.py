@@ -250,11 +250,11 @@ class Synthesizer:
         description, (codes, whole) = self.bundle.description, self._encode_prompt(audio, name)
         if text is None:
             return codes, None
-        if not whole:
+        if not description.knows_prompt_text:
+            log.warning("The model was trained without prompt texts, so this one is not used.")
+        elif not whole:
             seconds = len(codes) / self.bundle.codec.frame_rate
             log.warning("%s was cut to %.1f s, so its text is not used.", name, seconds)
-        elif not description.knows_prompt_text:
-            log.warning("The model was trained without prompt texts, so this one is not used.")
         else:
             try:
                 return codes, self._ids(self._symbols_of(text, language), language)

@@ -22,6 +22,7 @@ from valle.model.alignment import AlignedBatch, DurationPredictor, PhonemeEncode
 from valle.model.config import FlowConfig, ModelConfig, Vocabulary
 from valle.model.convolution import ConvStack, Packing
 from valle.model.sequence import PAD, AlignedText, Example, Ids, SegmentType
+from valle.model.transformer import fused_attention
 
 OWN_VOICE = "own_voice"  # the buffer's name
 
@@ -172,7 +173,7 @@ class PromptAttention(nn.Module):
             each.unflatten(2, (-1, _HEAD_SIZE)).transpose(1, 2)
             for each in (frames.padded(self.queries(x), count), *memory.chunk(2, dim=2))
         )
-        attended = F.scaled_dot_product_attention(queries, keys, values, is_key[:, None, None])
+        attended = fused_attention(queries, keys, values, is_key[:, None, None])
         output: Tensor = self.out(attended[frames.sequence, :, frames.before].flatten(1))
         return output
 

@@ -38,7 +38,7 @@ _MAX_RATE = 0.005  # another optimiser's rate may be far too high for AdamW
 _ADAPTER_RATE, _FULL_RATE = 0.4, 0.1  # times that of the model's own training
 # A flow model's. The adapter's were tuned from base-en on five minutes of speech.
 _FLOW_RANK, _FLOW_ADAPTER_RATE, _FLOW_FULL_RATE = 16, 0.003, 0.0005
-_FLOW = {"steps": 150, "packs_per_step": 1, "anneal_share": 0.6, "dropout": 0, "patience": None}
+_FLOW = {"steps": 150, "weight_decay": 0.15, "anneal_share": 0.6, "dropout": 0, "patience": None}
 # A model that clones gets these right from the voice alone, and tuning them only roughens it.
 _KEPT_BY_A_CLONING_MODEL = (
     "durations",
@@ -85,7 +85,7 @@ def tuning_params(model: str, corpus: str, name: str | None, full: bool) -> dict
     if is_flow:
         train |= _FLOW | {"learning_rate": _FLOW_FULL_RATE if full else _FLOW_ADAPTER_RATE}
         if description.takes_prompts and description.model.flow.prompt_heads and not full:
-            train["freeze"] = [*_KEPT_BY_A_CLONING_MODEL, *["pitch"] * description.model.flow.pitch]
+            train["freeze"] = list(_KEPT_BY_A_CLONING_MODEL)
     rank = 0 if full else _FLOW_RANK if is_flow else _RANK
     levelled = {
         "metadata.trim": "all",
@@ -134,6 +134,7 @@ def _text_params(frontend: FrontendSpec) -> dict[str, str]:
 def tuning_overrides(
     model: str, corpus: str, name: str | None, full: bool, changes: Mapping[str, Any]
 ) -> dict[str, Any]:
+    full = full or changes.get("model.lora.rank") == 0
     overrides = tuning_params(model, corpus, name, full) | dict(changes)
     if overrides["registry.name"] == (
         own := parse_params(_own_params(), PARAMS_FILE).registry.name
@@ -153,7 +154,7 @@ def tune(
     """Return the project's folder, what was registered, and the address of its base."""
     home = project_folder()
     overrides = tuning_overrides(model, corpus, name, full, changes)
-    is_flow = overrides["model"]["recipe"] == "flow"
+    is_flow = overrides["model"].get("recipe") == "flow"
     document = apply_overrides(_own_params(Preset.VOICE if is_flow else Preset.DEMO), overrides)
     params = parse_params(document, PARAMS_FILE)
     folder = home / FINETUNED / params.registry.name
@@ -178,9 +179,13 @@ def _portable(path: str, start: Path, home: Path) -> str:
 
 
 def _own_params(preset: Preset = Preset.DEMO) -> Any:
-    """The project's, with the preset's sections for any that it lacks, since DVC wants them all."""
+    """The project's, with the preset's sections for any that it lacks, since DVC wants them all.
+
+    How a project of the other recipe trains and samples would not suit the model.
+    """
     document, file = read_document(params_file(preset)), project_folder() / PARAMS_FILE
     if file.is_file():
-        read_params(file)  # which names the line of a mistake
-        document.update(read_document(file))
+        is_flow = read_params(file).model.recipe == "flow"  # it names the line of a mistake
+        unsuited = ("train", "evaluate") * (is_flow != (preset is Preset.VOICE))
+        document.update({n: x for n, x in read_document(file).items() if n not in unsuited})
     return document
