@@ -88,7 +88,8 @@ class _Benchmark:
         sentences, judges = self._sentences, Judges([], self._cache)
         whole = self._voice.synthesize(_paragraphs(sentences), seed=0)
         lasts = [n - 1 for n in accumulate(len(text.split()) for text in sentences)][:-1]
-        middles = ((whole.words[n].end + whole.words[n + 1].start) / 2 for n in lasts)
+        words = [word for word in whole.words for _ in word.text.split()]  # "10 km" is one
+        middles = ((words[n].end + words[n + 1].start) / 2 for n in lasts)
         cuts = [round(seconds * whole.sample_rate) for seconds in middles]
         parts = [Audio(part, whole.sample_rate) for part in np.split(whole.samples, cuts)]
         numbered = with_progress(enumerate(sentences), "speaking", len(sentences))

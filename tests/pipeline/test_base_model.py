@@ -81,6 +81,11 @@ def test_it_is_understood_and_follows_a_prompt_of_any_loudness(base, demo_judge,
     assert quiet.samples.std() == pytest.approx(loud.samples.std(), rel=0.2)
 
 
+def test_a_word_that_espeak_joins_to_the_last_has_its_own_time(base):
+    text = "It was a circle of a few miles."
+    assert [word.text for word in base.synthesize(text, seed=0).words] == text.split()
+
+
 def test_pauses_become_marks_only_in_a_text_without_any():
     durations = [99, 5, 3, 5, 20, 5, 50, 5, 70, 5, 99]
     assert "".join(punctuated(list("a_b_c_d_e_"), durations)) == "a_b,c;d.e_"

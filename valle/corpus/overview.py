@@ -12,6 +12,7 @@ from valle.text.languages import base_language
 from valle.text.phonemes import sound_symbols
 
 LITTLE_HOURS, ENOUGH_HOURS, HOURS_FOR_CODES = 0.3, 0.9, 100.0
+_ENOUGH_FROM_THE_BASE = 0.07  # hours
 
 
 def recommend_preset(
@@ -33,7 +34,7 @@ def recommend_preset(
     amount = format_hours(hours)
     if is_english:  # so it starts from the base model
         outcome = "can give a voice that reads any sentence"
-        outcome += "; more speech makes it more like its speaker" * (hours < ENOUGH_HOURS)
+        outcome += "; five minutes give a clearer one" * (hours < _ENOUGH_FROM_THE_BASE)
     elif hours < LITTLE_HOURS:
         outcome = (
             "is too little to learn a clear voice from scratch: expect wrong words and a rough "

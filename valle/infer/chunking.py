@@ -224,6 +224,10 @@ class Chunker:
             )
         before = np.array([0, *accumulate(len(sound_symbols([s])) for s in symbols)])
         starts = before[places[[0, *accumulate(map(len, alone))]]]
+        for number in range(1, len(tokens)):
+            # In "of a", nothing of the "a" that is read alone is left, but it is the last sound.
+            previous, start, end = starts[number - 1 : number + 2]
+            starts[number] -= bool(sound_symbols(alone[number])) and previous + 1 < start == end
         heard, bounds, waiting = list[_Token](), [0], ""
         for token, end in zip(tokens, starts[1:], strict=True):
             if end > bounds[-1]:
