@@ -136,9 +136,9 @@ def tuning_overrides(
 ) -> dict[str, Any]:
     full = full or changes.get("model.lora.rank") == 0
     overrides = tuning_params(model, corpus, name, full) | dict(changes)
-    if overrides["registry.name"] == (
-        own := parse_params(_own_params(), PARAMS_FILE).registry.name
-    ):
+    file = project_folder() / PARAMS_FILE
+    own = read_params(file if file.is_file() else params_file(Preset.DEMO)).registry.name
+    if overrides["registry.name"] == own:
         raise ValleError(f"{own} is the name of this project's own model. Give another name.")
     return overrides
 
@@ -178,7 +178,7 @@ def _portable(path: str, start: Path, home: Path) -> str:
     return os.path.relpath(path, start.resolve()) if Path(path).is_relative_to(home) else path
 
 
-def _own_params(preset: Preset = Preset.DEMO) -> Any:
+def _own_params(preset: Preset) -> Any:
     """The project's, with the preset's sections for any that it lacks, since DVC wants them all.
 
     How a project of the other recipe trains and samples would not suit the model.
