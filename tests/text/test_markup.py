@@ -1,10 +1,10 @@
-import time
 from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.timing import cpu_seconds
 from valle.text.chunks import stream_sentences
 from valle.text.frontend import TextFrontend
 from valle.text.languages import UnreadableTextError
@@ -124,14 +124,12 @@ def test_odd_text_loses_no_word_and_leaves_no_digit(pieces):
     ["1", "1,111", "1.", "1-", "1:", "a.", "a@", "*a ", "[", "<!--", "<b x=", '."', " ", "St "],
 )
 def test_long_odd_text_takes_linear_time(unit):
-    def seconds(length):
-        text, start = f"*b* 1{unit * (length // len(unit))}z", time.process_time()
+    def read(length):
         with suppress(UnreadableTextError):
-            FRONTEND.normalised(text, "en-us")
-        return time.process_time() - start
+            FRONTEND.normalised(f"*b* 1{unit * (length // len(unit))}z", "en-us")
 
-    short = seconds(1500)
-    assert seconds(15_000) < 30 * short + 0.05  # quadratic time would be 100 times as long
+    short, long = cpu_seconds(lambda: read(1500)), cpu_seconds(lambda: read(15_000))
+    assert long < 30 * short + 0.05  # quadratic time would be 100 times as long
 
 
 def test_a_stream_without_sentence_ends_is_read_in_linear_time():

@@ -1,5 +1,4 @@
 import io
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks.text import normalisation
 from tests.projects import run_stages, set_params
+from tests.timing import cpu_seconds
 from valle import ValleError, load
 from valle.pipeline import paths
 from valle.text import espeak
@@ -199,9 +199,7 @@ def test_words_and_acronyms_in_capitals_are_said(word):
 )
 def test_long_input_takes_linear_time(piece):
     def seconds(repeats):
-        start = time.process_time()
-        normalise(piece * repeats + "!", "en-us")
-        return time.process_time() - start
+        return cpu_seconds(lambda: normalise(piece * repeats + "!", "en-us"))
 
     seconds(10)
     assert seconds(4000) < 30 * seconds(400) + 0.05

@@ -1,9 +1,8 @@
-import time
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.timing import cpu_seconds
 from valle import ValleError
 from valle.text.frontend import TextFrontend
 from valle.text.phonemes import sound_symbols
@@ -102,6 +101,4 @@ def test_any_text_gives_a_script_or_a_message(text):
 
 @pytest.mark.parametrize("piece", ["<break ", "<!--", "<speak", "`"])
 def test_unfinished_tags_take_linear_time(piece):
-    began = time.process_time()
-    parse_script("a " + piece * 20_000, "en-us")
-    assert time.process_time() - began < 3
+    assert cpu_seconds(lambda: parse_script("a " + piece * 20_000, "en-us")) < 3
