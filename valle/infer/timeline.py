@@ -21,6 +21,8 @@ from valle.model.sequence import Ids
 _FADE_SECONDS = 0.005
 # The most silence that an aligned model makes itself: before a chunk, after one, and in a break.
 LONGEST_LEAD, LONGEST_TAIL, _LONGEST_GAP = 0.1, 0.2, 0.24
+# The aligner starts a sound with its first trace, and it is heard about this much later.
+_ONSET = 0.03
 _USUAL_TAIL = 0.25  # what another model is taken to leave between two chunks
 
 
@@ -42,7 +44,7 @@ def pacing_of(chunk: TextChunk, pause_before: float, codec: Codec, steps_per_fra
     most[0] = min(LONGEST_LEAD, pause_before / 4)
     most[-1] = np.clip(0.75 * chunk.pause_after - filling, 0, LONGEST_TAIL)
     for place, seconds in chunk.breaks.items():
-        least[place] = most[place] = min(seconds, _LONGEST_GAP)
+        least[place] = most[place] = np.clip(seconds - _ONSET, 0, _LONGEST_GAP)
     steps_per_second = codec.frame_rate * steps_per_frame
     return Pacing(chunk.rates, least * steps_per_second, most * steps_per_second)
 
@@ -64,10 +66,11 @@ class Timeline:
         insertions, words = list[tuple[float, float]](), None  # where, and how much silence
         if take.durations is not None:
             times = np.append(0, take.durations.cumsum()) * seconds / take.durations.sum()
-            lead, tail = times[1], seconds - times[-2]
+            lead, tail = times[1] + _ONSET, seconds - times[-2]
             for place, pause in sorted(chunk.breaks.items()):
                 start, end = times[place : place + 2]
-                insertions += [((start + end) / 2, pause - (end - start))] * (pause > _LONGEST_GAP)
+                if pause - _ONSET > _LONGEST_GAP:
+                    insertions.append(((start + end) / 2, pause - _ONSET - (end - start)))
         insertions.insert(0, (0, self._silence_before(chunk, lead)))
         insertions.append((seconds, max(chunk.pause_after - tail, 0) * chunk.ends_in_pause))
         self._silent = tail + insertions[-1][1]
@@ -77,9 +80,8 @@ class Timeline:
             def moved(time: float) -> float:
                 return float(time + sum(added for at, added in insertions[:-1] if at <= time))
 
-            words = [
-                Word(w.text, moved(times[w.first]), moved(times[w.last + 1])) for w in chunk.words
-            ]
+            spans = ((w.text, moved(times[w.first]), moved(times[w.last + 1])) for w in chunk.words)
+            words = [Word(text, min(at + _ONSET, (at + end) / 2), end) for text, at, end in spans]
         cuts = [(round(at * self._rate), round(added * self._rate)) for at, added in insertions]
         is_resampled = self._output.sample_rate not in (None, self._rate)
         self.length = None if is_resampled else take.length + sum(zeros for _, zeros in cuts)
