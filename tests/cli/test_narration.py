@@ -52,6 +52,12 @@ def test_only_what_changed_or_is_retaken_is_spoken_again():
         say(*arguments)
 
 
+def test_a_sound_that_the_model_lacks_is_reported_once(caplog):
+    Path("book.md").write_text("We met [[ʁɛm]].\n\nThen [[ʁɛm]] left.\n")
+    say("-o", "book.wav")
+    assert caplog.text.count("never learnt") == 1
+
+
 def test_one_file_has_what_python_gives_and_a_mistake_has_its_place(base):
     say("-o", "book.wav", "--seed", "0")
     wanted = base.synthesize(BOOK, seed=0).samples

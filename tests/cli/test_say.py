@@ -35,7 +35,7 @@ def test_the_text_comes_from_an_argument_a_file_or_standard_input():
     run("say", text, *options, "0.wav")
     run("say", "--file", "text.txt", *options, "1.wav")
     run("say", "-", *options, "2.wav", input=text)
-    run("say", *options, "3.wav", input=text)
+    run("say", *options, "3.wav", input=text.encode("utf-16"))
     run("say", text, "-S", "top-k=2", *options, "4.wav")
     outputs = [Path(f"{number}.wav").read_bytes() for number in range(5)]
     assert [content == outputs[0] for content in outputs] == [True] * 4 + [False]
@@ -124,6 +124,7 @@ def test_a_bad_table_is_refused_before_anything_is_said(table, message):
     ("arguments", "message"),
     [
         (["say", "we"], "-o out.wav"),
+        (["say", "we", "-o", "a.m4a"], r"End the name in \.m4b"),
         (["say", "we", "--file", "a", "-o", "a.wav"], "only one of"),
         (["say", "we", "--prompt", "me.flac", "-o", "artifacts/../me.flac"], "is the prompt"),
         (["say", "we", "-S", "top_k", "-o", "a.wav"], "has no value"),

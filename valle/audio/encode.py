@@ -38,7 +38,7 @@ _OPTIONS = {"ogg": {"page_duration": "100000"}, "adts": {"write_id3v2": "1"}}
 def require_rate(kind: Format, rate: int) -> None:
     if (rates := av.Codec(kind.codec, "w").audio_rates) and rate not in rates:
         known = ", ".join(map(str, sorted(rates)))
-        raise ValleError(f"This format has no sample rate of {rate}. Use one of {known}.")
+        raise ValleError(f"{kind.media_type} has no sample rate of {rate}. Use one of {known}.")
 
 
 class Encoder:

@@ -177,6 +177,8 @@ def _chapter_format(
         raise ValleError(
             "--preset acx writes a file for each chapter. Give --file, and a folder as -o."
         )
+    if output.suffix.lower() == ".m4a":
+        raise ValleError(f"{output}: valle writes AAC as an audiobook. End the name in .m4b.")
     if output.suffix.lower() == ".m4b":
         require_replaceable(output)
     else:
@@ -265,6 +267,8 @@ def _project_text_settings() -> "tuple[FrontendSpec, str]":
 
 
 def _text_of(text: str | None) -> str:
+    from valle.storage.text_files import decode_text
+
     if text is not None and text != "-":
         if os.path.isfile(text):  # noqa: PTH113 - a text may be too long for a name
             log.warning("The text is a file's name. To say what the file holds, use --file.")
@@ -274,10 +278,7 @@ def _text_of(text: str | None) -> str:
     content = sys.stdin.buffer.read(4 * _LONGEST_TEXT + 1)
     if len(content) > 4 * _LONGEST_TEXT:
         raise ValleError("Standard input: over 4 MiB of text. Split it.")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeError as error:
-        raise ValleError("Standard input: not UTF-8. Convert it, as iconv does.") from error
+    return decode_text(content, "Standard input")
 
 
 @app.command()

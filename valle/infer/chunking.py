@@ -137,6 +137,7 @@ class Chunker:
             language,
         )
         self._labels = tone_symbols(self._inventory.tone_for(tone))
+        self._reported = set[str]()  # or a book would warn of one name in every paragraph
         self._alone = lru_cache(4096)(self._symbols_alone)
 
     def ids(self, symbols: Sequence[str]) -> Ids:
@@ -172,7 +173,9 @@ class Chunker:
             raise UnreadableTextError(f"After {text[:_LONGEST_QUOTE]!r}: {error}") from error
         if not symbols:
             return
-        symbols = known_symbols(text, self.language, self.frontend, self._inventory, symbols)
+        symbols = known_symbols(
+            text, self.language, self.frontend, self._inventory, symbols, self._reported
+        )
         tokens, starts = self._place(passage.tokens, symbols)
         parts, done = split_chunks(symbols, self._inventory.longest), 0
         for part in parts:

@@ -29,10 +29,24 @@ MOST_BYTES, DEEPEST, MOST_VALUES = 1 << 20, 32, 100_000
 
 
 def numbered_lines(path: Path, longest: int = LONGEST_LINE) -> Iterator[tuple[int, str]]:
+    allowance = _FREE_EXPANSION + MOST_EXPANSION * path.stat().st_size
+    with _opened(path) as binary:
+        yield from _lines(binary, path, longest, allowance)
+
+
+def decode_text(content: bytes, name: str) -> str:
+    """As a file with that content is read."""
+    lines = _lines(io.BytesIO(content), name, len(content), len(content))
+    return "\n".join(line for _, line in lines)
+
+
+def _lines(
+    binary: IO[bytes], path: Path | str, longest: int, allowance: int
+) -> Iterator[tuple[int, str]]:
     """UTF-8, or what a byte-order mark declares. Any other encoding would be a guess."""
-    allowance, number = _FREE_EXPANSION + MOST_EXPANSION * path.stat().st_size, 0
+    number = 0
     try:
-        with _opened(path) as binary, _as_text(binary) as file:
+        with _as_text(binary) as file:
             while line := file.readline(longest + 2):
                 number, allowance = number + 1, allowance - len(line)
                 line = line.removesuffix("\n").removesuffix("\x1a").removeprefix("\ufeff")

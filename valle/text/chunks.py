@@ -32,14 +32,20 @@ def known_symbols(
     reader: TextFrontend,
     inventory: Inventory,
     symbols: list[str] | None = None,
+    reported: set[str] | None = None,
 ) -> list[str]:
-    """Return the text's `symbols`, with each untrained one replaced by the nearest trained one."""
+    """Return the text's `symbols`, with each untrained one replaced by the nearest trained one.
+
+    It warns of those that are not yet `reported`, and adds them.
+    """
     if not (symbols := symbols or reader.symbols(text, language)):
         raise nothing_to_say(text)
     replacements = substitutes(symbols, inventory)
     spoken = [each for symbol in symbols for each in replacements.get(symbol, [symbol])]
     words = ((word, _word_symbols(word, language, reader)) for word in _WORD.findall(text))
-    unreported = dict(replacements)
+    reported = set() if reported is None or not sound_symbols(spoken) else reported
+    unreported = {symbol: own for symbol, own in replacements.items() if symbol not in reported}
+    reported.update(unreported)
     while unreported:
         word, word_symbols = next(words, (None, symbols))
         # A script without spaces has no words to name.
