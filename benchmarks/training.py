@@ -2,11 +2,9 @@
 
 import time
 from collections.abc import Mapping
-from functools import partial
 
 from benchmarks.speed.timing import in_turns
 from valle.data.dataset import Dataset
-from valle.data.loader import Prefetcher
 from valle.hardware import best_device
 from valle.params import Params
 from valle.pipeline import paths
@@ -23,7 +21,7 @@ class BareRun:
     def train(self) -> float:
         """Return the share of the time that it waited for data."""
         steps, began = self.training.config.steps, time.perf_counter()
-        with Prefetcher(partial(self.trainer.load, self.training.loader), steps) as batches:
+        with self.trainer.batches(self.training.loader) as batches:
             for step in range(steps):
                 self.trainer.step(step, *batches.get(step))
         return batches.waited / (time.perf_counter() - began)

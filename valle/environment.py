@@ -28,7 +28,7 @@ def override_environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 def allows_fast_paths() -> bool:
-    """Those that round more coarsely or need a compiler. docs/performance.md lists them."""
+    """Those that round more coarsely, and those of a GPU. docs/performance.md lists them."""
     return not env_int("VALLE_PLAIN")
 
 

@@ -246,7 +246,8 @@ class RMSNorm(nn.RMSNorm):
 
     def forward(self, x: Tensor) -> Tensor:
         """x: (positions, width)."""
-        if not (x.is_cpu and x.dtype == self.weight.dtype == torch.float32):
+        is_fp32 = x.dtype == self.weight.dtype == torch.float32
+        if not (x.is_cpu and is_fp32) or torch.compiler.is_compiling():
             return super().forward(x)
         output: Tensor = _RMSNormFunction.apply(x, self.weight)  # type: ignore[no-untyped-call]
         return output
@@ -285,8 +286,10 @@ class _RMSNormFunction(torch.autograd.Function):
         return d_x.addcmul_(factors, sums, value=1 / len(weight)), d_weight
 
 
-def dropout(x: Tensor, share: float) -> Tensor:
+def dropout(x: Tensor, share: float | Tensor) -> Tensor:
     """On a CPU it draws one byte for each number, which is four times as fast as torch's own."""
+    if isinstance(share, Tensor):  # for a compiled graph
+        return x * (torch.rand(x.shape, device=x.device) >= share) / (1 - share)
     if not (share and x.is_cpu):
         return F.dropout(x, share)
     words = torch.empty(-(-x.numel() // 8), dtype=torch.int64).random_(-(2**63), None)

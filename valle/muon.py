@@ -39,14 +39,16 @@ class Muon(torch.optim.Optimizer):
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
-            directions = {}
-            for matrix in group["params"]:
+            matrices, momentum = group["params"], group["momentum"]
+            for matrix in matrices:
                 if not self.state[matrix]:
                     self.state[matrix]["velocity"] = torch.zeros_like(matrix)
-                velocity = self.state[matrix]["velocity"].lerp_(matrix.grad, 1 - group["momentum"])
-                directions[matrix] = matrix.grad.lerp(velocity, group["momentum"])
-                matrix.mul_(1 - group["lr"] * group["weight_decay"])
-            self.move(directions, group["lr"])
+            gradients = [matrix.grad for matrix in matrices]
+            velocities = [self.state[matrix]["velocity"] for matrix in matrices]
+            torch._foreach_lerp_(velocities, gradients, 1 - momentum)
+            directions = torch._foreach_lerp(gradients, velocities, momentum)
+            torch._foreach_mul_(matrices, 1 - group["lr"] * group["weight_decay"])
+            self.move(dict(zip(matrices, directions, strict=True)), group["lr"])
 
     def move(self, directions: dict[Tensor, Tensor], rate: float) -> None:
         """Move each matrix against its orthogonalised direction."""
@@ -55,8 +57,8 @@ class Muon(torch.optim.Optimizer):
             by_shape[matrix.shape].append(matrix)
         for shape, matrices in by_shape.items():
             updates = self.orthogonalised(torch.stack([directions[m] for m in matrices]))
-            for matrix, update in zip(matrices, updates, strict=True):
-                matrix.sub_(update, alpha=rate * 0.2 * max(shape) ** 0.5)
+            each = updates.to(matrices[0].dtype).contiguous().unbind()
+            torch._foreach_sub_(matrices, each, alpha=rate * 0.2 * max(shape) ** 0.5)
 
     def orthogonalised(self, directions: Tensor) -> Tensor:
         return orthogonalise(directions, self.dtype)

@@ -1,9 +1,6 @@
 """Decoding each recording once, to measure its length and find damage or silence."""
 
 import json
-import os
-import signal
-import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -20,6 +17,7 @@ from valle.environment import worker_count
 from valle.errors import ValleError
 from valle.storage.cache import Cache
 from valle.storage.hashing import hash_values
+from valle.workers import process_pool
 
 if TYPE_CHECKING:
     from concurrent.futures import ProcessPoolExecutor
@@ -81,11 +79,10 @@ class Prober:
             probes = list(map(_probe, sources, settings))
             self._seconds += time.process_time() - began
             return probes
-        from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
-        from multiprocessing import get_context
+        from concurrent.futures.process import BrokenProcessPool
 
-        self._pool = self._pool or ProcessPoolExecutor(
-            min(worker_count(), _MOST_WORKERS), get_context("spawn"), _start_worker
+        self._pool = self._pool or process_pool(
+            min(worker_count(), _MOST_WORKERS), keep_freed_memory
         )
         try:
             return list(self._pool.map(_probe, sources, settings, chunksize=_FILES_PER_TASK))
@@ -106,20 +103,6 @@ class Prober:
         source = row.source
         content = (digest or str(source), source.start, source.end, source.channel)
         return hash_values(content, row.duration, self._settings(row), self._code)
-
-
-def _start_worker() -> None:
-    """It exits with its parent, or it would outlive a command that is killed."""
-    from multiprocessing import parent_process
-
-    def wait() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(1)
-
-    keep_freed_memory()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the command handles Ctrl-C
-    threading.Thread(target=wait, daemon=True).start()
 
 
 def _probe(source: Source, settings: _ProbeSettings) -> Probe:

@@ -116,7 +116,7 @@ class Augmented:
         self.fingerprint: str = header["fingerprint"]
         self.versions: int = header["versions"]
         self.alphabet: str = header["alphabet"]
-        self._levels = dataset.codec.levels
+        self._levels, self._source = dataset.codec.levels, (folder, dataset)
         self._offsets, self._values = dict[str, Ids](), dict[str, CheckedFile]()
         files = checked_files(KIND, folder, header["files"])
         for name in header["views"] if header["dataset"] == dataset.fingerprint else []:
@@ -124,6 +124,10 @@ class Augmented:
             offsets = np.append(0, np.fromfile(folder / f"{name}.ends", _END))
             files[f"{name}.u16"].require_size(int(offsets[-1]) * _VALUE.itemsize)
             self._offsets[name], self._values[name] = offsets, files[f"{name}.u16"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process opens the files itself."""
+        return Augmented, self._source
 
     def has(self, view: type[View]) -> bool:
         return view.name in self._offsets

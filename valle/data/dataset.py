@@ -169,7 +169,11 @@ class Dataset:
         rate = self.codec.frame_rate
         self._pitch = Pitch(files[PITCH], self.frames, rate) if PITCH in files else None
         self.indices = cache(self._indices)
-        self._labels_of = lru_cache(maxsize=8)(Shard.labels)
+        self._labels_of, self._folder = lru_cache(maxsize=8)(Shard.labels), folder
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process opens the files itself."""
+        return Dataset, (self._folder,)
 
     def __len__(self) -> int:
         return len(self.frames)

@@ -1,12 +1,10 @@
 """The micro-batches of any step, computed from its number alone, so a resume needs no state."""
 
 import math
-import time
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Generic, Self, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,8 +21,6 @@ from valle.model.sequence import Example, Ids, speech_example
 from valle.recipe import Pack, recipe_for
 from valle.task import SPEAK, TaskInputs, tasks_named
 from valle.text.symbols import SymbolTable
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -96,6 +92,11 @@ class Loader:
         for start, planner in self.phases.items():
             _require_room(planner, start)
         self.epochs = Epochs(self.phases, config.seed)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker process builds its own."""
+        recipe, data = self._recipe, (self.dataset, self._symbols)
+        return Loader, (*data, recipe.vocabulary, self._config, self._augmented, recipe.config)
 
     def batch_at(self, step: int, rank: int = 0, ranks: int = 1) -> RankBatch:
         chunk, plan, packs = self._planned(step)
@@ -230,26 +231,3 @@ def _require_room(planner: Planner, start: int) -> None:
             f"{planner.config.pack_tokens}{f' from step {start} on' if start else ''}. "
             "Raise it, or lower train.max_duration."
         )
-
-
-class Prefetcher(Generic[T]):
-    """Makes each step's batch in a thread, while the step before runs."""
-
-    def __init__(self, make: Callable[[int], T], steps: int) -> None:
-        self._make, self._steps = make, steps
-        self._thread, self._ahead = ThreadPoolExecutor(1), dict[int, Future[T]]()
-        self.waited = 0.0  # seconds
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._thread.shutdown(cancel_futures=True)
-
-    def get(self, step: int) -> T:
-        began = time.perf_counter()
-        batch = (self._ahead.pop(step, None) or self._thread.submit(self._make, step)).result()
-        if step + 1 < self._steps:
-            self._ahead = {step + 1: self._thread.submit(self._make, step + 1)}
-        self.waited += time.perf_counter() - began
-        return batch

@@ -14,6 +14,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from valle.gpu import to_device
 from valle.kernels import Linear, dropout
 from valle.model.config import PhonemesConfig
 from valle.model.convolution import ConvStack, Packing
@@ -42,8 +43,8 @@ class AlignedBatch:
         symbols = torch.as_tensor(np.concatenate(nothing + [text.symbols for text in texts]))
         durations = torch.as_tensor(np.concatenate(nothing + [text.durations for text in texts]))
         return cls(
-            symbols.to(device),
-            durations.to(device),
+            to_device(symbols, device),
+            to_device(durations, device),
             Packing.of([len(text.symbols) for text in texts], device),
             Packing.of(durations, device),
             Packing.of([int(text.durations.sum()) // steps_per_frame for text in texts], device),

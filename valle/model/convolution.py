@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from valle.gpu import call_compiled, scalar, to_device
 from valle.kernels import Linear, dropout
 
 _DILATIONS = (1, 2, 1, 1, 4, 1, 2, 1)
@@ -30,7 +31,8 @@ class Packing:
         before = torch.arange(len(sequence)) - (counts.cumsum(0) - counts)[sequence]
         after = counts[sequence] - 1 - before
         longest = int(counts.max()) if len(counts) else 0
-        return cls(sequence.to(device), before.to(device), after.to(device), longest)
+        sequence, before, after = (to_device(x, device) for x in (sequence, before, after))
+        return cls(sequence, before, after, longest)
 
     @property
     def length(self) -> Tensor:
@@ -64,20 +66,32 @@ class ConvBlock(nn.Module):
         return output
 
 
+class _ConvBlocks(nn.ModuleList):
+    def forward(
+        self, x: Tensor, packing: Packing, modulations: Tensor | None, share: float | Tensor
+    ) -> Tensor:
+        layers, x = len(self), x.float()
+        each = [None] * layers if modulations is None else modulations.chunk(layers, dim=1)
+        for block, modulation in zip(self, each, strict=True):
+            x = x + dropout(block(x, packing, modulation), share)
+        return x
+
+
 class ConvStack(nn.Module):
     def __init__(self, width: int, layers: int, least_dropout: float = 0.0) -> None:
         super().__init__()
         dilations = islice(cycle(_DILATIONS), layers)
-        self.convolutions = nn.ModuleList(ConvBlock(width, dilation) for dilation in dilations)
+        self.convolutions = _ConvBlocks(ConvBlock(width, dilation) for dilation in dilations)
         self.norm = nn.LayerNorm(width)
-        self.dropout, self._least_dropout = 0.0, least_dropout  # the first is set by training
+        self._least_dropout = least_dropout
+        self.dropout, self.is_compiled = 0.0, False  # set by training
 
     def forward(self, x: Tensor, packing: Packing, modulations: Tensor | None = None) -> Tensor:
         """x: (rows, width); modulations: (sequences, layers * 2 * width)."""
         share = max(self.dropout, self._least_dropout) if self.training else 0.0
-        layers, x = len(self.convolutions), x.float()
-        each = [None] * layers if modulations is None else modulations.chunk(layers, dim=1)
-        for block, modulation in zip(self.convolutions, each, strict=True):
-            x = x + dropout(block(x, packing, modulation), share)
+        if self.is_compiled:
+            x = call_compiled(self.convolutions, x, packing, modulations, scalar(share, x.device))
+        else:
+            x = self.convolutions(x, packing, modulations, share)
         output: Tensor = self.norm(x)
         return output

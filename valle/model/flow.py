@@ -17,6 +17,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from valle.codec.base import dequantise
+from valle.gpu import to_device
 from valle.kernels import Linear
 from valle.model.alignment import AlignedBatch, DurationPredictor, PhonemeEncoder
 from valle.model.config import FlowConfig, ModelConfig, Vocabulary
@@ -91,19 +92,19 @@ class FlowBatch:
         ]
 
         def vectors(codes: Sequence[Ids]) -> Tensor:
-            return dequantise(torch.as_tensor(np.concatenate(codes), device=device), codebooks)
+            return dequantise(to_device(np.concatenate(codes), device), codebooks)
 
         return cls(
             AlignedBatch.of([x.text for x in examples], steps, device),
             vectors([x.prompt for x in examples]),
             Packing.of([len(x.prompt) for x in examples], device),
-            torch.tensor([x.has_own_voice for x in examples], device=device),
+            to_device([x.has_own_voice for x in examples], device),
             vectors([x.codes for x in examples]),
-            (torch.as_tensor(cents, device=device) - _MIDDLE_CENTS) / _CENTS_PER_UNIT,
-            torch.as_tensor(np.concatenate(noise), device=device),
-            torch.tensor([x.time for x in examples], device=device),
-            torch.tensor([x.has_text for x in examples], device=device),
-            torch.tensor([x.has_pitch for x in examples], device=device),
+            (to_device(cents, device) - _MIDDLE_CENTS) / _CENTS_PER_UNIT,
+            to_device(np.concatenate(noise), device),
+            to_device([x.time for x in examples], device),
+            to_device([x.has_text for x in examples], device),
+            to_device([x.has_pitch for x in examples], device),
         )
 
     @property
@@ -129,7 +130,8 @@ class Basis(nn.Module):
             return (vectors - self.centre) @ self.to_components
 
     def expand(self, components: Tensor) -> Tensor:
-        return components @ self.to_vectors + self.centre
+        with torch.autocast(components.device.type, enabled=False):
+            return components @ self.to_vectors + self.centre
 
 
 @dataclass(frozen=True)

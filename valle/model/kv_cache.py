@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from valle.model.config import ModelConfig
-from valle.model.transformer import Attention, freqs_cis, fused_attention
+from valle.model.transformer import Attention, apply_rotary, freqs_cis, fused_attention
 
 
 class KVCache:
@@ -89,3 +89,38 @@ class KVCache:
         slots = torch.arange(self._length, device=self._data.device)
         causal = torch.where(slots <= slots[-span:, None], 0.0, -torch.inf)
         return causal if padding is None else causal + padding
+
+
+class StaticKVCache(KVCache):
+    """Every step reads the same memory, as a CUDA graph needs: all slots, and dropped rows too."""
+
+    def __init__(
+        self, config: ModelConfig, prefilled: Sequence[Tensor], lengths: Sequence[int], steps: int
+    ) -> None:
+        super().__init__(config, prefilled, lengths, steps + -(max(lengths) + steps) % 16)
+        if self._mask is None:
+            self._mask = self._data.new_zeros(len(lengths), 1, 1, self._data.shape[3])
+        self._all_data, self._all_masks = self._data, self._mask
+
+    @property
+    def last_slot(self) -> int:
+        return self._length - 1
+
+    def attention_at(self, positions: Tensor, slot: Tensor) -> Attention:
+        """positions: (all rows,); slot: (1,), which it fills."""
+        heads, kv_heads, size = (
+            self._config.heads,
+            self._config.key_value_heads,
+            self._config.head_size,
+        )
+        is_later = torch.arange(self._all_masks.shape[3], device=slot.device) > slot
+        rotation, mask = freqs_cis(positions, size), self._all_masks.masked_fill(is_later, -np.inf)
+
+        def attend(layer: int, qkv: Tensor) -> Tensor:
+            each, data = qkv.unflatten(1, (-1, size)), self._all_data[layer]
+            each[:, : heads + kv_heads] = apply_rotary(each[:, : heads + kv_heads], rotation)
+            keys, values = data.index_copy_(2, slot, each[:, heads:, None]).chunk(2, 1)
+            queries = each[:, :heads].unflatten(1, (kv_heads, -1))
+            return fused_attention(queries, keys, values, mask).flatten(1)
+
+        return attend

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from valle.gpu import compiled
 from valle.kernels import Linear, padding_rows
 from valle.model.alignment import AlignedBatch, DurationPredictor, Pacing, PhonemeEncoder
 from valle.model.codec_vectors import CodecVectors, VectorHead
@@ -76,11 +77,14 @@ class LanguageModel(nn.Module):
         if not batch.buckets:  # once here, or else each product would copy its input to pad it
             batch = batch.padded(padding_rows(count))
         hidden: Tensor = self.transformer(self.embed_batch(batch), batch)
-        return hidden[:count]
+        return hidden[:count] if len(hidden) > count else hidden
 
     def audio_logits(self, hidden: Tensor, batch: Batch) -> list[Tensor]:
         """Every head is called, even with no target: ZeRO needs the same calls on all ranks."""
-        by_level = hidden.index_select(0, batch.target_indices).split(list(batch.targets_per_level))
+        hidden, kind = hidden.index_select(0, batch.target_indices), hidden.device.type
+        if self.transformer.is_compiled:  # once, and not for each head
+            hidden = hidden.to(torch.get_autocast_dtype(kind))
+        by_level = hidden.split(list(batch.targets_per_level))
         return [head(x) for head, x in zip(self.heads, by_level, strict=True)]
 
     def symbol_logits(self, hidden: Tensor) -> Tensor:
@@ -89,9 +93,11 @@ class LanguageModel(nn.Module):
         return F.linear(hidden, self.embed_symbols(symbols))
 
     def embed_batch(self, batch: Batch) -> Tensor:
-        x = self.embed(batch.input_ids)
+        # Compiled, it sums a position's rows as it reads them.
+        embed = compiled(type(self).embed) if self.transformer.is_compiled else type(self).embed
+        x = embed(self, batch.input_ids)
         if self.config.aligned:  # even for no text at all: ZeRO needs the same calls on all ranks
-            x = x.index_add(0, batch.aligned_indices, self.conditions(batch.aligned_texts))
+            x = x.index_add(0, batch.aligned_indices, self._conditions(self.aligned_batch(batch)))
         return x
 
     def embed(self, input_ids: Tensor) -> Tensor:
@@ -109,12 +115,17 @@ class LanguageModel(nn.Module):
 
     def conditions(self, texts: Sequence[AlignedText]) -> Tensor:
         """What an aligned model adds to the position that predicts each frame: (frames, width)."""
-        batch = self.aligned_batch(texts)
+        return self._conditions(
+            AlignedBatch.of(texts, self.vocabulary.steps_per_frame, self.device)
+        )
+
+    def _conditions(self, batch: AlignedBatch) -> Tensor:
         x: Tensor = self.phonemes(self.embed_symbols(batch.symbols), batch)
         return x
 
-    def aligned_batch(self, texts: Sequence[AlignedText]) -> AlignedBatch:
-        return AlignedBatch.of(texts, self.vocabulary.steps_per_frame, self.device)
+    def aligned_batch(self, batch: Batch) -> AlignedBatch:
+        steps = self.vocabulary.steps_per_frame
+        return batch.aligned or AlignedBatch.of(batch.aligned_texts, steps, self.device)
 
     def predict_durations(self, symbols: Ids, speed: float, pacing: Pacing) -> Ids:
         x = self.embed_symbols(torch.as_tensor(symbols, device=self.device))

@@ -16,8 +16,8 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from functools import cached_property
-from typing import Any, Self
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -25,7 +25,11 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from valle.gpu import to_device
 from valle.model.config import Vocabulary
+
+if TYPE_CHECKING:
+    from valle.model.alignment import AlignedBatch
 
 Ids = NDArray[np.int64]
 
@@ -299,6 +303,7 @@ class Batch:
     target_indices: Tensor  # the positions that have a target, level by level
     targets: Tensor  # in that order
     targets_per_level: tuple[int, ...]
+    aligned: "AlignedBatch | None" = None  # `aligned_texts`, if they are on the device already
 
     @cached_property
     def lengths(self) -> list[int]:
@@ -325,8 +330,7 @@ class Batch:
         """The positions that predict the frames of `aligned_texts`."""
         pairs = zip(self.examples, self.starts, strict=True)
         indices = [start + x.frame_predictors for x, start in pairs if x.aligned is not None]
-        joined = np.concatenate([np.zeros(0, np.int64), *indices])
-        return torch.as_tensor(joined, device=self.device)
+        return to_device(np.concatenate([np.zeros(0, np.int64), *indices]), self.device)
 
     @property
     def targets_by_level(self) -> Sequence[Tensor]:
@@ -359,12 +363,7 @@ def collate(
 ) -> Batch:
     """`bucketed` is by default whether `device` is a GPU."""
     on_gpu = device is not None and device.type == "cuda"
-
-    def tensor(array: np.ndarray) -> Tensor:
-        host = torch.as_tensor(array)
-        # From pinned memory, the copy does not wait for the work that the GPU has queued.
-        return host.pin_memory().to(device, non_blocking=True) if on_gpu else host
-
+    tensor = partial(to_device, device=device)
     lengths = np.array([len(example) for example in examples])
     starts = np.cumsum(lengths) - lengths
     buckets, order = [], [starts[:0]]

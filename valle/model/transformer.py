@@ -1,25 +1,29 @@
 """A Llama-style transformer over packed examples: RMSNorm, RoPE, SwiGLU, grouped-query attention.
 
 One forward pass serves training, prefill and decoding. They differ only in the `Attention` that
-they pass in: `PackedAttention`, or one that reads and writes a `KVCache`.
+they pass in: `PackedAttention`, `VarlenAttention`, or one that reads and writes a `KVCache`.
 """
 
 import copy
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from operator import index
 from typing import Self, cast
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from valle.gpu import call_compiled, scalar, to_device
 from valle.hardware import without_cudnn_attention
 from valle.kernels import (
     LONGEST_SAVED_ATTENTION,
     Linear,
     RMSNorm,
     StripAttention,
+    dropout,
     pack_for_decoding,
 )
 from valle.model.config import ModelConfig
@@ -30,11 +34,19 @@ Attention = Callable[[int, Tensor], Tensor]
 
 ALL_LAYERS = slice(None)
 _ROPE_BASE = 10_000.0
+_SPARE = np.zeros(2, np.int64)  # the first position, twice
 
 
 @cache
 def _frequencies(head_size: int, device: torch.device) -> Tensor:
     return _ROPE_BASE ** -(torch.arange(0, head_size, 2, device=device) / head_size)
+
+
+@cache
+def _signed_frequencies(head_size: int, device: torch.device) -> Tensor:
+    """Each one twice. The first of a pair takes its neighbour with a negative sine."""
+    frequencies = _frequencies(head_size, device)
+    return torch.stack([-frequencies, frequencies], dim=1).flatten()
 
 
 def freqs_cis(positions: Tensor, head_size: int) -> Tensor:
@@ -128,10 +140,71 @@ def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, causal: bool) 
     return fused_attention(q, k, v, mask, causal).transpose(1, 2)
 
 
+class VarlenAttention:
+    """FlashAttention over a batch whose positions are in `order`: the causal examples first.
+
+    Each kind also gets a spare example, so that every batch takes the same compiled graph.
+    """
+
+    def __init__(self, config: ModelConfig, batch: Batch) -> None:
+        spans = [np.arange(at, at + n) for at, n in zip(batch.starts, batch.lengths, strict=True)]
+        causal, others = (
+            [*(s for s, own in zip(spans, batch.causal, strict=True) if own == kind), _SPARE]
+            for kind in (True, False)
+        )
+        order = np.concatenate(causal + others)
+        places = np.empty(len(batch.input_ids), np.int64)
+        is_real = np.concatenate([np.full(len(s), s is not _SPARE) for s in causal + others])
+        places[order[is_real]] = np.flatnonzero(is_real)
+        self.order, self.places = to_device(order, batch.device), to_device(places, batch.device)
+        self._causal_ends, self._other_ends = (
+            to_device(np.cumsum([0, *map(len, own)], dtype=np.int32), batch.device)
+            for own in (causal, others)
+        )
+        self._causal_rows, self._longest = sum(map(len, causal)), max(len(_SPARE), *batch.lengths)
+        self._heads, self._key_heads = config.heads, config.key_value_heads
+        angles = batch.positions[self.order, None, None] * _signed_frequencies(
+            config.head_size, batch.device
+        )
+        self._cos, self._sin = angles.cos(), angles.sin()
+
+    def __call__(self, layer: int, qkv: Tensor) -> Tensor:
+        heads, key_heads = index(self._heads), index(self._key_heads)  # constants, if compiled
+        q, k, v = qkv.unflatten(1, (heads + 2 * key_heads, -1)).split(
+            [heads, key_heads, key_heads], 1
+        )
+        if heads > key_heads:
+            k, v = (x.repeat_interleave(heads // key_heads, 1) for x in (k, v))
+        sizes = [self._causal_rows, len(qkv) - self._causal_rows]
+        causal, others = torch.stack([self._rotated(q), self._rotated(k), v]).split(sizes, dim=1)
+        attended = (
+            self._attend(causal, self._causal_ends, window=(-1, 0)),
+            self._attend(others, self._other_ends, window=(-1, -1)),
+        )
+        return torch.cat(attended).flatten(1)
+
+    def _rotated(self, x: Tensor) -> Tensor:
+        """`apply_rotary` without complex numbers, which the compiler does not fuse."""
+        swapped = x.unflatten(2, (-1, 2)).flip(3).flatten(2)
+        return (x * self._cos + swapped * self._sin).to(x.dtype)
+
+    def _attend(self, qkv: Tensor, ends: Tensor, window: tuple[int, int]) -> Tensor:
+        from torch.nn.attention.varlen import varlen_attn  # it imports torch's compiler
+
+        (q, k, v), longest = qkv.unbind(), self._longest
+        return cast(Tensor, varlen_attn(q, k, v, ends, ends, longest, longest, window_size=window))
+
+
 def swiglu(x: Tensor, gate_and_up: Linear, down: Linear) -> Tensor:
     gate, up = gate_and_up(x).chunk(2, dim=-1)
     output: Tensor = down(F.silu(gate) * up)
     return output
+
+
+def _dropped(x: Tensor, share: float | Tensor) -> Tensor:
+    if isinstance(share, Tensor):
+        return dropout(x, share)
+    return F.dropout(x, share) if share else x
 
 
 class Block(nn.Module):
@@ -149,12 +222,10 @@ class Block(nn.Module):
         self.gate_and_up = Linear(width, 2 * hidden, bias=False)
         self.down = Linear(hidden, width, bias=False)
 
-    def forward(self, x: Tensor, attention: Attention, dropout: float) -> Tensor:
+    def forward(self, x: Tensor, attention: Attention, dropout: float | Tensor) -> Tensor:
         """x: (positions, width)."""
-        y = self.self_attention(self.attention_norm(x), attention)
-        x = x + (F.dropout(y, dropout) if dropout else y)
-        y = self.feed_forward(self.feed_norm(x))
-        return x + (F.dropout(y, dropout) if dropout else y)
+        x = x + _dropped(self.self_attention(self.attention_norm(x), attention), dropout)
+        return x + _dropped(self.feed_forward(self.feed_norm(x)), dropout)
 
     def self_attention(self, x: Tensor, attention: Attention) -> Tensor:
         output: Tensor = self.attention_out(attention(self.layer, self.qkv(x)))
@@ -190,21 +261,36 @@ class Transformer(nn.Module):
         self.config, self.attention_type = config, block_type.attention_type
         self.blocks = nn.ModuleList(block_type(config, layer) for layer in range(config.layers))
         self.norm = RMSNorm(config.width)
-        self.dropout, self.recompute = 0.0, False  # set by training, on its own copy
+        # Training sets these, on its own copy.
+        self.dropout, self.recompute, self.is_varlen, self.is_compiled = 0.0, False, False, False
 
     def forward(self, x: Tensor, batch: Batch) -> Tensor:
         """x: (positions, width)."""
-        hidden: Tensor = self.norm(self.run_blocks(x, self.attention_type(self.config, batch)))
+        if self.is_varlen:
+            attention = VarlenAttention(self.config, batch)
+            x = self.run_blocks(x.index_select(0, attention.order), attention)
+            x = x.index_select(0, attention.places)
+        else:
+            x = self.run_blocks(x, self.attention_type(self.config, batch))
+        hidden: Tensor = call_compiled(self.norm, x) if self.is_compiled else self.norm(x)
         return hidden
 
     def run_blocks(self, x: Tensor, attention: Attention, layers: slice = ALL_LAYERS) -> Tensor:
         """Without the last norm."""
+        share = self.dropout if self.training else 0.0
+        dropout = scalar(share, x.device) if self.is_compiled else share
         for block in list(self.blocks)[layers]:
+            run = partial(call_compiled, block) if self.is_compiled else block
             if self.recompute:
-                x = checkpoint(block, x, attention, self.dropout, use_reentrant=False)
+                x = checkpoint(run, x, attention, dropout, use_reentrant=False)
             else:
-                x = block(x, attention, self.dropout)
+                x = run(x, attention, dropout)
         return x
+
+    @property
+    def can_be_varlen(self) -> bool:
+        """A subclass may attend in another way, or need the positions in the batch's order."""
+        return type(self) is Transformer and all(type(block) is Block for block in self.blocks)
 
     @property
     def can_be_packed(self) -> bool:

@@ -16,6 +16,7 @@ from valle.data.config import BatchConfig
 from valle.data.dataset import Dataset
 from valle.data.loader import SampledExample
 from valle.infer.generate import ArNarGenerator
+from valle.model.alignment import AlignedBatch
 from valle.model.codec_vectors import CodecVectors
 from valle.model.config import ModelConfig
 from valle.model.language_model import LanguageModel
@@ -109,11 +110,18 @@ class ArNarRecipe(Recipe):
         return [[self.with_targets(example, config, random) for example, random in seeded]]
 
     def collate(self, pack: Pack, device: torch.device) -> Batch:
-        return collate(pack, self.vocabulary.levels, device)
+        batch, steps = (
+            collate(pack, self.vocabulary.levels, device),
+            self.vocabulary.steps_per_frame,
+        )
+        if not self.config.aligned:
+            return batch
+        return replace(batch, aligned=AlignedBatch.of(batch.aligned_texts, steps, device))
 
     def loss(self, model: LanguageModel, batch: Batch, config: "LossConfig") -> Losses:
         hidden = model.hidden_states(batch)
-        losses = Losses(hidden=hidden, logits=model.audio_logits(hidden, batch))
+        logits = model.audio_logits(hidden, batch)
+        losses = Losses(hidden=hidden, logits=logits, is_compiled=model.transformer.is_compiled)
         weights, smoothing = config.loss_weights, config.label_smoothing * model.training
         for level, pair in enumerate(zip(losses.logits, batch.targets_by_level, strict=True), 1):
             losses.add_cross_entropy(f"level_{level}", *pair, weights.audio, smoothing)
@@ -130,7 +138,7 @@ class ArNarRecipe(Recipe):
                 "prompt", model.heads[0](before), codes, weights.prompt, smoothing
             )
         if self.config.aligned:
-            text = model.aligned_batch(batch.aligned_texts)
+            text = model.aligned_batch(batch)
             durations = model.durations.loss(model.embed_symbols(text.symbols), text)
             losses.add("loss_duration", durations, len(text.symbols), _DURATION_WEIGHT)
         return losses

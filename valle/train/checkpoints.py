@@ -5,7 +5,8 @@ Two trainings with one signature are the same run, so the checkpoints of one ser
 
 import logging
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -208,6 +209,45 @@ class Checkpoints:
         for folder in folders:
             if folder.name not in kept and not is_pinned(folder):
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+class CheckpointWriter:
+    """In the background, one checkpoint is written while the training goes on."""
+
+    def __init__(self, checkpoints: Checkpoints, in_background: bool) -> None:
+        self._checkpoints, self._in_background = checkpoints, in_background
+        self._thread = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, failure: object, *_: object) -> None:
+        self._thread.shutdown()
+        if failure is None:
+            self.check(wait=True)
+
+    def kept(self, tensor: Tensor) -> Tensor:
+        """On the host, and safe from the next steps for as long as the writing takes."""
+        self.check(wait=True)  # or the host would hold two checkpoints
+        return tensor.to("cpu", copy=self._in_background)
+
+    def save(self, checkpoint: Checkpoint, on_saved: Callable[[Path, bool], None] | None) -> None:
+        """`on_saved` gets the folder, and whether it is the best."""
+
+        def write() -> None:
+            folder, state = self._checkpoints.save(checkpoint), checkpoint.state
+            if on_saved:
+                on_saved(folder, state.best_step() == state.step)
+
+        if self._in_background:
+            self._writing = self._thread.submit(write)
+        else:
+            write()
+
+    def check(self, wait: bool) -> None:
+        """Raise the error of a write that has failed."""
+        if self._writing and (wait or self._writing.done()):
+            self._writing.result()
 
 
 def _step_of(folder: Path) -> int:

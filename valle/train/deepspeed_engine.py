@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from valle.errors import ValleError, first_line
 from valle.train.distributed.context import TIMEOUT, DistContext
-from valle.train.engine import clip
+from valle.train.engine import clip_and_step
 from valle.train.engine_config import EngineConfig, deepspeed_config
 from valle.train.losses import BatchStats, LossModule
 from valle.train.optimisers import Optimiser, ParamShard
@@ -62,16 +62,13 @@ class DeepSpeedEngine:
         self._engine.backward(loss)
         return cast(BatchStats, stats)
 
-    def update(self) -> float:
-        if self._stage:
-            self._engine.step()
-            applied = self._engine.was_step_applied()
-            return float(self._engine.get_global_grad_norm()) if applied else math.nan
-        # Without ZeRO, DeepSpeed would neither report the norm nor skip a bad step.
-        if math.isfinite(norm := clip(self._module, self._max_grad_norm)):
-            self._engine.step()
-        self._module.zero_grad()
-        return norm
+    def update(self, sums: Tensor) -> list[float]:
+        if not self._stage:  # DeepSpeed would neither report the norm nor skip a bad step
+            return clip_and_step(self._module, self._max_grad_norm, self._engine.step, sums)
+        self._engine.step()
+        norm = self._engine.get_global_grad_norm() if self._engine.was_step_applied() else math.nan
+        values: list[float] = torch.cat([torch.as_tensor(norm).to(sums)[None], sums]).tolist()
+        return values
 
     def weights(self) -> dict[str, Tensor]:
         if self._stage < 3:

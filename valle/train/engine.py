@@ -1,9 +1,11 @@
 """What spreads a step over the ranks, and torch's way: one process, or DistributedDataParallel."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Protocol, cast
 
+import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
@@ -21,8 +23,11 @@ class Engine(Protocol):
         After the `last` batch of a step, the gradients are averaged over the ranks.
         """
 
-    def update(self) -> float:
-        """Clip, step and clear. Return the gradient's norm; if it is not finite, only clear."""
+    def update(self, sums: Tensor) -> list[float]:
+        """Clip, step and clear. If the gradient's norm is not finite, only clear.
+
+        Return that norm and then the `sums`, which are read with it so that the host waits once.
+        """
 
     def weights(self) -> dict[str, Tensor]:
         """The whole fp32 weights, valid until the next update."""
@@ -48,15 +53,20 @@ class TorchEngine:
             loss.backward()
         return cast(BatchStats, stats)
 
-    def update(self) -> float:
-        if math.isfinite(norm := clip(self._module, self._max_grad_norm)):
-            self._optimiser.step()
-        self._module.zero_grad()
-        return norm
+    def update(self, sums: Tensor) -> list[float]:
+        return clip_and_step(self._module, self._max_grad_norm, self._optimiser.step, sums)
 
     def weights(self) -> dict[str, Tensor]:
         return self._module.model.state_dict()
 
 
-def clip(module: nn.Module, max_norm: float) -> float:
-    return float(nn.utils.clip_grad_norm_(module.parameters(), max_norm))
+def clip_and_step(
+    module: nn.Module, max_norm: float, step: Callable[[], object], sums: Tensor
+) -> list[float]:
+    """`Engine.update`, for whole gradients."""
+    norm = nn.utils.clip_grad_norm_(module.parameters(), max_norm)
+    values: list[float] = torch.cat([norm[None], sums]).tolist()
+    if math.isfinite(values[0]):
+        step()
+    module.zero_grad()
+    return values

@@ -60,6 +60,7 @@ def deepspeed_config(
         "gradient_clipping": max_grad_norm if zero_stage else 0.0,  # stage 0: the trainer clips
         "zero_allow_untested_optimizer": True,
         "zero_force_ds_cpu_optimizer": False,  # DeepSpeed's own would need a compiler
+        "timers": {"throughput": {"enabled": False}},  # it would wait for the GPU at each step
         _ZERO: zero,
     }
     return _merged(derived, extra, "")

@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from valle.gpu import compiled
 from valle.model.convolution import ConvStack
 from valle.model.transformer import Transformer
 from valle.recipe import Recipe, SpeechModel
@@ -35,6 +36,7 @@ class Losses:
     # The model's outputs, for those who add further terms.
     hidden: Tensor | None = None
     logits: Sequence[Tensor] = ()
+    is_compiled: bool = False
 
     def add(self, name: str, loss: Tensor, count: int, weight: float = 1.0) -> None:
         """Terms of one name must count the same targets."""
@@ -46,15 +48,26 @@ class Losses:
         self, part: str, logits: Tensor, targets: Tensor, weight: float, smoothing: float = 0.0
     ) -> None:
         """logits: (targets, classes). The reported loss leaves the smoothing out."""
-        log_probs = logits.float().log_softmax(-1)
-        loss = cross_entropy = F.nll_loss(log_probs, targets, reduction="sum")
-        if smoothing:
-            loss = (1 - smoothing) * cross_entropy - smoothing * log_probs.mean(-1).sum()
+        terms = compiled(_cross_entropy) if self.is_compiled else _cross_entropy
+        loss, cross_entropy, correct = terms(logits, targets, weight, smoothing)
         if weight:
-            self.total = self.total + weight * loss
-        correct = log_probs.detach().max(-1).indices == targets
-        self.stats[f"loss_{part}"] = (cross_entropy.detach(), len(targets))
-        self.stats[f"accuracy_{part}"] = (correct.sum(dtype=torch.float32), len(targets))
+            self.total = self.total + loss
+        self.stats[f"loss_{part}"] = (cross_entropy, len(targets))
+        self.stats[f"accuracy_{part}"] = (correct, len(targets))
+
+
+def _cross_entropy(
+    logits: Tensor, targets: Tensor, weight: float, smoothing: float
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The weighted loss, the plain cross-entropy, and how many targets are the likeliest class."""
+    if not len(targets):  # the head still gets a gradient, of zeros
+        return (zero := logits.sum(dtype=torch.float32)), zero.detach(), zero.detach()
+    log_probs = logits.float().log_softmax(-1)
+    loss = cross_entropy = F.nll_loss(log_probs, targets, reduction="sum")
+    if smoothing:
+        loss = (1 - smoothing) * cross_entropy - smoothing * log_probs.mean(-1).sum()
+    correct = log_probs.detach().max(-1).indices == targets
+    return weight * loss, cross_entropy.detach(), correct.sum(dtype=torch.float32)
 
 
 class LossModule(nn.Module):
@@ -91,9 +104,18 @@ class LossModule(nn.Module):
         return loss * (weight + 0 * loss.detach()), losses.stats
 
 
+def stacked_sums(parts: Sequence[BatchStats]) -> Tensor:
+    return torch.stack([total.float() for stats in parts for total, _ in stats.values()])
+
+
+def with_sums(parts: Sequence[BatchStats], sums: Iterable[float]) -> list[LossStats]:
+    """The `sums` are those of `stacked_sums`, on the host."""
+    each = iter(sums)
+    return [{name: [next(each), count] for name, (_, count) in stats.items()} for stats in parts]
+
+
 def to_host(stats: BatchStats) -> LossStats:
-    sums = torch.stack([total.float() for total, _ in stats.values()]).tolist()
-    return {name: [total, stats[name][1]] for name, total in zip(stats, sums, strict=True)}
+    return with_sums([stats], stacked_sums([stats]).tolist())[0]
 
 
 def sum_stats(parts: Iterable[Mapping[str, Sequence[float]]]) -> LossStats:

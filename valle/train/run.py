@@ -15,6 +15,7 @@ from valle.data.augmented import Augmented
 from valle.data.dataset import Dataset
 from valle.data.loader import Loader
 from valle.errors import ValleError
+from valle.gpu import has_fast_paths
 from valle.hardware import has_native_bf16
 from valle.model.config import ModelConfig
 from valle.recipe import SpeechModel, model_with, recipe_for
@@ -92,7 +93,12 @@ class TrainingRun:
         weights = resumed.model if resumed else self._source.weights
         weights = {**weights, **self._buffers(weights, is_new=not resumed)}
         model = initial_model(self.description, weights, config.seed)
-        trainer = Trainer(model, config, self._world, state, self._teacher, self._codebooks)
+        world, first = self._world, None
+        if has_fast_paths(world.device) and not state.is_finished(config):
+            first = (
+                self.loader.batch_at(state.step, world.rank, world.size).micro_batches[0].examples
+            )
+        trainer = Trainer(model, config, world, state, self._teacher, self._codebooks, first)
         phases = [] if state.is_finished(config) else self.loader.phases.items()
         sizes = {(p.config.pack_tokens, p.longest()) for at, p in phases if at < config.steps}
         trainer.dry_run(sorted(sizes, reverse=True))

@@ -1,9 +1,11 @@
 """The training step, and the loop around it. Every rank makes every call."""
 
+import copy
 import logging
 import math
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,18 +14,29 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from valle.data.loader import Loader, MicroBatch, Prefetcher, RankBatch
+from valle.data.loader import Loader, MicroBatch, RankBatch
+from valle.data.prefetch import Prefetcher, batches_from_process
 from valle.errors import StoppedError, ValleError
+from valle.gpu import has_fast_paths
 from valle.progress import Progress
 from valle.recipe import Pack, SpeechModel, model_with, recipe_for
-from valle.train.checkpoints import Checkpoint, Checkpoints, branch_steps
+from valle.train.checkpoints import Checkpoint, Checkpoints, CheckpointWriter, branch_steps
 from valle.train.config import TrainConfig
 from valle.train.deepspeed_engine import DeepSpeedEngine
 from valle.train.distillation import Teacher
 from valle.train.distributed.context import DistContext
 from valle.train.distributed.control import ControlRequest, RunControl
 from valle.train.engine import Engine, TorchEngine
-from valle.train.losses import LossModule, LossStats, mean_losses, sum_stats, to_host
+from valle.train.fast_paths import enable_fast_paths
+from valle.train.losses import (
+    BatchStats,
+    LossModule,
+    mean_losses,
+    stacked_sums,
+    sum_stats,
+    to_host,
+    with_sums,
+)
 from valle.train.optimisers import Optimiser, learning_rate
 from valle.train.state import Row, RunState, StepResult
 
@@ -57,16 +70,20 @@ class Trainer:
         state: RunState,
         teacher: Teacher | None = None,
         codebooks: Tensor | None = None,
+        first_pack: Pack | None = None,
     ) -> None:
+        """With a `first_pack` to check them on, a GPU's fast paths are turned on."""
         self._model, self._config, self._world = model.to(world.device), config, world
         self.state, scale = state, state.loss_scale
         codebooks = None if codebooks is None else codebooks.to(world.device)
         self.recipe = recipe_for(model.config, model.vocabulary, codebooks)
         self.optimiser = Optimiser(model, config, bf16=config.precision == "bf16")
+        module = LossModule(model, self.recipe, config, teacher)
+        if first_pack is not None:
+            enable_fast_paths(module, self.recipe.collate(first_pack, world.device), config)
         for parameter in model.parameters():
             if scale is not None and parameter.requires_grad:
                 parameter.register_hook(lambda gradient: gradient * (world.size / scale.value))
-        module = LossModule(model, self.recipe, config, teacher)
         self.engine: Engine = (
             DeepSpeedEngine(module, self.optimiser, config, config.max_grad_norm, world)
             if config.engine == "deepspeed"
@@ -78,38 +95,43 @@ class Trainer:
         # The engines average over the ranks, and the loss is a mean over the whole step.
         # Under fp16 the hooks bring in the ranks, so that their number causes no overflow.
         scale = self.state.loss_scale.value if self.state.loss_scale else self._world.size
-        stats = self._forward_backward(batch.micro_batches, scale / batch.targets, collated)
+        parts = self._forward_backward(batch.micro_batches, scale / batch.targets, collated)
         self.optimiser.set_rate(learning_rate(step, self._config))
-        gradient_norm = self.engine.update()
+        gradient_norm, *sums = self.engine.update(stacked_sums(parts))
+        pairs = zip(with_sums(parts, sums), batch.micro_batches, strict=True)
+        counted = (stats for stats, micro_batch in pairs if not micro_batch.is_filler)
+        stats = sum_stats([dict.fromkeys(parts[-1], (0, 0)), *counted])
         totals = self._world.sum(list(stats.values())).tolist()
         return StepResult(dict(zip(stats, totals, strict=True)), gradient_norm)
 
     def _forward_backward(
         self, micro_batches: Sequence[MicroBatch], weight: float, collated: Sequence[Any] = ()
-    ) -> LossStats:
-        counted, collated = [], collated or self._collate(micro_batches)
+    ) -> list[BatchStats]:
+        parts, collated = [], collated or self._collate(micro_batches)
         for micro_batch, batch in zip(micro_batches, collated, strict=True):
             torch.manual_seed(micro_batch.seed)
-            own_weight = 0.0 if micro_batch.is_filler else weight
-            stats = self.engine.forward_backward(
-                batch, own_weight, micro_batch is micro_batches[-1]
+            own_weight, is_last = (
+                weight * (not micro_batch.is_filler),
+                micro_batch is micro_batches[-1],
             )
-            counted += [] if micro_batch.is_filler else [stats]
-        return sum_stats([dict.fromkeys(stats, (0, 0)), *map(to_host, counted)])
+            parts.append(self.engine.forward_backward(batch, own_weight, is_last))
+        return parts
 
     def fit(
         self, loader: Loader, checkpoints: Checkpoints, control: RunControl, callback: Callback
     ) -> None:
         """Train until a limit is reached: step, then validate, save, log or stop as is due."""
         state, config, world = self.state, self._config, self._world
-        self._loader, self._checkpoints, self._callback = loader, checkpoints, callback
+        self._loader, self._callback = loader, callback
+        self._writer = CheckpointWriter(checkpoints, in_background=has_fast_paths(world.device))
         self._validation_packs = loader.validation(config.validation_packs, world.rank, world.size)
         started = time.monotonic() - state.seconds
         if config.validate_at_start and not state.history:
             self._record(self.validate(self._validation_packs))
             self._save()
         with (
-            Prefetcher(partial(self.load, loader), config.steps) as batches,
+            self._writer,
+            self.batches(loader) as batches,
             Progress("training", config.steps, state.step, shown=world.is_main) as progress,
         ):
             while not state.is_finished(config):
@@ -134,8 +156,10 @@ class Trainer:
         is_finished = state.is_finished(config)  # the validation may have used up the patience
         stops = ControlRequest.STOP in requests and not is_finished
         is_due = is_finished or step % config.checkpoint_every == 0 or step in branch_steps(config)
-        if is_due or stops or ControlRequest.SAVE in requests or state.best_step() == step:
+        is_awaited = stops or ControlRequest.SAVE in requests
+        if is_due or is_awaited or state.best_step() == step:
             self._save(upload=not stops)
+        self._writer.check(wait=is_awaited)
         if stops:
             self._world.sum(0)  # no rank says "saved" before the main one has
             raise StoppedError(f"Saved and stopped at step {step}. `dvc repro` goes on from there.")
@@ -171,20 +195,32 @@ class Trainer:
         with self.optimiser.without_updates():
             for tokens, longest in [(_SMALLEST_PACK, _SMALLEST_PACK), *sizes]:
                 packs = self.recipe.largest_packs(tokens, longest)
-                self._forward_backward([MicroBatch(pack, 0) for pack in packs], weight=0.0)
-                if not math.isfinite(self.engine.update()):
+                parts = self._forward_backward([MicroBatch(pack, 0) for pack in packs], weight=0.0)
+                if not math.isfinite(self.engine.update(stacked_sums(parts))[0]):
                     raise ValleError(
                         "The loss is not finite before the first step. Set train.precision to "
                         "fp32, or start from other weights."
                     )
 
-    def load(self, loader: Loader, step: int) -> tuple[RankBatch, list[Any]]:
-        """This rank's batch for `step`, and its collated form. Another thread may call it."""
-        world = self._world
-        if world.device.type == "cuda":  # or pinning would take memory on the first GPU
-            torch.cuda.set_device(world.device.index or 0)
-        batch = loader.batch_at(step, world.rank, world.size)
-        return batch, self._collate(batch.micro_batches)
+    @contextmanager
+    def batches(self, loader: Loader) -> Iterator[Prefetcher[tuple[RankBatch, list[Any]]]]:
+        """This rank's batch for each step, and its collated form."""
+        world, steps = self._world, self._config.steps
+
+        def load(batch_at: Callable[[int], RankBatch], step: int) -> tuple[RankBatch, list[Any]]:
+            if world.device.type == "cuda":  # or pinning would take memory on the first GPU
+                torch.cuda.set_device(world.device.index or 0)
+            return (batch := batch_at(step)), self._collate(batch.micro_batches)
+
+        with (
+            batches_from_process(loader, steps, world.rank, world.size)
+            if has_fast_paths(world.device)
+            else nullcontext(
+                partial(loader.batch_at, rank=world.rank, ranks=world.size)
+            ) as batch_at,
+            Prefetcher(partial(load, batch_at), steps) as batches,
+        ):
+            yield batches
 
     def _collate(self, micro_batches: Sequence[MicroBatch]) -> list[Any]:
         return [self.recipe.collate(each.examples, self._world.device) for each in micro_batches]
@@ -203,8 +239,9 @@ class Trainer:
     def _save(self, upload: bool = True) -> None:
         weights, named = self.engine.weights(), self.optimiser.named_state()
         # All ranks help to gather each tensor, and only the main one keeps it.
-        optimiser = {name: tensor.cpu() for name, tensor in named if self._world.is_main}
+        optimiser = {name: self._writer.kept(x) for name, x in named if self._world.is_main}
         if self._world.is_main:
-            folder = self._checkpoints.save(Checkpoint(self.state, weights, optimiser))
-            if upload:  # a stop has no time for it; the resumed run makes it
-                self._callback.on_checkpoint(folder, self.state.best_step() == self.state.step)
+            weights = {name: self._writer.kept(x) for name, x in weights.items()}
+            # A stop has no time for an upload. The resumed run makes it.
+            on_saved = self._callback.on_checkpoint if upload else None
+            self._writer.save(Checkpoint(copy.deepcopy(self.state), weights, optimiser), on_saved)
