@@ -54,6 +54,10 @@ def best_device() -> torch.device:
     return torch.device("cuda" if gpu_count() else "cpu")
 
 
+def all_devices() -> list[torch.device]:
+    return [torch.device("cuda", n) for n in range(gpu_count())] or [torch.device("cpu")]
+
+
 def has_native_bf16(device: torch.device) -> bool:
     """Emulated bf16 is several times slower than fp32, so only real instructions count."""
     if device.type == "cuda":
@@ -62,8 +66,8 @@ def has_native_bf16(device: torch.device) -> bool:
 
 
 def product_dtype(device: torch.device) -> torch.dtype:
-    """For the matrix products of the codec and the judges. A GPU is fast enough in fp32."""
-    is_fast = device.type == "cpu" and has_native_bf16(device) and allows_fast_paths()
+    """For the matrix products of the codec and the judges, and for speaking on a GPU."""
+    is_fast = device.type in ("cpu", "cuda") and has_native_bf16(device) and allows_fast_paths()
     return torch.bfloat16 if is_fast else torch.float32
 
 

@@ -64,6 +64,9 @@ class CausalCodec(Protocol):
     def stream_vectors(self, vectors: Tensor, frames: int = 0) -> Iterator[Samples]:
         """What `decode_vectors` gives, in pieces: of so many `frames`, or else of growing size."""
 
+    def decode_together(self, vectors: Sequence[Tensor]) -> list[Samples]:
+        """The same for several clips at once, which is faster on a GPU."""
+
 
 def require_vectors(codec: Codec) -> VectorCodec:
     if not isinstance(codec, VectorCodec):

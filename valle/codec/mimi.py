@@ -15,6 +15,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from valle.audio.clip import Samples
 from valle.codec.base import Codes, dequantise, quantise
@@ -22,6 +23,7 @@ from valle.codec.config import MimiConfig
 from valle.codec.mimi_network import ARCHITECTURE, HOP, OUTER_FRAMES, Decoder, Encoder, State
 from valle.environment import allows_fast_paths
 from valle.errors import ValleError
+from valle.gpu import passes_check, relative_error
 from valle.hardware import product_dtype
 from valle.kernels import frozen_linear, has_x86_kernels
 from valle.pretrained import UnavailableModelError, locate_files
@@ -34,6 +36,7 @@ _TESTED_REVISIONS = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
 _CPU_FRAMES, _GPU_FRAMES = 128, 1024  # in a chunk
 # Decoding always starts with short chunks, so that streamed audio is soon there, and the same.
 _FIRST_FRAMES = (4, 16, 64)
+_MOST_ERROR = 0.1  # of a waveform from products in bf16
 _IN_FP32 = partial(frozen_linear, dtype=torch.float32)
 
 
@@ -78,6 +81,7 @@ class Mimi:
         self._to_vectors, self.projection = torch.cat(inputs).T, torch.cat(outputs, dim=1).T
         self._norms = self.codebooks.square().sum(2)
         self._chunk_frames = _CPU_FRAMES if device.type == "cpu" else _GPU_FRAMES
+        self._batches: bool | None = None  # whether they have passed their self-check
 
     def _codebook(self, name: str) -> Tensor:
         sums, counts = (
@@ -135,6 +139,33 @@ class Mimi:
         for latents in (vectors.to(self._device) @ self.projection).tensor_split(cuts):
             yield decoder(latents, state).clamp(-1, 1).cpu().numpy()
 
+    @torch.inference_mode()
+    def decode_together(self, vectors: Sequence[Tensor]) -> list[Samples]:
+        if self._batches is None:
+            error = partial(self._batch_error, vectors[0])
+            self._batches = passes_check("Mimi's decoding in batches", error, _MOST_ERROR)
+        if not self._batches:
+            return list(map(self.decode_vectors, vectors))
+        order = sorted(range(len(vectors)), key=lambda n: len(vectors[n]))
+        clips: dict[int, Samples] = {}
+        while order:
+            count = max(_GPU_FRAMES // len(vectors[order[-1]]), 1)
+            order, batch = order[:-count], order[-count:]
+            clips |= zip(batch, self._decoded_batch([vectors[n] for n in batch]), strict=True)
+        return [clips[n] for n in range(len(vectors))]
+
+    def _decoded_batch(self, vectors: Sequence[Tensor]) -> list[Samples]:
+        """The decoder is causal, so the padding changes no sample before it."""
+        latents, state = pad_sequence(list(vectors), batch_first=True) @ self.projection, State()
+        chunks = [self._batch_decoder(x, state) for x in latents.split(_GPU_FRAMES, dim=1)]
+        rows = torch.cat(chunks, dim=1).clamp(-1, 1).cpu().numpy()
+        return [row[: len(own) * HOP].copy() for row, own in zip(rows, vectors, strict=True)]
+
+    def _batch_error(self, vectors: Tensor) -> float:
+        plain = np.concatenate(list(self._decoded(vectors, self._plain_decoder)))
+        _, fast = self._decoded_batch([vectors.flip(0), vectors])
+        return relative_error([torch.tensor(fast)], [torch.tensor(plain)])
+
     def whole_decoder(self) -> Callable[[Tensor], Tensor]:
         """From vectors to samples in one chunk, and in torch's own operators, for an export."""
 
@@ -151,6 +182,11 @@ class Mimi:
     @cached_property
     def _plain_decoder(self) -> Decoder:
         return Decoder(self._tensors, _IN_FP32, _IN_FP32)
+
+    @cached_property
+    def _batch_decoder(self) -> Decoder:
+        rounded = partial(frozen_linear, dtype=product_dtype(self._device))
+        return Decoder(self._tensors, rounded, _IN_FP32)
 
     @cached_property
     def _fast_decoder(self) -> Decoder:

@@ -2,7 +2,7 @@
 
 Every layer is causal, and keeps what it needs of its past inputs in a `State`. So a clip can pass
 through in chunks, which stay in the CPU's cache, and the decoder can stream. Tensors are (time,
-channels) throughout.
+channels) throughout. The decoder also takes a batch of them.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -51,21 +51,24 @@ class _Convolution:
     def __call__(self, x: Tensor, state: State) -> Tensor:
         """x is in whole strides."""
         x = _after_past(x, self._taps - self._stride, state, self)
-        return self._linear(_windows(x, self._taps, self._stride)).view(-1, self._channels)
+        return self._linear(_windows(x, self._taps, self._stride)).view(
+            *x.shape[:-2], -1, self._channels
+        )
 
 
 def _windows(x: Tensor, taps: int, stride: int) -> Tensor:
     """(time, channels) -> (windows, taps * channels)."""
     if torch.compiler.is_exporting():  # ONNX has no such view, and would gather every number
         return torch.cat([x[tap : tap + 1 - taps or None : stride] for tap in range(taps)], dim=1)
-    return x.flatten().unfold(0, taps * x.shape[1], stride * x.shape[1])
+    return x.flatten(-2).unfold(-1, taps * x.shape[-1], stride * x.shape[-1])
 
 
 def _after_past(x: Tensor, rows: int, state: State, key: object) -> Tensor:
     """With so many earlier rows before it, which are zeros at the start."""
     if rows:
-        x = torch.cat([state[key] if key in state else x.new_zeros(rows, x.shape[1]), x])
-        state[key] = x[-rows:]
+        past = state[key] if key in state else x.new_zeros(*x.shape[:-2], rows, x.shape[-1])
+        x = torch.cat([past, x], dim=-2)
+        state[key] = x[..., -rows:, :]
     return x
 
 
@@ -109,7 +112,7 @@ class _Transformer:
 
     def __call__(self, x: Tensor, state: State) -> Tensor:
         start = state.get(self, 0)
-        state[self] = end = start + x.shape[0]
+        state[self] = end = start + x.shape[-2]
         queries = torch.arange(start, end, device=x.device)[:, None]
         age = queries - torch.arange(max(start - _WINDOW, 0), end, device=x.device)
         frequencies = _ROPE_BASE ** -(torch.arange(0, _HEAD_SIZE, 2, device=x.device) / _HEAD_SIZE)
@@ -121,20 +124,20 @@ class _Transformer:
 
         is_visible = (age >= 0) & (age < _WINDOW)
         for block in self._blocks:
-            qkv = block.qkv(block.attention_norm(x)).unflatten(1, (3, -1, _HEAD_SIZE))
-            q, k, v = qkv.permute(1, 2, 0, 3)
-            cache = torch.stack([rotated(k), v])  # (keys and values, heads, time, head size)
-            cache = torch.cat([state[block], cache], dim=2) if start else cache
-            state[block] = cache[:, :, -_WINDOW:]
-            h = F.scaled_dot_product_attention(rotated(q)[None], cache[:1], cache[1:], is_visible)
-            x = x + block.attention_out(h[0].transpose(0, 1).flatten(1))
+            qkv = block.qkv(block.attention_norm(x)).unflatten(-1, (3, -1, _HEAD_SIZE))
+            q, k, v = (qkv if x.ndim == 3 else qkv[None]).permute(2, 0, 3, 1, 4)
+            cache = torch.stack([rotated(k), v])  # (keys and values, clips, heads, time, head size)
+            cache = torch.cat([state[block], cache], dim=3) if start else cache
+            state[block] = cache[:, :, :, -_WINDOW:]
+            h = F.scaled_dot_product_attention(rotated(q), cache[0], cache[1], is_visible)
+            x = x + block.attention_out(h.transpose(1, 2).reshape(x.shape))
             x = x + block.down(F.gelu(block.up(block.feed_norm(x))))
         return x
 
 
 def _in_chunks(layers: Sequence[Layer], x: Tensor, frames: int, state: State) -> Tensor:
     """x spans so many `frames`."""
-    if not x.is_cpu or torch.compiler.is_exporting():
+    if not x.is_cpu or x.ndim > 2 or torch.compiler.is_exporting():
         return _run(layers, x, state)
     chunks = x.split(len(x) // frames * OUTER_FRAMES)
     return torch.cat([_run(layers, chunk, state) for chunk in chunks])
@@ -191,6 +194,7 @@ class Decoder:
 
     def __call__(self, latents: Tensor, state: State) -> Tensor:
         """(frames, width) -> (samples,)."""
-        x = _after_past(latents, 1, state, self)[:, None]
-        x = (x[1:] * self._upsample[:2] + x[:-1] * self._upsample[2:]).flatten(0, 1)
-        return _in_chunks(self._outer, _run(self._inner, x, state), latents.shape[0], state)[:, 0]
+        x = _after_past(latents, 1, state, self).unsqueeze(-2)
+        x = x[..., 1:, :, :] * self._upsample[:2] + x[..., :-1, :, :] * self._upsample[2:]
+        x = _run(self._inner, x.flatten(-3, -2), state)
+        return _in_chunks(self._outer, x, latents.shape[-2], state)[..., 0]

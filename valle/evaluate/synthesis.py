@@ -41,7 +41,7 @@ def synthesise_cases(
 ) -> Iterator[SynthesisedCase]:
     require_usable(sampling, bundle.description)
     codec = bundle.codec
-    for batch in in_batches(cases):
+    for batch in in_batches(cases, bundle.generator.batch_size):
         prompts = prompts_of(bundle, batch)
         requests = [request_of(bundle, t, p, sampling) for t, p in zip(batch, prompts, strict=True)]
         decoded = bundle.generator.generate(requests)

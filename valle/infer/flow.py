@@ -1,17 +1,21 @@
 """Generating with a flow model: durations first, then Euler steps from noise to vectors."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from valle.codec.base import dequantise, quantise
+from valle.codec.base import CausalCodec, VectorCodec, dequantise, quantise
 from valle.errors import ValleError
+from valle.gpu import has_fast_paths, passes_check, relative_error, to_device
+from valle.hardware import product_dtype
 from valle.infer.config import Sampling
-from valle.infer.request import BROKEN_WEIGHTS, Generation, Request, SpeechGenerator
+from valle.infer.request import BROKEN_WEIGHTS, Generation, Request, SpeechGenerator, in_batches
 from valle.model.alignment import AlignedBatch
 from valle.model.convolution import Packing
 from valle.model.flow import Denoiser, FlowModel, Voices
@@ -23,6 +27,7 @@ _NOISE, _PITCH_NOISE = 1 / 3, 1.0  # for each unit of temperature, whose default
 # A model that attends to a prompt comes nearer its voice with more noise and less guidance.
 _CLONING_NOISE, _CLONING_GUIDANCE = 1.0, 1.5
 _PITCH_SMOOTHING = 9  # steps
+_MOST_ERROR = 0.15  # of a batch in bf16
 
 Predictor = Callable[[Tensor, float], Tensor]  # from a point and its time to the path's end
 
@@ -30,40 +35,89 @@ Predictor = Callable[[Tensor, float], Tensor]  # from a point and its time to th
 class FlowGenerator(SpeechGenerator):
     model: FlowModel  # with any adapter merged in
 
-    def __init__(self, model: FlowModel, codebooks: Tensor, can_be_guided: bool) -> None:
-        self.model, self._codebooks, self._can_be_guided = model, codebooks, can_be_guided
+    def __init__(self, model: FlowModel, codec: VectorCodec, can_be_guided: bool) -> None:
+        self.model, self._codec, self._can_be_guided = model, codec, can_be_guided
+        self._codebooks = codec.codebooks
+        self._batches = None if has_fast_paths(model.device) else False  # None until it is checked
 
     def generate(self, requests: Sequence[Request]) -> list[Generation]:
-        """One by one, since a request's frames are a batch already."""
+        """On a CPU one by one, since a request's frames are a batch already."""
         with self.inference():
-            return [self._generate_one(request) for request in requests]
+            if self._batches is None and requests:
+                error = partial(self._batch_error, requests[0])
+                self._batches = passes_check("Speaking in batches", error, _MOST_ERROR)
+            made = [Generation(request.prompt[:0], None) for request in requests]
+            for numbers in self._groups(requests):
+                if wanted := [n for n in numbers if requests[n].is_wanted()]:
+                    own = self._generate([requests[n] for n in wanted], bool(self._batches))
+                    for number, generation in zip(wanted, own, strict=True):
+                        made[number] = generation
+            return self._with_samples(made) if self._batches else made
 
-    def _generate_one(self, request: Request) -> Generation:
-        model, device, sampling = self.model, self.model.device, request.sampling
-        if not request.is_wanted():
-            return Generation(request.prompt[:0], None)
-        voice = self.voice(request.prompt)
-        ids, steps = torch.as_tensor(request.text, device=device), model.vocabulary.steps_per_frame
-        symbols = model.embed(ids, Packing.of([len(ids)], device), voice)
-        durations = model.durations.predict(symbols, sampling.speed, request.pacing, steps)
-        text = AlignedBatch.of([AlignedText(request.text, durations)], steps, device)
-        noise = request.random.standard_normal(
-            (int(durations.sum()) // steps, self.noise_size), np.float32
+    def _groups(self, requests: Sequence[Request]) -> list[Sequence[int]]:
+        alike = defaultdict(list)
+        for number, request in enumerate(requests):
+            alike[request.sampling, len(request.prompt) > 0].append(number)
+        size = self.batch_size if self._batches else 1
+        return [batch for numbers in alike.values() for batch in in_batches(numbers, size)]
+
+    def _generate(self, requests: Sequence[Request], in_half: bool) -> list[Generation]:
+        """They have the same sampling, and either all have a prompt or none has."""
+        model, device, sampling = self.model, self.model.device, requests[0].sampling
+        voices, steps = self.voices([r.prompt for r in requests]), model.vocabulary.steps_per_frame
+        ids, lengths = np.concatenate([r.text for r in requests]), [len(r.text) for r in requests]
+        symbols = model.embed(to_device(ids, device), Packing.of(lengths, device), voices)
+        texts = [
+            AlignedText(r.text, model.durations.predict(own, sampling.speed, r.pacing, steps))
+            for r, own in zip(requests, symbols.split(lengths), strict=True)
+        ]
+        frames = [int(text.durations.sum()) // steps for text in texts]
+        noise = [
+            request.random.standard_normal((count, self.noise_size), np.float32)
+            for request, count in zip(requests, frames, strict=True)
+        ]
+        batch, start = (
+            AlignedBatch.of(texts, steps, device),
+            to_device(np.concatenate(noise), device),
         )
-        vectors = self.sample(symbols, text, voice, torch.as_tensor(noise).to(device), sampling)
+        is_half = in_half and product_dtype(device) == torch.bfloat16
+        with torch.autocast(device.type, torch.bfloat16 if is_half else None, enabled=is_half):
+            vectors = self.sample(symbols, batch, voices, start, sampling)
         if not vectors.isfinite().all():
             raise ValleError(BROKEN_WEIGHTS)
-        codes = request.prompt[:0]
-        if request.needs_codes:
-            codes = quantise(vectors, self._codebooks).cpu().numpy()
-        return Generation(codes, None, vectors=vectors, durations=durations)
+        codes = [request.prompt[:0] for request in requests]
+        if any(request.needs_codes for request in requests):
+            codes = [x.numpy() for x in quantise(vectors, self._codebooks).cpu().split(frames)]
+        return [
+            Generation(own, None, vectors=part, durations=text.durations)
+            for own, part, text in zip(codes, vectors.split(frames), texts, strict=True)
+        ]
 
-    def voice(self, prompt: Ids) -> Voices:
-        """Without frames, it is the model's own."""
-        device = self.model.device
-        vectors = dequantise(torch.as_tensor(prompt, device=device), self._codebooks)
-        frames = Packing.of([len(prompt)], device)
-        return self.model.voices(vectors, frames, torch.tensor([not len(prompt)], device=device))
+    def _with_samples(self, made: list[Generation]) -> list[Generation]:
+        vectors = [each.vectors for each in made if each.vectors is not None]
+        if not (vectors and isinstance(self._codec, CausalCodec)):
+            return made
+        clips = iter(self._codec.decode_together(vectors))
+        return [x if x.vectors is None else replace(x, samples=next(clips)) for x in made]
+
+    def _batch_error(self, request: Request) -> float:
+        """Of the request's vectors, when it follows another in a batch."""
+        (plain,) = self._generate([request.copy()], in_half=False)
+        _, fast = self._generate(
+            [replace(request, random=np.random.default_rng(0)), request.copy()], in_half=True
+        )
+        assert plain.vectors is not None
+        assert fast.vectors is not None
+        return relative_error(
+            *([self.model.basis.compress(x)] for x in (fast.vectors, plain.vectors))
+        )
+
+    def voices(self, prompts: Sequence[Ids]) -> Voices:
+        """Without frames, a voice is the model's own."""
+        device, lengths = self.model.device, [len(prompt) for prompt in prompts]
+        vectors = dequantise(to_device(np.concatenate(prompts), device), self._codebooks)
+        is_own = to_device([not length for length in lengths], device)
+        return self.model.voices(vectors, Packing.of(lengths, device), is_own)
 
     @property
     def noise_size(self) -> int:
@@ -77,13 +131,17 @@ class FlowGenerator(SpeechGenerator):
         model, frames, passes = self.model, text.frames, sampling.passes or _PASSES
 
         def predictor(denoiser: Denoiser, given: Tensor) -> Predictor:
-            return lambda x, time: denoiser(x, x.new_full((1,), time), given, voice.means, frames)
+            return lambda x, time: denoiser(
+                x, x.new_full((len(voice.means),), time), given, voice.means, frames
+            )
 
         inputs = model.phonemes.spread(symbols, text)
         if model.pitch:
             start = _PITCH_NOISE * sampling.temperature * noise[:, model.size :]
             predict = predictor(model.pitch.denoiser, model.pitch.conditions(inputs))
-            inputs = inputs + model.pitch.embed(_smoothed(_integrate(predict, start, passes)))
+            inputs = inputs + model.pitch.embed(
+                _smoothed(_integrate(predict, start, passes), frames)
+            )
         conditions = model.conditions(inputs, frames, voice)
         clones = model.prompt_attention is not None and voice.frames.longest > 0
         spread, guidance = (_CLONING_NOISE, _CLONING_GUIDANCE) if clones else (_NOISE, _GUIDANCE)
@@ -115,8 +173,13 @@ def _integrate(predict: Predictor, x: Tensor, steps: int) -> Tensor:
     return x
 
 
-def _smoothed(pitch: Tensor) -> Tensor:
+def _smoothed(pitch: Tensor, frames: Packing) -> Tensor:
     """(frames, steps). What is left of the noise would sound as a trembling voice."""
     window = np.hanning(_PITCH_SMOOTHING + 2)[1:-1]
-    padded = F.pad(pitch.reshape(1, 1, -1), [_PITCH_SMOOTHING // 2] * 2, mode="replicate")
-    return F.conv1d(padded, pitch.new_tensor(window / window.sum())[None, None]).view(pitch.shape)
+    steps, device = pitch.shape[1], pitch.device
+    starts = steps * torch.arange(pitch.shape[0], device=device)[:, None, None]
+    offsets = torch.arange(_PITCH_SMOOTHING, device=device) - _PITCH_SMOOTHING // 2
+    near = torch.arange(steps, device=device)[:, None] + offsets
+    limits = (-steps * frames.before, steps * frames.after + steps - 1)  # of its own example
+    values = pitch.flatten()[starts + near.clamp(*(x[:, None, None] for x in limits))]
+    return (values * pitch.new_tensor(window / window.sum())).sum(2)

@@ -8,15 +8,24 @@ import copy
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
-from typing import cast
+from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from valle.errors import ValleError
-from valle.infer.request import MAX_BATCH_SIZE, Generation, Request, SpeechGenerator
+from valle.gpu import (
+    CudaGraph,
+    batch_scale,
+    has_fast_paths,
+    passes_check,
+    relative_error,
+    to_device,
+)
+from valle.hardware import product_dtype
+from valle.infer.request import Generation, Request, SpeechGenerator
 from valle.infer.sampling import (
     BeamSearch,
     Hypothesis,
@@ -26,7 +35,7 @@ from valle.infer.sampling import (
     sample_frame,
     to_logits,
 )
-from valle.model.kv_cache import KVCache
+from valle.model.kv_cache import KVCache, StaticKVCache
 from valle.model.language_model import LanguageModel
 from valle.model.sequence import (
     CONTENT,
@@ -43,11 +52,12 @@ from valle.model.sequence import (
 from valle.model.transformer import ALL_LAYERS, Transformer
 from valle.recipe import Recipe, model_at
 
-_MAX_POSITIONS = 16_000  # of a batch; about 2 GB of KV cache at size full
+_MAX_POSITIONS = 16_000  # of a CPU's batch; about 2 GB of KV cache at size full
 _ATTEMPTS = 3
+_CHECKED_STEPS, _MOST_ERROR = 4, 0.1  # of logits in bf16, which differ by a percent or two
 
 # Appends a code of level 1 to each hypothesis, or finishes it. It may return each one's parent.
-Selector = Callable[[Sequence[Hypothesis], Logits], Sequence[int] | None]
+Selector = Callable[[Sequence[Hypothesis], Any], Sequence[int] | None]
 
 
 def generate_ar(batch: "DecodeBatch", select: Selector) -> Iterator[int]:
@@ -86,6 +96,9 @@ class ArNarGenerator(SpeechGenerator):
             raise ValleError("int8 is for plain blocks that decode step by step. Leave it out.")
         heads = torch.cat([self.model.head_weight(level) for level in range(self.pattern.levels)])
         self._norm, self._heads = self.model.transformer.norm.fold_into(heads, int8)
+        is_plain = self.cache_type is KVCache and self.model.transformer.can_be_packed and not int8
+        # None until the self-check has run.
+        self._uses_graphs = None if is_plain and has_fast_paths(self.model.device) else False
 
     def generate(self, requests: Sequence[Request]) -> list[Generation]:
         results: dict[int, Generation] = {}
@@ -116,9 +129,8 @@ class ArNarGenerator(SpeechGenerator):
             batch = DecodeBatch(self, [requests[0]] * beams)
             deque(generate_ar(batch, search := BeamSearch()), maxlen=0)
             return [search.best().result()]
-        batch = (SpeculativeBatch if requests[0].sampling.draft_layers else DecodeBatch)(
-            self, requests
-        )
+        is_drafted = requests[0].sampling.draft_layers
+        batch = SpeculativeBatch(self, requests) if is_drafted else self._decode_batch(requests)
         hypotheses = list(batch.hypotheses)
         deque(generate_ar(batch, sample_frame), maxlen=0)
         return [hypothesis.result() for hypothesis in hypotheses]
@@ -129,7 +141,8 @@ class ArNarGenerator(SpeechGenerator):
         for level in range(self.pattern.levels, levels):
             examples = [self.tokenize(request.example(own, level)) for request, own in pairs]
             batch = collate(examples, levels, self.model.device)
-            logits = model_at(self._whole, level, merge=False)(batch)[level]
+            with self._autocast():
+                logits = model_at(self._whole, level, merge=False)(batch)[level]
             best = logits.argmax(-1).cpu().split([len(own) for own in codes])
             for (request, own), column in zip(pairs, best, strict=True):
                 own[:, level] = column.numpy()
@@ -137,7 +150,7 @@ class ArNarGenerator(SpeechGenerator):
                 own[: len(given), level] = given
 
     def prefill(
-        self, contexts: Sequence[TokenizedExample]
+        self, contexts: Sequence[TokenizedExample], is_static: bool = False
     ) -> tuple[Tensor, Callable[[int], KVCache]]:
         """The first head's logits after each context, and a maker of a cache for so many steps."""
         model, transformer = self.model, self.model.transformer
@@ -145,14 +158,23 @@ class ArNarGenerator(SpeechGenerator):
         attention = transformer.attention_type(model.config, batch, keeps_keys=True)
         x = transformer.run_blocks(model.embed_batch(batch), attention)
         logits = model.heads[0](transformer.norm(x[np.cumsum(batch.lengths) - 1]))
-        prefilled = attention.keys_and_values
-        return logits, lambda steps: self.cache_type(model.config, prefilled, batch.lengths, steps)
+        kind, prefilled = self.cache_type, attention.keys_and_values
+        if is_static:
+            kind, prefilled = StaticKVCache, [x.to(product_dtype(x.device)) for x in prefilled]
+        return logits, partial(kind, model.config, prefilled, batch.lengths)
 
     def decode(
         self, x: Tensor, positions: Tensor, cache: KVCache, layers: slice = ALL_LAYERS
     ) -> Tensor:
         """Run the cache's last slots. x: (rows * slots, width); positions: (rows, slots)."""
         return self._packed.run_blocks(x, cache.attention(positions), layers)
+
+    def static_step(
+        self, cache: StaticKVCache, ids: Tensor, conditions: Tensor, positions: Tensor, slot: Tensor
+    ) -> Tensor:
+        """From each row's input ids to its logits, with nothing that depends on the host."""
+        x = (self.model.embed(ids) + conditions).to(product_dtype(ids.device))
+        return self.logits(self._half.run_blocks(x, cache.attention_at(positions, slot)).float())
 
     def logits(self, x: Tensor) -> Tensor:
         """From the output of `decode`: those of each level of the pattern, side by side."""
@@ -164,7 +186,7 @@ class ArNarGenerator(SpeechGenerator):
 
     def stream(self, request: Request) -> Iterator[Generation]:
         with self.inference():
-            batch = DecodeBatch(self, [request])
+            batch = self._decode_batch([request])
         (hypothesis,), steps = batch.hypotheses, generate_ar(batch, sample_frame)
         while True:
             with self.inference():  # and never across a yield, where the caller's code runs
@@ -183,6 +205,39 @@ class ArNarGenerator(SpeechGenerator):
     @cached_property
     def _packed(self) -> Transformer:
         return self.model.transformer.for_decoding(self._int8)
+
+    @cached_property
+    def _half(self) -> Transformer:
+        return copy.deepcopy(self.model.transformer).to(product_dtype(self.model.device))
+
+    def _autocast(self) -> torch.autocast:
+        dtype = product_dtype(device := self.model.device)
+        is_half = bool(self._uses_graphs) and dtype != torch.float32
+        return torch.autocast(device.type, dtype if is_half else None, enabled=is_half)
+
+    def _decode_batch(self, requests: Sequence[Request]) -> "DecodeBatch":
+        if self._uses_graphs is None:
+            error = partial(self._graph_error, requests[:2])
+            self._uses_graphs = passes_check("Decoding with CUDA graphs", error, _MOST_ERROR)
+        return (GraphBatch if self._uses_graphs else DecodeBatch)(self, requests)
+
+    def _graph_error(self, requests: Sequence[Request]) -> float:
+        """Of the first steps' logits. Both batches sample from the plain ones, and must agree."""
+        plain, fast = (
+            kind(self, [r.copy() for r in requests]) for kind in (DecodeBatch, GraphBatch)
+        )
+        errors: list[float] = []
+        while len(errors) < _CHECKED_STEPS and not any(h.is_finished for h in plain.hypotheses):
+            frames, wanted = plain.predicted_frames(), plain.step()
+            errors.append(relative_error([fast.step()], [wanted]))
+            for batch in (plain, fast):
+                if frames[0] >= 0:
+                    sample_frame(batch.hypotheses, batch.level_1_logits(wanted.clone()))
+                for level in (n for n in range(1, len(frames)) if frames[n] >= 0):
+                    batch.append_likeliest(wanted, level, frames[level])
+            if [h.codes for h in plain.hypotheses] != [h.codes for h in fast.hypotheses]:
+                raise ArithmeticError("the device samples other codes than the host")
+        return float(np.max(errors))
 
     def _with_durations(self, request: Request) -> Request:
         """For an aligned model, plain synthesis is a task whose length is known."""
@@ -204,6 +259,7 @@ class ArNarGenerator(SpeechGenerator):
             speech = len(request.text) * (1 + steps_per_symbol / request.sampling.speed)
             return len(request.prompt) + speech + 2 * (request.length or 0)  # with a task's source
 
+        most_positions = _MAX_POSITIONS * batch_scale(self.model.device)
         filling: dict[int, list[int]] = {}  # by the rows that a request takes
         for number, request in enumerate(requests):
             if request.sampling.beams > 1 or request.sampling.draft_layers:
@@ -211,8 +267,8 @@ class ArNarGenerator(SpeechGenerator):
                 continue
             rows = 1 + (request.sampling.guidance_or() != 1)
             batch = [*filling.get(rows, []), number]
-            fits = rows * len(batch) * max(map(positions, batch)) <= _MAX_POSITIONS
-            if len(batch) > 1 and not (fits and len(batch) <= MAX_BATCH_SIZE):
+            fits = rows * len(batch) * max(map(positions, batch)) <= most_positions
+            if len(batch) > 1 and not (fits and len(batch) <= self.batch_size):
                 yield batch[:-1]
                 batch = [number]
             filling[rows] = batch
@@ -221,6 +277,8 @@ class ArNarGenerator(SpeechGenerator):
 
 class DecodeBatch:
     """Hypotheses that advance in step. With guidance, each has a second, unconditional row."""
+
+    is_static = False
 
     def __init__(self, generator: ArNarGenerator, requests: Sequence[Request]) -> None:
         self._generator, self._model, self._step = generator, generator.model, 0
@@ -233,7 +291,7 @@ class DecodeBatch:
             tokens = generator.tokenize(request.example(request.prompt[:0], level=0, pace=0))
             context = replace(tokens[: tokens.audio_start], aligned=None)
             contexts += [context, without_text(context)] if self._rows == 2 else [context]
-        logits, make_cache = generator.prefill(contexts)
+        logits, make_cache = generator.prefill(contexts, self.is_static)
         paces = zip(requests, to_logits(logits)[:: self._rows], strict=True)
         self.hypotheses = [
             Hypothesis.start(request, choose_pace(request, own, self._vocabulary), self._vocabulary)
@@ -271,7 +329,17 @@ class DecodeBatch:
         self, hypotheses: Sequence[Hypothesis], step: int, layers: slice = ALL_LAYERS
     ) -> tuple[Tensor, Tensor]:
         """Add one position to each row. Returns the hidden states, and the positions."""
-        input_ids, positions = [], []
+        input_ids, positions = self._inputs(hypotheses, step)
+        x = self._model.embed(input_ids)
+        for number, hypothesis in enumerate(hypotheses):
+            if hypothesis.conditions is not None:  # an unconditional row has none
+                x[number * self._rows] += hypothesis.conditions[step]
+        self.cache.extend(1)
+        return self._generator.decode(x, at := positions[:, None], self.cache, layers), at
+
+    def _inputs(self, hypotheses: Sequence[Hypothesis], step: int) -> tuple[Tensor, Tensor]:
+        """Each row's input ids, and its position."""
+        input_ids, positions, device = [], [], self._model.device
         for hypothesis in hypotheses:
             ids = list(hypothesis.input_ids[step])
             for slot, (frame, codes) in enumerate(
@@ -281,15 +349,11 @@ class DecodeBatch:
                     ids[slot] = ids[slot] + codes[frame] if frame < len(codes) else PAD
             input_ids += [ids] * self._rows
             positions += [hypothesis.positions[step]] * self._rows
-        x = self._model.embed(torch.as_tensor(np.array(input_ids), device=self._model.device))
-        for number, hypothesis in enumerate(hypotheses):
-            if hypothesis.conditions is not None:  # an unconditional row has none
-                x[number * self._rows] += hypothesis.conditions[step]
-        self.cache.extend(1)
-        at = torch.as_tensor(np.array(positions, np.float32)[:, None], device=x.device)
-        return self._generator.decode(x, at, self.cache, layers), at
+        return to_device(np.array(input_ids), device), to_device(
+            np.array(positions, np.float32), device
+        )
 
-    def level_1_logits(self, logits: Tensor) -> Logits:
+    def level_1_logits(self, logits: Tensor) -> Logits | Tensor:
         """With guidance applied: (hypotheses, codes), of which the last is the stop."""
         own = to_logits(logits[:, : stop_code(self._vocabulary) + 1])
         if self._rows == 2:
@@ -321,6 +385,44 @@ class DecodeBatch:
         self.cache.reorder([parent * rows + offset for parent in parents for offset in range(rows)])
 
 
+class GraphBatch(DecodeBatch):
+    """For a GPU: each step is one CUDA graph in half precision, and its logits stay there."""
+
+    is_static = True
+    cache: StaticKVCache
+
+    def __init__(self, generator: ArNarGenerator, requests: Sequence[Request]) -> None:
+        super().__init__(generator, requests)
+        self._graph = CudaGraph(partial(generator.static_step, self.cache))
+        self._zeros = torch.zeros(self._model.config.width, device=self._model.device)
+
+    def step(self) -> Tensor:
+        input_ids, positions = self._inputs(self.hypotheses, self._step)
+        conditions = [self._zeros] * len(input_ids)
+        for number, hypothesis in enumerate(self.hypotheses):
+            if hypothesis.conditions is not None:
+                conditions[number * self._rows] = hypothesis.conditions[self._step]
+        self._step += 1
+        self.cache.extend(1)
+        slot = to_device([self.cache.last_slot], input_ids.device)
+        return self._graph(input_ids, torch.stack(conditions), positions, slot)[: len(input_ids)]
+
+    def level_1_logits(self, logits: Tensor) -> Tensor:
+        own, requests = (
+            logits[:, : stop_code(self._vocabulary) + 1],
+            [h.request for h in self.hypotheses],
+        )
+        if self._rows == 2:
+            scales = np.array(
+                [[request.sampling.guidance_or()] for request in requests], np.float32
+            )
+            conditional, unconditional = own.log_softmax(1).unflatten(0, (-1, 2)).unbind(1)
+            own = unconditional.lerp(conditional, to_device(scales, own.device))
+        if any(fixed := [bool(request.length) for request in requests]):
+            own[:, -1].masked_fill_(to_device(fixed, own.device), -np.inf)
+        return own
+
+
 class SpeculativeBatch(DecodeBatch):
     """Self-speculative decoding of one request: early blocks draft frames, and the rest verify.
 
@@ -342,7 +444,7 @@ class SpeculativeBatch(DecodeBatch):
         self.cache.extend(-len(self._verified))
 
         draft, sampling, drafted = hypothesis.copy(), hypothesis.request.sampling, []
-        draft.request = replace(draft.request, random=copy.deepcopy(draft.request.random))
+        draft.request = draft.request.copy()
         while not draft.is_finished:
             drafted.append(self._forward([draft], len(draft.codes), slice(sampling.draft_layers)))
             if len(drafted) > sampling.draft_frames:

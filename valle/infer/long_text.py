@@ -11,7 +11,7 @@ from valle.audio.clip import Audio, Samples
 from valle.bundle import Bundle
 from valle.codec.base import CausalCodec, Codec
 from valle.infer.chunking import TextChunk
-from valle.infer.request import MAX_BATCH_SIZE, Generation, Request, SpeechGenerator
+from valle.infer.request import Generation, Request, SpeechGenerator
 from valle.infer.timeline import Take, Timeline, pacing_of
 from valle.model.sequence import Ids
 
@@ -74,14 +74,16 @@ class SynthesisJob:
     def take_of(self, chunk: TextChunk, candidates: Sequence[Generation]) -> Take:
         """The best of a chunk's candidates."""
         codec, best, reranker = self._codec, candidates[0], self.delivery.reranker
-        if (
-            self.delivery.streamed
-            and not reranker
-            and isinstance(codec, CausalCodec)
-            and best.vectors is not None
-        ):
-            pieces = codec.stream_vectors(best.vectors, self.delivery.piece_frames)
-            length = len(best.vectors) * round(self._codec.sample_rate / self._codec.frame_rate)
+        is_streamed = self.delivery.streamed and not reranker
+        if is_streamed and isinstance(codec, CausalCodec) and best.vectors is not None:
+            hop, frames = (
+                round(self._codec.sample_rate / self._codec.frame_rate),
+                self.delivery.piece_frames,
+            )
+            length, pieces = len(best.vectors) * hop, codec.stream_vectors(best.vectors, frames)
+            if best.samples is not None:
+                size = frames * hop or length
+                pieces = (best.samples[at : at + size] for at in range(0, length, size))
             return Take(pieces, length, best.codes, best.durations, best.fault)
         clips = [candidate.audio(self._codec) for candidate in candidates]
         errors = reranker.errors(chunk.symbols, clips) if reranker else [0]
@@ -132,7 +134,7 @@ def generate_next(
     generator: SpeechGenerator, jobs: Sequence[SynthesisJob]
 ) -> Iterator[tuple[int, Audio]]:
     """Generate one batch, which the jobs share. Yields each piece of audio with its job's index."""
-    requested = [job.requests(max(MAX_BATCH_SIZE // len(jobs), 1)) for job in jobs]
+    requested = [job.requests(max(generator.batch_size // len(jobs), 1)) for job in jobs]
     generations = iter(
         generator.generate([request for requests in requested for request in requests])
     )

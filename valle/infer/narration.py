@@ -13,7 +13,7 @@ from valle.audio.clip import Audio
 from valle.environment import allows_fast_paths
 from valle.errors import ValleError
 from valle.infer.chunking import TextChunk
-from valle.infer.request import MAX_BATCH_SIZE, Request
+from valle.infer.request import Request
 from valle.infer.synthesizer import SynthesisOptions, Synthesizer, heard_errors
 from valle.infer.timeline import Take
 from valle.judge.asr import load_recogniser
@@ -131,7 +131,7 @@ class Narrator:
     def _clips(self, number: int, progress: Progress) -> Iterator[Audio]:
         job, seconds = self._job, 0.0
         while job.pending:
-            requests = job.requests(MAX_BATCH_SIZE)
+            requests = job.requests(self._synthesizer.generator.batch_size)
             groups = [
                 requests[at : at + job.candidates] for at in range(0, len(requests), job.candidates)
             ]

@@ -68,7 +68,7 @@ def _export_model(
     frame_rate: float,
     folder: Path,
 ) -> None:
-    model, voice = generator.model, generator.voice(prompt)
+    model, voice = generator.model, generator.voices([prompt])
     steps = model.vocabulary.steps_per_frame
 
     def durations_of(ids: Tensor, speed: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """A request to generate one chunk of speech, its result, and the interface between the two."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from valle.audio.clip import Audio
+from valle.audio.clip import Audio, Samples
 from valle.codec.base import Codec, decode_audio, require_vectors
+from valle.gpu import batch_scale
 from valle.infer.config import Sampling
 from valle.model.alignment import Pacing
 from valle.model.sequence import (
@@ -25,7 +27,7 @@ from valle.model.sequence import (
 )
 from valle.recipe import SpeechModel
 
-MAX_BATCH_SIZE = 16
+MAX_BATCH_SIZE = 16  # on a CPU
 RUNAWAY, CUT_OFF = "did not stop", "tried to stop too early"
 BROKEN_WEIGHTS = "The model's output is not finite: its weights are broken. Retrain it."
 _PACE_OFFSETS = (0, 2, -2, 1, -1)  # of a chunk's attempts in turn; each step is 6% slower
@@ -67,6 +69,10 @@ class Request:
         speed = self.sampling.speed / slowness(PACES // 2 + offset)
         return replace(self, sampling=self.sampling.model_copy(update={"speed": speed}))
 
+    def copy(self) -> Self:
+        """It draws the same random numbers, and leaves this one's alone."""
+        return replace(self, random=copy.deepcopy(self.random))
+
     @property
     def length(self) -> int | None:
         """The frames to make, given ones included, where the task fixes them."""
@@ -87,8 +93,11 @@ class Generation:
     tries: int = 1
     vectors: Tensor | None = None  # what a flow model made, of which the codes are the nearest
     durations: Ids | None = None  # of the text's ids, from an aligned model
+    samples: Samples | None = None  # if the `vectors` were decoded with their batch
 
     def audio(self, codec: Codec) -> Audio:
+        if self.samples is not None:
+            return Audio(self.samples, codec.sample_rate, synthetic=True)
         if self.vectors is None:
             return decode_audio(codec, self.codes)
         return Audio(require_vectors(codec).decode_vectors(self.vectors), codec.sample_rate, True)
@@ -102,6 +111,10 @@ class SpeechGenerator(ABC):
     @abstractmethod
     def generate(self, requests: Sequence[Request]) -> list[Generation]:
         """Together or one by one, they differ only by rounding. Unwanted ones stay unfinished."""
+
+    @property
+    def batch_size(self) -> int:
+        return MAX_BATCH_SIZE * batch_scale(self.model.device)
 
     @property
     def can_stream(self) -> bool:
@@ -123,5 +136,5 @@ class SpeechGenerator(ABC):
             yield
 
 
-def in_batches(items: Sequence[T]) -> list[Sequence[T]]:
-    return [items[at : at + MAX_BATCH_SIZE] for at in range(0, len(items), MAX_BATCH_SIZE)]
+def in_batches(items: Sequence[T], size: int = MAX_BATCH_SIZE) -> list[Sequence[T]]:
+    return [items[at : at + size] for at in range(0, len(items), size)]

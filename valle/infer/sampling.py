@@ -2,6 +2,7 @@
 
 A processor maps logits to logits, in which a dropped code has -inf. logits: (rows, codes), of which
 the last is the stop; history: (rows, frames). On so few numbers, NumPy is faster than torch.
+Logits that lie on a GPU are sampled there, unless the settings need more than its few processors.
 """
 
 import math
@@ -11,10 +12,12 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from valle.errors import ValleError
+from valle.gpu import to_device
 from valle.infer.config import Sampling
 from valle.infer.request import BROKEN_WEIGHTS, CUT_OFF, RUNAWAY, Generation, Request
 from valle.model.config import Vocabulary
@@ -90,19 +93,20 @@ def choose_pace(request: Request, logits: Logits, vocabulary: Vocabulary) -> int
     return pace_nearest(slowness(median) / request.sampling.speed)
 
 
-def sample_frame(hypotheses: Sequence[Hypothesis], logits: Logits) -> None:
+def sample_frame(hypotheses: Sequence[Hypothesis], logits: Logits | Tensor) -> None:
     """Append a sampled code to each hypothesis that has not finished, or finish it."""
     rows_by_settings = defaultdict(list)
     for row, hypothesis in enumerate(hypotheses):
         if not hypothesis.is_finished:
             rows_by_settings[hypothesis.request.sampling].append(row)
     for settings, rows in rows_by_settings.items():
-        codes = sample(logits[rows], [hypotheses[row] for row in rows], settings)
+        own = logits if len(rows) == len(logits) else logits[rows]
+        codes = sample(own, [hypotheses[row] for row in rows], settings)
         for row, code in zip(rows, codes.tolist(), strict=True):
             _append(hypotheses[row], code, logits[row : row + 1])
 
 
-def _append(hypothesis: Hypothesis, code: int, logits: Logits) -> None:
+def _append(hypothesis: Hypothesis, code: int, logits: Logits | Tensor) -> None:
     length, stop = len(hypothesis.codes), logits.shape[1] - 1
     if length < len(hypothesis.prefix):
         code = hypothesis.prefix[length]
@@ -118,28 +122,72 @@ def _append(hypothesis: Hypothesis, code: int, logits: Logits) -> None:
     hypothesis.is_finished = is_full or not hypothesis.request.is_wanted()
 
 
-def sample(logits: Logits, hypotheses: Sequence[Hypothesis], settings: Sampling) -> Ids:
+def sample(logits: Logits | Tensor, hypotheses: Sequence[Hypothesis], settings: Sampling) -> Ids:
     """For hypotheses of one length. This is the order in which the processors apply."""
-    logits = penalise(logits, hypotheses, settings)
+    randoms = [h.request.random for h in hypotheses]
+    if isinstance(logits, Tensor) and not _needs_the_host(settings):
+        sampled = sample_on_device(logits, settings, randoms)
+    else:
+        logits = penalise(_on_host(logits), hypotheses, settings)
+        sampled = _sample_on_host(logits, hypotheses, settings)
+    if settings.temperature and (window := settings.repeat_window):
+        # Warped logits never leave a pause: each silent frame most likely has another after it.
+        recent = np.array([h.codes[-window:] for h in hypotheses], np.int64)
+        (stuck,) = repeats(sampled, recent, window, settings.repeat_share).nonzero()
+        if len(stuck):
+            plain = _truncate(_on_host(logits)[stuck] / max(settings.temperature, 1), settings)
+            sampled[stuck] = sample_from(plain, [randoms[row] for row in stuck])
+    return sampled
+
+
+def _sample_on_host(logits: Logits, hypotheses: Sequence[Hypothesis], settings: Sampling) -> Ids:
     if settings.temperature == 0:
         return np.asarray(logits.argmax(1))
-    warped, randoms = warp(logits, settings), [h.request.random for h in hypotheses]
+    warped = warp(logits, settings)
     if settings.mirostat:
         warped = mirostat(warped, ceilings := np.array([h.mirostat_ceiling for h in hypotheses]))
-    sampled = sample_from(warped, randoms)
+    sampled = sample_from(warped, [h.request.random for h in hypotheses])
     if settings.mirostat:
         target, rate = settings.mirostat, settings.mirostat_rate
         ceilings = mirostat_ceilings(ceilings, warped, sampled, target, rate)
         for hypothesis, ceiling in zip(hypotheses, ceilings, strict=True):
             hypothesis.mirostat_ceiling = ceiling
-    if window := settings.repeat_window:
-        # Warped logits never leave a pause: each silent frame most likely has another after it.
-        recent = np.array([h.codes[-window:] for h in hypotheses], np.int64)
-        (stuck,) = repeats(sampled, recent, window, settings.repeat_share).nonzero()
-        if len(stuck):
-            plain = _truncate(logits[stuck] / max(settings.temperature, 1), settings)
-            sampled[stuck] = sample_from(plain, [randoms[row] for row in stuck])
     return sampled
+
+
+def sample_on_device(
+    logits: Tensor, settings: Sampling, randoms: Sequence[np.random.Generator]
+) -> Ids:
+    """Temperature, top-k, min-p and top-p, with the noise that the host would use."""
+    scores, largest = logits, logits.amax(1, keepdim=True)
+    if settings.temperature:
+        scores = (logits - largest) / max(settings.temperature, _MIN_TEMPERATURE)
+        ranked = scores.sort(descending=True).values
+        floor = ranked[:, min(settings.top_k, ranked.shape[1]) - 1, None]  # the last, for 0
+        floor = floor.clamp(min=math.log(settings.min_p)) if settings.min_p else floor
+        if settings.top_p < 1:
+            reached = (ranked.exp() * (ranked >= floor)).cumsum(1)
+            floor = ranked.gather(1, (reached < settings.top_p * reached[:, -1:]).sum(1, True))
+        noise = to_device(_exponential_noise(logits.shape[1], randoms), logits.device)
+        scores = scores.masked_fill(scores < floor, -math.inf) - noise.log()
+    sampled = torch.where(largest[:, 0].isfinite(), scores.argmax(1), -1).cpu().numpy()
+    if sampled.min() < 0:
+        raise ValleError(BROKEN_WEIGHTS)
+    return sampled
+
+
+def _needs_the_host(settings: Sampling) -> bool:
+    penalties = (settings.repetition_penalty != 1, settings.dry, settings.length_penalty)
+    warps = (settings.min_temperature is not None, settings.entropy_cutoff, settings.mirostat)
+    return any(penalties + warps)
+
+
+def _on_host(logits: Logits | Tensor) -> Logits:
+    if not isinstance(logits, Tensor):
+        return logits
+    if not math.isfinite((values := logits.cpu().numpy().astype(np.float64)).max()):
+        raise ValleError(BROKEN_WEIGHTS)
+    return values
 
 
 def penalise(logits: Logits, hypotheses: Sequence[Hypothesis], settings: Sampling) -> Logits:
@@ -332,8 +380,11 @@ def best_beams(totals: Logits, logits: Logits, count: int) -> tuple[Ids, Ids, Lo
 
 def sample_from(logits: Logits, randoms: Sequence[np.random.Generator]) -> Ids:
     """By the Gumbel-max trick, so that rounding can decide only a near tie."""
-    noise = np.array([random.standard_exponential(logits.shape[1]) for random in randoms])
-    return np.asarray((logits - np.log(noise)).argmax(1))
+    return np.asarray((logits - np.log(_exponential_noise(logits.shape[1], randoms))).argmax(1))
+
+
+def _exponential_noise(codes: int, randoms: Sequence[np.random.Generator]) -> Logits:
+    return np.array([random.standard_exponential(codes) for random in randoms])
 
 
 def _likelier_than(logits: Logits, floor: Logits) -> Logits:

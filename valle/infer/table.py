@@ -119,7 +119,7 @@ def speak_table(synthesizer: Synthesizer, rows: Sequence[Row]) -> int:
     """Return how many files it wrote. A row that fails does not stop the others."""
     failures, written = [], 0
     with Progress("speaking", len(rows)) as progress:
-        for batch in in_batches(rows):
+        for batch in in_batches(rows, synthesizer.generator.batch_size):
             begun: list[tuple[Row, str, SynthesisJob]] = []
             for row in batch:
                 try:

@@ -24,8 +24,11 @@ _WIDTH, _HEADS, _LAYERS = 200, 8, 7
 class MosPredictor:
     def __init__(self) -> None:
         self._device = best_device()
+        self._dtype = product_dtype(self._device)  # of the convolutions
         self._weights = {
-            name.removeprefix("transformer_pool_attn."): tensor.to(self._device)
+            name.removeprefix("transformer_pool_attn."): tensor.to(
+                self._device, self._dtype if name.startswith("cnn.") else None
+            )
             for name, tensor in WEIGHTS.load().items()
         }
         layer = nn.TransformerEncoderLayer(_WIDTH, _HEADS, 2 * _WIDTH, batch_first=True)
@@ -44,10 +47,9 @@ class MosPredictor:
 
     @torch.inference_mode()
     def score_window(self, samples: Samples) -> float:
-        x = _compressed_spectrum(torch.tensor(samples, device=self._device))
-        x = x.to(product_dtype(self._device))
+        x = _compressed_spectrum(torch.tensor(samples, device=self._device)).to(self._dtype)
         for number, stride in enumerate(_STRIDES):
-            weight, bias = (each.to(x) for each in self._parameters(f"cnn.cnn.{2 * number}"))
+            weight, bias = self._parameters(f"cnn.cnn.{2 * number}")
             x = F.leaky_relu_(F.conv2d(x, weight, bias, stride, padding=(0, 1)), 0.1)
         x = x[0].float().flatten(0, 1).T  # (time, features)
         x = self._batch_norm(self._batch_norm(x, "norm_input"), "transformer.norm")

@@ -2,13 +2,16 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from valle.audio.clip import Audio, Samples, resample
-from valle.hardware import best_device, product_dtype
+from valle.gpu import batch_scale
+from valle.hardware import all_devices, product_dtype
 from valle.kernels import speed_up_whisper
 from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
 from valle.storage.cache import Cache
@@ -24,15 +27,20 @@ _DECODING_VERSION = 2  # raise it when a change here alters transcripts, to reti
 _WHISPER_CODES = {"cmn": "zh", "nb": "no"}
 
 
+def _load(name: str, device: torch.device) -> Any:
+    model = load_pretrained_model("WhisperForConditionalGeneration", name, dtype=torch.float32)
+    speed_up_whisper(model.to(device), product_dtype(device))
+    return model
+
+
 class WhisperRecogniser:
     """Greedy Whisper, given the language and nothing of the expected text."""
 
     def __init__(self, name: str) -> None:
         self._processor = load_pretrained("WhisperProcessor", name)
-        self._model = load_pretrained_model(
-            "WhisperForConditionalGeneration", name, dtype=torch.float32
-        ).to(best_device())
-        speed_up_whisper(self._model, dtype := product_dtype(self._model.device))
+        self._models = [_load(name, device) for device in all_devices()]
+        self._model, dtype = self._models[0], product_dtype(self._models[0].device)
+        self._batch = _BATCH * batch_scale(self._model.device) * len(self._models)
         self._name = name
         self.spellings: Mapping[str, str] = (
             self._processor.tokenizer.english_spelling_normalizer or {}
@@ -66,7 +74,9 @@ class WhisperRecogniser:
         key = hash_values(self._identity, "languages", hash_bytes(samples.tobytes()))
         if (known := cache.get(key)) is None:
             start = torch.tensor([[settings.decoder_start_token_id]], device=self._model.device)
-            logits = self._model(self._features([samples]), decoder_input_ids=start).logits[0, -1]
+            logits = self._model(
+                self._features(self._model, [samples]), decoder_input_ids=start
+            ).logits[0, -1]
             probabilities = logits[list(settings.lang_to_id.values())].softmax(0).tolist()
             codes = (token.strip("<|>") for token in settings.lang_to_id)
             ranked = sorted(zip(probabilities, codes, strict=True), reverse=True)[:_LANGUAGES_KEPT]
@@ -75,8 +85,8 @@ class WhisperRecogniser:
 
     def transcribe(self, clips: Sequence[Audio], language: str, cache: Cache) -> Iterator[str]:
         options = self._language_options(language)
-        for start in range(0, len(clips), _BATCH):
-            batch = [resample(clip, _RATE) for clip in clips[start : start + _BATCH]]
+        for start in range(0, len(clips), self._batch):
+            batch = [resample(clip, _RATE) for clip in clips[start : start + self._batch]]
             keys = [hash_values(self._identity, options, hash_bytes(s.tobytes())) for s in batch]
             new = {
                 k: samples for k, samples in zip(keys, batch, strict=True) if cache.get(k) is None
@@ -87,24 +97,36 @@ class WhisperRecogniser:
                 for offset in range(0, len(samples), _WINDOW)
             ]
             transcripts = dict.fromkeys(new, b"")
-            texts = self._decode([window for _, window in windows], options)
+            texts = self._decode_on_all([window for _, window in windows], options)
             for (key, _), text in zip(windows, texts, strict=True):
                 transcripts[key] += text.encode()
             cache.update(transcripts)
             yield from ((cache.get(key) or b"").decode().strip() for key in keys)
 
-    def _features(self, windows: list[Samples]) -> Any:
+    def _decode_on_all(self, windows: list[Samples], options: dict[str, str]) -> list[str]:
+        """Each device takes a share."""
+        if len(self._models) == 1:
+            return self._decode(self._model, windows, options)
+        size = -(-len(windows) // len(self._models))
+        shares = (windows[n * size : (n + 1) * size] for n in range(len(self._models)))
+        with ThreadPoolExecutor(len(self._models)) as pool:
+            decoded = pool.map(partial(self._decode, options=options), self._models, shares)
+            return [text for texts in decoded for text in texts]
+
+    def _features(self, model: Any, windows: list[Samples]) -> Any:
         features = self._processor(windows, sampling_rate=_RATE, return_tensors="pt")
-        return features.input_features.to(self._model.device)
+        return features.input_features.to(model.device)
 
     @torch.inference_mode()
-    def _decode(self, windows: list[Samples], options: dict[str, str], beams: int = 1) -> list[str]:
+    def _decode(
+        self, model: Any, windows: list[Samples], options: dict[str, str], beams: int = 1
+    ) -> list[str]:
         if not windows:
             return []
         # Whisper can loop on a few words. Nobody speaks this fast, so only a loop meets the limit.
         limits = [12 + 12 * len(window) // _RATE for window in windows]
-        tokens = self._model.generate(
-            self._features(windows),
+        tokens = model.generate(
+            self._features(model, windows),
             max_new_tokens=max(limits),
             do_sample=False,
             num_beams=beams,
@@ -116,7 +138,7 @@ class WhisperRecogniser:
             words = row[row < self._processor.tokenizer.eos_token_id]  # special tokens come last
             if len(words) >= limit and beams == 1:
                 # A loop is likely word by word but not as a whole, so a search gets past it.
-                texts += self._decode([window], options, _FALLBACK_BEAMS)
+                texts += self._decode(model, [window], options, _FALLBACK_BEAMS)
             else:
                 texts.append(self._processor.decode(words[:limit]))
         return texts

@@ -157,7 +157,7 @@ class FlowRecipe(Recipe):
             raise ValleError(
                 "int8 is for the ar+nar recipe, and this is a flow model. Leave it out."
             )
-        return FlowGenerator(model_at(model, 0), require_vectors(codec).codebooks, can_be_guided)
+        return FlowGenerator(model_at(model, 0), require_vectors(codec), can_be_guided)
 
     def largest_packs(self, tokens: int, longest: int) -> list[Pack]:
         """All frames, since one takes more memory than a symbol or a frame of the prompt."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from valle.audio.clip import Audio
 from valle.infer.long_text import SynthesisJob, generate_next
-from valle.infer.request import MAX_BATCH_SIZE
 from valle.infer.synthesizer import Synthesizer
 from valle.serve.metrics import Metrics
 
@@ -61,7 +60,7 @@ class Batcher:
             if not self._is_open:
                 return False
             batch = [job for job in self._jobs if job.synthesizer is self._jobs[0].synthesizer]
-            batch = batch[:MAX_BATCH_SIZE]
+            batch = batch[: batch[0].synthesizer.generator.batch_size]
             self._jobs = [job for job in self._jobs if job not in batch]
         for job in batch:
             if job.synthesis is None and not job.is_done:
