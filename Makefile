@@ -1,4 +1,5 @@
 PYTHON ?= python3
+IMAGE_PYTHON ?= 3.12
 export PATH := $(CURDIR)/.venv/bin:$(CURDIR)/.venv/servers/bin:$(PATH)
 # Real recordings for tests and benchmarks; docs/quality.md says what the folder holds.
 export VALLE_SPEECH_DIR ?= $(abspath $(wildcard ../shared/speech))
@@ -10,7 +11,7 @@ INSTALLED := .venv/.installed
 COMPILE := --compile-bytecode
 PINNED := --quiet --constraint constraints.txt
 
-.PHONY: install demo up down check test test-all lint bench docs servers
+.PHONY: install demo up down check test test-all lint bench wheels docs servers
 
 install: $(INSTALLED)
 
@@ -34,8 +35,22 @@ lint: $(INSTALLED)
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 
+# On a GPU image without a network, B=gpu takes what the image lacks from `make wheels`.
+ifneq ($(and $(filter gpu,$(value B)),$(wildcard .wheels/*.whl)),)
+bench:
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target .wheels/site .wheels/*.whl
+	PYTHONPATH="$(CURDIR)/.wheels/site" $(PYTHON) -m benchmarks "$$B"
+else
 bench: $(INSTALLED) servers
 	.venv/bin/python -m benchmarks "$$B"
+endif
+
+wheels:
+	rm -rf .wheels
+	$(PYTHON) -m pip download $(PINNED) --no-deps --only-binary :all: --dest .wheels \
+		--python-version $(IMAGE_PYTHON) --platform manylinux_2_28_x86_64 \
+		--platform manylinux_2_17_x86_64 --platform manylinux2014_x86_64 \
+		--requirement benchmarks/gpu/requirements.txt
 
 docs: $(INSTALLED)
 	.venv/bin/python docs/params_reference.py > docs/params.md

@@ -10,6 +10,7 @@ from valle.allocator import let_idle_threads_sleep
 BENCHMARKS = {
     "base": "base",
     "experimental": "experimental.parts",
+    "gpu": "gpu.parts",
     "narration": "narration",
     "quality": "quality",
     "resilience": "resilience",
@@ -23,7 +24,7 @@ BENCHMARKS = {
     "variants": "variants",
     "voice": "voice.parts",
 }
-WITH_PARTS = ("base", "experimental", "narration", "speed", "voice")
+WITH_PARTS = ("base", "experimental", "gpu", "narration", "speed", "voice")
 
 name, *parts = " ".join(sys.argv[1:]).split() or [""]
 if name not in BENCHMARKS or (parts and name not in WITH_PARTS):

@@ -102,6 +102,25 @@ publish("speed", parts.run(["throughput", "decoding", "loading", "scanning", "le
 
 
 @pytest.mark.thorough
+def test_the_gpu_benchmark_measures_each_figure(tmp_path):
+    from benchmarks.gpu import parts
+    from benchmarks.gpu.stand_in import cpu_as_gpu
+
+    tiny = {"full": ModelConfig(width=32, heads=2, layers=1)}
+    plan = parts.Plan(
+        tiny, trained_utterances=200, gpu_step_tokens=4000, gpu_steps=3, rounds=1, decoded_frames=8
+    )
+    with cpu_as_gpu():
+        runs = (
+            parts.PARTS[name](plan, tmp_path, torch.device("cpu"))
+            for name in ("training", "speaking")
+        )
+        results = [result for run in runs for result in run]
+    assert all(result.value > 0 for result in results)
+    assert all(result.met for result in results if "waits" in result.name)
+
+
+@pytest.mark.thorough
 def test_the_serving_and_sampler_benchmarks_run(speech):
     write_params({"corpus.path": str(speech / "digits"), "metadata.max_utterances_per_speaker": 15})
     run_stages("metadata", "codec", "hdf5", "train")

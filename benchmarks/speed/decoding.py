@@ -44,12 +44,12 @@ def run(plan: Plan, _: Path) -> Iterator[Result]:
     yield Result("memory_gb_per_s", round(bandwidth / 1e9, 1))
     for size, config in plan.sizes.items():
         model = LanguageModel(config, vocabulary).to(device).eval()
-        requests = _requests(vocabulary, frames)
+        requests = random_requests(vocabulary, frames)
         yield from _one_stream(model, requests[0], f"decode_{size}", bandwidth, plan)
         yield from _many_streams(model, requests, f"decode_{size}")
 
 
-def _requests(vocabulary: Vocabulary, frames: int) -> list[Request]:
+def random_requests(vocabulary: Vocabulary, frames: int) -> list[Request]:
     """The first has the mean lengths. The others differ by up to a fifth."""
     random = np.random.default_rng(0)
 
@@ -82,9 +82,7 @@ def _first_level(
     generator.first_pass(list(map(_of_length, requests, frames)))
 
 
-def _one_stream(
-    model: LanguageModel, request: Request, name: str, bandwidth: float, plan: Plan
-) -> Iterator[Result]:
+def one_stream_seconds(model: LanguageModel, request: Request, plan: Plan) -> dict[str, float]:
     llama, frames = llama_like(model).eval(), plan.decoded_frames
     context = tokenize(request.example(request.prompt[:0], level=0, pace=0), model.vocabulary)[:-1]
     options = {"do_sample": True, "temperature": DEFAULT_TEMPERATURE, "top_p": 0.9, "top_k": 0}
@@ -102,9 +100,17 @@ def _one_stream(
         rivals["int8"] = partial(_first_level, _generator(model, int8=True), [request])
     for warm_up in rivals.values():
         warm_up([4])
-    seconds = in_turns({k: partial(rival, [frames]) for k, rival in rivals.items()}, plan.rounds)
+    return in_turns({k: partial(rival, [frames]) for k, rival in rivals.items()}, plan.rounds)
+
+
+def _one_stream(
+    model: LanguageModel, request: Request, name: str, bandwidth: float, plan: Plan
+) -> Iterator[Result]:
+    seconds, frames = one_stream_seconds(model, request, plan), plan.decoded_frames
     ratio, config = round(seconds["llama"] / seconds["valle"], 2), model.config
-    cached = 2 * config.layers * config.width * (len(context) + frames / 2)
+    cached = (
+        2 * config.layers * config.width * (len(request.text) + len(request.prompt) + frames / 2)
+    )
     weights = sum(p.numel() for p in model.transformer.parameters()) + model.head_weight().numel()
     share = round(4 * (weights + cached) * frames / bandwidth / seconds["valle"], 2)
     yield Result(f"{name}_seconds", round(seconds["valle"], 2))

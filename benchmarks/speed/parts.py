@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from benchmarks.results import FOLDER, Result
-from benchmarks.speed import decoding, learning, loading, scanning, speaking, stages, throughput
+from benchmarks.speed import (
+    counts,
+    decoding,
+    learning,
+    loading,
+    scanning,
+    speaking,
+    stages,
+    throughput,
+)
 from benchmarks.speed.plan import Plan
 from valle.allocator import keep_freed_memory
 from valle.errors import ValleError
@@ -15,6 +24,7 @@ PARTS: dict[str, Callable[[Plan, Path], Iterable[Result]]] = {
     "encoding": stages.encoding,
     "judging": stages.judging,
     "sharing": stages.sharing,
+    "counts": counts.run,
     "throughput": throughput.run,
     "decoding": decoding.run,
     "loading": loading.run,

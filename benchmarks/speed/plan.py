@@ -20,6 +20,8 @@ class Plan:
     trained_utterances: int = 4000  # enough that sorting leaves hardly any padding
     step_tokens: int = 5120
     gpu_step_tokens: int = 20_480
+    gpu_steps: int = 40
+    counted_packs: int = 1000
     rounds: int = 3
     decoded_frames: int = 375  # 5 s
     probed_megabytes: int = 1024

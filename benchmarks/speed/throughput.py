@@ -38,7 +38,7 @@ _PROMPT = PromptConfig(min_seconds=2, max_seconds=8)  # as in the GPU presets
 def run(plan: Plan, folder: Path) -> Iterator[Result]:
     device = best_device()
     precisions = ("fp32", "bf16") if has_native_bf16(device) else ("fp32",)
-    peaks = {precision: _peak(device, DTYPES[precision]) for precision in precisions}
+    peaks = {precision: measured_peak(device, DTYPES[precision]) for precision in precisions}
     yield from (Result(f"peak_gflops_{name}", round(peak / 1e9)) for name, peak in peaks.items())
     tokens = plan.gpu_step_tokens if device.type == "cuda" else plan.step_tokens
     for corpus in plan.corpora:
@@ -61,7 +61,7 @@ def run(plan: Plan, folder: Path) -> Iterator[Result]:
                 gc.collect()
 
 
-def _peak(device: torch.device, dtype: torch.dtype) -> float:
+def measured_peak(device: torch.device, dtype: torch.dtype) -> float:
     """The best of torch's product and valle's, at several sizes."""
     rates = []
     for size in (2048, 4096, 8192) if device.type == "cuda" else (1024, 2048, 3072):
@@ -80,7 +80,7 @@ def _rates(
     training = TrainingRun(dataset, model, config, world)
     steps = range(training.loader.epochs.at(0).steps)
     epoch = [training.loader.batch_at(step).micro_batches[0].examples for step in steps]
-    packs = {"valle": _typical(epoch), "sorted": _typical(_sorted(epoch, config.pack_tokens))}
+    packs = {"valle": _typical(epoch), "sorted": _typical(length_sorted(epoch, config.pack_tokens))}
     packs["padded"] = packs["valle"]
 
     network = initial_model(training.description, {}, config.seed)
@@ -120,7 +120,7 @@ def _tokens(pack: Pack) -> int:
     return sum(map(len, pack))
 
 
-def _sorted(epoch: Sequence[Pack], tokens: int) -> list[Pack]:
+def length_sorted(epoch: Sequence[Pack], tokens: int) -> list[Pack]:
     batches: list[Pack] = [[]]
     for example in sorted((example for pack in epoch for example in pack), key=len):
         if _tokens(batches[-1]) + len(example) > tokens:

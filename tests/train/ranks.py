@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import load, save_file
 from torch.distributed import distributed_c10d
 
+from benchmarks.gpu.stand_in import cpu_as_gpu
 from tests.projects import REPOSITORY
 from tests.training import train
 from valle import kernels
@@ -46,7 +47,7 @@ def run_case(name, settings, rank=0):
     poison = settings.pop("poison", [])
     example, batch_at, forward = Loader._example, Loader.batch_at, LossModule.forward
     onednn = settings.pop("onednn", False) and kernels.has_onednn()
-    take_step = Trainer.step
+    as_gpu, take_step = settings.pop("as_gpu", False), Trainer.step
     is_last = rank == int(os.environ.get("WORLD_SIZE", 1)) - 1
 
     def recorded_batch(self, number, *place):
@@ -79,11 +80,17 @@ def run_case(name, settings, rank=0):
         if onednn:  # however small the model, and whatever the processor
             always = {"_FEWEST_PRODUCTS": 0, "onednn_is_faster": lambda: True}
             stack.enter_context(mock.patch.multiple(kernels, **always))
+        if as_gpu:
+            stack.enter_context(cpu_as_gpu())
+            stack.enter_context(mock.patch("valle.train.fast_paths.FEWEST_COMPILED_STEPS", 0))
         record = train(**settings)
     parameters = record.trainer.optimiser.state
     result = {
         "first_step": record.first_step,
         "seen": seen,
+        "is_compiled": any(
+            getattr(x, "is_compiled", False) for x in record.trainer._model.modules()
+        ),
         "timeouts": [
             group._get_backend(group._device_types[0]).options._timeout.total_seconds()
             for group in distributed_c10d._world.pg_map

@@ -220,6 +220,16 @@ def test_what_cannot_work_is_refused_when_params_are_read(settings, message):
         params_with({"engine": "deepspeed"} | settings)
 
 
+@pytest.mark.thorough
+def test_a_gpus_fast_paths_train_on_two_ranks_as_the_plain_ones_do(folder, alone, monkeypatch):
+    monkeypatch.chdir(folder)
+    cases = {f"{case}-fast": CASES[case] | {"as_gpu": True} for case in cases_of("bf16")}
+    for case, ranks in on_ranks(2, cases).items():
+        for rank in ranks:
+            assert rank["is_compiled"] == ("zero3" not in case)
+            assert_alike(rank, alone["bf16"], tolerance=1e-2)
+
+
 @pytest.mark.gpu
 def test_gpus_train_as_one_process_does(folder, alone, monkeypatch):
     monkeypatch.chdir(folder)

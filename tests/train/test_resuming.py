@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.gpu.stand_in import cpu_as_gpu
 from tests.projects import run_stages, set_params
 from tests.training import same, train, training_with
 from valle import ValleError
@@ -57,6 +58,17 @@ def assert_resumes_exactly(step, settings):
 def test_a_stopped_run_ends_with_the_weights_and_curves_of_an_unbroken_one(settings):
     settings |= {"validate_every": 30}  # the stop falls between two logged rows
     assert_resumes_exactly(5, settings)
+
+
+def test_with_a_gpus_fast_paths_too(caplog):
+    """Another process makes the batches, and the checkpoints are written in the background."""
+    with cpu_as_gpu():
+        assert_resumes_exactly(5, {"precision": "bf16", "dropout": 0.1, "checkpoint_every": 2})
+    assert not [
+        record
+        for record in caplog.records
+        if "valle.gpu" in record.name or "prefetch" in record.name
+    ]
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
