@@ -102,14 +102,15 @@ publish("speed", parts.run(["throughput", "decoding", "loading", "scanning", "le
 
 
 @pytest.mark.thorough
-def test_the_gpu_benchmark_measures_each_figure(tmp_path):
+def test_the_gpu_benchmark_measures_each_figure(tmp_path, monkeypatch):
     from benchmarks.gpu import parts
-    from benchmarks.gpu.stand_in import cpu_as_gpu
+    from benchmarks.gpu.stand_in import compile_quickly, cpu_as_gpu
 
     tiny = {"full": ModelConfig(width=32, heads=2, layers=1)}
     plan = parts.Plan(
         tiny, trained_utterances=200, gpu_step_tokens=4000, gpu_steps=3, rounds=1, decoded_frames=8
     )
+    monkeypatch.setattr(torch, "compile", compile_quickly)
     with cpu_as_gpu():
         runs = (
             parts.PARTS[name](plan, tmp_path, torch.device("cpu"))
@@ -117,7 +118,8 @@ def test_the_gpu_benchmark_measures_each_figure(tmp_path):
         )
         results = [result for run in runs for result in run]
     assert all(result.value > 0 for result in results)
-    assert all(result.met for result in results if "waits" in result.name)
+    assert all(result.met for result in results if result.target in ("<= 1", "== 1"))
+    publish("gpu", results)
 
 
 @pytest.mark.thorough

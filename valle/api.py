@@ -30,10 +30,10 @@ def load(
 
 
 def load_synthesizer(
-    model: str | None, int8: bool, adapter: str | None = None, on_cpu: bool = False
+    model: str | None, int8: bool, adapter: str | None = None, device: str | None = None
 ) -> Synthesizer:
     """Load a model for the command line, where int8 implies the CPU."""
-    return Synthesizer(_bundle_for(model, adapter, "cpu" if int8 or on_cpu else None, int8), int8)
+    return Synthesizer(_bundle_for(model, adapter, "cpu" if int8 else device, int8), int8)
 
 
 def _bundle_for(

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from valle.environment import allows_fast_paths
-from valle.errors import first_line
+from valle.errors import ValleError, first_line
 
 log = logging.getLogger(__name__)
 
@@ -19,6 +19,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 DEVICE_TYPES = ("cuda",)  # tests add the CPU
 _SMALLEST_GPU_BYTES, _MOST_BATCH_SCALE = 6 << 30, 8
+_MOST_ERROR = 0.1  # half precision moves a result by a few percent
 _MOST_GRAPHS = 64  # of one function; each convolution stack has its own
 
 
@@ -26,16 +27,32 @@ def has_fast_paths(device: torch.device) -> bool:
     return device.type in DEVICE_TYPES and allows_fast_paths()
 
 
-def passes_check(name: str, error: Callable[[], float], limit: float) -> bool:
-    """`error` runs a fast path beside the plain one, and returns their relative difference."""
-    try:
-        if (found := error()) <= limit:
-            return True
-        fault = f"its result differs from the plain path's by {found:.0%}"
-    except Exception as failure:  # a compiler or a driver can raise anything
-        fault = f"{type(failure).__name__}: {first_line(failure)}"
-    log.warning("%s is off (%s). The plain path takes over, and is slower.", name, fault)
-    return False
+class FastPath:
+    """It checks itself against the plain path at its first use, and gives way if it fails."""
+
+    def __init__(
+        self, name: str, is_possible: bool = True, most_error: float = _MOST_ERROR
+    ) -> None:
+        self._name, self._most_error = name, most_error
+        self.is_on = None if is_possible else False  # None until it is checked
+
+    def check(self, error: Callable[[], float]) -> bool:
+        """`error` runs both paths, and returns their relative difference."""
+        if self.is_on is not None:
+            return self.is_on
+        try:
+            self.is_on = (found := error()) <= self._most_error
+            fault = f"its result differs from the plain path's by {found:.0%}"
+        except ValleError:  # of the input, on either path
+            raise
+        except Exception as failure:  # a compiler or a driver can raise anything
+            self.is_on = None if isinstance(failure, torch.OutOfMemoryError) else False
+            fault = f"{type(failure).__name__}: {first_line(failure)}"
+        if not self.is_on:
+            log.warning(
+                "%s is off (%s). The plain path takes over, and is slower.", self._name, fault
+            )
+        return bool(self.is_on)
 
 
 def relative_error(found: Sequence[Tensor], wanted: Sequence[Tensor]) -> float:
@@ -69,7 +86,9 @@ def compiled(function: Function) -> Function:
     settings.recompile_limit, settings.specialize_float = _MOST_GRAPHS, True
     settings.optimize_ddp = False  # the graphs are small enough for DDP to overlap its reduction
     shapes.use_duck_shape = False  # two sizes that are equal at first need not stay so
-    optimised = torch.compile(function, dynamic=True, options={"force_pointwise_cat": True})
+    # The first makes a concatenation one kernel. The second would compile again for larger packs.
+    options: dict[str, Any] = {"force_pointwise_cat": True, "triton.mix_order_reduction": False}
+    optimised = torch.compile(function, dynamic=True, options=options)
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
@@ -80,7 +99,8 @@ def compiled(function: Function) -> Function:
 
 
 def call_compiled(module: nn.Module, x: Tensor, *others: Any) -> Tensor:
-    return compiled(_with_cast_weights)(module, x, *others)
+    output: Tensor = compiled(_with_cast_weights)(module, x, *others)
+    return output
 
 
 def _with_cast_weights(module: nn.Module, x: Tensor, *others: Any) -> Tensor:
@@ -146,12 +166,8 @@ class _Capturer:
 
     def capture(self, work: Callable[[], None]) -> Callable[[], None]:
         """Without `torch.cuda.graph`, which would empty the allocator's cache each time."""
-        graph, caller = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._stream.device)
+        graph = torch.cuda.CUDAGraph()
         with self._lock, torch.cuda.stream(self._stream):
-            if self._last is None:  # cuBLAS needs a workspace for this stream
-                self._stream.wait_stream(caller)
-                work()
-                caller.wait_stream(self._stream)
             graph.capture_begin(self._last.pool() if self._last else None, "thread_local")
             try:
                 work()

@@ -71,6 +71,10 @@ def product_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if is_fast else torch.float32
 
 
+def bf16_autocast(device: torch.device, enabled: bool) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16 if enabled else None, enabled)
+
+
 class _Disabled:
     """Keeps a process-wide flag of torch off until the last thread has left.
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from benchmarks.gpu.synthetic import random_mimi
-from benchmarks.results import Result, at_least
+from benchmarks.results import Result, at_least, exactly
 from benchmarks.speed.decoding import one_stream_seconds, random_requests
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import in_turns
@@ -39,10 +39,10 @@ def run(plan: Plan, folder: Path, device: torch.device) -> Iterator[Result]:
         )
         yield Result(f"decode_{size}_frames_per_s", plan.decoded_frames / seconds["valle"])
         yield at_least(f"decode_{size}_over_generate", seconds["llama"] / seconds["valle"], 5)
-    yield at_least("base_times_real_time", _base_speed(plan, folder, device), 1000)
+    yield from _base_speed(plan, folder, device)
 
 
-def _base_speed(plan: Plan, folder: Path, device: torch.device) -> float:
+def _base_speed(plan: Plan, folder: Path, device: torch.device) -> Iterator[Result]:
     """From symbols to samples on the host. Mimi's weights are random, which costs the same."""
     (description, model), codec = base_model(device), random_mimi(folder / "mimi", device)
     generator = FlowGenerator(model, codec, description.can_be_guided)
@@ -51,7 +51,10 @@ def _base_speed(plan: Plan, folder: Path, device: torch.device) -> float:
         made = generator.generate(flow_requests(description, generator.batch_size, words=20))
         return sum(each.audio(codec).duration for each in made)
 
-    return speak() / in_turns({"base": speak}, plan.rounds)["base"]
+    yield at_least(
+        "base_times_real_time", speak() / in_turns({"base": speak}, plan.rounds)["base"], 1000
+    )
+    yield exactly("base_is_batched", generator.batches.is_on and codec.batches.is_on, 1)
 
 
 def base_model(device: torch.device) -> tuple[ModelDescription, FlowModel]:

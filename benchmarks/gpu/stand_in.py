@@ -9,6 +9,8 @@ from unittest import mock
 import torch
 from torch import Tensor
 
+_COMPILE = torch.compile
+
 
 @contextmanager
 def cpu_as_gpu() -> Iterator[None]:
@@ -24,6 +26,11 @@ def cpu_as_gpu() -> Iterator[None]:
             yield
     finally:
         library._destroy()
+
+
+def compile_quickly(function: Any, dynamic: bool, **_: Any) -> Any:
+    """`torch.compile` with its graphs, but without Inductor, which takes minutes on a CPU."""
+    return _COMPILE(function, dynamic=dynamic, backend="aot_eager")
 
 
 def _no_padding(rows: int) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.gpu.synthetic import MIMI, preset, training, utterances
-from benchmarks.results import Result, at_least, at_most
+from benchmarks.results import Result, at_least, at_most, exactly
 from benchmarks.speed.counts import waits_of_a_step
 from benchmarks.speed.datasets import dataset_like
 from benchmarks.speed.llama import PaddedLlama, pad
@@ -34,7 +34,7 @@ def run(plan: Plan, folder: Path, device: torch.device) -> Iterator[Result]:
     encodec = dataset_like(rows, len(rows), folder / "encodec")
     mimi = dataset_like(rows, len(rows), folder / "mimi", MIMI, aligned=True)
     one_pack, size = {"packs_per_step": 1}, plan.sizes["full"]
-    large = train | one_pack | {"pack_tokens": plan.gpu_step_tokens, "dropout": 0.0}
+    large = train | one_pack | {"pack_tokens": plan.gpu_step_tokens}
     cases = {
         "full": (encodec, size, large),
         "full_preset": (
@@ -49,9 +49,10 @@ def run(plan: Plan, folder: Path, device: torch.device) -> Iterator[Result]:
         packs, seconds = _timed_steps(trainer, loader, plan.gpu_steps)
         rate, share = (
             _tokens(packs) / seconds,
-            sum(map(trainer.recipe.flops, packs)) / seconds / peak,
+            float(sum(map(trainer.recipe.flops, packs))) / seconds / peak,
         )
         yield Result(f"{name}_tokens_per_s", rate)
+        yield exactly(f"{name}_is_compiled", trainer.is_compiled, 1)
         yield at_most(f"{name}_waits_a_step", waits_of_a_step(trainer, loader, device), 1)
         if name == "full":
             yield at_least("full_share_of_peak", share, 0.45)

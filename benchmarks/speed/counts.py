@@ -4,7 +4,7 @@ import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -54,8 +54,8 @@ def run(plan: Plan, folder: Path) -> Iterator[Result]:
             yield Result(f"{name}_kernels_plain", kernels_of_a_pack(partial(start, is_plain=True)))
             yield at_most(f"{name}_kernels", kernels_of_a_pack(start), 500)
             # Graphs and waits depend on neither the width nor the depth.
-            counters = _compiling_afresh()
-            trainer, loader = training(dataset, model.changed(_NARROW), settings, _CPU)
+            with _fusing_for_triton(_Kernels()) as counters:
+                trainer, loader = training(dataset, model.changed(_NARROW), settings, _CPU)
             yield exactly(
                 f"{name}_recompilations", recompilations(trainer, loader, plan.counted_packs), 0
             )
@@ -75,22 +75,24 @@ def run(plan: Plan, folder: Path) -> Iterator[Result]:
         )
 
 
-def _compiling_afresh() -> dict[str, Counter[str]]:
-    """Return torch's counters."""
+@contextmanager
+def _fusing_for_triton(counter: "_Kernels") -> Iterator[dict[str, Counter[str]]]:
+    """What is first compiled within the block takes that backend. It yields torch's counters."""
     from torch._dynamo.utils import counters
 
     compiled.cache_clear()
     torch.compiler.reset()
     counters.clear()
-    return counters  # type: ignore[no-any-return]
+    with mock.patch("torch.compile", partial(torch.compile, backend=partial(_counting, counter))):
+        yield counters
 
 
 def recompilations(trainer: Trainer, loader: Loader, packs: int) -> int:
     """The graphs that are compiled after the self-check, over so many steps of one pack."""
     from torch._dynamo.utils import counters
 
-    if not (before := counters["stats"]["unique_graphs"]):
-        raise RuntimeError("Nothing was compiled.")
+    if not (trainer.is_compiled and (before := counters["stats"]["unique_graphs"])):
+        raise RuntimeError("The model is not compiled.")
     for step in range(packs):
         trainer.step(step, loader.batch_at(step))
     return int(counters["stats"]["unique_graphs"] - before)
@@ -98,9 +100,7 @@ def recompilations(trainer: Trainer, loader: Loader, packs: int) -> int:
 
 def kernels_of_a_pack(start: Callable[[], tuple[Trainer, Loader]]) -> int:
     """Forward and backward: torch's operators but for views, and those of the compiled graphs."""
-    _compiling_afresh()
-    counter = _Kernels()
-    with mock.patch("torch.compile", partial(torch.compile, backend=partial(_counting, counter))):
+    with _fusing_for_triton(counter := _Kernels()):
         trainer, loader = start()
     batch = trainer.recipe.collate(loader.batch_at(1).micro_batches[0].examples, _CPU.device)
     if isinstance(batch, Batch):  # as on a GPU
@@ -117,11 +117,11 @@ class _ScheduledError(Exception):
 
 def _counting(counter: "_Kernels", graph: Any, inputs: Any, options: dict[str, Any]) -> Any:
     """A backend that fuses as Inductor does for Triton, and then runs the graph as it is."""
-    from functorch.compile import make_boxed_func
+    from torch._functorch.aot_autograd import make_boxed_func  # type: ignore[attr-defined]
     from torch._inductor import compile_fx, config
 
     def schedule(graph: Any, inputs: Any, **settings: Any) -> Any:
-        kernels = []
+        kernels: list[Any] = []
 
         def record(nodes: list[Any]) -> None:
             kernels.extend(n for n in nodes if not isinstance(getattr(n, "node", None), _no_ops()))

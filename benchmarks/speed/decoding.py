@@ -16,7 +16,7 @@ from benchmarks.speed.datasets import CODEC
 from benchmarks.speed.llama import llama_like
 from benchmarks.speed.plan import Plan
 from benchmarks.speed.timing import Work, in_turns, seconds_of
-from valle.hardware import best_device
+from valle.hardware import best_device, product_dtype
 from valle.infer.config import DEFAULT_TEMPERATURE
 from valle.infer.generate import ArNarGenerator
 from valle.infer.request import Request
@@ -83,14 +83,17 @@ def _first_level(
 
 
 def one_stream_seconds(model: LanguageModel, request: Request, plan: Plan) -> dict[str, float]:
-    llama, frames = llama_like(model).eval(), plan.decoded_frames
+    dtype = product_dtype(model.device) if model.device.type == "cuda" else torch.float32
+    llama, frames = llama_like(model).to(dtype).eval(), plan.decoded_frames
     context = tokenize(request.example(request.prompt[:0], level=0, pace=0), model.vocabulary)[:-1]
     options = {"do_sample": True, "temperature": DEFAULT_TEMPERATURE, "top_p": 0.9, "top_k": 0}
 
     def generate(counts: Sequence[int]) -> None:
         x = model.embed(torch.as_tensor(context.input_ids, device=model.device))[None]
         lengths = {"min_new_tokens": counts[0], "max_new_tokens": counts[0]}
-        llama.generate(inputs_embeds=x, use_cache=True, pad_token_id=0, **lengths, **options)
+        llama.generate(
+            inputs_embeds=x.to(dtype), use_cache=True, pad_token_id=0, **lengths, **options
+        )
 
     rivals = {
         "valle": partial(_first_level, _generator(model), [request]),

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from benchmarks.projects import inside, make_project
 from benchmarks.recordings import speech_folder
 from benchmarks.results import Result, at_least, at_most
 from benchmarks.speed.plan import Plan
+from benchmarks.speed.timing import seconds_of, threads
 from benchmarks.voice.scoring import Judges, prepared
 from valle.audio.clip import resample
 from valle.codec.config import MimiConfig
@@ -33,18 +35,18 @@ _ENCODED_CLIPS, _JUDGED_CLIPS, _SHARED_STEPS = 24, 32, 30
 @torch.inference_mode()
 def encoding(plan: Plan, folder: Path) -> Iterator[Result]:
     """On one thread, in turns, since the pipeline gives each core its own clips."""
-    ours, threads = Mimi.from_pretrained(MimiConfig(), torch.device("cpu")), torch.get_num_threads()
+    ours = Mimi.from_pretrained(MimiConfig(), torch.device("cpu"))
     plain = load_pretrained_model("MimiModel", MimiConfig().model)
-    corpus, seconds = prepared(speech_folder() / "slt")[: _ENCODED_CLIPS + 1], []
+    corpus = prepared(speech_folder() / "slt")[: _ENCODED_CLIPS + 1]
     clips = [resample(read_recording(u), ours.sample_rate) for u in corpus]
-    torch.set_num_threads(1)
-    for clip in clips:
-        began = time.perf_counter()
-        ours.encode([clip])
-        between = time.perf_counter()
-        plain.encode(torch.tensor(clip)[None, None])
-        seconds.append((between - began, time.perf_counter() - between))
-    torch.set_num_threads(threads)
+    with threads(1):
+        seconds = [
+            (
+                seconds_of(partial(ours.encode, [x])),
+                seconds_of(partial(plain.encode, torch.tensor(x)[None, None])),
+            )
+            for x in clips
+        ]
     own, theirs = np.sum(seconds[1:], axis=0)  # the first arranges the weights
     yield Result("encode_times_real_time", sum(map(len, clips[1:])) / ours.sample_rate / own)
     yield at_least("encode_over_transformers", theirs / own, 4)

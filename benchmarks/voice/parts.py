@@ -2,19 +2,17 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from unittest import mock
-
-import torch
 
 import valle
 from benchmarks.metering import metered
 from benchmarks.projects import make_project
 from benchmarks.results import FOLDER, Result, at_least, at_most, below
+from benchmarks.speed.timing import threads
 from benchmarks.voice import components
 from benchmarks.voice.scoring import HARD_TEXTS, Judges, Scores, prepared
 from valle import Audio, ValleError
@@ -128,7 +126,7 @@ class _Benchmark:
         return [*own.results("piper"), *longer.results("piper_longer_texts"), slips]
 
     def align(self) -> list[Result]:
-        with _one_thread():
+        with threads(1):
             whole = components.aligning(self._training, "whole")
             return whole + components.aligning(self._training[::15], "5_minutes")
 
@@ -149,14 +147,6 @@ def _speaker(project: Path) -> Callable[[str], Audio]:
 
 def _spoken(say: Callable[[str], Audio], texts: Sequence[str]) -> list[Audio]:
     return [say(text) for text in with_progress(texts, "speaking", len(texts))]
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    before = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(before)
 
 
 PARTS = ("pipeline", "flow", "recipes", "piper", "align")

@@ -3,10 +3,9 @@
 import pytest
 import torch
 
-from benchmarks.gpu.stand_in import cpu_as_gpu
+from benchmarks.gpu.stand_in import compile_quickly, cpu_as_gpu
 from valle import gpu
 
-COMPILE = torch.compile
 NEEDS_A_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
@@ -15,10 +14,8 @@ def device(request, monkeypatch):
     if request.param == "cuda":
         yield torch.device("cuda", 0)
         return
-    if not request.node.get_closest_marker("thorough"):  # Inductor takes minutes on a CPU
-        monkeypatch.setattr(
-            torch, "compile", lambda f, options, **rest: COMPILE(f, backend="aot_eager", **rest)
-        )
+    if not request.node.get_closest_marker("thorough"):
+        monkeypatch.setattr(torch, "compile", compile_quickly)
     monkeypatch.setattr("valle.hardware.has_native_bf16", lambda _: True)
     with cpu_as_gpu():
         yield torch.device("cpu")

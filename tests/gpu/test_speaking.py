@@ -47,7 +47,7 @@ def test_graphs_in_fp32_give_the_plain_codes(device, monkeypatch, settings, alig
     found = fast.generate(requests(**settings))
     monkeypatch.setenv("VALLE_PLAIN", "1")
     wanted = (plain := generator(device, config)).generate(requests(**settings))
-    assert (fast._uses_graphs, plain._uses_graphs) == (True, False)
+    assert (fast.graphs.is_on, plain.graphs.is_on) == (True, False)
     assert len({len(x.codes) for x in wanted}) > 1
     assert [x.codes.tolist() for x in found] == [x.codes.tolist() for x in wanted]
 
@@ -58,7 +58,7 @@ def test_graphs_in_half_precision_give_nearly_the_plain_logits(device):
         fast, plain = (kind(own, requests()).step() for kind in (GraphBatch, DecodeBatch))
     assert 1e-4 < relative_error([fast], [plain]) < 0.03
     assert all(len(x.codes) for x in own.generate(requests()))
-    assert own._uses_graphs
+    assert own.graphs.is_on is own.nar_in_half.is_on is True
 
 
 def test_graphs_that_disagree_after_their_first_step_give_way(device, monkeypatch, caplog):
@@ -91,13 +91,17 @@ def test_the_device_samples_the_hosts_codes(device, settings):
         codes(logits.index_fill(1, torch.tensor(7), torch.nan).to(device))
 
 
-@pytest.fixture(scope="module")
-def mimi_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("mimi")
+@pytest.fixture
+def codec(device, tmp_path):
+    return random_mimi(tmp_path, device, num_filters=4, intermediate_size=32, num_quantizers=2)
 
 
-def test_a_batch_of_flow_requests_is_near_each_alone(device, mimi_folder, monkeypatch):
-    codec = random_mimi(mimi_folder, device, num_filters=4, intermediate_size=32, num_quantizers=2)
+def test_mimi_encodes_nearly_the_same_in_bf16(codec):
+    (codes,) = codec.encode([np.random.default_rng(0).normal(0, 0.1, 9600).astype(np.float32)])
+    assert (codes.shape, codec.half_encoder.is_on) == ((5, 2), True)
+
+
+def test_a_batch_of_flow_requests_is_near_each_alone(device, codec, monkeypatch):
     description, model = base_model(device)
 
     def spoken():
@@ -115,7 +119,7 @@ def test_a_batch_of_flow_requests_is_near_each_alone(device, mimi_folder, monkey
     monkeypatch.setenv("VALLE_PLAIN", "1")
     wanted = spoken()
     assert found.pop(2).vectors is wanted.pop(2).vectors is None
-    assert codec._batches
+    assert codec.batches.is_on
     for fast, plain in zip(found, wanted, strict=True):
         assert np.array_equal(fast.durations, plain.durations)
         assert 0 < relative_error([fast.vectors], [plain.vectors]) < 0.1

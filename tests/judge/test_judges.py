@@ -6,6 +6,7 @@ import pytest
 import torch
 from transformers.models.whisper import english_normalizer
 
+from benchmarks.gpu.stand_in import cpu_as_gpu
 from tests.random_models import random_encodec, random_wavlm
 from tests.samples import warble
 from valle import Audio
@@ -104,6 +105,18 @@ def test_whisper_hears_real_speech_and_remembers(speech, whisper, monkeypatch):
     for file, transcript in zip(files, heard, strict=True):
         errors, words = word_errors(file.with_suffix(".txt").read_text(), transcript, "en-us")
         assert errors / words < 0.3, transcript
+
+
+@pytest.mark.thorough  # a CPU emulates fp16
+def test_whisper_in_fp16_on_several_devices_hears_the_same(speech, whisper, monkeypatch):
+    clips = [read_audio(speech / f"excerpts/HS/HS-{number}.flac") for number in ("02", "06")]
+    monkeypatch.setattr("valle.judge.whisper.all_devices", lambda: [torch.device("cpu")] * 3)
+    with Cache(None) as first, Cache(None) as second:
+        wanted = list(WhisperRecogniser(whisper).transcribe(clips, "en-us", first))
+        with cpu_as_gpu():
+            recogniser = WhisperRecogniser(whisper, on_every_gpu=True)
+            assert list(recogniser.transcribe(clips, "en-us", second)) == wanted
+    assert [model.dtype for model in recogniser._models] == [torch.float16] * 3
 
 
 def test_the_spectral_judge_names_real_speakers(speech):

@@ -50,7 +50,7 @@ def run_case(name, settings, rank=0):
     as_gpu, take_step = settings.pop("as_gpu", False), Trainer.step
     is_last = rank == int(os.environ.get("WORLD_SIZE", 1)) - 1
 
-    def recorded_batch(self, number, *place):
+    def recorded_batch(self, number, *place, **named):
         targets = []
 
         def recorded_example(self, plan, i):
@@ -58,7 +58,7 @@ def run_case(name, settings, rank=0):
             return example(self, plan, i)
 
         with mock.patch.object(Loader, "_example", recorded_example):
-            batch = batch_at(self, number, *place)
+            batch = batch_at(self, number, *place, **named)
         counted = (each for each in batch.micro_batches if not each.is_filler)
         seen.extend(targets[: sum(len(each.examples) for each in counted)])
         return batch
@@ -88,9 +88,8 @@ def run_case(name, settings, rank=0):
     result = {
         "first_step": record.first_step,
         "seen": seen,
-        "is_compiled": any(
-            getattr(x, "is_compiled", False) for x in record.trainer._model.modules()
-        ),
+        "is_aligned": all(x.data_ptr() % 16 == 0 for x in record.trainer._model.parameters()),
+        "is_compiled": record.trainer.is_compiled,
         "timeouts": [
             group._get_backend(group._device_types[0]).options._timeout.total_seconds()
             for group in distributed_c10d._world.pg_map

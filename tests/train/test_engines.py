@@ -52,13 +52,14 @@ RECIPES |= {
     "options": OPTIONS | {"onednn": True},
     "offloaded": RECIPES["muon"] | UNEVEN | {"steps": 4},
     "poisoned": UNEVEN | {"steps": 4, "learning_rate": 0.01, "poison": [1, 2]},
+    "odd": {"steps": 3, "model.width": 18, "model.heads": 1, "optimizer": "muon"},
     "bf16": {"steps": 3, "precision": "bf16"},
     "fp16": {"steps": 3, "precision": "fp16"},
     "epoch": UNEVEN | {"epochs": 1},
 }
 WHERE = dict.fromkeys(RECIPES, ("ddp", "zero1", "zero2", "zero3"))
 WHERE |= {"adamw": ENGINES, "options": ENGINES, "prodigy": ["ddp", "zero0"], "offloaded": OFFLOADS}
-WHERE |= {"poisoned": EVERY_ENGINE, "epoch": ["ddp", "zero3"]}
+WHERE |= {"poisoned": EVERY_ENGINE, "epoch": ["ddp", "zero3"], "odd": ["zero1"]}
 WHERE |= dict.fromkeys(["bf16", "fp16"], ("ddp", "zero1", "zero3"))
 CASES = {
     f"{recipe}-{engine}": BASE | RECIPES[recipe] | EVERY_ENGINE[engine]
@@ -105,6 +106,12 @@ def test_two_ranks_train_as_one_process_does(alone, on_two, case):
     assert len(expected["train_loss"]) == CASES[case]["steps"]
     for rank in on_two[case]:
         assert_alike(rank, expected)
+
+
+def test_zero_leaves_weights_of_any_size_aligned_for_compiled_kernels(alone, on_two):
+    for rank in on_two["odd-zero1"]:
+        assert rank["is_aligned"]
+        assert_alike(rank, alone["odd"])
 
 
 def test_the_groups_that_zero_makes_wait_as_long_as_valles_own(on_two):

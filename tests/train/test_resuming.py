@@ -9,13 +9,13 @@ from itertools import permutations
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 
 from benchmarks.gpu.stand_in import cpu_as_gpu
 from tests.projects import run_stages, set_params
 from tests.training import same, train, training_with
 from valle import ValleError
 from valle.errors import StoppedError
-from valle.storage import tensors
 from valle.train import checkpoints, run
 from valle.train.distributed.control import ControlRequest
 
@@ -207,17 +207,18 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(caplog):
 
 
 def test_on_a_full_disk_the_previous_checkpoint_stands_and_is_used(monkeypatch):
-    write_bytes = tensors.write_bytes
+    save_file = safetensors.torch.save_file
 
-    def filling_up(path, content):
-        if "step-000000007" in str(path) and path.name.startswith("optimiser"):
-            Path("/dev/full").write_bytes(content)
-        write_bytes(path, content)
+    def filling_up(content, path):
+        if "step-000000007" in str(path) and "optimiser" in path.name:
+            cause = "I/O error: No space left on device (os error 28)"
+            raise safetensors.SafetensorError(f"Error while serializing: {cause}")
+        save_file(content, path)
 
-    monkeypatch.setattr(tensors, "write_bytes", filling_up)
+    monkeypatch.setattr(safetensors.torch, "save_file", filling_up)
     with pytest.raises(OSError, match=os.strerror(errno.ENOSPC)):
         train(keep_checkpoints=1)
-    monkeypatch.setattr(tensors, "write_bytes", write_bytes)
+    monkeypatch.setattr(safetensors.torch, "save_file", save_file)
     resumed = train()
     assert resumed.first_step == 4
     assert same(resumed, afresh())

@@ -101,6 +101,6 @@ def export(
         from valle.infer.onnx_export import export_onnx
         from valle.infer.synthesizer import SynthesisOptions
 
-        synthesizer = load_synthesizer(model, int8=False, on_cpu=True)
+        synthesizer = load_synthesizer(model, int8=False, device="cpu")
         export_onnx(synthesizer, SynthesisOptions(prompt), Path(target))
     print(printable(target))

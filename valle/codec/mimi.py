@@ -23,7 +23,7 @@ from valle.codec.config import MimiConfig
 from valle.codec.mimi_network import ARCHITECTURE, HOP, OUTER_FRAMES, Decoder, Encoder, State
 from valle.environment import allows_fast_paths
 from valle.errors import ValleError
-from valle.gpu import passes_check, relative_error
+from valle.gpu import FastPath, has_fast_paths, relative_error
 from valle.hardware import product_dtype
 from valle.kernels import frozen_linear, has_x86_kernels
 from valle.pretrained import UnavailableModelError, locate_files
@@ -36,7 +36,6 @@ _TESTED_REVISIONS = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
 _CPU_FRAMES, _GPU_FRAMES = 128, 1024  # in a chunk
 # Decoding always starts with short chunks, so that streamed audio is soon there, and the same.
 _FIRST_FRAMES = (4, 16, 64)
-_MOST_ERROR = 0.1  # of a waveform from products in bf16
 _IN_FP32 = partial(frozen_linear, dtype=torch.float32)
 
 
@@ -81,7 +80,8 @@ class Mimi:
         self._to_vectors, self.projection = torch.cat(inputs).T, torch.cat(outputs, dim=1).T
         self._norms = self.codebooks.square().sum(2)
         self._chunk_frames = _CPU_FRAMES if device.type == "cpu" else _GPU_FRAMES
-        self._batches: bool | None = None  # whether they have passed their self-check
+        self.batches = FastPath("Mimi's decoding in batches", has_fast_paths(device))
+        self.half_encoder = FastPath("Mimi's encoding in bf16", has_fast_paths(device))
 
     def _codebook(self, name: str) -> Tensor:
         sums, counts = (
@@ -106,17 +106,24 @@ class Mimi:
 
     @torch.inference_mode()
     def encode(self, clips: Sequence[Samples]) -> list[Codes]:
-        vectors = [self._encode_vectors(torch.tensor(clip, device=self._device)) for clip in clips]
-        return [quantise(each, self.codebooks, self._norms).cpu().numpy() for each in vectors]
+        each = [torch.tensor(clip, device=self._device) for clip in clips]
+        is_fast = bool(each) and self.half_encoder.check(lambda: self._encoder_error(each[0]))
+        encoder = self._encoder if is_fast or self._device.type == "cpu" else self._plain_encoder
+        vectors = [self._encode_vectors(samples, encoder) for samples in each]
+        return [quantise(own, self.codebooks, self._norms).cpu().numpy() for own in vectors]
 
-    def _encode_vectors(self, samples: Tensor) -> Tensor:
+    def _encoder_error(self, samples: Tensor) -> float:
+        encoders = (self._encoder, self._plain_encoder)
+        return relative_error(*([self._encode_vectors(samples, each)] for each in encoders))
+
+    def _encode_vectors(self, samples: Tensor, encoder: Encoder) -> Tensor:
         """(samples,) -> (frames, 2 * size), before quantising."""
         # The model is causal, so the zeros change no frame. They leave oneDNN fewer shapes.
         chunks = F.pad(samples, (0, -len(samples) % (OUTER_FRAMES * HOP))).split(
             self._chunk_frames * HOP
         )
         state: State = {}
-        latents = torch.cat([self._encoder(chunk, state) for chunk in chunks])
+        latents = torch.cat([encoder(chunk, state) for chunk in chunks])
         return latents[: -(-len(samples) // HOP)] @ self._to_vectors
 
     def decode(self, codes: Codes) -> Samples:
@@ -141,10 +148,7 @@ class Mimi:
 
     @torch.inference_mode()
     def decode_together(self, vectors: Sequence[Tensor]) -> list[Samples]:
-        if self._batches is None:
-            error = partial(self._batch_error, vectors[0])
-            self._batches = passes_check("Mimi's decoding in batches", error, _MOST_ERROR)
-        if not self._batches:
+        if not self.batches.check(partial(self._batch_error, vectors[0])):
             return list(map(self.decode_vectors, vectors))
         order = sorted(range(len(vectors)), key=lambda n: len(vectors[n]))
         clips: dict[int, Samples] = {}
@@ -178,6 +182,10 @@ class Mimi:
     @cached_property
     def _encoder(self) -> Encoder:
         return Encoder(self._tensors, partial(frozen_linear, dtype=product_dtype(self._device)))
+
+    @cached_property
+    def _plain_encoder(self) -> Encoder:
+        return Encoder(self._tensors, _IN_FP32)
 
     @cached_property
     def _plain_decoder(self) -> Decoder:

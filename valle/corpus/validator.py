@@ -66,7 +66,7 @@ class Transcriber:
     def _recogniser(self) -> Recogniser:
         log.info("Loading the recogniser %s.", self._name)
         try:
-            return load_recogniser(self._name)
+            return load_recogniser(self._name, on_every_gpu=True)
         except UnavailableModelError as error:
             raise ValleError(f"{error} {_REMEDY}") from error
 

@@ -100,7 +100,7 @@ def judge(
     languages = [sentence.case.target.language for _ in conditions for sentence in spoken]
     try:
         with predictions.loading("recogniser", config.recogniser):
-            recogniser = load_recogniser(config.recogniser)
+            recogniser = load_recogniser(config.recogniser, on_every_gpu=True)
         transcripts = transcribe_each(recogniser, clips, languages, cache, "transcribing")
     except UnavailableModelError as error:
         predictions.warn(f"No word error: {error}")

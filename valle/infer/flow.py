@@ -12,8 +12,8 @@ from torch import Tensor
 
 from valle.codec.base import CausalCodec, VectorCodec, dequantise, quantise
 from valle.errors import ValleError
-from valle.gpu import has_fast_paths, passes_check, relative_error, to_device
-from valle.hardware import product_dtype
+from valle.gpu import FastPath, has_fast_paths, relative_error, to_device
+from valle.hardware import bf16_autocast, product_dtype
 from valle.infer.config import Sampling
 from valle.infer.request import BROKEN_WEIGHTS, Generation, Request, SpeechGenerator, in_batches
 from valle.model.alignment import AlignedBatch
@@ -38,27 +38,24 @@ class FlowGenerator(SpeechGenerator):
     def __init__(self, model: FlowModel, codec: VectorCodec, can_be_guided: bool) -> None:
         self.model, self._codec, self._can_be_guided = model, codec, can_be_guided
         self._codebooks = codec.codebooks
-        self._batches = None if has_fast_paths(model.device) else False  # None until it is checked
+        self.batches = FastPath("Speaking in batches", has_fast_paths(model.device), _MOST_ERROR)
 
     def generate(self, requests: Sequence[Request]) -> list[Generation]:
         """On a CPU one by one, since a request's frames are a batch already."""
         with self.inference():
-            if self._batches is None and requests:
-                error = partial(self._batch_error, requests[0])
-                self._batches = passes_check("Speaking in batches", error, _MOST_ERROR)
+            is_fast = bool(requests) and self.batches.check(partial(self._batch_error, requests))
             made = [Generation(request.prompt[:0], None) for request in requests]
-            for numbers in self._groups(requests):
+            for numbers in self._groups(requests, self.batch_size if is_fast else 1):
                 if wanted := [n for n in numbers if requests[n].is_wanted()]:
-                    own = self._generate([requests[n] for n in wanted], bool(self._batches))
+                    own = self._generate([requests[n] for n in wanted], is_fast)
                     for number, generation in zip(wanted, own, strict=True):
                         made[number] = generation
-            return self._with_samples(made) if self._batches else made
+            return self._with_samples(made) if is_fast else made
 
-    def _groups(self, requests: Sequence[Request]) -> list[Sequence[int]]:
+    def _groups(self, requests: Sequence[Request], size: int) -> list[Sequence[int]]:
         alike = defaultdict(list)
         for number, request in enumerate(requests):
             alike[request.sampling, len(request.prompt) > 0].append(number)
-        size = self.batch_size if self._batches else 1
         return [batch for numbers in alike.values() for batch in in_batches(numbers, size)]
 
     def _generate(self, requests: Sequence[Request], in_half: bool) -> list[Generation]:
@@ -80,8 +77,7 @@ class FlowGenerator(SpeechGenerator):
             AlignedBatch.of(texts, steps, device),
             to_device(np.concatenate(noise), device),
         )
-        is_half = in_half and product_dtype(device) == torch.bfloat16
-        with torch.autocast(device.type, torch.bfloat16 if is_half else None, enabled=is_half):
+        with bf16_autocast(device, in_half and product_dtype(device) == torch.bfloat16):
             vectors = self.sample(symbols, batch, voices, start, sampling)
         if not vectors.isfinite().all():
             raise ValleError(BROKEN_WEIGHTS)
@@ -100,8 +96,9 @@ class FlowGenerator(SpeechGenerator):
         clips = iter(self._codec.decode_together(vectors))
         return [x if x.vectors is None else replace(x, samples=next(clips)) for x in made]
 
-    def _batch_error(self, request: Request) -> float:
-        """Of the request's vectors, when it follows another in a batch."""
+    def _batch_error(self, requests: Sequence[Request]) -> float:
+        """Of the first one's vectors, when it follows another in a batch."""
+        request = requests[0]
         (plain,) = self._generate([request.copy()], in_half=False)
         _, fast = self._generate(
             [replace(request, random=np.random.default_rng(0)), request.copy()], in_half=True

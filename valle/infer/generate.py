@@ -18,13 +18,13 @@ from torch import Tensor
 from valle.errors import ValleError
 from valle.gpu import (
     CudaGraph,
+    FastPath,
     batch_scale,
     has_fast_paths,
-    passes_check,
     relative_error,
     to_device,
 )
-from valle.hardware import product_dtype
+from valle.hardware import bf16_autocast, product_dtype
 from valle.infer.request import Generation, Request, SpeechGenerator
 from valle.infer.sampling import (
     BeamSearch,
@@ -40,6 +40,7 @@ from valle.model.language_model import LanguageModel
 from valle.model.sequence import (
     CONTENT,
     PAD,
+    Batch,
     Example,
     Ids,
     TokenizedExample,
@@ -54,7 +55,7 @@ from valle.recipe import Recipe, model_at
 
 _MAX_POSITIONS = 16_000  # of a CPU's batch; about 2 GB of KV cache at size full
 _ATTEMPTS = 3
-_CHECKED_STEPS, _MOST_ERROR = 4, 0.1  # of logits in bf16, which differ by a percent or two
+_CHECKED_STEPS = 4
 
 # Appends a code of level 1 to each hypothesis, or finishes it. It may return each one's parent.
 Selector = Callable[[Sequence[Hypothesis], Any], Sequence[int] | None]
@@ -97,8 +98,11 @@ class ArNarGenerator(SpeechGenerator):
         heads = torch.cat([self.model.head_weight(level) for level in range(self.pattern.levels)])
         self._norm, self._heads = self.model.transformer.norm.fold_into(heads, int8)
         is_plain = self.cache_type is KVCache and self.model.transformer.can_be_packed and not int8
-        # None until the self-check has run.
-        self._uses_graphs = None if is_plain and has_fast_paths(self.model.device) else False
+        is_fast = has_fast_paths(device := self.model.device) and is_plain
+        self.graphs = FastPath("Decoding with CUDA graphs", is_fast)
+        self.nar_in_half = FastPath(
+            "NAR in bf16", is_fast and product_dtype(device) == torch.bfloat16
+        )
 
     def generate(self, requests: Sequence[Request]) -> list[Generation]:
         results: dict[int, Generation] = {}
@@ -141,8 +145,7 @@ class ArNarGenerator(SpeechGenerator):
         for level in range(self.pattern.levels, levels):
             examples = [self.tokenize(request.example(own, level)) for request, own in pairs]
             batch = collate(examples, levels, self.model.device)
-            with self._autocast():
-                logits = model_at(self._whole, level, merge=False)(batch)[level]
+            logits = self._nar_logits(batch, level)
             best = logits.argmax(-1).cpu().split([len(own) for own in codes])
             for (request, own), column in zip(pairs, best, strict=True):
                 own[:, level] = column.numpy()
@@ -210,16 +213,20 @@ class ArNarGenerator(SpeechGenerator):
     def _half(self) -> Transformer:
         return copy.deepcopy(self.model.transformer).to(product_dtype(self.model.device))
 
-    def _autocast(self) -> torch.autocast:
-        dtype = product_dtype(device := self.model.device)
-        is_half = bool(self._uses_graphs) and dtype != torch.float32
-        return torch.autocast(device.type, dtype if is_half else None, enabled=is_half)
+    def _nar_logits(self, batch: Batch, level: int) -> Tensor:
+        model = model_at(self._whole, level, merge=False)
+
+        def logits(in_half: bool) -> Tensor:
+            with bf16_autocast(model.device, in_half):
+                return cast(Tensor, model(batch)[level])
+
+        return logits(
+            self.nar_in_half.check(lambda: relative_error([logits(True)], [logits(False)]))
+        )
 
     def _decode_batch(self, requests: Sequence[Request]) -> "DecodeBatch":
-        if self._uses_graphs is None:
-            error = partial(self._graph_error, requests[:2])
-            self._uses_graphs = passes_check("Decoding with CUDA graphs", error, _MOST_ERROR)
-        return (GraphBatch if self._uses_graphs else DecodeBatch)(self, requests)
+        uses_graphs = self.graphs.check(partial(self._graph_error, requests[:2]))
+        return (GraphBatch if uses_graphs else DecodeBatch)(self, requests)
 
     def _graph_error(self, requests: Sequence[Request]) -> float:
         """Of the first steps' logits. Both batches sample from the plain ones, and must agree."""

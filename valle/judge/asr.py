@@ -38,12 +38,12 @@ class _Plugin:
         return {}
 
 
-def load_recogniser(name: str) -> Recogniser:
+def load_recogniser(name: str, on_every_gpu: bool = False) -> Recogniser:
     if name.startswith(PLUGIN):
         return _Plugin(name)
     from valle.judge.whisper import WhisperRecogniser
 
-    return WhisperRecogniser(name)
+    return WhisperRecogniser(name, on_every_gpu)
 
 
 def transcribe_each(

@@ -24,7 +24,8 @@ _WIDTH, _HEADS, _LAYERS = 200, 8, 7
 class MosPredictor:
     def __init__(self) -> None:
         self._device = best_device()
-        self._dtype = product_dtype(self._device)  # of the convolutions
+        # Of the convolutions. A GPU is fast enough in fp32.
+        self._dtype = product_dtype(self._device) if self._device.type == "cpu" else torch.float32
         self._weights = {
             name.removeprefix("transformer_pool_attn."): tensor.to(
                 self._device, self._dtype if name.startswith("cnn.") else None

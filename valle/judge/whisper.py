@@ -1,5 +1,6 @@
 """Speech recognition with Whisper."""
 
+import copy
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +11,8 @@ import numpy as np
 import torch
 
 from valle.audio.clip import Audio, Samples, resample
-from valle.gpu import batch_scale
-from valle.hardware import all_devices, product_dtype
+from valle.gpu import FastPath, batch_scale, has_fast_paths, relative_error
+from valle.hardware import all_devices, best_device, product_dtype
 from valle.kernels import speed_up_whisper
 from valle.pretrained import UnavailableModelError, load_pretrained, load_pretrained_model
 from valle.storage.cache import Cache
@@ -29,19 +30,25 @@ _WHISPER_CODES = {"cmn": "zh", "nb": "no"}
 
 def _load(name: str, device: torch.device) -> Any:
     model = load_pretrained_model("WhisperForConditionalGeneration", name, dtype=torch.float32)
-    speed_up_whisper(model.to(device), product_dtype(device))
-    return model
+    if not has_fast_paths(device):
+        speed_up_whisper(model.to(device), product_dtype(device))
+    return model.to(device)
 
 
 class WhisperRecogniser:
     """Greedy Whisper, given the language and nothing of the expected text."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, on_every_gpu: bool = False) -> None:
         self._processor = load_pretrained("WhisperProcessor", name)
-        self._models = [_load(name, device) for device in all_devices()]
+        self._models = [
+            _load(name, device) for device in (all_devices() if on_every_gpu else [best_device()])
+        ]
         self._model, dtype = self._models[0], product_dtype(self._models[0].device)
         self._batch = _BATCH * batch_scale(self._model.device) * len(self._models)
-        self._name = name
+        self._name, self.half = (
+            name,
+            FastPath("Whisper in fp16", has_fast_paths(self._model.device)),
+        )
         self.spellings: Mapping[str, str] = (
             self._processor.tokenizer.english_spelling_normalizer or {}
         )
@@ -73,10 +80,7 @@ class WhisperRecogniser:
         samples = np.concatenate([resample(clip, _RATE) for clip in clips])[:_WINDOW]
         key = hash_values(self._identity, "languages", hash_bytes(samples.tobytes()))
         if (known := cache.get(key)) is None:
-            start = torch.tensor([[settings.decoder_start_token_id]], device=self._model.device)
-            logits = self._model(
-                self._features(self._model, [samples]), decoder_input_ids=start
-            ).logits[0, -1]
+            logits = self._first_logits(self._model, samples)
             probabilities = logits[list(settings.lang_to_id.values())].softmax(0).tolist()
             codes = (token.strip("<|>") for token in settings.lang_to_id)
             ranked = sorted(zip(probabilities, codes, strict=True), reverse=True)[:_LANGUAGES_KEPT]
@@ -105,6 +109,12 @@ class WhisperRecogniser:
 
     def _decode_on_all(self, windows: list[Samples], options: dict[str, str]) -> list[str]:
         """Each device takes a share."""
+        if (
+            windows
+            and self.half.is_on is None
+            and self.half.check(partial(self._half_error, windows[0]))
+        ):
+            self._models = [model.half() for model in self._models]
         if len(self._models) == 1:
             return self._decode(self._model, windows, options)
         size = -(-len(windows) // len(self._models))
@@ -113,9 +123,20 @@ class WhisperRecogniser:
             decoded = pool.map(partial(self._decode, options=options), self._models, shares)
             return [text for texts in decoded for text in texts]
 
+    @torch.inference_mode()
+    def _half_error(self, window: Samples) -> float:
+        models = (copy.deepcopy(self._model).half(), self._model)
+        return relative_error(*([self._first_logits(model, window)] for model in models))
+
+    def _first_logits(self, model: Any, window: Samples) -> Any:
+        start = torch.tensor(
+            [[model.generation_config.decoder_start_token_id]], device=model.device
+        )
+        return model(self._features(model, [window]), decoder_input_ids=start).logits[0, -1].float()
+
     def _features(self, model: Any, windows: list[Samples]) -> Any:
         features = self._processor(windows, sampling_rate=_RATE, return_tensors="pt")
-        return features.input_features.to(model.device)
+        return features.input_features.to(model.device, model.dtype)
 
     @torch.inference_mode()
     def _decode(

@@ -186,7 +186,8 @@ class VarlenAttention:
     def _rotated(self, x: Tensor) -> Tensor:
         """`apply_rotary` without complex numbers, which the compiler does not fuse."""
         swapped = x.unflatten(2, (-1, 2)).flip(3).flatten(2)
-        return (x * self._cos + swapped * self._sin).to(x.dtype)
+        rotated: Tensor = x * self._cos + swapped * self._sin
+        return rotated.to(x.dtype)
 
     def _attend(self, qkv: Tensor, ends: Tensor, window: tuple[int, int]) -> Tensor:
         from torch.nn.attention.varlen import varlen_attn  # it imports torch's compiler

@@ -165,8 +165,10 @@ def tune(
         create_project(folder, Preset.DEMO, params.corpus.path, text, own_repository=True)
     write_text(folder / PARAMS_FILE, text)
     (state := state_folder()).mkdir(parents=True, exist_ok=True)
-    (folder / ".valle").unlink(missing_ok=True)  # it may lead to where the project once was
-    (folder / ".valle").symlink_to(_portable(str(state), folder, home))
+    if (link := folder / ".valle").is_symlink():
+        link.unlink()  # it may lead to where the project once was
+    if not link.exists():  # a copy of the project may have made a folder of it
+        link.symlink_to(_portable(str(state), folder, home))
     with override_environment({"VALLE_STATE_DIR": str(state)}), chdir(folder):
         dvc_repro(folder, *([] if evaluate else ["train"]))
         version = register_outputs(params, {}, is_scored=evaluate)

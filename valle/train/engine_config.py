@@ -32,6 +32,7 @@ _TAKEN = {
         f"{_ZERO}.offload_param.device",
         "Every rank must hold a whole batch and an equal vote; remove it": "gradient_allreduce_op "
         "tensor_parallel expert_parallel sequence_parallel_size pipeline hybrid_engine",
+        "Compiled blocks need it; remove it": f"{_ZERO}.parameter_alignment",
         "Checkpoints could not gather the state; remove it": f"{_ZERO}.sub_group_size "
         f"{_ZERO}.zenflow {_ZERO}.reflow {_ZERO}.round_robin_gradients",
     }.items()
@@ -47,6 +48,7 @@ def deepspeed_config(
         "stage": zero_stage,
         "reduce_bucket_size": BUCKET_ELEMENTS,
         "allgather_bucket_size": BUCKET_ELEMENTS,
+        "parameter_alignment": True,  # a compiled kernel takes a weight's address to be aligned
         "sub_group_size": 2**62,  # one call per group, or an optimiser's step count would run ahead
     }
     if offload in ("optimizer", "both"):

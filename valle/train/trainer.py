@@ -80,7 +80,7 @@ class Trainer:
         self.optimiser = Optimiser(model, config, bf16=config.precision == "bf16")
         module = LossModule(model, self.recipe, config, teacher)
         if first_pack is not None:
-            enable_fast_paths(module, self.recipe.collate(first_pack, world.device), config)
+            enable_fast_paths(module, self.recipe.collate(first_pack, world.device), config, world)
         for parameter in model.parameters():
             if scale is not None and parameter.requires_grad:
                 parameter.register_hook(lambda gradient: gradient * (world.size / scale.value))
@@ -89,6 +89,12 @@ class Trainer:
             if config.engine == "deepspeed"
             else TorchEngine(module, self.optimiser, config.max_grad_norm, world)
         )
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether all blocks are, which in a transformer needs variable-length attention."""
+        parts = (part for part in self._model.modules() if hasattr(part, "is_compiled"))
+        return all(part.is_compiled for part in parts)
 
     def step(self, step: int, batch: RankBatch, collated: Sequence[Any] = ()) -> StepResult:
         """The update that follows `step` finished ones."""
