@@ -25,6 +25,7 @@ def read(text):
 @pytest.mark.parametrize(
     ("written", "plain"),
     [
+        ("\x1b[32mAll\x1b[0m is well", "All is well"),
         ("## Tools\nBring a saw", "Tools. Bring a saw"),
         ("Chapter Two\nSnow fell.\n\nIt lay\nthere", "Chapter Two. Snow fell. It lay there"),
         ("Pack:\r\n- a hat\r\n- a map", "Pack: a hat. a map"),

@@ -263,7 +263,7 @@ def test_inline_phonemes_are_the_symbols_that_espeak_gives():
 
 
 def test_a_lexicon_replaces_whole_words_in_its_language():
-    Path("words").write_text("\ufeff# ours\nSQL ˈsiːkwəl\nnew york\tˈtaʊn\n[German]\ndie diː\n")
+    Path("words").write_text('\ufeff# ours\nSQL ˈsiːkwəl\n"new york"\t"ˈtaʊn"\n[German]\ndie diː\n')
     assert spoken("Sql, SQLite, New York die.", lexicon="words") == spoken(
         "sequel, SQLite, [[tˈaʊn]] die."
     )

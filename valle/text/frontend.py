@@ -262,7 +262,8 @@ def read_lexicon(path: Path) -> dict[str, dict[str, str]]:
                 raise ValleError(f"{place}: {error}") from error
         elif line:
             word, *rest = line.split("\t" if "\t" in line else None, 1)
-            word, ipa = clean_text(word).lower(), "".join(rest).strip()
+            # A spreadsheet may put each cell in quotation marks.
+            word, ipa = clean_text(word).lower().strip('"'), "".join(rest).strip().strip('"')
             if not is_ipa(ipa):
                 raise ValleError(
                     f"{place}: {word!r} has no IPA in {ipa!r}. Write it like `cat kæt`, without "

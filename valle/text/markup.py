@@ -20,6 +20,7 @@ class Block(NamedTuple):
     boundary: Boundary | None  # what ends the block, or None if the text just stops
 
 
+COLOUR_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(?:\a|\x1b\\)|\([A-Z])")
 _MAY_HAVE_MARKUP = re.compile(r"[\n\r*_`<\[\]\\\u3010\u2029~&]|\$.*\$|^\s*[-+>#|]")
 _MAX_NESTING = 20
 _OPEN_IPA, _CLOSE_IPA = "\ue001", "\ue002"  # hide [[ and ]] from the Markdown parser
@@ -102,7 +103,7 @@ _UNFINISHED = re.compile(
 
 def split_blocks(text: str) -> list[Block]:
     """Return the paragraphs, headings and list items of a text, without their markup."""
-    if not _MAY_HAVE_MARKUP.search(text):
+    if not _MAY_HAVE_MARKUP.search(text := COLOUR_CODE.sub("", text)):
         return [Block(text, None)]
     text = re.sub(r"\r\n?|\u2028", "\n", text).replace("\u2029", "\n\n").replace("\t", " ")
     text = _MATHEMATICS.sub(lambda m: m["code"] or _without_latex(m[m.lastindex or 0]), text)

@@ -17,6 +17,7 @@ from valle.corpus.layouts.times import CLOCK
 from valle.corpus.records import LONGEST_TEXT, Entry, RawUtterance, Reject, RejectReason, RowError
 from valle.corpus.tree import ONLY_SPEAKER
 from valle.text.languages import find_language
+from valle.text.markup import COLOUR_CODE
 
 _ENTRIES_SAMPLED = 200
 _MAY_HAVE_TAGS = re.compile(rf"[\[<>({{*+:\uff08\u3010\uff1a_\x00\x1b♪♫{IPA_ONLY}]")
@@ -80,7 +81,6 @@ def _cleaned(
     return replace(row, text=text, speaker=speaker, language=row.language or language)
 
 
-_COLOUR = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(?:\a|\x1b\\)|\([A-Z])")
 _TIME = rf"(?:{CLOCK}|\d{{1,6}}\.\d{{1,9}}s?)"
 _RANGE = rf"{_TIME} ?(?:-+>|[-\u2013,]) ?{_TIME}"
 _TIMES = re.compile(
@@ -99,7 +99,7 @@ _STARTS_AT_ZERO = re.compile(r"0?0:\d\d\s")
 
 
 def without_colours(text: str) -> str:
-    return _COLOUR.sub("", text)
+    return COLOUR_CODE.sub("", text)
 
 
 def _without_times(text: str) -> str:
