@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+import numpy as np
+
 from valle.storage.files import write_json
 
 FOLDER = Path("artifacts/benchmarks")
@@ -14,6 +16,11 @@ class Result:
     value: float | None
     target: str | None = None
     met: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("value", "met"):  # JSON takes none of NumPy's numbers
+            if isinstance(own := getattr(self, name), np.generic):
+                object.__setattr__(self, name, own.item())
 
 
 def at_most(name: str, value: float | None, limit: float) -> Result:
