@@ -194,27 +194,39 @@ def frozen_linear(
     if is_x86:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_ROWS)
     product = onednn_linear if is_x86 else F.linear
+    if dtype == torch.float32:
+        return lambda x: product(x.contiguous(), weight, shift)
     return lambda x: product(x.to(dtype).contiguous(), weight, shift).float()
 
 
+def freeze_linear_layers(model: nn.Module, dtype: torch.dtype) -> None:
+    """For inference only. Packing a matrix costs as much as multiplying fifty rows by it."""
+    for layer in (module for module in model.modules() if isinstance(module, nn.Linear)):
+        bias = None if layer.bias is None else layer.bias.detach()
+        vars(layer)["forward"] = frozen_linear(layer.weight.detach(), bias, dtype)
+
+
 def _dynamic_int8(matrix: Tensor, bias: Tensor | None) -> PackedLinear:
-    """Each output, and each row of the input, has a scale of its own."""
+    """Each output has a scale. Each row of the input has a range, since an ELU's is lopsided."""
     scales = matrix.abs().amax(1).clamp(min=1e-30) / _largest_int8_weight()
-    whole = _int8_product((matrix / scales[:, None]).round_().to(torch.int8), scales)
+    rounded = (matrix / scales[:, None]).round_()
+    whole, sums = _int8_product(rounded.to(torch.int8), scales), rounded.sum(1) * scales
+    shift = torch.zeros_like(sums) if bias is None else bias
 
     def product(x: Tensor) -> Tensor:
-        steps = x.abs().amax(1, keepdim=True).clamp_(min=1e-20).div_(127)
-        output = whole((x / steps).add_(128.5).to(torch.uint8)).mul_(steps)
-        return output if bias is None else output.add_(bias)
+        least, most = x.amin(1, keepdim=True), x.amax(1, keepdim=True)
+        steps = most.sub_(least).clamp_(min=1e-20).div_(255)
+        codes = (x - least).div_(steps).add_(0.5).to(torch.uint8)
+        return torch.addcmul(shift, least, sums).addcmul_(whole(codes), steps)
 
     return product
 
 
 def _int8_product(matrix: Tensor, scales: Tensor) -> PackedLinear:
-    """For inputs whose zero is 128."""
+    """For unsigned inputs."""
     packed = torch.ops.onednn.qlinear_prepack(matrix.contiguous(), [_PACKED_ROWS, matrix.shape[1]])
     rest = (packed, scales, torch.zeros(len(scales), dtype=torch.long), None, 1.0, 0, torch.float32)
-    return lambda x: torch.ops.onednn.qlinear_pointwise.default(x, 1.0, 128, *rest, "none", [], "")
+    return lambda x: torch.ops.onednn.qlinear_pointwise.default(x, 1.0, 0, *rest, "none", [], "")
 
 
 @cache
@@ -222,7 +234,7 @@ def _largest_int8_weight() -> int:
     """Without VNNI, pairs of products saturate at 16 bits unless the weights have only 7."""
     largest = torch.full((64, 64), 127, dtype=torch.int8)
     sums = _int8_product(largest, torch.ones(64))(torch.full((64, 64), 255, dtype=torch.uint8))
-    return 127 if bool((sums == 64 * 127 * 127).all()) else 63
+    return 127 if bool((sums == 64 * 127 * 255).all()) else 63
 
 
 def elu(x: Tensor) -> Tensor:
@@ -429,9 +441,7 @@ def speed_up_whisper(whisper: Any, dtype: torch.dtype) -> None:
     if dtype == torch.float32:
         speed_up_linear_layers(whisper)
     else:
-        for layer in (module for module in whisper.modules() if type(module) is nn.Linear):
-            bias = None if layer.bias is None else layer.bias.detach()
-            layer.forward = frozen_linear(layer.weight.detach(), bias, dtype)  # type: ignore[assignment]
+        freeze_linear_layers(whisper, dtype)
     if whisper.device.type == "cpu" and (onednn_is_faster() or dtype != torch.float32):
         from transformers import AttentionInterface
 

@@ -29,7 +29,7 @@ from valle.train.distributed.context import DistContext
 from valle.train.trainer import Trainer
 
 _CPU = DistContext(torch.device("cpu"))
-_NARROW = {"width": 64, "heads": 1, "layers": 1}
+_NARROW = {"width": 64, "heads": 4, "layers": 1}
 _TIMED_PACKS = 100
 _READS = {"item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__float__", "__int__"}
 _NO_KERNELS = (

@@ -29,7 +29,7 @@ from valle.pretrained import load_pretrained_model
 from valle.storage.cache import Cache
 from valle.storage.checkpoint_store import stored_headers
 
-_ENCODED_CLIPS, _JUDGED_CLIPS, _SHARED_STEPS = 24, 32, 30
+_ENCODED_CLIPS, _JUDGED_CLIPS, _SHARED_STEPS = 24, 32, 100
 
 
 @torch.inference_mode()
@@ -70,12 +70,12 @@ def sharing(plan: Plan, folder: Path) -> Iterator[Result]:
     changes = {"train.steps": _SHARED_STEPS, "train.epochs": None, "monitor.samples": 0}
     make_project(home := folder / "project", Preset.VOICE, speech_folder() / "slt", changes)
     metered(home, "-m", "dvc", "repro", "augment")
-    alone, spinning = _steps_a_second(home, 1), {"GOMP_SPINCOUNT": "300000"}
-    with override_environment(spinning):  # OpenMP's own default
-        yield Result("steps_a_second_alone_spinning", _steps_a_second(home, 2))
+    alone = _steps_a_second(home, 1)
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
         try:
-            shared = _steps_a_second(home, 3)
+            shared = _steps_a_second(home, 2)
+            with override_environment({"GOMP_SPINCOUNT": "300000"}):  # OpenMP's own default
+                yield Result("steps_a_second_shared_spinning", _steps_a_second(home, 3))
         finally:
             busy.kill()
     yield from (Result("steps_a_second_alone", alone), Result("steps_a_second_shared", shared))

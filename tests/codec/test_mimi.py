@@ -1,5 +1,6 @@
 """Mimi with its real weights."""
 
+import copy
 import shutil
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from valle.bundle import open_bundle
 from valle.codec import mimi
 from valle.codec.base import dequantise
 from valle.codec.config import MimiConfig
+from valle.codec.mimi_network import DistilledOutput
 from valle.codec.store import load_codec, save_codec
 from valle.corpus.demo import synthesise_corpus
 from valle.data.dataset import Dataset
@@ -84,6 +86,20 @@ def test_the_fast_decoder_is_far_nearer_the_plain_one_than_the_recording_is(
     monkeypatch.setenv("VALLE_PLAIN", "1")
     monkeypatch.delitem(vars(codec), "_fast_decoder")
     np.testing.assert_array_equal(codec.decode_vectors(vectors), plain)
+
+
+def test_the_distilled_stage_imitates_these_weights_and_serves_no_others(codec, speech):
+    clip = resample(read_audio(speech / "excerpts/HS/HS-02.flac"), 24000)[:48000]
+    vectors = dequantise(torch.as_tensor(codec.encode([clip])[0]), codec.codebooks)
+    plain, distilled = codec._plain_decoder, copy.copy(codec._plain_decoder)
+    distilled.output = codec._fast_decoder.output
+    found, wanted = (np.concatenate([*codec._decoded(vectors, x)]) for x in (distilled, plain))
+    assert 0.005 < np.linalg.norm(found - wanted) / np.linalg.norm(wanted) < 0.06
+    tuned = copy.copy(codec)
+    tuned._settings = codec.settings() | {"sha256": {"model.safetensors": "other"}}
+    del vars(tuned)["_fast_decoder"]
+    assert isinstance(distilled.output, DistilledOutput)
+    assert not isinstance(tuned._fast_decoder.output, DistilledOutput)
 
 
 @pytest.mark.skipif(not has_native_bf16(CPU), reason="the processor has no bf16")

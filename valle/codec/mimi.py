@@ -20,12 +20,20 @@ from torch.nn.utils.rnn import pad_sequence
 from valle.audio.clip import Samples
 from valle.codec.base import Codes, dequantise, quantise
 from valle.codec.config import MimiConfig
-from valle.codec.mimi_network import ARCHITECTURE, HOP, OUTER_FRAMES, Decoder, Encoder, State
+from valle.codec.mimi_network import (
+    ARCHITECTURE,
+    HOP,
+    OUTER_FRAMES,
+    Decoder,
+    DistilledOutput,
+    Encoder,
+    State,
+)
 from valle.environment import allows_fast_paths
 from valle.errors import ValleError
 from valle.gpu import FastPath, has_fast_paths, relative_error
 from valle.hardware import product_dtype
-from valle.kernels import frozen_linear, has_x86_kernels
+from valle.kernels import frozen_linear
 from valle.pretrained import UnavailableModelError, locate_files
 from valle.storage.hashing import hash_file
 from valle.storage.tensors import read_tensors
@@ -33,9 +41,12 @@ from valle.storage.tensors import read_tensors
 WEIGHTS_FOLDER = "mimi"  # within a codec folder that holds them
 FILES = ("config.json", "model.safetensors")
 _TESTED_REVISIONS = {"kyutai/mimi": "89091b3e466eb6a9d11e537bf26b144f194978f7"}
+# models/mimi-output in the repository trains it, from the weights with that checksum.
+DISTILLED = Path(__file__).parents[1] / "weights" / "mimi-output.safetensors"
+_DISTILLED_FROM = "bac7e85083dcded655d24eaadde7e6eea34c0da1b35fa2d284e641bd2b942a5e"
 _CPU_FRAMES, _GPU_FRAMES = 128, 1024  # in a chunk
-# Decoding always starts with short chunks, so that streamed audio is soon there, and the same.
-_FIRST_FRAMES = (4, 16, 64)
+# Decoding always starts with a short chunk, so that streamed audio is soon there, and the same.
+_FIRST_FRAMES = 24
 _IN_FP32 = partial(frozen_linear, dtype=torch.float32)
 
 
@@ -141,7 +152,7 @@ class Mimi:
 
     @torch.inference_mode()
     def _decoded(self, vectors: Tensor, decoder: Decoder) -> Iterator[Samples]:
-        sizes = chain(_FIRST_FRAMES, repeat(self._chunk_frames))
+        sizes = chain([_FIRST_FRAMES], repeat(self._chunk_frames))
         cuts, state = list(takewhile(len(vectors).__gt__, accumulate(sizes))), State()
         for latents in (vectors.to(self._device) @ self.projection).tensor_split(cuts):
             yield decoder(latents, state).clamp(-1, 1).cpu().numpy()
@@ -198,10 +209,12 @@ class Mimi:
 
     @cached_property
     def _fast_decoder(self) -> Decoder:
-        if not (allows_fast_paths() and has_x86_kernels(self._device)):
+        if self._device.type != "cpu" or not allows_fast_paths():
             return self._plain_decoder
-        rounded = partial(frozen_linear, dtype=product_dtype(self._device), int8=True)
-        return Decoder(self._tensors, rounded, _IN_FP32)
+        rounded, output = partial(frozen_linear, dtype=product_dtype(self._device), int8=True), None
+        if self._settings["sha256"][FILES[1]] == _DISTILLED_FROM:
+            output = DistilledOutput(read_tensors("codec", DISTILLED), rounded, _IN_FP32)
+        return Decoder(self._tensors, rounded, _IN_FP32, output)
 
     def settings(self) -> dict[str, Any]:
         return self._settings

@@ -31,7 +31,7 @@ ARCHITECTURE = {
 HOP = 1920  # samples in a frame
 _STAGES, _BLOCKS, _HEAD_SIZE, _WINDOW, _ROPE_BASE = 4, 8, 64, 250, 10_000
 # The stages nearest the waveform have small weights and long inputs, so they take short chunks.
-OUTER_FRAMES = 4
+OUTER_FRAMES, _DECODED_FRAMES = 4, 8
 
 
 class _Convolution:
@@ -135,11 +135,11 @@ class _Transformer:
         return x
 
 
-def _in_chunks(layers: Sequence[Layer], x: Tensor, frames: int, state: State) -> Tensor:
-    """x spans so many `frames`."""
+def _in_chunks(layers: Sequence[Layer], x: Tensor, frames: int, size: int, state: State) -> Tensor:
+    """x spans so many `frames`, and a chunk `size` of them."""
     if not x.is_cpu or x.ndim > 2 or torch.compiler.is_exporting():
         return _run(layers, x, state)
-    chunks = x.split(len(x) // frames * OUTER_FRAMES)
+    chunks = x.split(len(x) // frames * size)
     return torch.cat([_run(layers, chunk, state) for chunk in chunks])
 
 
@@ -167,15 +167,35 @@ class Encoder:
 
     def __call__(self, samples: Tensor, state: State) -> Tensor:
         """(samples,), in whole frames -> (frames, width)."""
-        x = _in_chunks(self._outer, samples[:, None], len(samples) // HOP, state)
+        x = _in_chunks(self._outer, samples[:, None], len(samples) // HOP, OUTER_FRAMES, state)
         x = _run(self._inner, x, state)
         state.setdefault(self, x[[0, 0]])  # this layer alone is padded with its first input
         return self._downsample(_windows(_after_past(x, 2, state, self), taps=4, stride=2))
 
 
-class Decoder:
+class DistilledOutput:
+    """In place of the decoder's last stage, which costs a third of it: four samples for each row.
+
+    That stage is nearly linear, so a linear convolution and a small network beside it imitate it.
+    """
+
     def __init__(self, weights: Weights, linear: MakeLinear, last: MakeLinear) -> None:
-        """`last` makes the waveform, which in bf16 would have only 8 bits."""
+        self._direct, self._out = (_Convolution(weights, name, last) for name in ("direct", "out"))
+        self._hidden = _Convolution(weights, "hidden", linear)
+
+    def __call__(self, x: Tensor, state: State) -> Tensor:
+        samples = self._direct(x, state).add_(self._out(elu(self._hidden(x, state)), state))
+        return samples.view(*x.shape[:-2], -1, 1)
+
+
+class Decoder:
+    def __init__(
+        self, weights: Weights, linear: MakeLinear, last: MakeLinear, output: Layer | None = None
+    ) -> None:
+        """`last` makes the waveform, which in bf16 would have only 8 bits.
+
+        `output` takes the place of the last stage, after that stage's first activation.
+        """
         convolution = partial(_Convolution, weights, linear=linear)
         stages: list[list[Layer]] = []
         for stage in range(_STAGES):
@@ -185,16 +205,15 @@ class Decoder:
         self._upsample = weights["upsample.conv.weight"][:, 0].T  # (taps, channels), depthwise
         self._inner: list[Layer] = [_Transformer(weights, "decoder_transformer", linear)]
         self._inner += [convolution("decoder.layers.0"), *stages[0], *stages[1]]
-        self._outer: list[Layer] = [
-            *stages[2],
-            *stages[3],
-            _activate,
-            _Convolution(weights, "decoder.layers.14", last),
-        ]
+        to_samples = _Convolution(weights, "decoder.layers.14", last)
+        self.output: Layer = output or partial(_run, [*stages[3][1:], _activate, to_samples])
+        self._outer: list[Layer] = [*stages[2], _activate]
 
     def __call__(self, latents: Tensor, state: State) -> Tensor:
         """(frames, width) -> (samples,)."""
         x = _after_past(latents, 1, state, self).unsqueeze(-2)
         x = x[..., 1:, :, :] * self._upsample[:2] + x[..., :-1, :, :] * self._upsample[2:]
         x = _run(self._inner, x.flatten(-3, -2), state)
-        return _in_chunks(self._outer, x, latents.shape[-2], state)[..., 0]
+        return _in_chunks(
+            [*self._outer, self.output], x, latents.shape[-2], _DECODED_FRAMES, state
+        )[..., 0]

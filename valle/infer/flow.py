@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
+from typing import cast
 
 import numpy as np
 import torch
@@ -16,10 +17,12 @@ from valle.gpu import FastPath, has_fast_paths, relative_error, to_device
 from valle.hardware import bf16_autocast, product_dtype
 from valle.infer.config import Sampling
 from valle.infer.request import BROKEN_WEIGHTS, Generation, Request, SpeechGenerator, in_batches
+from valle.kernels import freeze_linear_layers, has_x86_kernels
 from valle.model.alignment import AlignedBatch
 from valle.model.convolution import Packing
 from valle.model.flow import Denoiser, FlowModel, Voices
 from valle.model.sequence import AlignedText, Ids
+from valle.recipe import model_with
 
 _GUIDANCE, _PASSES = 2.5, 8
 _GUIDED_UNTIL = 0.3  # the words are settled by then, and more only roughens the sound
@@ -37,7 +40,12 @@ class FlowGenerator(SpeechGenerator):
 
     def __init__(self, model: FlowModel, codec: VectorCodec, can_be_guided: bool) -> None:
         self.model, self._codec, self._can_be_guided = model, codec, can_be_guided
-        self._codebooks = codec.codebooks
+        self._codebooks, self._packed = codec.codebooks, model
+        if has_x86_kernels(model.device):
+            self._packed = cast(
+                FlowModel, model_with(model.state_dict(), model.config, model.vocabulary)
+            )
+            freeze_linear_layers(self._packed.denoiser.stack, product_dtype(model.device))
         self.batches = FastPath("Speaking in batches", has_fast_paths(model.device), _MOST_ERROR)
 
     def generate(self, requests: Sequence[Request]) -> list[Generation]:
@@ -125,7 +133,8 @@ class FlowGenerator(SpeechGenerator):
         self, symbols: Tensor, text: AlignedBatch, voice: Voices, noise: Tensor, sampling: Sampling
     ) -> Tensor:
         """symbols: (symbols, width); noise: (frames, `noise_size`) -> the codec's vectors."""
-        model, frames, passes = self.model, text.frames, sampling.passes or _PASSES
+        model = self.model if torch.compiler.is_exporting() else self._packed
+        frames, passes = text.frames, sampling.passes or _PASSES
 
         def predictor(denoiser: Denoiser, given: Tensor) -> Predictor:
             return lambda x, time: denoiser(

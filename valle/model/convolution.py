@@ -56,12 +56,22 @@ class ConvBlock(nn.Module):
     def forward(self, x: Tensor, packing: Packing, modulation: Tensor | None) -> Tensor:
         """x: (rows, width); modulation: (sequences, 2 * width), a scale and a shift."""
         h, step = self.norm(x), self.dilation
+        # In speaking, these small calls take longer than the products, and one sequence needs few.
+        is_alone = not (
+            torch.is_grad_enabled() or torch.compiler.is_compiling()
+        ) and packing.longest == len(x)
         if modulation is not None:
-            scale, shift = (m.index_select(0, packing.sequence) for m in modulation.chunk(2, 1))
+            scale, shift = modulation.chunk(2, 1)
+            if not (is_alone and len(modulation) == 1):
+                scale, shift = (m.index_select(0, packing.sequence) for m in (scale, shift))
             h = torch.addcmul(shift, h, 1 + scale)
         padded = F.pad(h, (0, 0, step, step))
-        left = padded[: -2 * step] * (packing.before >= step)[:, None]
-        right = padded[2 * step :] * (packing.after >= step)[:, None]
+        left, right = padded[: -2 * step], padded[2 * step :]
+        if not is_alone:
+            left, right = (
+                left * (packing.before >= step)[:, None],
+                right * (packing.after >= step)[:, None],
+            )
         output: Tensor = self.out(F.gelu(self.convolution(torch.cat([left, h, right], dim=1))))
         return output
 
