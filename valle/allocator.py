@@ -24,7 +24,7 @@ def let_idle_threads_sleep() -> None:
     then uses up the time slice that the next operator waits for.
     """
     if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", "2500")
+        os.environ.setdefault("GOMP_SPINCOUNT", "1500")
 
 
 def collect_garbage_rarely() -> None:

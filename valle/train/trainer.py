@@ -210,12 +210,15 @@ class Trainer:
 
     @contextmanager
     def batches(self, loader: Loader) -> Iterator[Prefetcher[tuple[RankBatch, list[Any]]]]:
-        """This rank's batch for each step, and its collated form."""
+        """This rank's batch for each step, and on a GPU its collated form."""
         world, steps = self._world, self._config.steps
 
         def load(batch_at: Callable[[int], RankBatch], step: int) -> tuple[RankBatch, list[Any]]:
-            if world.device.type == "cuda":  # or pinning would take memory on the first GPU
-                torch.cuda.set_device(world.device.index or 0)
+            # On a CPU, torch would start a second team of OpenMP threads here. With more threads
+            # than cores, they all sleep between operators, and a step takes a third longer.
+            if world.device.type == "cpu":
+                return batch_at(step), []
+            torch.cuda.set_device(world.device.index or 0)  # or pinning would use the first GPU
             return (batch := batch_at(step)), self._collate(batch.micro_batches)
 
         with (
