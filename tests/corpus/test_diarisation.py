@@ -56,7 +56,7 @@ def without_whisper(monkeypatch):
     recogniser = SimpleNamespace(
         transcribe=lambda clips, *_: ["la " * int(2 + c.duration) for c in clips]
     )
-    monkeypatch.setattr("valle.corpus.validator.load_recogniser", lambda _: recogniser)
+    monkeypatch.setattr("valle.corpus.validator.load_recogniser", lambda _, **__: recogniser)
 
 
 @pytest.mark.usefixtures("without_whisper")

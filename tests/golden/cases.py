@@ -27,6 +27,7 @@ from valle.audio.io import read_audio
 from valle.bundle import save_bundle
 from valle.codec.embedded import EmbeddedCodec
 from valle.corpus.manifest import read_manifest, write_manifest
+from valle.environment import override_environment
 from valle.pipeline import paths
 from valle.train.checkpoints import TRAINING_VERSION
 from valle.train.initial_weights import initial_model
@@ -160,6 +161,7 @@ def calls(name, voice):
     return found
 
 
+@override_environment({"VALLE_PLAIN": "1"})  # bf16 would depend on the processor
 def outputs(name):
     """Of each call: a checksum of the codes that reach the codec, and any text."""
     voice, seen, found = valle.load(untrained_bundle(name)), [], {}

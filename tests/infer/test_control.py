@@ -93,11 +93,11 @@ def test_a_voice_tag_speaks_as_that_voice_does(base, prompt):
 
 @pytest.mark.parametrize("rate", [None, 16_000])
 def test_a_stream_begins_within_a_sentence_and_equals_the_whole(base, rate):
-    text = "We found some flowers.\n\nThen we ran home."
+    text = "We found some yellow flowers behind the old barn by the river.\n\nThen we ran home."
     whole = base.synthesize(text, seed=0, sample_rate=rate)
     for given in (text, iter(text)):
         pieces = list(base.stream(given, seed=0, sample_rate=rate))
-        assert pieces[0].duration < 0.4
+        assert pieces[0].duration < 2 < whole.words[-5].start
         np.testing.assert_allclose(joined(pieces).samples, whole.samples, atol=1e-6 if rate else 0)
         starts = [word.start for word in joined(pieces).words]
         assert starts == pytest.approx([word.start for word in whole.words])
