@@ -7,7 +7,6 @@ import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import accumulate, chain, repeat, takewhile
 from pathlib import Path
 from typing import Any, Self
 
@@ -152,8 +151,7 @@ class Mimi:
 
     @torch.inference_mode()
     def _decoded(self, vectors: Tensor, decoder: Decoder) -> Iterator[Samples]:
-        sizes = chain([_FIRST_FRAMES], repeat(self._chunk_frames))
-        cuts, state = list(takewhile(len(vectors).__gt__, accumulate(sizes))), State()
+        cuts, state = list(range(_FIRST_FRAMES, len(vectors), self._chunk_frames)), State()
         for latents in (vectors.to(self._device) @ self.projection).tensor_split(cuts):
             yield decoder(latents, state).clamp(-1, 1).cpu().numpy()
 

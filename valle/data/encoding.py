@@ -18,7 +18,7 @@ from valle.corpus.recordings import read_codes, read_recording
 from valle.corpus.records import Utterance
 from valle.environment import worker_count
 from valle.errors import ValleError
-from valle.hardware import best_device, gpu_count, product_dtype
+from valle.hardware import all_devices, best_device, gpu_count, product_dtype
 from valle.storage.cache import Cache
 from valle.storage.hashing import hash_values
 
@@ -47,7 +47,7 @@ class CodecPool:
     def __init__(self, folder: Path) -> None:
         self._idle: queue.SimpleQueue[Codec] = queue.SimpleQueue()
         if gpus := gpu_count():
-            codecs = [load_codec(folder, torch.device("cuda", i)) for i in range(gpus)]
+            codecs = [load_codec(folder, device) for device in all_devices()]
             self.batch_seconds = _GPU_BATCH_SECONDS
         else:
             codecs = [load_codec(folder, torch.device("cpu"))] * worker_count()

@@ -13,7 +13,7 @@ from valle.audio.clip import Audio
 from valle.environment import allows_fast_paths
 from valle.errors import ValleError
 from valle.infer.chunking import TextChunk
-from valle.infer.request import Request
+from valle.infer.request import Request, in_batches
 from valle.infer.synthesizer import SynthesisOptions, Synthesizer, heard_errors
 from valle.infer.timeline import Take
 from valle.judge.asr import load_recogniser
@@ -132,9 +132,7 @@ class Narrator:
         job, seconds = self._job, 0.0
         while job.pending:
             requests = job.requests(self._synthesizer.generator.batch_size)
-            groups = [
-                requests[at : at + job.candidates] for at in range(0, len(requests), job.candidates)
-            ]
+            groups = in_batches(requests, job.candidates)
             chunks = list(islice(job.pending, len(groups)))
             for chunk, kept in zip(chunks, self._takes(chunks, groups), strict=True):
                 (clip,) = job.place(kept.take)

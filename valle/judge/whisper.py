@@ -30,9 +30,10 @@ _WHISPER_CODES = {"cmn": "zh", "nb": "no"}
 
 def _load(name: str, device: torch.device) -> Any:
     model = load_pretrained_model("WhisperForConditionalGeneration", name, dtype=torch.float32)
+    model.to(device)
     if not has_fast_paths(device):
-        speed_up_whisper(model.to(device), product_dtype(device))
-    return model.to(device)
+        speed_up_whisper(model, product_dtype(device))
+    return model
 
 
 class WhisperRecogniser:
@@ -114,7 +115,8 @@ class WhisperRecogniser:
             and self.half.is_on is None
             and self.half.check(partial(self._half_error, windows[0]))
         ):
-            self._models = [model.half() for model in self._models]
+            for model in self._models:
+                model.half()
         if len(self._models) == 1:
             return self._decode(self._model, windows, options)
         size = -(-len(windows) // len(self._models))
