@@ -85,11 +85,12 @@ class Job:
             if time.monotonic() > began + _MOST_SECONDS:
                 raise RuntimeError(f"The job does not end:\n{self.output}")
             time.sleep(0.2)
+        self.process.wait()  # DVC takes a zombie for the living holder of its locks
         return time.monotonic() - began
 
     def finish(self) -> str:
         self.seconds_to_end()
-        if self.process.wait():
+        if self.process.returncode:
             raise RuntimeError(f"The job failed:\n{self.output}")
         return self.output
 

@@ -3,6 +3,7 @@
 import random
 import re
 import signal
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -44,6 +45,12 @@ def test_after_kill_9_dvc_repro_ends_as_an_unbroken_run_does(
     curve = client.get_metric_history(run.info.run_id, "train_loss")
     assert sorted(point.step for point in curve) == list(range(7, 71, 7))
     assert load(paths.MODEL).sample_rate == 16000
+
+
+def test_a_killed_job_leaves_no_zombie_to_hold_dvcs_locks(tmp_path):
+    with Job(tmp_path, (sys.executable, "-c", "input()")) as job:
+        job.process.poll = lambda: None  # as when the process dies just after each poll
+    assert not psutil.pid_exists(job.process.pid)
 
 
 def stopped_at(job):
