@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.model.examples import VOCABULARY, example
+from tests.projects import command_environment
 from valle import kernels
 from valle.hardware import has_native_bf16
 from valle.kernels import NORM_EPSILON, RMSNorm, StripAttention, linear, padding_rows
@@ -143,6 +144,15 @@ def test_the_faster_whisper_computes_the_same(dtype, limit, whisper, monkeypatch
     plain = model(**inputs).logits
     kernels.speed_up_whisper(model, dtype)
     assert 0 < error(model(**inputs).logits, plain) < limit
+
+
+def test_a_frozen_layer_takes_bf16_where_onednn_has_none():
+    script = (
+        "import torch; from valle.kernels import frozen_linear; "
+        "print(frozen_linear(torch.ones(1, 3), None, torch.bfloat16)(torch.ones(1, 3)).item())"
+    )
+    env = command_environment() | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert subprocess.check_output([sys.executable, "-c", script], env=env) == b"3.0\n"
 
 
 def test_elu_is_torchs():

@@ -191,9 +191,10 @@ def frozen_linear(
     if int8 and is_x86 and matrix.numel() >= _FEWEST_INT8_WEIGHTS:
         return _dynamic_int8(matrix, bias)
     weight, shift = matrix.to(dtype).contiguous(), None if bias is None else bias.to(dtype)
-    if is_x86:
+    can_pack = is_x86 and (dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    if can_pack:
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, _PACKED_ROWS)
-    product = onednn_linear if is_x86 else F.linear
+    product = onednn_linear if can_pack else F.linear
     if dtype == torch.float32:
         return lambda x: product(x.contiguous(), weight, shift)
     return lambda x: product(x.to(dtype).contiguous(), weight, shift).float()
