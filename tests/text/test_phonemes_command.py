@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.projects import REPOSITORY, command_environment, output_of
+from tests.projects import REPOSITORY, command_environment, error_of, output_of, run_module, valle
 from valle import ValleError
 from valle.cli.say import phonemes
 from valle.text.frontend import TextFrontend
@@ -19,6 +19,29 @@ def test_it_prints_words_then_symbols_in_an_empty_folder_without_torch():
     assert output_of(result).splitlines() == ["two [[kæts]]", "t ˈ uː _ k æ t s _"]
     assert "torch" not in result.stderr
     assert list(Path().iterdir()) == []
+
+
+def test_an_argument_keeps_its_accents_under_an_ascii_locale():
+    env = command_environment() | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONIOENCODING": "utf-8"}
+    printed = output_of(run_module("valle", "phonemes", "café naïve", env=env))
+    assert printed.splitlines()[0] == "café naïve"
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "phonemes",
+        "say -o out.wav",
+        "say Hello -o out.wav --prompt-text",
+        "voices add ana in.wav --text",
+        "continue in.wav -o out.wav",
+        "edit in.wav -o out.wav",
+        "edit in.wav Hello -o out.wav --old-text",
+        "demo --text",
+    ],
+)
+def test_an_argument_in_an_unknown_encoding_is_refused(start):
+    assert "is not UTF-8" in error_of(valle(*start.split(), "caf\udce9"))
 
 
 def test_a_project_gives_its_settings_and_language(capsys):

@@ -37,6 +37,16 @@ Settings = Annotated[
 ]
 
 
+def typed_text(text: str | None) -> str | None:
+    """Bytes that the locale cannot read arrive as surrogates, which would not be spoken."""
+    try:
+        return text and text.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise ValleError(
+            f"The text {text!a:.60} is not UTF-8. Use UTF-8, or name its encoding in LANG."
+        ) from None
+
+
 def require_fresh_output(output: Path, *inputs: Path | None, role: str = "an input") -> None:
     from valle.audio.clip import file_format
     from valle.audio.io import require_replaceable

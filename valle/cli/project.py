@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from valle.cli.options import typed_text
 from valle.errors import ValleError
 from valle.pipeline.presets import Preset
 from valle.redaction import printable
@@ -70,7 +71,10 @@ def demo(
         typer.Option(metavar="voice|demo", help="demo trains a toy VALL-E on eSpeak's voices."),
     ] = None,
     text: Annotated[
-        str | None, typer.Option(help="What to say at the end. Default: a held-out sentence.")
+        str | None,
+        typer.Option(
+            callback=typed_text, help="What to say at the end. Default: a held-out sentence."
+        ),
     ] = None,
 ) -> None:
     """Run dvc repro here, and say a sentence."""

@@ -20,6 +20,7 @@ from valle.cli.options import (
     Settings,
     named_values,
     require_fresh_output,
+    typed_text,
 )
 from valle.errors import ValleError
 from valle.redaction import printable
@@ -43,7 +44,11 @@ Name = Annotated[str, typer.Argument(metavar="NAME")]
 def say(
     text: Annotated[
         str | None,
-        typer.Argument(metavar="[TEXT]", help="Text, Markdown or SSML; - reads standard input."),
+        typer.Argument(
+            metavar="[TEXT]",
+            callback=typed_text,
+            help="Text, Markdown or SSML; - reads standard input.",
+        ),
     ] = None,
     file: Annotated[
         Path | None, typer.Option(help="Narrate a text, Markdown or EPUB file.")
@@ -58,7 +63,9 @@ def say(
         ),
     ] = None,
     prompt: Annotated[Path | None, typer.Option(help="A few seconds of the voice to use.")] = None,
-    prompt_text: Annotated[str | None, typer.Option(help="What the prompt says.")] = None,
+    prompt_text: Annotated[
+        str | None, typer.Option(callback=typed_text, help="What the prompt says.")
+    ] = None,
     voice: Annotated[str | None, typer.Option(help="One of `valle voices list`.")] = None,
     language: Language = None,
     tone: Annotated[str | None, typer.Option(help="One of the corpus's tone labels.")] = None,
@@ -214,7 +221,12 @@ def _speak(
 
 
 def phonemes(
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="The text; - reads standard input.")],
+    text: Annotated[
+        str,
+        typer.Argument(
+            metavar="TEXT", callback=typed_text, help="The text; - reads standard input."
+        ),
+    ],
     language: Annotated[
         str | None, typer.Option(help="Default: the model's commonest, or else en-us.")
     ] = None,
@@ -285,7 +297,9 @@ def _text_of(text: str | None) -> str:
 def add(
     name: Name,
     recording: Annotated[Path, typer.Argument(metavar="REF", help="A few seconds of the voice.")],
-    text: Annotated[str | None, typer.Option(help="What the recording says.")] = None,
+    text: Annotated[
+        str | None, typer.Option(callback=typed_text, help="What the recording says.")
+    ] = None,
     replace: Annotated[bool, typer.Option("--replace", help="If the name is taken.")] = False,
 ) -> None:
     """Keep a copy of a recording, for `valle say --voice` and the server."""

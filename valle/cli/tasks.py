@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from valle.cli.options import MODEL, Adapter, Language, Model, Seed, require_fresh_output
+from valle.cli.options import (
+    MODEL,
+    Adapter,
+    Language,
+    Model,
+    Seed,
+    require_fresh_output,
+    typed_text,
+)
 from valle.errors import ValleError
 from valle.redaction import printable
 
@@ -23,7 +31,10 @@ Named = Annotated[
 
 def continuation(
     audio: Input,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="All of it, the start included.")],
+    text: Annotated[
+        str,
+        typer.Argument(metavar="TEXT", callback=typed_text, help="All of it, the start included."),
+    ],
     output: Output,
     language: Language = None,
     seed: Seed = None,
@@ -80,9 +91,13 @@ def convert(
 
 def edit(
     audio: Input,
-    text: Annotated[str, typer.Argument(metavar="TEXT", help="All that it should say.")],
+    text: Annotated[
+        str, typer.Argument(metavar="TEXT", callback=typed_text, help="All that it should say.")
+    ],
     output: Output,
-    old_text: Annotated[str | None, typer.Option(help="Default: the model's transcript.")] = None,
+    old_text: Annotated[
+        str | None, typer.Option(callback=typed_text, help="Default: the model's transcript.")
+    ] = None,
     start: Annotated[float | None, typer.Option(help="Of the span, in seconds.")] = None,
     end: Annotated[float | None, typer.Option(help="Default: both are found.")] = None,
     language: Language = None,
