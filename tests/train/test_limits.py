@@ -79,6 +79,15 @@ def test_a_run_that_overfits_and_ends_within_its_patience_gives_the_best_weights
     assert not record.state.has_overfitted()
 
 
+def test_patience_that_runs_out_at_the_last_step_keeps_the_annealed_weights(
+    best_at_step_4, monkeypatch
+):
+    monkeypatch.setattr("valle.train.state._OVERFITTED_RISE", 100)  # so the rise is a small one
+    record = train(best_at_step_4, steps=10, validate_every=2, patience=3)
+    assert (record.state.best_step(), record.state.validations_since_best()) == (4, 3)
+    assert record.step == 10
+
+
 @pytest.mark.parametrize(("count", "kept"), [(1, [4, 20]), (3, [4, 16, 18, 20])])
 def test_the_last_checkpoints_and_the_best_are_kept(best_at_step_4, count, kept):
     settings = {"steps": 20, "schedule": "constant", "checkpoint_every": 2}

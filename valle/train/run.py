@@ -109,14 +109,16 @@ class TrainingRun:
     def final_model(self, trainer: Trainer) -> tuple[SpeechModel, int]:
         """After `Trainer.fit`: the model to export, and its step."""
         config, state = self.config, trainer.state
-        if state.is_out_of_patience(config):
+        # At the last step, annealed weights sound better than earlier ones of about their loss.
+        has_stopped_early = state.step < config.steps and state.is_out_of_patience(config)
+        if has_stopped_early:
             log.info(
                 "No new best in %d validations: ending at step %d.", config.patience, state.step
             )
         elif state.step < config.steps:
             log.info("train.hours is used up: ending at step %d.", state.step)
         # A short run can reach its end before its patience does.
-        if config.patience and (state.is_out_of_patience(config) or state.has_overfitted()):
+        if config.patience and (has_stopped_early or state.has_overfitted()):
             step = state.best_step() or 0
             if best := self._broadcast(self.checkpoints.at(step) if self._world.is_main else None):
                 log.info("Exporting the best weights, of step %d.", step)
