@@ -62,7 +62,7 @@ class _Benchmark:
             words, tag = text.split(), f'<break time="{seconds}s"/>'
             parts = (words, texts[-1].split()) if seed % 2 else (words[:3], words[3:])
             audio = self._voice.synthesize(" ".join([*parts[0], tag, *parts[1]]), seed=seed)
-            misses.append(abs(_longest_silence(audio) - seconds))
+            misses.append(round(abs(_longest_silence(audio) - seconds), 3))  # 1.05 - 1 > 0.05
         yield Result("pause_error_seconds_median", statistics.median(misses))
         yield Result("pauses_within_50_ms", float(np.mean(np.less_equal(misses, 0.05))))
         yield at_most("pause_error_seconds_largest", max(misses), 0.05)
