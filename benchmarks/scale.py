@@ -83,7 +83,9 @@ def _count(verb: str, run: Metered) -> int | None:
 
 def _growing(project: Path, count: int) -> Iterator[Result]:
     metered(project, *_VALLE, "fingerprint")
-    metered(project, *DVC[1:], "commit", "--force", *STAGES, "codec")  # as if DVC had built them
+    metered(project, *_VALLE, "align")
+    # As if DVC had built them.
+    metered(project, *DVC[1:], "commit", "--force", *STAGES, "codec", "align")
     before = open_checksummed("dataset", project / paths.DATASET, check_files=False)["files"]
     scale_inputs.grow_corpus(project / "data/corpus", count + (added := max(count // 100, 1)))
     grown = metered(project, *_REPRO)
